@@ -1,0 +1,170 @@
+"""What the search loop knows of a backend.
+
+    Backend --program()--> Program --recipe()--> Recipe --build()--> Artifact
+                              |                                         |
+                              +--runner()--> Runner --load(Candidate)---+--> Executable
+
+A `Program` stays in the tuner's process. Recipes, artifacts and the function that opens a runner
+are pickled to child processes, which may be on other machines and may crash or hang.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from tiletune.spaces.config import Config
+from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.outcomes import DeviceKind, Status
+from tiletune.spaces.space import Space
+from tiletune.spaces.targets import Target
+from tiletune.spaces.workload import Workload
+
+CacheMode = Literal["cold", "warm"]
+
+
+class CandidateError(Exception):
+    """The candidate is at fault, and the search goes on.
+
+    After a `runtime_failed`, or where `corrupts` is set, the device's process is replaced.
+    """
+
+    def __init__(self, status: Status, log: str, corrupts: bool = False) -> None:
+        super().__init__(status, log, corrupts)
+        self.status = status
+        self.log = log
+        self.corrupts = corrupts
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.log}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """`index` is its place among its backend's devices. `uid` is the same in every process."""
+
+    backend: str
+    index: int
+    name: str
+    kind: DeviceKind
+    driver: str
+    target: Target
+    uid: str = ""
+    memory_bytes: int = 0
+    max_buffer_bytes: int = 0
+
+    @property
+    def id(self) -> str:
+        return f"{self.backend}:{self.index}"
+
+    @property
+    def shares_host_cpu(self) -> bool:
+        return self.kind in ("cpu", "emulated")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact:
+    """`files` is what `tiletune compile` writes; `binary_name` is the one that a device loads.
+
+    `entry_points` maps a kernel's name in the source to its name in the binary, where they differ.
+    """
+
+    files: Mapping[str, bytes]
+    binary_name: str | None
+    resources: Mapping[str, int] = field(default_factory=dict)
+    entry_points: Mapping[str, str] = field(default_factory=dict)
+    log: str = ""
+
+    @property
+    def binary(self) -> bytes:
+        return self.files[self.binary_name] if self.binary_name else b""
+
+
+class Recipe(Protocol):
+    """All that building and launching one config takes."""
+
+    @property
+    def key(self) -> str:
+        """A hash of everything that decides the artifact, the compiler's version included."""
+
+    @property
+    def launch_key(self) -> str:
+        """Tells apart recipes that launch one binary in different ways."""
+
+    def build(self) -> Artifact:
+        """Raises CandidateError with `compile_failed` or `not_applied`."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    recipe: Recipe
+    artifact: Artifact
+
+    @property
+    def digest(self) -> str:
+        """Equal for candidates that do the very same thing on a device."""
+        return fingerprint(self.artifact.binary, self.recipe.launch_key)
+
+
+class Executable(Protocol):
+    """A candidate on a device. Any exception but a TiletuneError counts as `runtime_failed`."""
+
+    @property
+    def resources(self) -> Mapping[str, int]:
+        """What only the device can tell. Stored with the artifact's own."""
+
+    def verify(self, *, thorough: bool) -> None:
+        """Runs once, which is also the warm-up, and raises CandidateError for a wrong result.
+
+        `thorough` is set for finalists, and adds the checks too slow for every candidate.
+        """
+
+    def launch(self) -> float:
+        """Runs once from fresh state, and returns the milliseconds."""
+
+
+class Runner(Protocol):
+    """Holds a device and one problem's data."""
+
+    def load(self, candidate: Candidate) -> Executable: ...
+
+
+class Program(Protocol):
+    """A workload as one backend builds it for one target."""
+
+    @property
+    def space(self) -> Space: ...
+
+    @property
+    def default(self) -> Config | None:
+        """The baseline, with derived values. A compiler's own choice may lie outside the space."""
+
+    @property
+    def source_hash(self) -> str: ...
+
+    @property
+    def compiler(self) -> str:
+        """Name, version and flags."""
+
+    def recipe(self, config: Config) -> Recipe: ...
+
+    def require_fit(self, device: Device) -> None:
+        """Raises InputError if the problem is too large for the device or the host."""
+
+    def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
+        """Makes the problem's data, and returns a function that opens a runner with them."""
+
+
+class Backend(Protocol):
+    @property
+    def isolated(self) -> bool:
+        """Whether building and running happen in child processes."""
+
+    def accepts(self, workload: Workload) -> bool: ...
+
+    def builds_for(self, target: Target) -> bool: ...
+
+    def devices(self) -> list[Device]:
+        """Raises UnavailableError, with the cure, if there is none."""
+
+    def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
+        """Cheap, and needs no compiler until `compiler` or a recipe is asked for."""

@@ -1,0 +1,38 @@
+"""The errors that tiletune raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TiletuneError(Exception):
+    """A failure whose message is all that the user needs."""
+
+
+class InputError(TiletuneError, ValueError):
+    """An argument or a file is wrong."""
+
+
+class UnavailableError(TiletuneError):
+    """A driver, device or package is missing. The message gives the cure."""
+
+
+class NoResultError(TiletuneError):
+    """The request was valid, and nothing satisfies it."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the known ones, with the likely spelling."""
+    names = list(known)
+    close = get_close_matches(str(name).lower(), names, n=1)
+    suggestion = f" Did you mean {close[0]!r}?" if close else ""
+    choices = f"Choose from: {', '.join(names)}." if names else "None is accepted here."
+    return InputError(f"Unknown {kind} {name!r}.{suggestion} {choices}")
+
+
+def choose(kind: str, name: object, known: Iterable[str]) -> str:
+    """The known name that the user meant, whatever its letter case."""
+    names = list(known)
+    for candidate in names:
+        if candidate.lower() == str(name).strip().lower():
+            return candidate
+    raise unknown(kind, name, names)

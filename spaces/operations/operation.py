@@ -1,0 +1,74 @@
+"""What the built-in operations have in common: reading a shape, a dtype and options."""
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from inspect import getsource
+from typing import ClassVar
+
+from tiletune.spaces.config import Value
+from tiletune.spaces.dtypes import DTYPES, parse_dtype
+from tiletune.spaces.errors import InputError, choose, unknown
+from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.shapes import format_shape, parse_shape
+from tiletune.spaces.workload import Language, Problem
+
+# Turns what the user gave, or None, into the option's value. The value None leaves the option out.
+OptionReader = Callable[[str, Value | None], Value | None]
+
+
+def one_of(*choices: str) -> OptionReader:
+    """The first choice is the default."""
+    return lambda name, given: choices[0] if given is None else choose(name, given, choices)
+
+
+def flag(name: str, given: Value | None) -> Value | None:
+    """Off by default, and left out of the problem when off."""
+    spelling = choose(f"value of {name}", given or False, ("true", "false", "1", "0"))
+    return True if spelling in ("true", "1") else None
+
+
+class Operation:
+    """A subclass names itself, and adds the rest of `KernelWorkload`."""
+
+    name: ClassVar[str]
+    shape_help: ClassVar[str]
+    default_shape: ClassVar[str]
+    ranks: ClassVar[Sequence[int]]
+    # The first is the default.
+    dtypes: ClassVar[tuple[str, ...]]
+    option_readers: ClassVar[Mapping[str, OptionReader]] = {}
+    languages: tuple[Language, ...] = ("cuda", "opencl")
+    # Modules besides the subclass's own whose code decides what a config compiles to.
+    planning_modules: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        shape: str | int | Sequence[int] | None,
+        dtype: str | None,
+        options: Mapping[str, Value],
+    ) -> None:
+        self.shape = parse_shape(self.default_shape if shape is None else shape)
+        if len(self.shape) not in self.ranks:
+            raise InputError(
+                f"Bad shape {format_shape(self.shape)!r}: {self.name} takes {self.shape_help}, "
+                f"such as {self.default_shape}."
+            )
+        self.dtype = self.dtypes[0] if dtype is None else parse_dtype(dtype, self.dtypes)
+        self.element = DTYPES[self.dtype]
+        for name in options:
+            if name not in self.option_readers:
+                raise unknown(f"option of {self.name}", name, self.option_readers)
+        values = {name: read(name, options.get(name)) for name, read in self.option_readers.items()}
+        self.options = {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.name, self.shape, self.dtype, self.options)
+
+    @property
+    def revision(self) -> str:
+        modules = (type(self).__module__, *self.planning_modules)
+        return fingerprint(*(getsource(import_module(module)) for module in modules))
+
+    def source(self, language: Language) -> str:
+        return self.name

@@ -1,0 +1,23 @@
+"""The words for how a trial ended and for where its time came from."""
+
+from enum import StrEnum
+from typing import Literal
+
+DeviceKind = Literal["gpu", "cpu", "emulated", "replayed", "imported"]
+
+TIME_LABELS: dict[DeviceKind, str] = {
+    "gpu": "GPU time",
+    "cpu": "CPU time, not a GPU's",
+    "emulated": "emulated time, not a GPU's",
+    "replayed": "replayed from a recording",
+    "imported": "imported from another tuner",
+}
+
+
+class Status(StrEnum):
+    OK = "ok"
+    COMPILE_FAILED = "compile_failed"
+    RUNTIME_FAILED = "runtime_failed"
+    TIMEOUT = "timeout"
+    WRONG_RESULT = "wrong_result"
+    NOT_APPLIED = "not_applied"

@@ -1,0 +1,86 @@
+"""What a right answer is, and how close to it an output must come."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tiletune.spaces.dtypes import Array, is_float, unit_roundoff
+
+# Bounds the temporary arrays of a comparison.
+_CHUNK_ELEMENTS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An output is right where `|output - values| <= atol + rtol * |values|`.
+
+    NaN and infinities must stand exactly where `values` has them. `atol` may be an array that
+    broadcasts to `values`.
+    """
+
+    values: Array
+    atol: Array | float = 0.0
+    rtol: float = 0.0
+
+    def poison(self, dtype: np.dtype[Any]) -> Array:
+        """Contents for an output buffer that are wrong in every element."""
+        if is_float(dtype):
+            return np.where(self.values != self.values, dtype.type(0), dtype.type(np.nan))
+        return np.asarray(~self.values.astype(dtype))
+
+    def mismatch(self, output: Array) -> str | None:
+        """Says how the output is wrong, or returns None if it is right."""
+        flat_output, flat_values = output.reshape(-1), self.values.reshape(-1)
+        if flat_output.dtype == flat_values.dtype and same_bytes(flat_output, flat_values):
+            return None
+        atol = np.broadcast_to(self.atol, self.values.shape)
+        wrong = np.empty(flat_values.size, dtype=bool)
+        for start in range(0, flat_values.size, _CHUNK_ELEMENTS):
+            part = slice(start, start + _CHUNK_ELEMENTS)
+            allowed = atol.flat[part] if np.ndim(self.atol) else self.atol
+            wrong[part] = ~self._close(flat_output[part], flat_values[part], allowed)
+        if not wrong.any():
+            return None
+        first = int(wrong.argmax())
+        position = [int(index) for index in np.unravel_index(first, self.values.shape)]
+        return (
+            f"{int(wrong.sum()):,} of {wrong.size:,} elements are wrong; the first, at {position}, "
+            f"is {flat_output[first]} and should be {flat_values[first]}"
+        )
+
+    def _close(self, output: Array, values: Array, atol: Array | float) -> Array:
+        if not (is_float(output.dtype) or self.rtol or np.any(atol)):
+            # 64-bit integers do not survive the conversion below.
+            return np.asarray(output == values)
+        with np.errstate(invalid="ignore"):
+            wide_output, wide_values = output.astype(np.float64), values.astype(np.float64)
+            return np.isclose(wide_output, wide_values, self.rtol, atol, equal_nan=True)
+
+
+@dataclass(frozen=True)
+class Case:
+    """The contents of the buffers that a kernel reads, and what those it writes must become."""
+
+    inputs: Mapping[str, Array]
+    expected: Mapping[str, Expected]
+
+
+def as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def same_bytes(first: Array, second: Array) -> bool:
+    return np.array_equal(as_bytes(first), as_bytes(second))
+
+
+def summation_tolerance(length: int, norm: Array | float, accumulator: np.dtype[Any]) -> Array:
+    """How far rounding may move a sum of `length` zero-mean terms whose 2-norm is `norm`.
+
+    Partial sums stay within a few times the norm, each addition rounds one of them, and the errors
+    add like a random walk. The factor covers the worst order, one term after another, with a wide
+    margin, yet a single term of ordinary size is far outside it up to lengths of 100,000.
+    """
+    return np.asarray(8 * unit_roundoff(accumulator) * math.sqrt(length) * norm)

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    """Keeps tests, and the processes that they start, away from the user's cache and database."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILETUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
+        patch.delenv("TILETUNE_DB", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of recorded tables and sample files, which is not part of the repository."""
+    folder = Path(os.environ.get("TILETUNE_SHARED_DATA", ROOT.parent / "shared"))
+    if not (folder / "recorded").is_dir():
+        pytest.skip(f"no recorded data in {folder}; set TILETUNE_SHARED_DATA")
+    return folder

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from tiletune.spaces.codes import CodeIndex
 from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.errors import NoResultError
@@ -21,6 +23,11 @@ class LegalSet:
     space: Space
     codes: Array
     refused: dict[str, int]
+    exact: bool = True
+
+    @cached_property
+    def index(self) -> CodeIndex:
+        return CodeIndex(self.codes)
 
     def __len__(self) -> int:
         return len(self.codes)

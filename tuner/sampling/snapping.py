@@ -1,0 +1,72 @@
+"""Keeps any Optuna sampler to legal, untried configs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
+
+from tiletune.sampling.distributions import distributions_of
+from tiletune.sampling.untried import Untried
+from tiletune.spaces.codes import Codec
+
+
+class SnappingSampler(BaseSampler):
+    """Moves each proposal of `inner` to the nearest untried legal config.
+
+    The study records the config that ran, so `inner` learns from true pairs of config and time.
+    Without `inner`, the untried configs are proposed in their own order.
+    """
+
+    def __init__(self, inner: BaseSampler | None, untried: Untried) -> None:
+        self._inner = inner
+        self._untried = untried
+        self._codec = Codec(untried.legal.space)
+        self.distributions = distributions_of(untried.legal.space)
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self.distributions
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        wish = self._codec.encode(self._wish(self._inner, study, trial)) if self._inner else None
+        code = self._untried.first() if wish is None else self._untried.nearest(wish)
+        assert code is not None
+        return self._codec.decode(code)
+
+    def _wish(self, inner: BaseSampler, study: Study, trial: FrozenTrial) -> dict[str, Any]:
+        joint = inner.sample_relative(study, trial, inner.infer_relative_search_space(study, trial))
+        wish = {}
+        for each in self._untried.legal.space.parameters:
+            if len(each.values) == 1:
+                wish[each.name] = each.values[0]
+            elif each.name in joint:
+                wish[each.name] = joint[each.name]
+            else:
+                distribution = self.distributions[each.name]
+                wish[each.name] = inner.sample_independent(study, trial, each.name, distribution)
+        return wish
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        raise AssertionError("Every parameter is in the relative search space.")
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        if self._inner:
+            self._inner.before_trial(study, trial)
+
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        if self._inner:
+            self._inner.after_trial(study, trial, state, values)

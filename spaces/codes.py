@@ -1,6 +1,7 @@
 """Configs as rows of small integers: each value's position among its parameter's values."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,11 @@ from tiletune.spaces.dtypes import Array
 from tiletune.spaces.space import Space
 
 Code = tuple[int, ...]
+
+
+def code_dtype(space: Space) -> np.dtype[Any]:
+    """The narrowest signed type, so that differences of codes do not wrap."""
+    return np.min_scalar_type(-max((len(each.values) for each in space.parameters), default=0) - 1)
 
 
 class Codec:

@@ -1,6 +1,7 @@
 // All the inline PTX of the built-in kernels, for sm_80 and later.
 // Keep it here: this is the one file that the tests' CPU emulator replaces with its own.
-#pragma once
+#ifndef TILETUNE_PTX_CUH
+#define TILETUNE_PTX_CUH
 
 __device__ __forceinline__ unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
@@ -91,3 +92,5 @@ __device__ __forceinline__ void mma_m16n8k32_s8(int (&c)[4], const unsigned (&a)
       : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
+
+#endif

@@ -1,0 +1,75 @@
+// What the parts of the stand-in driver share.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdlib>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "../emulator/emulator.h"
+
+#define RETURN_IF_ERROR(call) \
+  if (CUresult error = (call)) return error
+
+// Opens each call that needs a context. After a fault, all of them fail, as on a GPU.
+#define ENTER_CONTEXT()                   \
+  std::lock_guard lock(driver::mutex);    \
+  RETURN_IF_ERROR(driver::context_status())
+
+namespace driver {
+
+constexpr size_t memory_bytes = size_t{8} << 30;
+constexpr int default_shared_bytes = 48 * 1024;
+constexpr int block_registers = 65536;
+constexpr dim3 max_block{1024, 1024, 64}, max_grid{2147483647, 65535, 65535};
+
+inline std::recursive_mutex mutex;
+inline CUresult fault = CUDA_SUCCESS;
+
+// The value of TILETUNE_EMULATOR_<name>, or "".
+inline std::string setting(const std::string& name) {
+  const char* value = getenv(("TILETUNE_EMULATOR_" + name).c_str());
+  return value ? value : "";
+}
+
+const char* error_name(CUresult error);  // build.py generates this from cuda.h.
+
+// devices.cpp
+CUresult check_device(CUdevice device);
+
+// contexts.cpp
+CUresult context_status();
+
+// queue.cpp
+void enqueue(const std::string& description, std::function<CUresult()> work);
+CUresult finish_queue();
+
+// memory.cpp
+void add_variable(emulator::Span variable);
+void remove_variable(emulator::Span variable);
+bool is_mapped(const void* address, size_t bytes);
+CUresult check_no_overrun(const char* kernel);
+
+// twins.cpp
+CUresult find_twin(const void* cubin, std::string* path);
+
+}  // namespace driver
+
+struct CUfunc_st {
+  CUmodule module;
+  const emulator::Kernel* kernel;
+  int max_dynamic_shared_bytes;
+
+  int max_threads() const;
+};
+
+struct CUmod_st {
+  void* twin;
+  std::vector<CUfunc_st> functions;
+  std::vector<emulator::Span> variables;
+
+  emulator::Span static_shared() const;
+};

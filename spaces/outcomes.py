@@ -21,3 +21,10 @@ class Status(StrEnum):
     TIMEOUT = "timeout"
     WRONG_RESULT = "wrong_result"
     NOT_APPLIED = "not_applied"
+
+
+def device_kind(name: str, *, is_cpu: bool = False) -> DeviceKind:
+    """Emulators present themselves as GPUs in everything but their name."""
+    if "emulat" in name.lower() or "simulat" in name.lower():
+        return "emulated"
+    return "cpu" if is_cpu else "gpu"

@@ -28,7 +28,8 @@ class Expected:
     def poison(self, dtype: np.dtype[Any]) -> Array:
         """Contents for an output buffer that are wrong in every element."""
         if is_float(dtype):
-            return np.where(self.values != self.values, dtype.type(0), dtype.type(np.nan))
+            is_nan = self.values != self.values
+            return np.asarray(np.where(is_nan, dtype.type(0), dtype.type(np.nan)))
         return np.asarray(~self.values.astype(dtype))
 
     def mismatch(self, output: Array) -> str | None:

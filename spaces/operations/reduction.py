@@ -191,10 +191,10 @@ class Reduction(Operation):
         )
         # The second pass gives each row up to a workgroup, and each thread a few partial results.
         merge_size = min(256, 1 << target.max_workgroup_size.bit_length() - 1)
-        merge_threads = min(merge_size, ceil_div(split, 4))
+        merge_threads = 1 if target.family == "cpu" else min(merge_size, ceil_div(split, 4))
         defines = {
             f"OP_{self.op.upper()}": 1,
-            f"INPUT_{self.dtype.upper()}": 1,
+            "ELEMENT": self.dtype,
             "ROWS": f"{rows}L",
             "COLUMNS": f"{columns}L",
             "WORKGROUP_SIZE": sizes["workgroup_size"],
@@ -204,6 +204,7 @@ class Reduction(Operation):
             "BATCH": layout.batch_tile,
             "STEPS": sizes["steps"],
             "ROWS_ARE_ALIGNED": sizes["span"] == columns,
+            "ROWS_ARE_WHOLE_VECTORS": columns % vector == 0,
             "SPLIT": split,
             "MERGE_WORKGROUP_SIZE": merge_size,
             "MERGE_ROW_THREADS": merge_threads,

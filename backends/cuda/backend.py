@@ -1,0 +1,53 @@
+"""The `cuda` backend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+from tiletune.backends.cuda import nvrtc
+from tiletune.backends.cuda.devices import find_devices
+from tiletune.backends.cuda.queue import CudaQueue
+from tiletune.backends.interface import Artifact, CacheMode, Device
+from tiletune.backends.native.program import KernelProgram
+from tiletune.spaces.targets import Target
+from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Launch, Workload
+
+
+@dataclass(frozen=True)
+class CudaToolchain:
+    architecture: str
+    language: Language = "cuda"
+    extension: str = "cu"
+
+    @property
+    def description(self) -> str:
+        return nvrtc.describe(self.architecture)
+
+    def compile(self, source: KernelSource, launches: Sequence[Launch]) -> Artifact:
+        kernels = list(dict.fromkeys(launch.kernel for launch in launches))
+        artifact = nvrtc.compile_source(source, self.architecture, kernels)
+        resources = dict(artifact.resources)
+        resources["shared_bytes"] += max(launch.shared_bytes for launch in launches)
+        return replace(artifact, resources=resources)
+
+    def open(self, device: Device, cache: CacheMode) -> CudaQueue:
+        return CudaQueue(device, cache)
+
+
+class CudaBackend:
+    isolated = True
+
+    def accepts(self, workload: Workload) -> bool:
+        return isinstance(workload, KernelWorkload) and "cuda" in workload.languages
+
+    def builds_for(self, target: Target) -> bool:
+        return target.family == "nvidia"
+
+    def devices(self) -> list[Device]:
+        return find_devices()
+
+    def program(self, workload: Workload, target: Target, device: Device | None) -> KernelProgram:
+        return KernelProgram(cast(KernelWorkload, workload), target, CudaToolchain(target.name))
+
+
+BACKEND = CudaBackend()

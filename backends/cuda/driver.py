@@ -1,0 +1,91 @@
+"""The few calls of the CUDA driver that tiletune makes, whichever library makes them."""
+
+import os
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+import numpy as np
+
+from tiletune.backends.cuda import INSTALL_HINT
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.errors import UnavailableError, choose
+
+Dimensions = tuple[int, int, int]
+
+_LAUNCHER_MODULES = {"pycuda": "pycuda_driver", "bindings": "bindings_driver"}
+
+
+class Driver(Protocol):
+    """All work goes to the default stream of the device given to `activate`."""
+
+    def version(self) -> int: ...
+
+    def device_count(self) -> int: ...
+
+    def device_name(self, index: int) -> str: ...
+
+    def device_memory(self, index: int) -> int: ...
+
+    def attribute(self, index: int, name: str) -> int:
+        """`name` is what follows CU_DEVICE_ATTRIBUTE_."""
+
+    def activate(self, index: int) -> None: ...
+
+    def allocate(self, nbytes: int) -> Any:
+        """`int()` of the result is the address. The memory is freed with the result."""
+
+    def write(self, address: int, data: Array) -> None: ...
+
+    def read(self, data: Array, address: int) -> None: ...
+
+    def copy(self, destination: int, source: int, nbytes: int) -> None: ...
+
+    def load_module(self, cubin: bytes) -> Any:
+        """The module is unloaded with the result."""
+
+    def function(self, module: Any, name: str, shared_bytes: int) -> Any:
+        """Opts in to `shared_bytes` of dynamic shared memory, as is needed above 48 KiB."""
+
+    def launch(
+        self,
+        function: Any,
+        grid: Dimensions,
+        block: Dimensions,
+        shared_bytes: int,
+        arguments: Sequence[np.generic],
+    ) -> None: ...
+
+    def new_event(self) -> Any: ...
+
+    def record(self, event: Any) -> None: ...
+
+    def reached(self, event: Any) -> bool: ...
+
+    def milliseconds(self, start: Any, end: Any) -> float:
+        """Waits for `end`."""
+
+
+def open_driver() -> Driver:
+    """PyCUDA where it is installed, unless TILETUNE_CUDA_LAUNCHER says otherwise."""
+    preferred = "pycuda" if find_spec("pycuda") else "bindings"
+    launcher = choose(
+        "TILETUNE_CUDA_LAUNCHER",
+        os.environ.get("TILETUNE_CUDA_LAUNCHER", preferred),
+        _LAUNCHER_MODULES,
+    )
+    try:
+        driver: Driver = import_module(f"{__package__}.{_LAUNCHER_MODULES[launcher]}").open_driver()
+    except ModuleNotFoundError as error:
+        raise UnavailableError(
+            f"The cuda backend needs the extra `cuda`. {INSTALL_HINT} ({error})"
+        ) from None
+    # Each library has its own exceptions for a missing libcuda and for a driver without a device.
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0]
+        raise UnavailableError(
+            "No CUDA device was found. Install NVIDIA's driver, version 580 or later, and check "
+            f"nvidia-smi and CUDA_VISIBLE_DEVICES; or use --backend opencl. ({cause})"
+        ) from None
+    return driver

@@ -1,0 +1,88 @@
+"""Memory and launches on a CUDA device."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from tiletune.backends.cuda.driver import Dimensions, open_driver
+from tiletune.backends.cuda.stopwatch import Stopwatch
+from tiletune.backends.interface import Artifact, CacheMode, Device
+from tiletune.backends.native.toolchain import Argument, Region
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.workload import Launch, LocalMemory
+
+
+class CudaQueue:
+    def __init__(self, device: Device, cache: CacheMode) -> None:
+        self.driver = open_driver()
+        self.driver.activate(device.index)
+        self.stopwatch = Stopwatch(self.driver, device.target, cache)
+
+    def allocate(self, nbytes: int) -> Region:
+        return Region(self.driver.allocate(nbytes), 0, nbytes)
+
+    def write(self, region: Region, data: Array) -> None:
+        self.driver.write(_address(region), data)
+
+    def read(self, region: Region) -> Array:
+        data = np.empty(region.nbytes, np.uint8)
+        self.driver.read(data, _address(region))
+        return data
+
+    def copy(self, destination: Region, source: Region) -> None:
+        self.driver.copy(_address(destination), _address(source), source.nbytes)
+
+    def load(
+        self, artifact: Artifact, launches: Sequence[tuple[Launch, Sequence[Argument]]]
+    ) -> "CudaModule":
+        return CudaModule(self, artifact, launches)
+
+
+class CudaModule:
+    def __init__(
+        self,
+        queue: CudaQueue,
+        artifact: Artifact,
+        launches: Sequence[tuple[Launch, Sequence[Argument]]],
+    ) -> None:
+        driver = queue.driver
+        self._stopwatch = queue.stopwatch
+        self._module = driver.load_module(artifact.binary)
+        self._launches = [
+            partial(
+                driver.launch,
+                driver.function(
+                    self._module, artifact.entry_points[each.kernel], each.shared_bytes
+                ),
+                _three_dimensions(each.grid),
+                _three_dimensions(each.workgroup),
+                each.shared_bytes,
+                [_kernel_argument(argument) for argument in arguments],
+            )
+            for each, arguments in launches
+        ]
+        self.resources: dict[str, int] = {}
+
+    def run(self, reset: Callable[[], None]) -> float:
+        return self._stopwatch.time(reset, self._enqueue)
+
+    def _enqueue(self) -> None:
+        for launch in self._launches:
+            launch()
+
+
+def _address(region: Region) -> int:
+    return int(region.allocation) + region.offset
+
+
+def _three_dimensions(extents: tuple[int, ...]) -> Dimensions:
+    x, y, z = (*extents, 1, 1)[:3]
+    return x, y, z
+
+
+def _kernel_argument(argument: Argument) -> np.generic:
+    if isinstance(argument, LocalMemory):
+        raise InputError("CUDA has no local-memory arguments; use dynamic shared memory.")
+    return np.uint64(_address(argument)) if isinstance(argument, Region) else argument

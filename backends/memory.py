@@ -1,0 +1,40 @@
+"""Refuses a problem that cannot fit, before any of it is allocated."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from tiletune.backends.interface import Device
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.workload import Buffer
+
+# An input stands in the tuner, in the runner, and twice on its way between them. A float64
+# reference and its tolerances multiply an output further.
+_HOST_COPIES = {"input": 4, "inout": 12, "output": 12, "scratch": 0}
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def require_fit(buffers: Sequence[Buffer], device: Device) -> None:
+    # A buffer that is reset before each launch keeps its first contents beside it.
+    on_device = sum(each.nbytes * (2 if each.role == "inout" else 1) for each in buffers)
+    largest = max((each.nbytes for each in buffers), default=0)
+    on_host = sum(each.nbytes * _HOST_COPIES[each.role] for each in buffers)
+    if device.shares_host_cpu:
+        on_host += on_device
+    for needed, available, place in (
+        (on_device, device.memory_bytes, f"the memory of {device.name}"),
+        (largest, device.max_buffer_bytes, f"one buffer on {device.name}"),
+        (on_host, _host_bytes(), "the host's free memory"),
+    ):
+        if available and needed > available:
+            raise InputError(
+                f"The problem is too large: it needs {needed / 2**30:,.1f} GiB, "
+                f"and {place} holds {available / 2**30:,.1f} GiB."
+            )
+
+
+def _host_bytes() -> int:
+    available = int(psutil.virtual_memory().available)
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    return available if limit == "max" else min(available, int(limit))

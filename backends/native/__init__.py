@@ -1,0 +1,1 @@
+"""What the `cuda` and `opencl` backends share: from kernel source to a verified, timed launch."""

@@ -1,0 +1,37 @@
+"""Device buffers with canaries on both sides, which show a kernel's stray writes."""
+
+import zlib
+
+import numpy as np
+
+from tiletune.backends.native.toolchain import Queue
+from tiletune.spaces.verification import same_bytes
+from tiletune.spaces.workload import Buffer
+
+# Also keeps the buffer as aligned as any device asks of an allocation.
+_CANARY_BYTES = 16384
+
+
+class GuardedBuffer:
+    def __init__(self, queue: Queue, buffer: Buffer) -> None:
+        self.buffer = buffer
+        self._queue = queue
+        whole = queue.allocate(buffer.nbytes + 2 * _CANARY_BYTES)
+        self.region = whole.part(_CANARY_BYTES, buffer.nbytes)
+        self._guards = {
+            "before the start": whole.part(0, _CANARY_BYTES),
+            "past the end": whole.part(_CANARY_BYTES + buffer.nbytes, _CANARY_BYTES),
+        }
+        # Every float type reads these words as NaN, so a stray read spoils the result too. They
+        # differ between buffers, so a kernel that copies one canary onto another is caught.
+        rng = np.random.default_rng(zlib.crc32(buffer.name.encode()))
+        words = rng.integers(0xFFF1, 0xFFFF, _CANARY_BYTES // 2, dtype=np.uint16)
+        self._canary = words.view(np.uint8)
+        for guard in self._guards.values():
+            queue.write(guard, self._canary)
+
+    def stray_write(self) -> str | None:
+        for place, guard in self._guards.items():
+            if not same_bytes(self._queue.read(guard), self._canary):
+                return f"The kernel wrote {place} of {self.buffer.name!r}."
+        return None

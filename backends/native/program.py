@@ -1,0 +1,114 @@
+"""Turns a kernel workload's configs into source text and launches."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from importlib.resources import files
+
+from tiletune.backends import memory
+from tiletune.backends.interface import Artifact, CacheMode, Device, Runner
+from tiletune.backends.native.runner import KernelRunner
+from tiletune.backends.native.toolchain import Toolchain
+from tiletune.spaces.config import Config, Value
+from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.space import Space
+from tiletune.spaces.targets import Target
+from tiletune.spaces.workload import KernelPlan, KernelSource, KernelWorkload
+
+_INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class KernelRecipe:
+    toolchain: Toolchain
+    source: KernelSource
+    plan: KernelPlan
+
+    @cached_property
+    def launch_key(self) -> str:
+        return json.dumps([asdict(each) for each in self.plan.launches], indent=2, default=repr)
+
+    @cached_property
+    def key(self) -> str:
+        return fingerprint(
+            self.toolchain.description, asdict(self.source), self.launch_key, dict(self.plan.notes)
+        )
+
+    def build(self) -> Artifact:
+        artifact = self.toolchain.compile(self.source, self.plan.launches)
+        texts = {
+            f"kernel.{self.toolchain.extension}": self.source.text,
+            "launches.json": self.launch_key + "\n",
+            **self.source.headers,
+            **self.plan.notes,
+        }
+        encoded = {name: text.encode() for name, text in texts.items()}
+        return replace(artifact, files={**encoded, **artifact.files})
+
+
+@dataclass(frozen=True)
+class KernelProgram:
+    workload: KernelWorkload
+    target: Target
+    toolchain: Toolchain
+
+    @cached_property
+    def space(self) -> Space:
+        return self.workload.space(self.target, self.toolchain.language)
+
+    @cached_property
+    def default(self) -> Config:
+        return self.space.complete(self.workload.default(self.target, self.toolchain.language))
+
+    @cached_property
+    def _source(self) -> KernelSource:
+        source = self.workload.source(self.toolchain.language)
+        return _shipped_source(source, self.toolchain) if isinstance(source, str) else source
+
+    @cached_property
+    def source_hash(self) -> str:
+        source = self._source
+        return fingerprint(source.text, dict(source.headers), source.flags, self.workload.revision)
+
+    @property
+    def compiler(self) -> str:
+        return " ".join([self.toolchain.description, *self._source.flags])
+
+    def recipe(self, config: Config) -> KernelRecipe:
+        values = self.space.complete(config, hidden=True)
+        plan = self.workload.plan(values, self.target, self.toolchain.language)
+        # After #line, the compiler's messages count the lines of the file that the author knows.
+        restart = f"#line 1 {json.dumps(self._source.filename)}\n"
+        text = _define_lines(plan.defines) + restart + self._source.text
+        return KernelRecipe(self.toolchain, replace(self._source, text=text), plan)
+
+    def require_fit(self, device: Device) -> None:
+        memory.require_fit(self.workload.buffers(), device)
+
+    def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
+        workload = self.workload
+        return partial(KernelRunner, self.toolchain, workload.buffers(), workload.case(), cache)
+
+
+def _define_lines(defines: Mapping[str, Value]) -> str:
+    return "".join(
+        f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
+        for name, value in defines.items()
+    )
+
+
+def _shipped_source(name: str, toolchain: Toolchain) -> KernelSource:
+    """Takes only the headers that the kernel includes, so that others cannot make it stale."""
+    folder = files(f"tiletune.backends.{toolchain.language}") / "kernels"
+    filename = f"{name}.{toolchain.extension}"
+    text = (folder / filename).read_text(encoding="utf-8")
+    headers: dict[str, str] = {}
+    wanted = _INCLUDE.findall(text)
+    while wanted:
+        header = wanted.pop()
+        if header not in headers:
+            headers[header] = (folder / header).read_text(encoding="utf-8")
+            wanted += _INCLUDE.findall(headers[header])
+    return KernelSource(text=text, filename=filename, headers=headers)

@@ -1,0 +1,70 @@
+"""The two things that a kernel language provides: a compiler and a queue on a device."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tiletune.backends.interface import Artifact, CacheMode, Device
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.workload import KernelSource, Language, Launch, LocalMemory
+
+
+@dataclass(frozen=True)
+class Region:
+    """Part of a device allocation."""
+
+    allocation: Any
+    offset: int
+    nbytes: int
+
+    def part(self, offset: int, nbytes: int) -> "Region":
+        return Region(self.allocation, self.offset + offset, nbytes)
+
+
+Argument = Region | np.generic | LocalMemory
+
+
+class Module(Protocol):
+    """A loaded binary with its launches and their arguments."""
+
+    @property
+    def resources(self) -> Mapping[str, int]: ...
+
+    def run(self, reset: Callable[[], None]) -> float:
+        """Calls `reset`, runs the launches, and returns the milliseconds from first to last."""
+
+
+class Queue(Protocol):
+    """Work on a device, in order. An allocation is freed with its last reference."""
+
+    def allocate(self, nbytes: int) -> Region: ...
+
+    def write(self, region: Region, data: Array) -> None: ...
+
+    def read(self, region: Region) -> Array: ...
+
+    def copy(self, destination: Region, source: Region) -> None: ...
+
+    def load(
+        self, artifact: Artifact, launches: Sequence[tuple[Launch, Sequence[Argument]]]
+    ) -> Module: ...
+
+
+class Toolchain(Protocol):
+    """Picklable, and bound to one target."""
+
+    @property
+    def language(self) -> Language: ...
+
+    @property
+    def extension(self) -> str: ...
+
+    @property
+    def description(self) -> str:
+        """The compiler, its version and its flags."""
+
+    def compile(self, source: KernelSource, launches: Sequence[Launch]) -> Artifact: ...
+
+    def open(self, device: Device, cache: CacheMode) -> Queue: ...

@@ -1,0 +1,1 @@
+"""The `opencl` backend: any OpenCL device, and through PoCL the CPU."""

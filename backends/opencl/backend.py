@@ -1,0 +1,58 @@
+"""The `opencl` backend. pyopencl loads every driver, so it is imported only where one is used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from tiletune.backends.interface import Artifact, CacheMode, Device
+from tiletune.backends.native.program import KernelProgram
+from tiletune.backends.native.toolchain import Queue
+from tiletune.spaces.targets import Target
+from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Launch, Workload
+
+
+@dataclass(frozen=True)
+class OpenCLToolchain:
+    """OpenCL's compiler is part of a device's driver. Without a device there is only source."""
+
+    device: Device | None
+    language: Language = "opencl"
+    extension: str = "cl"
+
+    @property
+    def description(self) -> str:
+        return f"{self.device.driver} for {self.device.name}" if self.device else "no compiler"
+
+    def compile(self, source: KernelSource, launches: Sequence[Launch]) -> Artifact:
+        if self.device is None:
+            log = "Source only: OpenCL binaries are built by the driver of an attached device."
+            return Artifact(files={}, binary_name=None, log=log)
+        from tiletune.backends.opencl.compiler import compile_source
+
+        return compile_source(self.device.index, source, launches)
+
+    def open(self, device: Device, cache: CacheMode) -> Queue:
+        from tiletune.backends.opencl.queue import OpenCLQueue
+
+        return OpenCLQueue(device, cache)
+
+
+class OpenCLBackend:
+    isolated = True
+
+    def accepts(self, workload: Workload) -> bool:
+        return isinstance(workload, KernelWorkload) and "opencl" in workload.languages
+
+    def builds_for(self, target: Target) -> bool:
+        return True
+
+    def devices(self) -> list[Device]:
+        from tiletune.backends.opencl.devices import find_devices
+
+        return find_devices()
+
+    def program(self, workload: Workload, target: Target, device: Device | None) -> KernelProgram:
+        return KernelProgram(cast(KernelWorkload, workload), target, OpenCLToolchain(device))
+
+
+BACKEND = OpenCLBackend()

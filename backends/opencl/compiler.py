@@ -1,0 +1,44 @@
+"""Builds OpenCL C with a device's own driver."""
+
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyopencl as cl
+
+from tiletune.backends.interface import Artifact, CandidateError
+from tiletune.backends.opencl import devices, pocl
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.workload import KernelSource, Launch
+
+
+def compile_source(device_index: int, source: KernelSource, launches: Sequence[Launch]) -> Artifact:
+    context = devices.context(device_index)
+    (handle,) = context.devices
+    if pocl.is_pocl(handle):
+        pocl.specialise_builds_for(launches[0])
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        for name, text in source.headers.items():
+            header = Path(folder, name)
+            header.parent.mkdir(parents=True, exist_ok=True)
+            header.write_text(text, encoding="utf-8")
+        program = cl.Program(context, source.text)
+        try:
+            # pyopencl's own cache is switched off: the artifact cache does that job.
+            program.build([*source.flags, "-I", folder], cache_dir=False)
+        except cl.Error as error:
+            raise CandidateError(Status.COMPILE_FAILED, _compiler_messages(error)) from None
+    return Artifact(
+        files={"kernel.bin": bytes(program.get_info(cl.program_info.BINARIES)[0])},
+        binary_name="kernel.bin",
+        log=program.get_build_info(handle, cl.program_build_info.LOG).strip(),
+    )
+
+
+def _compiler_messages(error: Exception) -> str:
+    """pyopencl wraps the log in lines with addresses and folders that differ in every build."""
+    wrapping = ("clBuildProgram failed", "Build on <", "(options:", "(source saved")
+    lines = [line for line in str(error).splitlines() if not line.startswith(wrapping)]
+    return "\n".join(lines).strip() or str(error)

@@ -1,0 +1,1 @@
+"""Runs compilers and kernels, which are not trusted, in child processes."""

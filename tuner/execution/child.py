@@ -1,0 +1,125 @@
+"""A long-lived child process that calls functions, and that may crash or hang doing so."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Pipe
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from tiletune.spaces.errors import TiletuneError
+
+Result = TypeVar("Result")
+
+# Leads the child's process group, and kills the group when its input closes, which happens however
+# the tuner ends. Being a process of its own, it works while the child is stuck in a driver.
+_WATCHDOG = 'read _; command -p rm -rf "$1"; kill -9 0'
+_OUTPUT_TAIL_BYTES = 16384
+
+
+class ChildDiedError(TiletuneError):
+    """The message says how, and ends with what the child last printed."""
+
+
+class ChildTimeoutError(ChildDiedError):
+    pass
+
+
+class Child:
+    """Not multiprocessing, which would import the user's script again or fork their threads."""
+
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="tiletune-"))
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._connection, far_end = Pipe()
+        self._stopping = threading.Lock()
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "tiletune-watchdog", self._folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        with far_end:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.serve", str(far_end.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[far_end.fileno()],
+                process_group=self._watchdog.pid,
+                env={**os.environ, **self._environment(), **(environment or {})},
+            )
+
+    def _environment(self) -> dict[str, str]:
+        return {
+            # Whatever the tuner can import, the child can.
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, [os.environ.get("PYTHONPATH"), *map(os.path.abspath, sys.path)])
+            ),
+            # What compilers leave behind goes when the child does.
+            "TMPDIR": str(self._folder),
+            "POCL_CACHE_DIR": str(self._folder),
+            # Idle BLAS threads spin, and would disturb a timing on the CPU.
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(
+        self, function: Callable[..., Result], *arguments: Any, timeout: float | None
+    ) -> Result:
+        """Returns or raises what the function does. The child is gone after a ChildDiedError."""
+        self._output.truncate(self._output.seek(0))
+        try:
+            self._connection.send_bytes(cloudpickle.dumps((function, arguments)))
+            if not self._connection.poll(timeout):
+                self.stop()
+                raise ChildTimeoutError(f"No answer in {timeout:g} s.\n{self.output()}".strip())
+            result, error = cloudpickle.loads(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            self.stop()
+            raise ChildDiedError(f"{self._cause_of_death()}\n{self.output()}".strip()) from None
+        if error is not None:
+            raise error
+        return result  # type: ignore[no-any-return]
+
+    def output(self) -> str:
+        """The end of what the child has printed since the last call began."""
+        descriptor = self._output.fileno()
+        start = max(os.fstat(descriptor).st_size - _OUTPUT_TAIL_BYTES, 0)
+        return os.pread(descriptor, _OUTPUT_TAIL_BYTES, start).decode(errors="replace").strip()
+
+    def _cause_of_death(self) -> str:
+        code = self._process.returncode
+        if code < 0:
+            return f"The process died of {signal.Signals(-code).name}."
+        return f"The process exited with status {code}."
+
+    def stop(self) -> None:
+        """Kills the child and all that it started. Another thread may be inside `call`."""
+        with self._stopping:
+            if self._watchdog.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self._watchdog.pid, signal.SIGKILL)
+                self._watchdog.communicate()
+                self._process.wait()
+                shutil.rmtree(self._folder, ignore_errors=True)
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._connection.close()
+        self._output.close()

@@ -1,0 +1,49 @@
+"""The built-in operations as MLIR."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from tiletune.backends.iree.operations.attention import describe_attention
+from tiletune.backends.iree.operations.convolution import describe_convolution
+from tiletune.backends.iree.operations.description import Description, module_text
+from tiletune.backends.iree.operations.matmul import describe_matmul
+from tiletune.backends.iree.operations.reduction import describe_reduction
+from tiletune.backends.iree.operations.scatter import describe_scatter
+from tiletune.backends.iree.program import IreeProgram
+from tiletune.backends.iree.runner import Signature
+from tiletune.backends.iree.timing import timing_repeats
+from tiletune.spaces.errors import unknown
+from tiletune.spaces.operations.operation import Operation
+from tiletune.spaces.targets import Target
+from tiletune.spaces.workload import KernelWorkload, Workload
+
+_DESCRIBERS: dict[str, Callable[[Any, Target], Description]] = {
+    "matmul": describe_matmul,
+    "reduction": describe_reduction,
+    "scatter": describe_scatter,
+    "convolution": describe_convolution,
+    "attention": describe_attention,
+}
+
+
+def is_builtin(workload: Workload) -> bool:
+    return isinstance(workload, Operation) and workload.name in _DESCRIBERS
+
+
+def operation_program(workload: Workload, target: Target, *, for_timing: bool) -> IreeProgram:
+    """Only a program `for_timing` repeats its dispatch. Any other is what a user would compile."""
+    name = workload.problem.workload
+    if not is_builtin(workload):
+        raise unknown("operation of the iree backend", name, _DESCRIBERS)
+    operation = cast(KernelWorkload, workload)
+    description = _DESCRIBERS[name](operation, target)
+    signature = Signature(operation.buffers())
+    return IreeProgram(
+        module=module_text(signature, description.body),
+        root=description.root,
+        matcher=description.matcher,
+        signature=signature,
+        case=operation.case,
+        target=target,
+        repeats=timing_repeats(description.root, signature, target) if for_timing else 1,
+    )

@@ -1,0 +1,66 @@
+"""Convolution as `linalg.conv_2d_nhwc_hwcf`."""
+
+from tiletune.backends.iree.matchers import contraction_matcher, convolution_matcher, indexing_maps
+from tiletune.backends.iree.operations.description import Description, NamedLoops, product
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.iree.root_ops import ContractionRoot, ConvolutionRoot
+from tiletune.spaces.operations.convolution import Convolution
+from tiletune.spaces.targets import Target
+
+
+def describe_convolution(convolution: Convolution, target: Target) -> Description:
+    op = (
+        "linalg.conv_2d_nhwc_hwcf {dilations = dense<1> : tensor<2xi64>, "
+        f"strides = dense<{convolution.stride}> : tensor<2xi64>}}"
+    )
+    body = product(op, *convolution.buffers())
+    if convolution.window == 1:
+        return _as_contraction(convolution, body)
+    batch, height, width, channels, filters = convolution.shape
+    if min(height, width) == 1:
+        raise InputError(
+            "The iree backend tunes convolutions whose output is at least 2 high and 2 wide: "
+            "the compiler turns any other into a different op."
+        )
+    window = {"kh": convolution.window, "kw": convolution.window}
+    loops = NamedLoops({"b": batch, "h": height, "w": width, "f": filters, **window, "c": channels})
+    # For the CPU, the compiler puts a batch of one back.
+    loops = loops.without_units(keep=["b"] * (target.family == "cpu"))
+    rows, columns = (f"{axis} * {convolution.stride} + k{axis}" for axis in "hw")
+    operands = (
+        [*loops.among("b"), rows, columns, *loops.among("c")],
+        loops.among("kh", "kw", "c", "f"),
+        loops.among("b", "h", "w", "f"),
+    )
+    root = ConvolutionRoot(
+        sizes=loops.sizes,
+        batch=loops.positions("b"),
+        image=loops.positions("h", "w"),
+        output_channel=loops.positions("f"),
+        window=loops.positions("kh", "kw"),
+        input_channel=loops.positions("c"),
+        input_dtype=convolution.dtype,
+        result_dtype=convolution.accumulator_dtype,
+    )
+    return Description(
+        body, root, convolution_matcher(root, indexing_maps(loops.extents, operands))
+    )
+
+
+def _as_contraction(convolution: Convolution, body: str) -> Description:
+    """A window of one pixel is a matmul, and without a stride its pixels are one loop."""
+    batch, height, width, channels, filters = convolution.shape
+    pixels = {"b": batch, "h": height, "w": width}
+    if convolution.stride == 1:
+        pixels = {"w": batch * height * width}
+    loops = NamedLoops({**pixels, "f": filters, "c": channels}).without_units()
+    root = ContractionRoot(
+        sizes=loops.sizes,
+        m=loops.positions(*pixels),
+        n=loops.positions("f"),
+        k=loops.positions("c"),
+        input_dtype=convolution.dtype,
+        result_dtype=convolution.accumulator_dtype,
+    )
+    maps = indexing_maps(loops.extents, (loops.among(*each) for each in ("bhwc", "cf", "bhwf")))
+    return Description(body, root, contraction_matcher(root, maps))

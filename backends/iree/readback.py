@@ -1,0 +1,59 @@
+"""Reads configs back from the compiler's IR. Its exit status says nothing of a spec's effect."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tiletune.backends.iree.spec import MARKER, SpecEntry
+from tiletune.spaces.config import Config
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One function of the configured IR, printed with local scope."""
+
+    name: str
+    text: str
+
+    @property
+    def _signature(self) -> str:
+        return self.text.partition("\n")[0]
+
+    def is_matched_by(self, entry: SpecEntry) -> bool:
+        return f'{MARKER} = "{entry.name}"' in self.text
+
+    def missing_from(self, entry: SpecEntry) -> list[str]:
+        """Those of the entry's attributes that this dispatch does not carry."""
+        info = entry.info
+        if info is None:
+            return []
+        on_ops = filter(None, (info.lowering_config, info.decomposition_config))
+        missing = [attribute for attribute in on_ops if attribute not in self.text]
+        return missing + [info.translation_info] * (info.translation_info not in self._signature)
+
+    @property
+    def summary(self) -> Config:
+        """The pipeline and the flat workgroup size, as far as the dispatch has them."""
+        summary: Config = {}
+        if pipeline := re.search(r"pipeline = #iree_\w+\.pipeline<(\w+)>", self._signature):
+            summary["pipeline"] = re.sub(r"\B([A-Z])", r"_\1", pipeline[1]).lower()
+        if extents := re.search(r"workgroup_size = \[([\d, ]+)\]", self._signature):
+            summary["workgroup_size"] = math.prod(map(int, extents[1].split(",")))
+        return summary
+
+
+def read_dispatches(configured: Iterable[str]) -> list[Dispatch]:
+    functions = (text for ir in configured for text in re.split(r"func\.func [a-z ]*@", ir)[1:])
+    return [Dispatch(text.partition("(")[0].strip('"'), text) for text in functions]
+
+
+def why_not_applied(entry: SpecEntry, dispatches: Sequence[Dispatch]) -> str | None:
+    """None if the entry matched some dispatch, and every one that it matched has its config."""
+    matched = [dispatch for dispatch in dispatches if dispatch.is_matched_by(entry)]
+    if not matched:
+        return f"The entry {entry.name} matched no op."
+    for dispatch in matched:
+        if missing := dispatch.missing_from(entry):
+            return f"The entry {entry.name} matched {dispatch.name}, whose IR lacks {missing[0]}."
+    return None

@@ -1,0 +1,51 @@
+"""Builds one config, and proves from the IR that the compiler used it."""
+
+from dataclasses import dataclass
+
+from tiletune.backends.interface import Artifact, CandidateError
+from tiletune.backends.iree.compiler import BINARY_NAME, INPUT_NAME, SPEC_NAME, compile_module
+from tiletune.backends.iree.readback import read_dispatches, why_not_applied
+from tiletune.backends.iree.spec import SpecEntry, render_spec
+from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.targets import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class IreeRecipe:
+    """With no entries, the compiler makes its own choices.
+
+    With `repeats` above 1, one call of the module runs each dispatch that often.
+    """
+
+    module: str
+    target: Target
+    compiler: str
+    entries: tuple[SpecEntry, ...] = ()
+    flags: tuple[str, ...] = ()
+    repeats: int = 1
+
+    @property
+    def _spec(self) -> str | None:
+        return render_spec(self.entries) if self.entries else None
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.module, self.compiler, self._spec, self.flags, self.repeats)
+
+    @property
+    def launch_key(self) -> str:
+        return f"repeats={self.repeats}"
+
+    def build(self) -> Artifact:
+        spec = self._spec
+        repeat = [f"--iree-hal-benchmark-dispatch-repeat-count={self.repeats}"] * (self.repeats > 1)
+        result = compile_module(self.module, self.target, spec=spec, flags=[*self.flags, *repeat])
+        dispatches = read_dispatches(result.configured)
+        for entry in self.entries:
+            if reason := why_not_applied(entry, dispatches):
+                raise CandidateError(Status.NOT_APPLIED, reason)
+        files = {INPUT_NAME: self.module.encode(), BINARY_NAME: result.binary}
+        if spec:
+            files[SPEC_NAME] = spec.encode()
+        return Artifact(files=files, binary_name=BINARY_NAME, log=result.log)

@@ -1,0 +1,153 @@
+"""Runs a module with the IREE runtime. Nothing here needs the compiler."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from tiletune.backends.interface import Candidate, CandidateError, Device
+from tiletune.backends.iree.devices import import_runtime, open_device
+from tiletune.backends.iree.recipe import IreeRecipe
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.verification import Case, as_bytes, same_bytes
+from tiletune.spaces.workload import Buffer
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The function takes the buffers in order, and returns the `output` and `inout` ones in order.
+
+    With `outputs_in_place`, results are written to their own arguments (`iree.abi.output`), so
+    that a launch allocates nothing. Without it, `output` buffers are no arguments.
+    """
+
+    buffers: tuple[Buffer, ...]
+    function: str = "main"
+    outputs_in_place: bool = True
+
+    def with_role(self, *roles: str) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer in self.buffers if buffer.role in roles)
+
+    @property
+    def arguments(self) -> tuple[Buffer, ...]:
+        return self.buffers if self.outputs_in_place else self.with_role("input", "inout")
+
+    @property
+    def results(self) -> tuple[Buffer, ...]:
+        return self.with_role("output", "inout")
+
+
+class IreeRunner:
+    def __init__(self, signature: Signature, case: Case, device: Device) -> None:
+        self.signature = signature
+        self.case = case
+        self.runtime = import_runtime()
+        self.device = open_device(device)
+        self.instance = self.runtime.VmInstance()
+        self.hal = self.runtime.create_hal_module(self.instance, self.device)
+        self.storage = {each.name: self._upload(self._first(each)) for each in signature.arguments}
+        self._pristine = {
+            each.name: self._upload(self._first(each)) for each in signature.with_role("inout")
+        }
+        self.arguments = self.runtime.VmVariantList(len(self.storage))
+        for buffer in signature.arguments:
+            self.arguments.push_ref(self._view(self.storage[buffer.name], buffer).ref)
+
+    def load(self, candidate: Candidate) -> "IreeExecutable":
+        repeats = cast(IreeRecipe, candidate.recipe).repeats
+        return IreeExecutable(self, candidate.artifact.binary, repeats)
+
+    def _first(self, buffer: Buffer) -> Array:
+        """What a buffer holds before a launch: its input, or for an output, poison."""
+        if buffer.name in self.case.inputs:
+            return self.case.inputs[buffer.name]
+        if buffer.name in self.case.expected:
+            return self.case.expected[buffer.name].poison(buffer.dtype)
+        return np.zeros(buffer.shape, buffer.dtype)
+
+    def _upload(self, array: Array) -> Any:
+        return self.device.allocator.allocate_buffer_copy(
+            memory_type=self.runtime.MemoryType.DEVICE_LOCAL,
+            allowed_usage=self.runtime.BufferUsage.DEFAULT,
+            device=self.device,
+            buffer=as_bytes(array),
+        )
+
+    def _view(self, storage: Any, buffer: Buffer) -> Any:
+        element_type = self.runtime.dtypes.map_dtype_to_hal_element_type(buffer.dtype)
+        return self.runtime.HalBufferView(storage, buffer.shape, element_type)
+
+    def download(self, storage: Any, buffer: Buffer) -> Array:
+        raw = Buffer(buffer.name, (buffer.nbytes,), np.dtype(np.uint8), buffer.role)
+        on_device = self.runtime.DeviceArray(self.device, self._view(storage, raw))
+        return np.array(on_device.to_host()).view(buffer.dtype).reshape(buffer.shape)
+
+    def _copy(self, source: Any, destination: Any) -> None:
+        done = self.device.create_semaphore(0)
+        self.device.queue_copy(source, destination, [(done, 0)], [(done, 1)])
+        done.wait(1)
+
+    def reset_inouts(self) -> None:
+        for name, pristine in self._pristine.items():
+            self._copy(pristine, self.storage[name])
+
+    def poison(self, storage: Mapping[str, Any]) -> None:
+        for buffer in self.signature.with_role("output"):
+            self._copy(self._upload(self._first(buffer)), storage[buffer.name])
+
+
+class IreeExecutable:
+    """`repeats` is how often the module was compiled to run each of its dispatches."""
+
+    def __init__(self, runner: IreeRunner, binary: bytes, repeats: int = 1) -> None:
+        self._runner = runner
+        self._repeats = repeats
+        module = runner.runtime.VmModule.copy_buffer(runner.instance, binary)
+        self._context = runner.runtime.VmContext(runner.instance, modules=[runner.hal, module])
+        self._function = module.lookup_function(runner.signature.function)
+        if self._function is None:
+            message = f"The module has no function {runner.signature.function!r}."
+            raise CandidateError(Status.RUNTIME_FAILED, message)
+
+    @property
+    def resources(self) -> Mapping[str, int]:
+        return {}
+
+    def _invoke(self) -> tuple[float, dict[str, Any]]:
+        """The call returns once the device is done. Gives its seconds and the results' storage."""
+        runner = self._runner
+        runner.reset_inouts()
+        results = runner.runtime.VmVariantList(len(runner.signature.results))
+        start = time.perf_counter()
+        self._context.invoke(self._function, runner.arguments, results)
+        seconds = time.perf_counter() - start
+        return seconds, {
+            buffer.name: results.get_as_object(index, runner.runtime.HalBufferView).get_buffer()
+            for index, buffer in enumerate(runner.signature.results)
+        }
+
+    def launch(self) -> float:
+        return self._invoke()[0] * 1000 / self._repeats
+
+    def outputs(self) -> dict[str, Array]:
+        """Runs once, onto poison, and returns the results."""
+        runner = self._runner
+        # Results that the module allocates land in the memory of the last ones that were freed.
+        runner.poison(runner.storage if runner.signature.outputs_in_place else self._invoke()[1])
+        storage = self._invoke()[1]
+        results = runner.signature.results
+        return {each.name: runner.download(storage[each.name], each) for each in results}
+
+    def verify(self, *, thorough: bool) -> None:
+        runner, outputs = self._runner, self.outputs()
+        for buffer in runner.signature.with_role("input"):
+            now = runner.download(runner.storage[buffer.name], buffer)
+            if not same_bytes(now, runner.case.inputs[buffer.name]):
+                message = f"The input {buffer.name!r} was overwritten."
+                raise CandidateError(Status.WRONG_RESULT, message, corrupts=True)
+        for name, expected in runner.case.expected.items():
+            if mismatch := expected.mismatch(outputs[name]):
+                raise CandidateError(Status.WRONG_RESULT, f"In {name!r}, {mismatch}.")

@@ -1,0 +1,27 @@
+"""Keeps the host's share of a launch small.
+
+The runtime gives Python no device clock, so a launch is timed on the host, and a call costs tens of
+microseconds. The compiler can repeat each dispatch within one call, which divides that cost.
+"""
+
+import math
+
+from tiletune.backends.iree.runner import Signature
+from tiletune.spaces.iree.root_ops import RootOp
+from tiletune.spaces.targets import Target
+
+_WANTED_SECONDS = 1e-3
+_MAX_REPEATS = 128
+# Loop iterations and bytes in a second. Only the order of magnitude matters.
+_CPU_RATES = (1e11, 5e10)
+_GPU_RATES = (1e14, 2e12)
+
+
+def timing_repeats(root: RootOp, signature: Signature, target: Target) -> int:
+    """Only for modules whose dispatches give the same result when they run twice."""
+    if signature.with_role("inout"):
+        return 1
+    iteration_rate, byte_rate = _CPU_RATES if target.family == "cpu" else _GPU_RATES
+    moved = sum(buffer.nbytes for buffer in signature.buffers)
+    seconds = max(root.iterations / iteration_rate, moved / byte_rate)
+    return min(math.ceil(_WANTED_SECONDS / seconds), _MAX_REPEATS)

@@ -1,0 +1,80 @@
+"""A config in IREE's attribute syntax.
+
+The text is spelled just as the compiler prints it, keys in alphabetical order, so that reading a
+config back from the IR is a comparison of strings.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from tiletune.spaces.config import Config
+from tiletune.spaces.space import Space
+from tiletune.spaces.targets import Target
+
+
+@dataclass(frozen=True)
+class CompilationInfo:
+    lowering_config: str
+    translation_info: str
+    decomposition_config: str | None = None
+
+
+class Tuning(Protocol):
+    """What may be tried on one root op for one target, and how the compiler is told."""
+
+    @property
+    def space(self) -> Space: ...
+
+    def compilation_info(self, config: Config) -> CompilationInfo:
+        """`config` is legal, and holds the hidden derived values too."""
+
+
+def integers(config: Config) -> dict[str, int]:
+    return {name: value for name, value in config.items() if isinstance(value, int)}
+
+
+def _entries(entries: Mapping[str, object]) -> str:
+    """True stands for a key with no value, and None or False for one that is left out."""
+    return ", ".join(
+        key if value is True else f"{key} = {value}"
+        for key, value in sorted(entries.items())
+        if value
+    )
+
+
+def dictionary(**entries: object) -> str:
+    return f"{{{_entries(entries)}}}"
+
+
+def _pipeline_name(pipeline: str) -> str:
+    return pipeline.title().replace("_", "")
+
+
+def gpu_lowering_config(**entries: object) -> str:
+    return f"#iree_gpu.lowering_config<{dictionary(**entries)}>"
+
+
+def gpu_translation_info(config: Config, target: Target, **extras: object) -> str:
+    pipeline = _pipeline_name(str(config["pipeline"]))
+    return (
+        f"#iree_codegen.translation_info<pipeline = #iree_gpu.pipeline<{pipeline}> "
+        f"workgroup_size = [{config['workgroup_size']}, 1, 1] "
+        f"subgroup_size = {target.subgroup_size}{_after_comma(extras)}>"
+    )
+
+
+def cpu_lowering_config(**entries: object) -> str:
+    return f"#iree_cpu.lowering_config<{_entries(entries)}>"
+
+
+def cpu_translation_info(config: Config, **extras: object) -> str:
+    pipeline = _pipeline_name(str(config["pipeline"]))
+    return (
+        f"#iree_codegen.translation_info<pipeline = #iree_cpu.pipeline<{pipeline}>"
+        f"{_after_comma(extras)}>"
+    )
+
+
+def _after_comma(extras: Mapping[str, object]) -> str:
+    return f", {dictionary(**extras)}" if any(extras.values()) else ""

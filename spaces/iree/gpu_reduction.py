@@ -1,0 +1,159 @@
+"""Reductions on a GPU, and contractions too thin for a matrix instruction.
+
+A workgroup takes `rows_per_workgroup` of the innermost parallel loop that is longer than 1, and
+walks the innermost reduction loop in steps of `partial_reduction`. With `tile_and_fuse` a row
+belongs to one thread; with `vector_distribute` its threads combine their results at the end.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tiletune.spaces import target_rules
+from tiletune.spaces.config import Config
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.iree import gpu_rules
+from tiletune.spaces.iree.attributes import (
+    CompilationInfo,
+    gpu_lowering_config,
+    gpu_translation_info,
+    integers,
+)
+from tiletune.spaces.iree.root_ops import Loops, ReductionRoot
+from tiletune.spaces.shapes import ceil_div, next_power_of_two, powers_of_two
+from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.targets import Target
+
+_MAX_ACCUMULATORS = 32
+
+
+@dataclass(frozen=True)
+class GpuReduction:
+    root: ReductionRoot
+    target: Target
+
+    @cached_property
+    def _row_loop(self) -> Loops:
+        return tuple(loop for loop in self.root.parallel if self.root.sizes[loop] > 1)[-1:]
+
+    @property
+    def _rows(self) -> int:
+        return self.root.extent(self._row_loop)
+
+    @property
+    def _columns(self) -> int:
+        return self.root.innermost_extent(self.root.reduced)
+
+    @cached_property
+    def space(self) -> Space:
+        # tile_and_fuse spreads only rows over threads, and fails to compile if there is but one.
+        usable = {"vector_distribute": self.root.has_one_result, "tile_and_fuse": self._rows > 1}
+        if not any(usable.values()):
+            raise InputError(
+                "IREE has nothing to tune in the argmax or argmin of a single row on a GPU: "
+                "it runs on one thread."
+            )
+        most_rows = min(next_power_of_two(self._rows), 256)
+        longest_step = max(next_power_of_two(self._columns), self.target.subgroup_size)
+        parameters = (
+            Parameter("pipeline", tuple(name for name in usable if usable[name])),
+            target_rules.subgroup_count(),
+            Parameter("rows_per_workgroup", powers_of_two(1, most_rows)),
+            Parameter("rows_per_thread", powers_of_two(1, min(most_rows, 8))),
+            Parameter("partial_reduction", powers_of_two(1, min(longest_step, 32768))),
+            Parameter("vector_width", powers_of_two(1, 16)),
+        )
+        return Space(parameters, self._rules(), self._derived())
+
+    def _derived(self) -> tuple[Derived, ...]:
+        rows = self._rows
+        untiled = self.root.extent(self.root.parallel) // rows
+        hidden = gpu_rules.hidden_values(
+            row_groups=lambda rows_per_workgroup, rows_per_thread: (
+                rows_per_workgroup // rows_per_thread
+            ),
+            row_threads=lambda pipeline, workgroup_size, row_groups: np.where(
+                pipeline == "tile_and_fuse", 1, workgroup_size // row_groups
+            ),
+            accumulators=lambda partial_reduction, row_threads, rows_per_thread: (
+                partial_reduction // row_threads * rows_per_thread
+            ),
+            workgroup_count=lambda rows_per_workgroup: untiled * ceil_div(rows, rows_per_workgroup),
+        )
+        return (
+            target_rules.flat_workgroup_size(self.target),
+            *hidden,
+        )
+
+    def _rules(self) -> tuple[Rule, ...]:
+        fewest_busy = min(next_power_of_two(self._rows), self.target.subgroup_size)
+        return (
+            target_rules.max_threads(self.target),
+            Rule(
+                "rows_divide_threads",
+                "The threads of a workgroup are shared evenly among its rows.",
+                lambda workgroup_size, row_groups: (
+                    (row_groups >= 1) & (workgroup_size % row_groups == 0)
+                ),
+            ),
+            Rule(
+                "needs_aligned_tiles",
+                "With vector_distribute, rows_per_workgroup divides the rows, or compiling fails.",
+                lambda pipeline, rows_per_workgroup: (
+                    (pipeline == "tile_and_fuse") | (self._rows % rows_per_workgroup == 0)
+                ),
+            ),
+            target_rules.max_vector_bytes(self.target, self.root.input_bytes),
+            Rule(
+                "tile_divisibility",
+                "The partial-reduction tile is a whole number of vectors for each thread of a row.",
+                lambda partial_reduction, row_threads, vector_width: (
+                    partial_reduction % np.maximum(row_threads * vector_width, 1) == 0
+                ),
+            ),
+            Rule(
+                "one_thread_per_row",
+                "With tile_and_fuse every thread has rows of its own, and loads one vector a step.",
+                lambda pipeline, subgroup_count, row_groups, partial_reduction, vector_width: (
+                    (pipeline != "tile_and_fuse")
+                    | (
+                        (row_groups == subgroup_count * fewest_busy)
+                        & (partial_reduction == vector_width)
+                    )
+                ),
+            ),
+            gpu_rules.max_accumulators(_MAX_ACCUMULATORS),
+            target_rules.max_workgroup_count(self.target),
+        )
+
+    def compilation_info(self, config: Config) -> CompilationInfo:
+        root, sizes = self.root, integers(config)
+        step = root.per_loop(0, (root.reduced, 1), (root.reduced[-1:], sizes["partial_reduction"]))
+        entries: dict[str, object]
+        if config["pipeline"] == "tile_and_fuse":
+            entries = {"reduction": step, "thread": self._row_tile(sizes["rows_per_thread"])}
+        else:
+            entries = {"partial_reduction": step, **self._layout(sizes)}
+        lowering = gpu_lowering_config(
+            workgroup=self._row_tile(sizes["rows_per_workgroup"]), **entries
+        )
+        return CompilationInfo(lowering, gpu_translation_info(config, self.target))
+
+    def _row_tile(self, rows: int) -> list[int]:
+        return self.root.per_loop(1, (self._row_loop, rows), (self.root.reduced, 0))
+
+    def _layout(self, sizes: dict[str, int]) -> dict[str, object]:
+        """Neighbouring lanes share a row. A basis holds no zero, on which the compiler dies."""
+        root, columns = self.root, self.root.reduced[-1:]
+        lanes = min(sizes["row_threads"], self.target.subgroup_size)
+
+        def basis(total: int, along_row: int) -> list[list[int]]:
+            counts = root.per_loop(1, (self._row_loop, total // along_row), (columns, along_row))
+            return [counts, list(range(len(counts)))]
+
+        return {
+            "lane_basis": basis(self.target.subgroup_size, lanes),
+            "subgroup_basis": basis(sizes["subgroup_count"], sizes["row_threads"] // lanes),
+            "thread": root.per_loop(0, (root.reduced, 1), (columns, sizes["vector_width"])),
+        }

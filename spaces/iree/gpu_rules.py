@@ -1,0 +1,55 @@
+"""Parameters, derived values and rules that several of IREE's GPU spaces have."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.shapes import next_power_of_two, powers_of_two
+from tiletune.spaces.space import Derived, Parameter, Rule
+from tiletune.spaces.targets import Intrinsic
+
+# The compiler lengthens each row of a tile in shared memory by this, against bank conflicts.
+ROW_PADDING_BYTES = 8
+MAX_ACCUMULATORS = 128
+
+
+def tile_parameter(name: str, extent: int, low: int, high: int) -> Parameter:
+    """Powers of two up to the first that covers the extent, and its divisors in steps of 16."""
+    top = min(high, max(next_power_of_two(extent), low))
+    divisors = (size for size in range(16, top, 16) if extent % size == 0 and size >= low)
+    return Parameter(name, tuple(sorted({*powers_of_two(low, top), *divisors})))
+
+
+def hidden_values(**computations: Callable[..., Any]) -> tuple[Derived, ...]:
+    return tuple(Derived(name, compute, hidden=True) for name, compute in computations.items())
+
+
+def intrinsic_shape(intrinsics: Sequence[Intrinsic]) -> tuple[Derived, ...]:
+    """The hidden values `intrinsic_m`, `intrinsic_n` and `intrinsic_k`."""
+
+    def extent_along(axis: str) -> Derived:
+        def look_up(intrinsic: Array) -> Array:
+            chosen = [intrinsic == each.name for each in intrinsics]
+            return np.asarray(np.select(chosen, [getattr(each, axis) for each in intrinsics], 1))
+
+        return Derived(f"intrinsic_{axis}", look_up, hidden=True)
+
+    return tuple(map(extent_along, "mnk"))
+
+
+def max_accumulators(limit: int = MAX_ACCUMULATORS) -> Rule:
+    return Rule(
+        "max_accumulators",
+        f"A thread holds at most {limit} partial results, or they spill.",
+        lambda accumulators: accumulators <= limit,
+    )
+
+
+def max_unrolling(limit: int) -> Rule:
+    return Rule(
+        "max_unrolling",
+        f"One step unrolls into at most {limit} operations a thread, or compiling all but hangs.",
+        lambda unrolled: unrolled <= limit,
+    )

@@ -1,0 +1,125 @@
+"""The op that decides a dispatch's config, as the compiler sees it when it applies a spec.
+
+`sizes` holds the extent of each loop, in the op's own order. Every other tuple lists positions in
+`sizes`, ascending, and may be empty. Types go by their MLIR names.
+"""
+
+import math
+from dataclasses import dataclass
+
+from tiletune.spaces.shapes import Shape
+
+Loops = tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopNest:
+    sizes: Shape
+    input_dtype: str
+
+    @property
+    def input_bytes(self) -> int:
+        bits = int(self.input_dtype.lstrip("bfisu").partition("E")[0])
+        return max(bits // 8, 1)
+
+    @property
+    def iterations(self) -> int:
+        return math.prod(self.sizes)
+
+    def extent(self, loops: Loops) -> int:
+        return math.prod(self.sizes[loop] for loop in loops)
+
+    def innermost_extent(self, loops: Loops) -> int:
+        return self.extent(loops[-1:])
+
+    def other_loops(self, loops: Loops) -> Loops:
+        return tuple(loop for loop in range(len(self.sizes)) if loop not in loops)
+
+    def per_loop(self, rest: int, *settings: tuple[Loops, int]) -> list[int]:
+        """A number for each loop: `rest`, except on the loops that a setting names."""
+        numbers = [rest] * len(self.sizes)
+        for loops, number in settings:
+            for loop in loops:
+                numbers[loop] = number
+        return numbers
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReductionRoot(LoopNest):
+    """`has_one_result` is false for an argmax, which the compiler cannot spread over threads."""
+
+    reduced: Loops
+    has_one_result: bool = True
+
+    @property
+    def parallel(self) -> Loops:
+        return self.other_loops(self.reduced)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContractionRoot(LoopNest):
+    """`m` indexes the first operand and the result, and `n` the second operand and the result."""
+
+    batch: Loops = ()
+    m: Loops
+    n: Loops
+    k: Loops
+    result_dtype: str
+
+    def as_reduction(self) -> ReductionRoot:
+        return ReductionRoot(sizes=self.sizes, input_dtype=self.input_dtype, reduced=self.k)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvolutionRoot(LoopNest):
+    """A dense convolution whose parallel loops all come before its reduction loops."""
+
+    batch: Loops = ()
+    image: Loops
+    output_channel: Loops
+    window: Loops
+    input_channel: Loops
+    result_dtype: str
+
+    def as_implicit_gemm(self) -> ContractionRoot:
+        """The loops that a GPU config is written for: all the reduction loops become one."""
+        reduced = self.window + self.input_channel
+        depth = len(self.sizes) - len(reduced)
+        pixels, channels = tuple(sorted(self.batch + self.image)), self.output_channel
+        m, n = (channels, pixels) if channels and channels[-1] < pixels[-1] else (pixels, channels)
+        return ContractionRoot(
+            sizes=(*self.sizes[:depth], self.extent(reduced)),
+            m=m,
+            n=n,
+            k=(depth,),
+            input_dtype=self.input_dtype,
+            result_dtype=self.result_dtype,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionRoot(LoopNest):
+    """Queries are m x k1, keys k2 x k1 and values k2 x n."""
+
+    batch: Loops = ()
+    m: Loops
+    k1: Loops
+    k2: Loops
+    n: Loops
+
+    @property
+    def iterations(self) -> int:
+        """Each of the two products has only one of k1 and n."""
+        sides = self.extent(self.k1) + self.extent(self.n)
+        return self.extent(self.batch + self.m + self.k2) * sides
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatterRoot(LoopNest):
+    """`sizes` is the shape of the updates, whose first `batch_rank` dimensions pick an index."""
+
+    batch_rank: int = 1
+    unique_indices: bool
+
+
+RootOp = ContractionRoot | ReductionRoot | ConvolutionRoot | AttentionRoot | ScatterRoot

@@ -1,0 +1,41 @@
+"""Targets as IREE knows them."""
+
+import re
+from dataclasses import replace
+
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.targets import TARGETS, Intrinsic, Target
+
+_KNOWN_NVIDIA = ("sm_80", "sm_86", "sm_89", "sm_120")
+# The hardware has this instruction, and IREE has no layout for it.
+_UNKNOWN_INTRINSICS = ("NV_MMA_SYNC_I32_16x8x32_I8",)
+
+
+def is_supported(target: Target) -> bool:
+    if target.family == "nvidia":
+        # The compiler crashes on an f16 matmul for anything before Ampere.
+        return int(re.sub(r"\D", "", target.name)) >= 80
+    return target.family in ("amd", "cpu")
+
+
+def compiled_target(target: Target) -> Target:
+    """What the compiler is asked for. It lacks sm_90 and sm_100, whose drivers take sm_80's PTX."""
+    if not is_supported(target):
+        raise InputError(
+            f"IREE cannot compile for {target.name}. It takes the CPU, AMD GPUs, "
+            "and NVIDIA GPUs from sm_80 on."
+        )
+    if target.family != "nvidia":
+        return target
+    name = target.name if target.name in _KNOWN_NVIDIA else "sm_80"
+    shared_bytes = min(target.max_shared_bytes, TARGETS.get(name, target).max_shared_bytes)
+    return replace(target, name=name, max_shared_bytes=shared_bytes)
+
+
+def intrinsics_for(target: Target, input_dtype: str, result_dtype: str) -> tuple[Intrinsic, ...]:
+    return tuple(
+        intrinsic
+        for intrinsic in target.intrinsics
+        if (intrinsic.input_dtype, intrinsic.accumulator_dtype) == (input_dtype, result_dtype)
+        and intrinsic.name not in _UNKNOWN_INTRINSICS
+    )

@@ -1,0 +1,89 @@
+"""Two-dimensional convolution of an NHWC image with an HWCF filter.
+
+The shape gives the output's height and width. The input is as large as that needs, so any padding
+is already part of it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tiletune.spaces.config import Value
+from tiletune.spaces.dtypes import DTYPES, is_float
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.operations.operation import Operation, OptionReader
+from tiletune.spaces.verification import Case, Expected
+from tiletune.spaces.workload import Buffer
+
+_MAX_OPTION = 64
+_STEP = 1 / 64
+
+
+def _whole_number(default: int) -> OptionReader:
+    def read(name: str, given: Value | None) -> int:
+        text = str(default if given is None else given).strip()
+        if text not in map(str, range(1, _MAX_OPTION + 1)):
+            raise InputError(
+                f"{name} must be a whole number from 1 to {_MAX_OPTION}, and is {given!r}."
+            )
+        return int(text)
+
+    return read
+
+
+class Convolution(Operation):
+    name = "convolution"
+    shape_help = "BATCHxHEIGHTxWIDTHxCHANNELSxFILTERS, with the output's height and width"
+    default_shape = "2x32x32x64x128"
+    ranks = (5,)
+    dtypes = ("f32", "f16", "bf16", "i8")
+    option_readers: ClassVar[Mapping[str, OptionReader]] = {
+        "window": _whole_number(3),
+        "stride": _whole_number(1),
+    }
+    languages = ()
+
+    def __init__(
+        self,
+        shape: str | int | Sequence[int] | None,
+        dtype: str | None,
+        options: Mapping[str, Value],
+    ) -> None:
+        super().__init__(shape, dtype, options)
+        self.batch, self.height, self.width, self.channels, self.filters = self.shape
+        self.window, self.stride = int(self.options["window"]), int(self.options["stride"])
+        self.accumulator_dtype = "i32" if self.dtype == "i8" else "f32"
+
+    def buffers(self) -> tuple[Buffer, ...]:
+        pixels = self.height, self.width
+        read = ((extent - 1) * self.stride + self.window for extent in pixels)
+        weights = (self.window, self.window, self.channels, self.filters)
+        accumulator = DTYPES[self.accumulator_dtype]
+        return (
+            Buffer("image", (self.batch, *read, self.channels), self.element, "input"),
+            Buffer("weights", weights, self.element, "input"),
+            Buffer("output", (self.batch, *pixels, self.filters), accumulator, "output"),
+        )
+
+    def case(self) -> Case:
+        """Small multiples of one step and never zero: sums are exact, and a lost term shows."""
+        rng = np.random.default_rng(0)
+        *factors, output = self.buffers()
+        step = _STEP if is_float(self.element) else 1
+        # Partial sums, a random walk, must stay far below 2^24 squared steps.
+        depth = self.window**2 * self.channels
+        amplitude = int(np.clip(2**10 / depth**0.25, 1, 127))
+        choices = (np.r_[-amplitude:0, 1 : amplitude + 1] * step).astype(self.element)
+        image, weights = (
+            choices[rng.integers(0, len(choices), each.shape, dtype=np.uint8)] for each in factors
+        )
+        window = self.window, self.window
+        patches = sliding_window_view(image, window, axis=(1, 2))[:, :: self.stride, :: self.stride]
+        sums = np.zeros(output.shape)
+        # One position of the window at a time, so that the patches are never all in memory.
+        for position in np.ndindex(window):
+            sums += patches[..., *position].astype(float) @ weights[position].astype(float)
+        expected = Expected(sums, atol=step**2 / 2)
+        return Case({"image": image, "weights": weights}, {"output": expected})

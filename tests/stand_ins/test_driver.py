@@ -31,12 +31,14 @@ SOURCE = """
 """
 
 
+@pytest.mark.slow
 def test_the_command_line_runs_a_program_on_the_device():
     code = "from tests.stand_ins.device import Device; print(Device().cuDeviceGetName(22, 0))"
     command = [sys.executable, "-m", "tests.stand_ins.cuda", sys.executable, "-c", code]
     assert b"'tiletune CPU emulator\\x00'" in subprocess.check_output(command, cwd=ROOT)
 
 
+@pytest.mark.slow
 @in_child
 def test_the_environment_sets_the_number_of_devices():
     os.environ["CUDA_VISIBLE_DEVICES"] = ""

@@ -51,6 +51,7 @@ def test_shuffles_votes_and_atomics():
     assert_array_equal(out, [last * (last + 1) // 2, last, -last, 7, 1, 9, 1])
 
 
+@pytest.mark.slow
 @in_child
 def test_half_and_bfloat16_convert_as_numpy_does():
     device, types = Device(), [np.float16, ml_dtypes.bfloat16]
@@ -118,3 +119,22 @@ def test_kernels_and_variables_are_found_by_their_lowered_names():
         device.cuModuleGetGlobal(module, b"stdout")
     with pytest.raises(CudaError, match="ILLEGAL_ADDRESS"):
         device.run(module, reverse, values, shared=48)
+
+
+@pytest.mark.slow
+@in_child
+def test_each_spelling_of_dynamic_shared_memory_names_the_same_bytes():
+    source = """
+        extern __shared__ int at_file_scope[];
+        extern "C" __global__ void spellings(int* out) {
+          extern __align__(16) __shared__ int aligned_first[];
+          extern volatile __shared__ int qualified[];
+          __shared__ extern int swapped[];
+          extern __shared__ __align__(16) int pairs[][2];
+          at_file_scope[1] = 3;
+          __syncthreads();
+          *out = aligned_first[1] + qualified[1] + swapped[1] + pairs[0][1];
+        }
+    """
+    device = Device()
+    assert device.run(device.load(source), "spellings", np.int32([0]), shared=8) == 12

@@ -95,8 +95,8 @@ def _with_shared_memory(text: str) -> str:
 
     def dynamic(match: re.Match) -> str:
         qualifiers, element, name, extents = match.groups("")
-        declaration = f"static {qualifiers} {element} (*const {name}){extents}"
-        return re.sub(r"\balignas\s*\(\w+\)", "", declaration) + " = emulator::DynamicShared{};"
+        pointer = f"{qualifiers} {element} (*const {name}){extents}"
+        return f"static {pointer} = emulator::DynamicShared{{}};"
 
     text = DYNAMIC_SHARED.sub(dynamic, text)
     text = re.sub(r"\b__shared__\s+(alignas\s*\(\w+\))", r"\1 __shared__", text)

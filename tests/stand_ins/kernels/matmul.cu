@@ -47,7 +47,8 @@ extern "C" __global__ void matmul(float* c, const unsigned short* a, const unsig
     if (BUG != copy_too_early) start_step(step + stages - 1);
     for (int depth = 0; depth < tile; depth += 16) {
       unsigned a_fragment[4], b_fragment[2];
-      ldmatrix_x4(a_fragment, &tiles[step % stages][0][warp_row + lane % 16][depth + lane / 16 * 8]);
+      ldmatrix_x4(a_fragment,
+                  &tiles[step % stages][0][warp_row + lane % 16][depth + lane / 16 * 8]);
       for (int half = 0; half < 2; half++) {
         const void* row = &tiles[step % stages][1][depth + lane % 16][warp_column + half * 8];
         if (BUG == wrong_ldmatrix) ldmatrix_x2(b_fragment, row);

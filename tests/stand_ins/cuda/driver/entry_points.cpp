@@ -41,7 +41,9 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
     case CUDA_ERROR_NOT_FOUND: *text = "named symbol not found"; break;
     case CUDA_ERROR_ILLEGAL_ADDRESS: *text = "an illegal memory access was encountered"; break;
     case CUDA_ERROR_MISALIGNED_ADDRESS: *text = "misaligned address"; break;
-    case CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: *text = "too many resources requested for launch"; break;
+    case CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
+      *text = "too many resources requested for launch";
+      break;
     case CUDA_ERROR_LAUNCH_FAILED: *text = "unspecified launch failure"; break;
     default: return cuGetErrorName(error, text);
   }

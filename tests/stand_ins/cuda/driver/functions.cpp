@@ -97,8 +97,8 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   ENTER_CONTEXT();
   if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) return CUDA_SUCCESS;
   int available = emulator::max_shared_bytes - function->kernel->resources.static_shared_bytes;
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value < 0 || value > available)
-    return CUDA_ERROR_INVALID_VALUE;
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_INVALID_VALUE;
+  if (value < 0 || value > available) return CUDA_ERROR_INVALID_VALUE;
   function->max_dynamic_shared_bytes = value;
   return CUDA_SUCCESS;
 }

@@ -65,7 +65,8 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   if (size > memory_bytes - allocated_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
   size_t padded = round_up(size, buffer_alignment), usable = round_up(size, getpagesize());
   size_t mapped = usable + 2 * guard_bytes;
-  void* pages = mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* pages =
+      mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (pages == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
   char* mapping = static_cast<char*>(pages);
   char* start = mapping + guard_bytes + usable - padded;

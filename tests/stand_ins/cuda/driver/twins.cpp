@@ -28,8 +28,8 @@ class Checksum {
 bool run_to_success(std::vector<const char*> command) {
   command.push_back(nullptr);
   pid_t child;
-  if (posix_spawn(&child, command[0], nullptr, nullptr, const_cast<char**>(command.data()), environ))
-    return false;
+  char** arguments = const_cast<char**>(command.data());
+  if (posix_spawn(&child, command[0], nullptr, nullptr, arguments, environ)) return false;
   int status = -1;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
   return status == 0;

@@ -11,6 +11,7 @@ unsigned short emulator::narrow(double value, int exponent_bits) {
   if (__builtin_isinf(value)) return sign | infinity;
   int exponent = std::max(int(bit_cast<Bits>(value) >> 52 & 0x7ff) - 1023, least_exponent);
   // The leading one, and any carry from rounding, add themselves to the exponent field.
-  int significand = __builtin_rint(__builtin_ldexp(__builtin_fabs(value), fraction_bits - exponent));
+  double scaled = __builtin_ldexp(__builtin_fabs(value), fraction_bits - exponent);
+  int significand = __builtin_rint(scaled);
   return sign | std::min(((exponent - least_exponent) << fraction_bits) + significand, infinity);
 }

@@ -1,5 +1,5 @@
 // Runs a grid one block at a time, with a fiber for each thread.
-// Each warp, and each lane in it, runs as far ahead as it can: the worst case for a missing barrier.
+// Each warp and each lane runs as far ahead as it can: the worst case for a missing barrier.
 #include <sys/mman.h>
 
 #include <algorithm>

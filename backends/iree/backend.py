@@ -2,7 +2,7 @@
 
 from typing import Protocol, runtime_checkable
 
-from tiletune.backends.interface import Device, Program
+from tiletune.backends.interface import CacheMode, Device, Program
 from tiletune.backends.iree.devices import list_devices
 from tiletune.backends.iree.operations import is_builtin, operation_program
 from tiletune.spaces.iree.targets import compiled_target, is_supported
@@ -19,6 +19,7 @@ class IreeWorkload(Protocol):
 
 class IreeBackend:
     isolated = True
+    cache_modes: tuple[CacheMode, ...] = ("warm",)
 
     def accepts(self, workload: Workload) -> bool:
         return isinstance(workload, IreeWorkload) or is_builtin(workload)

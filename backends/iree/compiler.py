@@ -16,13 +16,14 @@ from tiletune.spaces.targets import Target
 INPUT_NAME = "input.mlir"
 SPEC_NAME = "spec.mlir"
 BINARY_NAME = "module.vmfb"
+CRASH_PREFIX = "iree-compile crashed"
 TESTED_VERSIONS = ("3.14",)
+# The search loop has a shorter limit of its own. This one is for every other caller.
+TIMEOUT_SECONDS = 900.0
 CURE = "Install it with: pip install 'tiletune[iree]'"
 
 _CONFIGURED_FOLDER = "configured"
 _MAX_LOG_CHARACTERS = 6000
-# The search loop has a shorter limit of its own. This one is for every other caller.
-_TIMEOUT_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ def compile_module(
     spec: str | None = None,
     flags: Sequence[str] = (),
     configure_only: bool = False,
+    timeout: float = TIMEOUT_SECONDS,
 ) -> Compilation:
     """One run of the compiler gives both the binary and the configured IR.
 
@@ -110,7 +112,7 @@ def compile_module(
         folder = Path(name)
         (folder / INPUT_NAME).write_text(module, encoding="utf-8")
         (folder / SPEC_NAME).write_text(spec or "", encoding="utf-8")
-        log = _run(command, folder)
+        log = _run(command, folder, timeout)
         dumps = sorted((folder / _CONFIGURED_FOLDER).glob("*.mlir"))
         return Compilation(
             binary=b"" if configure_only else (folder / BINARY_NAME).read_bytes(),
@@ -119,7 +121,7 @@ def compile_module(
         )
 
 
-def _run(command: list[str], folder: Path) -> str:
+def _run(command: list[str], folder: Path, timeout: float) -> str:
     try:
         process = subprocess.run(
             command,
@@ -127,14 +129,14 @@ def _run(command: list[str], folder: Path) -> str:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=_TIMEOUT_SECONDS,
+            timeout=timeout,
         )
     except subprocess.TimeoutExpired:
-        message = f"iree-compile did not finish in {_TIMEOUT_SECONDS} s."
+        message = f"iree-compile did not finish in {timeout:g} s."
         raise CandidateError(Status.TIMEOUT, message) from None
     log = process.stderr[:_MAX_LOG_CHARACTERS]
     if process.returncode < 0:
-        log = f"iree-compile crashed with signal {-process.returncode}.\n{log}"
+        log = f"{CRASH_PREFIX} with signal {-process.returncode}.\n{log}"
     if process.returncode:
         raise CandidateError(Status.COMPILE_FAILED, log)
     return log

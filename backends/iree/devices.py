@@ -37,6 +37,7 @@ def list_devices() -> list[Device]:
         kind="cpu",
         driver=f"{release}, local-task",
         target=TARGETS["cpu"],
+        uid="host",
         memory_bytes=psutil.virtual_memory().total,
     )
     devices = [*_gpus(runtime, "cuda", release), *_gpus(runtime, "hip", release), cpu]
@@ -80,7 +81,7 @@ def _gpu_target(driver_name: str, facts: dict[str, str]) -> Target | None:
 
 
 def open_device(device: Device) -> Any:
-    opened = _open(_DRIVERS[device.target.family], device.uid)
+    opened = _open(_DRIVERS[device.target.family], device.uid if device.kind == "gpu" else "")
     # Gives back what the last problem left in the cache.
     opened.allocator.trim()
     return opened

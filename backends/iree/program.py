@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
+from inspect import getsource
 
 from tiletune.backends.interface import CacheMode, CandidateError, Device, Runner
 from tiletune.backends.iree.compiler import compile_module, describe_compiler, target_flags
@@ -53,10 +55,6 @@ class IreeProgram:
     def space(self) -> Space:
         return self._tuning.space
 
-    @property
-    def cache_modes(self) -> tuple[CacheMode, ...]:
-        return ("warm",)
-
     @cached_property
     def default(self) -> Config:
         """The compiler's own choice. Without the compiler, nothing more can be said of it."""
@@ -74,7 +72,9 @@ class IreeProgram:
 
     @property
     def source_hash(self) -> str:
-        return fingerprint(self.module, self.matcher)
+        """Includes the code that says what a config means."""
+        meaning = getsource(import_module(type(self._tuning).__module__))
+        return fingerprint(self.module, self.matcher, meaning)
 
     @cached_property
     def compiler(self) -> str:
@@ -120,7 +120,7 @@ class IreeProgram:
         require_fit(self.signature.buffers, device)
 
     def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
-        if cache not in self.cache_modes:
+        if cache != "warm":
             raise InputError(
                 "The iree backend times with a warm cache only: its runtime cannot flush one "
                 "between dispatches."

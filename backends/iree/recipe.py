@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 
 from tiletune.backends.interface import Artifact, CandidateError
-from tiletune.backends.iree.compiler import BINARY_NAME, INPUT_NAME, SPEC_NAME, compile_module
+from tiletune.backends.iree.compiler import (
+    BINARY_NAME,
+    INPUT_NAME,
+    SPEC_NAME,
+    TIMEOUT_SECONDS,
+    compile_module,
+)
 from tiletune.backends.iree.readback import read_dispatches, why_not_applied
 from tiletune.backends.iree.spec import SpecEntry, render_spec
 from tiletune.spaces.hashing import fingerprint
@@ -37,10 +43,12 @@ class IreeRecipe:
     def launch_key(self) -> str:
         return f"repeats={self.repeats}"
 
-    def build(self) -> Artifact:
+    def build(self, *, timeout: float = TIMEOUT_SECONDS) -> Artifact:
         spec = self._spec
         repeat = [f"--iree-hal-benchmark-dispatch-repeat-count={self.repeats}"] * (self.repeats > 1)
-        result = compile_module(self.module, self.target, spec=spec, flags=[*self.flags, *repeat])
+        result = compile_module(
+            self.module, self.target, spec=spec, flags=[*self.flags, *repeat], timeout=timeout
+        )
         dispatches = read_dispatches(result.configured)
         for entry in self.entries:
             if reason := why_not_applied(entry, dispatches):

@@ -1,0 +1,120 @@
+"""Compiles sampled legal configs of every operation for IREE's GPU targets. Needs no GPU.
+
+Exits 1 unless, for each target and operation, at least 95% compile with the config applied, and
+none crashes or hangs the compiler.
+"""
+
+import argparse
+import sys
+from collections import Counter
+
+from tiletune.backends import load_backend
+from tiletune.backends.interface import CandidateError
+from tiletune.backends.iree.compiler import CRASH_PREFIX, describe_compiler
+from tiletune.backends.iree.recipe import IreeRecipe
+from tiletune.spaces.config import format_config
+from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.errors import TiletuneError
+from tiletune.spaces.operations import make_operation
+from tiletune.spaces.targets import find_target
+
+WANTED_SHARE = 0.95
+OUTCOMES = ("applied", "not_applied", "compile_failed", "crashed", "timeout")
+
+# Shape, dtype and options: aligned and ragged, thin and batched, with and without an intrinsic.
+PROBLEMS = {
+    "matmul": [
+        ("2048x2048x2048", "f16", {}),
+        ("1000x250x130", "f16", {}),
+        ("8x384x384x64", "bf16", {"transpose_b": True}),
+        ("512x768x1024", "f32", {}),
+        ("640x512x1280", "i8", {"transpose_b": True}),
+        ("1x4096x4096", "f16", {"transpose_b": True}),
+    ],
+    "reduction": [
+        ("4096x4096", "f32", {}),
+        ("100x1000", "f16", {"op": "max"}),
+        ("1x1048576", "f32", {}),
+        ("65536x30", "bf16", {"op": "min"}),
+        ("512x32000", "f32", {"op": "argmax"}),
+    ],
+    "scatter": [
+        ("512x1024", "f32", {}),
+        ("512x130", "f16", {"op": "add"}),
+        ("48x32x16", "f32", {}),
+        ("100000", "i32", {}),
+        ("48x16", "f32", {"op": "add", "indices": "repeated"}),
+    ],
+    "convolution": [
+        ("2x32x32x64x128", "f16", {}),
+        ("1x112x112x3x64", "f16", {"window": 7, "stride": 2}),
+        ("8x14x14x256x256", "bf16", {}),
+        ("1x56x56x64x64", "f32", {}),
+        ("4x7x7x512x1024", "f16", {"window": 1, "stride": 2}),
+    ],
+    "attention": [
+        ("8x1024x1024x64", "f16", {}),
+        ("32x512x4096x128", "f16", {}),
+        ("1x768x384x80", "f16", {}),
+        ("12x256x256x32", "bf16", {}),
+    ],
+}
+
+
+def build(recipe: IreeRecipe, timeout: float) -> tuple[str, str]:
+    """The outcome and the compiler's log."""
+    try:
+        recipe.build(timeout=timeout)
+    except CandidateError as error:
+        return "crashed" if error.log.startswith(CRASH_PREFIX) else error.status.value, error.log
+    return "applied", ""
+
+
+def check(target: str, operation: str, options: argparse.Namespace) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for problem in PROBLEMS[operation][: options.shapes]:
+        workload = make_operation(operation, *problem)
+        program = load_backend("iree").program(workload, find_target(target), None)
+        legal = enumerate_legal(program.space)
+        legal.require_any()
+        for config in legal.sample(options.samples, seed=options.seed):
+            outcome, log = build(program.recipe(config), options.timeout)
+            counts[outcome] += 1
+            if outcome != "applied":
+                where = f"{target} {workload.problem} {format_config(config)}"
+                print(f"{outcome}: {where}\n  {log[:300]}", file=sys.stderr)
+    return counts
+
+
+def passes(counts: Counter[str]) -> bool:
+    enough = counts["applied"] >= WANTED_SHARE * counts.total() > 0
+    return enough and not counts["crashed"] and not counts["timeout"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--targets", nargs="+", default=["gfx942", "sm_80"])
+    parser.add_argument("--operations", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
+    parser.add_argument("--samples", type=int, default=12, help="configs for each shape")
+    parser.add_argument("--shapes", type=int, help="use only the first few of each operation")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--timeout", type=float, default=60, help="seconds that count as a hang")
+    options = parser.parse_args()
+    print(f"{describe_compiler()}; compiled only, nothing is run\n")
+    print(f"| target | operation | sampled | {' | '.join(OUTCOMES)} |\n{'| --- ' * 8}|")
+    verdicts = []
+    for target in options.targets:
+        for operation in options.operations:
+            counts = check(target, operation, options)
+            cells = [target, operation, counts.total(), *(counts[name] for name in OUTCOMES)]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+            verdicts.append(passes(counts))
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except TiletuneError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)

@@ -28,7 +28,10 @@ struct Place {
   __device__ __forceinline__ unsigned char* address() const { return base + offset; }
 };
 
-template <int Bytes> struct Bits { using Type = Vector<unsigned, Bytes / 4>; };
+template <int Bytes> struct Bits;
+template <> struct Bits<16> { using Type = uint4; };
+template <> struct Bits<8> { using Type = uint2; };
+template <> struct Bits<4> { using Type = unsigned; };
 template <> struct Bits<2> { using Type = unsigned short; };
 template <> struct Bits<1> { using Type = unsigned char; };
 
@@ -204,13 +207,14 @@ __device__ __forceinline__ void store_quad(Accumulator* matrix, int row, int col
                                            const Accumulator (&quad)[4]) {
   constexpr int kWidth = SIZE_N % 4 ? SIZE_N & -SIZE_N : 4;
   if (SIZE_M % TILE_M && row >= SIZE_M) return;
+  Accumulator* start = matrix + (long long)row * SIZE_N + column;
 #pragma unroll
   for (int first = 0; first < 4; first += kWidth) {
-    Vector<Accumulator, kWidth> piece;
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) piece.at[i] = quad[first + i];
+    typename Bits<4 * kWidth>::Type piece;
+    memcpy(&piece, quad + first, sizeof piece);
+    // The compiler splits a plain store into four when it loses track of the alignment.
     if (SIZE_N % TILE_N == 0 || column + first < SIZE_N) {
-      *reinterpret_cast<decltype(piece)*>(matrix + (long long)row * SIZE_N + column + first) = piece;
+      __stwb(reinterpret_cast<decltype(piece)*>(start + first), piece);
     }
   }
 }

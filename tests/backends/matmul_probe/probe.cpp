@@ -2,6 +2,7 @@
 // No address depends on data, so the threads need not wait for one another.
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #define __device__
@@ -13,11 +14,14 @@
 #define __syncthreads()
 #define __shfl_xor_sync(mask, value, lanes) (value)
 #define __byte_perm(low, high, selector) 0
+#define __stwb(address, value) (*(address) = (value))
 #define __half2float(bits) 0
 #define __half_as_ushort(value) 0
 #define __uint_as_float(bits) 0
 #define __float_as_uint(value) 0
 
+struct uint2 { unsigned at[2]; };
+struct uint4 { unsigned at[4]; };
 struct { unsigned x; } threadIdx, blockIdx;
 extern "C" { alignas(128) unsigned char shared[227 * 1024]; }
 char* memory;

@@ -7,16 +7,17 @@ from pathlib import Path
 def environment() -> dict[str, str]:
     """Build the stand-in if needed, and return the variables to add to a child's environment."""
     # Every twin's build imports this package, and should not pay for the library's builder.
-    from tests.stand_ins.cuda.build import built_home
+    from tests.stand_ins.cuda.build import ROOT, SOURCES, built_home
 
     home = built_home()
     return {
         "TILETUNE_EMULATOR_HOME": str(home),
-        "LD_LIBRARY_PATH": _prepended(home, "LD_LIBRARY_PATH"),
-        "PYTHONPATH": _prepended(Path(__file__).resolve().parent / "site", "PYTHONPATH"),
+        "LD_LIBRARY_PATH": _prepended("LD_LIBRARY_PATH", home),
+        # This replaces the path that a child would be given, so keep tests' helpers importable.
+        "PYTHONPATH": _prepended("PYTHONPATH", SOURCES / "site", ROOT),
         "PATH": os.environ.get("PATH", os.defpath),
     }
 
 
-def _prepended(folder: Path, variable: str) -> str:
-    return os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
+def _prepended(variable: str, *folders: Path) -> str:
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(variable)]))

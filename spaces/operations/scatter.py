@@ -118,9 +118,15 @@ class Scatter(Operation):
 
     def _tiling_rules(self, target: Target) -> tuple[Rule, ...]:
         batch, width = self.shape[0], self.slice_size
+        most = 256 if target.family == "cpu" else 32
         return (
             target_rules.max_threads(target),
             target_rules.max_vector_bytes(target, self.element.itemsize),
+            Rule(
+                "max_thread_elements",
+                f"A thread holds at most {most} elements, or they spill.",
+                lambda vector_width, vectors_per_thread: vector_width * vectors_per_thread <= most,
+            ),
             Rule(
                 "vector_divides_slice",
                 "A slice and its tile are whole numbers of vectors, so that each one is aligned.",

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def _as_array(given: object) -> Array:
             # Mapped, so that a file of the wrong size is refused before it is read.
             return np.asarray(np.lib.format.open_memmap(Path(str(given)).expanduser(), mode="r"))
         return np.asarray(given)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TokenError) as error:
         origin = f" from {given}" if is_path else ""
         raise InputError(f"Cannot read indices{origin} as a NumPy array: {error}") from None
 

@@ -30,6 +30,7 @@ def scatter_plan(
         f"PIPELINE_{pipeline.upper()}": 1,
         f"OP_{op.upper()}": 1,
         f"CONFLICTS_{conflicts.upper()}": 1,
+        "ELEMENT": dtype,
         f"ELEMENT_{dtype.upper()}": 1,
         "WIDE_OFFSETS": max(tiles * tile, rows * width) >= 2**31,
         "BATCH": batch,

@@ -1,6 +1,7 @@
 """Configs as rows of small integers: each value's position among its parameter's values."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -39,13 +40,15 @@ class Codec:
         return {each.name: each.values[position] for each, position in pairs}
 
 
+@cache
+def _multipliers(count: int) -> Array:
+    return np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
+
+
 def hash_rows(codes: Array) -> Array:
     """One 64-bit number a row. A row's position in the product would overflow in a large space."""
-    multipliers = np.random.default_rng(0).integers(2**64, size=codes.shape[1], dtype=np.uint64)
-    hashes = np.zeros(len(codes), dtype=np.uint64)
-    for column, multiplier in zip(codes.T, multipliers | np.uint64(1), strict=True):
-        hashes += column.astype(np.uint64) * multiplier
-    return hashes
+    multipliers = _multipliers(codes.shape[1])
+    return np.asarray(np.einsum("ij,j", codes, multipliers, dtype=np.uint64, casting="unsafe"))
 
 
 def distinct_rows(codes: Array) -> Array:

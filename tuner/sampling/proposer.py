@@ -9,8 +9,11 @@ from optuna.samplers import BaseSampler, TPESampler
 from optuna.trial import Trial, TrialState, create_trial
 
 from tiletune.sampling import SAMPLER_NAMES
+from tiletune.sampling.gp_sampler import LegalSetSampler
 from tiletune.sampling.prior import Prior
 from tiletune.sampling.snapping import SnappingSampler
+from tiletune.sampling.stopping import StoppingRule
+from tiletune.sampling.threads import single_threaded
 from tiletune.sampling.untried import Untried
 from tiletune.spaces.codes import Code, Codec
 from tiletune.spaces.config import Config
@@ -31,6 +34,17 @@ def _quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
+def _inner_sampler(
+    sampler: str | BaseSampler, legal: LegalSet, seed: int, priors: Sequence[Prior]
+) -> BaseSampler | None:
+    """None where the order of the untried configs decides."""
+    if isinstance(sampler, BaseSampler):
+        return sampler
+    if sampler == "gp":
+        return LegalSetSampler.for_legal_set(legal, seed=seed, priors=priors)
+    return TPESampler(seed=seed % 2**32, constant_liar=True) if sampler == "tpe" else None
+
+
 class Proposer:
     """Proposes each legal config at most once, through an Optuna study that lives in memory."""
 
@@ -44,17 +58,16 @@ class Proposer:
     ) -> None:
         if not isinstance(sampler, BaseSampler):
             sampler = choose("sampler", sampler, SAMPLER_NAMES)
+        # NumPy refuses a negative seed.
+        seed %= 2**64
         self._space = legal.space
         self._codec = Codec(legal.space)
         self._untried = Untried(legal, seed=seed, shuffle=sampler != "exhaustive")
         self._in_flight: dict[Code, Trial] = {}
-        self._times: dict[Code, float | None] = {}
+        self._told: set[Code] = set()
+        self._stopping = StoppingRule(legal.count)
         with _quiet_optuna():
-            if isinstance(sampler, str):
-                inner = TPESampler(seed=seed) if sampler == "tpe" else None
-            snapping = SnappingSampler(
-                inner if isinstance(sampler, str) else sampler, self._untried
-            )
+            snapping = SnappingSampler(_inner_sampler(sampler, legal, seed, priors), self._untried)
             self._distributions = snapping.distributions
             self._study = optuna.create_study(sampler=snapping)
 
@@ -62,7 +75,7 @@ class Proposer:
         """A legal config that is neither tried nor in flight, or None if none is left."""
         if self._untried.first() is None:
             return None
-        with _quiet_optuna():
+        with _quiet_optuna(), single_threaded():
             trial = self._study.ask(self._distributions)
         code = self._codec.encode(trial.params)
         assert code is not None
@@ -73,7 +86,7 @@ class Proposer:
     def reserve(self, config: Config) -> None:
         """Notes that the caller is running a config of its own accord."""
         code = self._codec.encode(config)
-        if code is None or code in self._in_flight or code in self._times:
+        if code is None or code in self._in_flight or code in self._told:
             return
         if self._untried.take(code):
             with _quiet_optuna():
@@ -83,10 +96,12 @@ class Proposer:
     def tell(self, config: Config, time_ms: float | None) -> None:
         """Records a time, or None for a failure. The config need not have been asked for."""
         code = self._codec.encode(config)
-        if code is None or code in self._times or not self._untried.take(code):
+        if code is None or code in self._told or not self._untried.take(code):
             return
-        self._times[code] = time_ms
-        state = TrialState.FAIL if time_ms is None else TrialState.COMPLETE
+        self._told.add(code)
+        self._stopping.record(time_ms)
+        # Optuna's samplers learn to avoid pruned trials, and ignore failed ones.
+        state = TrialState.PRUNED if time_ms is None else TrialState.COMPLETE
         if code in self._in_flight:
             with _quiet_optuna():
                 self._study.tell(self._in_flight.pop(code), time_ms, state)
@@ -100,5 +115,4 @@ class Proposer:
 
     def converged(self) -> bool:
         """Whether further gain is unlikely."""
-        times = [(time, n) for n, time in enumerate(self._times.values(), 1) if time is not None]
-        return bool(times) and len(self._times) >= max(100, 2 * min(times)[1])
+        return self._stopping.converged()

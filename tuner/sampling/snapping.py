@@ -1,6 +1,8 @@
 """Keeps any Optuna sampler to legal, untried configs."""
 
+import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from optuna import Study
@@ -41,16 +43,20 @@ class SnappingSampler(BaseSampler):
 
     def _wish(self, inner: BaseSampler, study: Study, trial: FrozenTrial) -> dict[str, Any]:
         joint = inner.sample_relative(study, trial, inner.infer_relative_search_space(study, trial))
-        wish = {}
+        # A sampler that draws one parameter at a time looks for the earlier ones in the trial,
+        # and for what it stored there in `before_trial`.
+        draft = copy.copy(study.get_trials(deepcopy=False)[trial.number])
+        draft.params, draft.distributions = {}, {}
         for each in self._untried.legal.space.parameters:
-            if len(each.values) == 1:
-                wish[each.name] = each.values[0]
+            distribution = self.distributions[each.name]
+            if distribution.single():
+                value = each.values[0]
             elif each.name in joint:
-                wish[each.name] = joint[each.name]
+                value = joint[each.name]
             else:
-                distribution = self.distributions[each.name]
-                wish[each.name] = inner.sample_independent(study, trial, each.name, distribution)
-        return wish
+                value = inner.sample_independent(study, draft, each.name, distribution)
+            draft.params[each.name], draft.distributions[each.name] = value, distribution
+        return draft.params
 
     def sample_independent(
         self,
@@ -69,4 +75,6 @@ class SnappingSampler(BaseSampler):
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
         if self._inner:
-            self._inner.after_trial(study, trial, state, values)
+            # A sampler that has run out calls Study.stop, which raises outside Study.optimize.
+            with suppress(RuntimeError):
+                self._inner.after_trial(study, trial, state, values)

@@ -1,0 +1,85 @@
+"""What the Gaussian process believes of a fixed set of candidates, one observation at a time."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from tiletune.sampling.covariance import Covariance
+from tiletune.sampling.features import Points
+from tiletune.spaces.dtypes import Array
+
+# The most observations that the model holds, which bounds the cost of a proposal.
+CAPACITY = 320
+# A failure counts as a slowish config: the fastest often lie next to those that exceed a limit.
+_FAILURE_QUANTILE = 0.35
+
+
+def rank_scores(costs: Array) -> Array:
+    """Standardised normal quantiles of the ranks; higher is better. A cost of NaN is a failure.
+
+    Ranks keep a few very slow configs, or an outlier in a noisy timing, from deciding the fit.
+    """
+    ordered = np.sort(costs[~np.isnan(costs)])
+    ranks = (ordered.searchsorted(costs) + ordered.searchsorted(costs, side="right")) / 2
+    scores = ndtri(np.where(np.isnan(costs), _FAILURE_QUANTILE, 1 - ranks / len(ordered)))
+    return np.asarray((scores - scores.mean()) / max(scores.std(), 1e-9))
+
+
+def representatives(scores: Array, count: int, rng: np.random.Generator) -> Array:
+    """At most `count` positions: half for the best scores, half for a sample of the others."""
+    if len(scores) <= count:
+        return np.arange(len(scores))
+    best, others = np.split(np.argsort(-scores, kind="stable"), [count // 2])
+    return np.concatenate([best, rng.choice(others, count - len(best), replace=False)])
+
+
+class Posterior:
+    """`rows` are the candidates that have been measured or are in flight.
+
+    Only their places are kept. Their scores are given afresh to each call, because each new time
+    changes every rank.
+    """
+
+    def __init__(self, covariance: Covariance, candidates: Points, rows: list[int]) -> None:
+        self._covariance, self._candidates, self._count = covariance, candidates, len(rows)
+        self._whitening = np.zeros((CAPACITY, CAPACITY))
+        self._whitened = np.empty((CAPACITY, len(candidates)), dtype=np.float32)
+        whitening = covariance.whitening(candidates[rows])
+        self._whitening[: len(rows), : len(rows)] = whitening
+        cross = covariance.between(candidates[rows], candidates)
+        whitened = np.matmul(whitening.astype(np.float32), cross, out=self._whitened[: len(rows)])
+        self._variance = covariance.variance(candidates) - np.einsum("ij,ij->j", whitened, whitened)
+
+    def add(self, row: int) -> None:
+        """Extends the factorisation by one row, at the cost of a product of matrix and vector."""
+        n = self._count
+        known = self._whitened[:n, row].copy()
+        pivot = float(np.sqrt(max(self._variance[row], 0) + self._covariance.noise))
+        cross = self._covariance.between(self._candidates[[row]], self._candidates)[0]
+        self._whitened[n] = (cross - known @ self._whitened[:n]) / pivot
+        self._variance -= np.square(self._whitened[n])
+        self._whitening[n, :n] = -(known @ self._whitening[:n, :n]) / pivot
+        self._whitening[n, n] = 1 / pivot
+        self._count += 1
+
+    def expected_improvement(self, scores: Array) -> Array:
+        """`scores` has an entry for each row so far, NaN where it is in flight.
+
+        A config in flight is taken to score as predicted. That leaves nothing to learn next to it,
+        so the next proposal goes elsewhere.
+        """
+        whitening = self._whitening[: self._count, : self._count]
+        waiting = np.isnan(scores)
+        scores = np.where(waiting, 0, scores)
+        if waiting.any():
+            part = whitening[:, waiting]
+            scores[waiting] = -np.linalg.solve(part.T @ part, part.T @ (whitening @ scores))
+        mean = (whitening @ scores).astype(np.float32) @ self._whitened[: self._count]
+        deviation = np.sqrt(np.maximum(self._variance, 1e-6))
+        return np.asarray(deviation * _expected_excess((mean - float(scores.max())) / deviation))
+
+
+def _expected_excess(z: Array) -> Array:
+    """E[max(z + N(0, 1), 0)] to within a few per cent, at a tenth of the cost of the normal CDF."""
+    size = np.minimum(np.abs(z), 12)
+    tail = 1 + size * (1.2533 + size * (0.6 + 0.35 * size) / (1 + 0.35 * size))
+    return np.asarray(np.maximum(z, 0) + 0.39894 * np.exp(-0.5 * size * size) / tail)

@@ -10,7 +10,7 @@ are pickled to child processes, which may be on other machines and may crash or 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from tiletune.spaces.config import Config
 from tiletune.spaces.hashing import fingerprint
@@ -159,6 +159,9 @@ class Backend(Protocol):
     def isolated(self) -> bool:
         """Whether building and running happen in child processes."""
 
+    @property
+    def cache_modes(self) -> tuple[CacheMode, ...]: ...
+
     def accepts(self, workload: Workload) -> bool: ...
 
     def builds_for(self, target: Target) -> bool: ...
@@ -168,3 +171,11 @@ class Backend(Protocol):
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
         """Cheap, and needs no compiler until `compiler` or a recipe is asked for."""
+
+
+@runtime_checkable
+class BringsDevice(Protocol):
+    """A workload that was measured already, and so names its own device."""
+
+    @property
+    def device(self) -> Device: ...

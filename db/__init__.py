@@ -1,0 +1,1 @@
+"""The results database: schema, migrations and queries. All SQL lives here."""

@@ -16,6 +16,10 @@ class UnavailableError(TiletuneError):
     """A driver, device or package is missing. The message gives the cure."""
 
 
+class StorageError(TiletuneError):
+    """The database or a file cannot be read or written."""
+
+
 class NoResultError(TiletuneError):
     """The request was valid, and nothing satisfies it."""
 

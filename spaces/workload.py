@@ -39,6 +39,14 @@ class Workload(Protocol):
     def problem(self) -> Problem: ...
 
 
+@runtime_checkable
+class StandaloneSpace(Protocol):
+    """A workload whose file defines a space that holds with no target and no kernel."""
+
+    def standalone_space(self) -> tuple[Space, Config | None]:
+        """The space and its default."""
+
+
 @dataclass(frozen=True)
 class Buffer:
     """An array on the device.

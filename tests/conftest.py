@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,9 @@ def _private_environment(tmp_path_factory):
     """Keeps tests, and the processes that they start, away from the user's cache and database."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILETUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        # Device locks live in this folder. Tests assert on no timing, and need not take turns.
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("temporary")))
+        patch.setattr(tempfile, "tempdir", None)
         patch.setenv("OPENBLAS_NUM_THREADS", "1")
         patch.delenv("TILETUNE_DB", raising=False)
         yield

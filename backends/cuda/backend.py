@@ -36,6 +36,7 @@ class CudaToolchain:
 
 class CudaBackend:
     isolated = True
+    cache_modes: tuple[CacheMode, ...] = ("cold", "warm")
 
     def accepts(self, workload: Workload) -> bool:
         return isinstance(workload, KernelWorkload) and "cuda" in workload.languages

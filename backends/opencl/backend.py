@@ -29,7 +29,7 @@ class OpenCLToolchain:
             return Artifact(files={}, binary_name=None, log=log)
         from tiletune.backends.opencl.compiler import compile_source
 
-        return compile_source(self.device.index, source, launches)
+        return compile_source(self.device.index, source)
 
     def open(self, device: Device, cache: CacheMode) -> Queue:
         from tiletune.backends.opencl.queue import OpenCLQueue
@@ -39,6 +39,7 @@ class OpenCLToolchain:
 
 class OpenCLBackend:
     isolated = True
+    cache_modes: tuple[CacheMode, ...] = ("cold", "warm")
 
     def accepts(self, workload: Workload) -> bool:
         return isinstance(workload, KernelWorkload) and "opencl" in workload.languages

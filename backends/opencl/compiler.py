@@ -2,22 +2,19 @@
 
 import tempfile
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
 import pyopencl as cl
 
 from tiletune.backends.interface import Artifact, CandidateError
-from tiletune.backends.opencl import devices, pocl
+from tiletune.backends.opencl import devices
 from tiletune.spaces.outcomes import Status
-from tiletune.spaces.workload import KernelSource, Launch
+from tiletune.spaces.workload import KernelSource
 
 
-def compile_source(device_index: int, source: KernelSource, launches: Sequence[Launch]) -> Artifact:
+def compile_source(device_index: int, source: KernelSource) -> Artifact:
     context = devices.context(device_index)
     (handle,) = context.devices
-    if pocl.is_pocl(handle):
-        pocl.specialise_builds_for(launches[0])
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
         for name, text in source.headers.items():

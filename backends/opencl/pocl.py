@@ -8,14 +8,12 @@ from pathlib import Path
 import pyopencl as cl
 
 from tiletune.spaces.errors import UnavailableError
-from tiletune.spaces.workload import Launch
 
 # PoCL links the library of built-in functions that suits the CPU's features, and the kernel must
 # be compiled for the same vector registers. Best first, as PoCL chooses.
 _MODELS_BY_FEATURE = {"avx512f": b"skylake-avx512", "avx2": b"haswell", "avx": b"sandybridge"}
 _UNKNOWN_MODEL = b"generic\0"
 _DEVICE_RECORD_WORDS = 256
-_SMALL_GRID = 65535
 
 
 def is_pocl(device: cl.Device) -> bool:
@@ -55,14 +53,3 @@ def name_unknown_cpu(device: cl.Device) -> None:
             if text == _UNKNOWN_MODEL:
                 record[position] = strdup(model)
                 return
-
-
-def specialise_builds_for(launch: Launch) -> None:
-    """Has this process's next binary include the machine code for a launch.
-
-    PoCL otherwise generates it at the first launch, where builds cannot run in parallel.
-    """
-    extents = "-".join(map(str, (*launch.workgroup, 1, 1)[:3]))
-    threads = (count * size for count, size in zip(launch.grid, launch.workgroup, strict=True))
-    suffix = "-smallgrid" if max(threads) < _SMALL_GRID else ""
-    os.environ["POCL_BINARY_SPECIALIZE_WG"] = f"{extents}-goffs0{suffix}"

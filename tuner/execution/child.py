@@ -33,6 +33,10 @@ class ChildTimeoutError(ChildDiedError):
     pass
 
 
+class ChildKilledError(ChildDiedError):
+    """By a user or for lack of memory, which says nothing about the work in hand."""
+
+
 class Child:
     """Not multiprocessing, which would import the user's script again or fork their threads."""
 
@@ -56,25 +60,20 @@ class Child:
                 stderr=self._output,
                 pass_fds=[far_end.fileno()],
                 process_group=self._watchdog.pid,
-                env={**os.environ, **self._environment(), **(environment or {})},
+                env=self._environment({**os.environ, **(environment or {})}),
             )
 
-    def _environment(self) -> dict[str, str]:
-        return {
+    def _environment(self, inherited: dict[str, str]) -> dict[str, str]:
+        folders = [inherited.get("PYTHONPATH"), *map(os.path.abspath, sys.path)]
+        return inherited | {
             # Whatever the tuner can import, the child can.
-            "PYTHONPATH": os.pathsep.join(
-                filter(None, [os.environ.get("PYTHONPATH"), *map(os.path.abspath, sys.path)])
-            ),
+            "PYTHONPATH": os.pathsep.join(filter(None, folders)),
             # What compilers leave behind goes when the child does.
             "TMPDIR": str(self._folder),
             "POCL_CACHE_DIR": str(self._folder),
             # Idle BLAS threads spin, and would disturb a timing on the CPU.
             "OPENBLAS_NUM_THREADS": "1",
         }
-
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
 
     def call(
         self, function: Callable[..., Result], *arguments: Any, timeout: float | None
@@ -89,7 +88,7 @@ class Child:
             result, error = cloudpickle.loads(self._connection.recv_bytes())
         except (EOFError, OSError):
             self.stop()
-            raise ChildDiedError(f"{self._cause_of_death()}\n{self.output()}".strip()) from None
+            raise self._death() from None
         if error is not None:
             raise error
         return result  # type: ignore[no-any-return]
@@ -100,11 +99,11 @@ class Child:
         start = max(os.fstat(descriptor).st_size - _OUTPUT_TAIL_BYTES, 0)
         return os.pread(descriptor, _OUTPUT_TAIL_BYTES, start).decode(errors="replace").strip()
 
-    def _cause_of_death(self) -> str:
+    def _death(self) -> ChildDiedError:
         code = self._process.returncode
-        if code < 0:
-            return f"The process died of {signal.Signals(-code).name}."
-        return f"The process exited with status {code}."
+        how = f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        kind = ChildKilledError if -code in (signal.SIGKILL, signal.SIGTERM) else ChildDiedError
+        return kind(f"The process {how}.\n{self.output()}".strip())
 
     def stop(self) -> None:
         """Kills the child and all that it started. Another thread may be inside `call`."""
@@ -116,10 +115,13 @@ class Child:
                 self._process.wait()
                 shutil.rmtree(self._folder, ignore_errors=True)
 
+    def close(self) -> None:
+        self.stop()
+        self._connection.close()
+        self._output.close()
+
     def __enter__(self) -> "Child":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop()
-        self._connection.close()
-        self._output.close()
+        self.close()

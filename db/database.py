@@ -1,0 +1,112 @@
+"""An open database: checks that it is ours, migrates it, and runs transactions."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self, TypeVar
+
+import sqlalchemy as sa
+
+from tiletune.db import engines, migrations
+from tiletune.db.engines import Location
+from tiletune.spaces.errors import InputError, StorageError
+
+Result = TypeVar("Result")
+
+_RECONNECT_SECONDS = 60
+
+
+class Database:
+    """With `create`, a missing database is made. One that is not ours is never written to."""
+
+    def __init__(self, location: Location = None, *, create: bool = False) -> None:
+        url = engines.resolve_url(location)
+        self.name = engines.public_name(url)
+        if url.get_backend_name() == "sqlite":
+            _check_path(Path(self.name), create=create)
+        self.engine = engines.create_engine(url)
+        self._writer = self.engine.execution_options(writes=True)
+        self._was_reached = False
+        try:
+            self._prepare(create=create)
+        except BaseException:
+            self.engine.dispose()
+            raise
+
+    def _prepare(self, *, create: bool) -> None:
+        revision = self.read(self._revision)
+        if revision is None and not create:
+            raise InputError(
+                f"{self.name} is empty. `tiletune tune` or `tiletune import` fills it."
+            )
+        if revision != migrations.REVISIONS[-1]:
+            self.write(self._migrate)
+        if create:
+            engines.use_write_ahead_log(self.engine)
+
+    def _revision(self, connection: sa.Connection) -> str | None:
+        """None for an empty database."""
+        inspector = sa.inspect(connection)
+        tables = inspector.get_table_names() + inspector.get_view_names()
+        if not tables:
+            return None
+        if migrations.VERSION_TABLE not in tables:
+            raise InputError(f"{self.name} is not a tiletune database. It was left untouched.")
+        version = sa.table(migrations.VERSION_TABLE, sa.column("version_num"))
+        revision = connection.scalar(sa.select(version))
+        if revision not in migrations.REVISIONS:
+            raise InputError(
+                f"{self.name} was written by a newer tiletune (schema {revision}). "
+                "Upgrade tiletune to open it. It was left untouched."
+            )
+        return str(revision)
+
+    def _migrate(self, connection: sa.Connection) -> None:
+        engines.lock_for_migration(connection)
+        # Another process may have come first.
+        if self._revision(connection) != migrations.REVISIONS[-1]:
+            migrations.upgrade(connection)
+
+    def read(self, action: Callable[[sa.Connection], Result]) -> Result:
+        return self._transact(self.engine, action)
+
+    def write(self, action: Callable[[sa.Connection], Result]) -> Result:
+        """All or nothing. After a lost connection the action runs again, so it must bear that."""
+        return self._transact(self._writer, action)
+
+    def _transact(self, engine: sa.Engine, action: Callable[[sa.Connection], Result]) -> Result:
+        give_up_at = None
+        while True:
+            try:
+                with engine.begin() as connection:
+                    self._was_reached = True
+                    return action(connection)
+            except sa.exc.DBAPIError as error:
+                if error.connection_invalidated and self._was_reached and give_up_at is None:
+                    give_up_at = time.monotonic() + _RECONNECT_SECONDS
+                if give_up_at is None or time.monotonic() > give_up_at:
+                    raise self._explained(error) from None
+                time.sleep(0.2)
+
+    def _explained(self, error: sa.exc.DBAPIError) -> Exception:
+        if getattr(error.orig, "sqlite_errorname", None) == "SQLITE_NOTADB":
+            return InputError(f"{self.name} is not a tiletune database. It was left untouched.")
+        return StorageError(f"Cannot use the database {self.name}: {error.orig}".strip())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.engine.dispose()
+
+
+def _check_path(path: Path, *, create: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and a database is a file.")
+    if not create and not path.exists():
+        raise InputError(f"There is no database at {path}. Run `tiletune tune`, or pass --db.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot create the database {path}: there is no folder {path.parent}.")
+    # SQLite takes a file of one byte for an empty database, and would overwrite it.
+    if path.exists() and path.stat().st_size == 1:
+        raise InputError(f"{path} is not a tiletune database. It was left untouched.")

@@ -1,0 +1,89 @@
+"""Connects to SQLite or PostgreSQL. What differs between the two is here."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from tiletune.spaces.errors import InputError, UnavailableError
+
+Location = str | os.PathLike[str] | None
+
+DEFAULT_PATH = "tiletune.db"
+_BUSY_SECONDS = 60
+_CONNECT_SECONDS = 10
+_MIGRATION_LOCK = 0x74696C65
+
+
+def resolve_url(location: Location) -> sa.URL:
+    text = os.fspath(location or os.environ.get("TILETUNE_DB") or DEFAULT_PATH)
+    if "://" not in text:
+        return sa.URL.create("sqlite", database=str(Path(text).expanduser()))
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        # The text may hold a password, so it is not repeated.
+        raise InputError("The database URL is malformed.") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        if "@" in (url.host or ""):
+            raise InputError("The database URL is malformed: write an @ in a password as %40.")
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or not url.database:
+        raise InputError("A database is a file's path, sqlite:///PATH or a postgresql:// URL.")
+    return url
+
+
+def public_name(url: sa.URL) -> str:
+    """The database's name for messages: never with a password, which a query may hold too."""
+    if url.get_backend_name() == "sqlite":
+        return str(url.database)
+    return str(sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database))
+
+
+def create_engine(url: sa.URL) -> sa.Engine:
+    if url.get_backend_name() == "sqlite":
+        engine = sa.create_engine(url, connect_args={"timeout": _BUSY_SECONDS})
+        sa.event.listen(engine, "connect", _configure_sqlite)
+        sa.event.listen(engine, "begin", _begin_sqlite)
+        return engine
+    try:
+        return sa.create_engine(url, connect_args={"connect_timeout": _CONNECT_SECONDS})
+    except ImportError:
+        raise UnavailableError(
+            "PostgreSQL needs the extra `postgres`. "
+            "From a clone of tiletune, run: pip install '.[postgres]'"
+        ) from None
+
+
+def _configure_sqlite(connection: Any, _record: Any) -> None:
+    # The driver would begin transactions late, and none for schema changes.
+    connection.isolation_level = None
+    connection.execute("PRAGMA foreign_keys = ON")
+    # With a write-ahead log, this survives any crash of the process and spares a sync per trial.
+    connection.execute("PRAGMA synchronous = NORMAL")
+
+
+def _begin_sqlite(connection: sa.Connection) -> None:
+    # A transaction that reads first and writes later fails at once where another has written.
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def lock_for_migration(connection: sa.Connection) -> None:
+    """SQLite's writing transaction is such a lock already."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+
+
+def use_write_ahead_log(engine: sa.Engine) -> None:
+    """Lets readers go on beside a writer. The mode stays with the file."""
+    if engine.dialect.name == "sqlite":
+        connection = engine.raw_connection()
+        try:
+            connection.cursor().execute("PRAGMA journal_mode = WAL")
+        except engine.dialect.loaded_dbapi.OperationalError:
+            # The switch does not wait for other connections. The next writer to open will try.
+            pass
+        finally:
+            connection.close()

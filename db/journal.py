@@ -1,0 +1,95 @@
+"""Writes one run's results. Each trial is committed on its own, so a crash loses none."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from tiletune.db import rows, schema
+from tiletune.db.database import Database
+from tiletune.db.records import Setup, Trial, Verdict, now
+
+
+def insert_new(
+    connection: sa.Connection, table: sa.Table, values: Sequence[Mapping[str, Any]]
+) -> None:
+    """Skips rows that are there already, which makes every write safe to repeat."""
+    dialect = postgresql if connection.dialect.name == "postgresql" else sqlite
+    if values:
+        connection.execute(dialect.insert(table).on_conflict_do_nothing(), values)
+
+
+def register_setup(connection: sa.Connection, setup: Setup) -> int:
+    """Finds or adds a setup, and makes it the current one of its lineage."""
+    setups, row = schema.setups, rows.setup_row(setup) | {"used_at": now()}
+    insert_new(connection, setups, [row])
+    update = setups.update().where(setups.c.key == setup.key).values(row)
+    return int(connection.execute(update.returning(setups.c.id)).scalar_one())
+
+
+def register_run(
+    connection: sa.Connection, setup_id: int, uid: str, **details: str | int | None
+) -> int:
+    row = {"version": version("tiletune"), "state": "unfinished", "started_at": now(), **details}
+    insert_new(connection, schema.runs, [{"uid": uid, "setup_id": setup_id, **row}])
+    found = connection.execute(sa.select(schema.runs.c.id).where(schema.runs.c.uid == uid))
+    return int(found.scalar_one())
+
+
+class Journal:
+    def __init__(
+        self, database: Database, setup: Setup, *, sampler: str, seed: int, budget: int | None
+    ) -> None:
+        self._database = database
+        uid = uuid.uuid4().hex
+        self.setup_id = database.write(lambda connection: register_setup(connection, setup))
+        self.run_id = database.write(
+            lambda connection: register_run(
+                connection, self.setup_id, uid, sampler=sampler, seed=seed, budget=budget
+            )
+        )
+
+    def earlier_trials(self) -> list[Trial]:
+        trials = schema.trials
+        query = trials.select().where(trials.c.setup_id == self.setup_id).order_by(trials.c.id)
+        found = self._database.read(lambda connection: connection.execute(query).all())
+        return [Trial(**rows.trial_fields(row)) for row in found]
+
+    def latest_verdict(self) -> Verdict | None:
+        verdicts = schema.verdicts
+        query = verdicts.select().where(verdicts.c.setup_id == self.setup_id)
+        latest = query.order_by(verdicts.c.decided_at.desc()).limit(1)
+        row = self._database.read(lambda connection: connection.execute(latest).first())
+        return None if row is None else rows.read_verdict(row)
+
+    def add_trial(self, trial: Trial) -> None:
+        self._insert(schema.trials, rows.trial_row(trial))
+
+    def add_verdict(self, verdict: Verdict) -> None:
+        self._insert(schema.verdicts, rows.verdict_row(verdict) | {"decided_at": now()})
+
+    def _insert(self, table: sa.Table, row: dict[str, Any]) -> None:
+        row |= {"setup_id": self.setup_id, "run_id": self.run_id}
+        self._database.write(lambda connection: insert_new(connection, table, [row]))
+
+    def disqualify(self, trial: Trial) -> None:
+        """Replaces a trial that had passed, and withdraws any verdict that it had won."""
+        trials, verdicts, row = schema.trials, schema.verdicts, rows.trial_row(trial)
+
+        def replace(connection: sa.Connection) -> None:
+            same = (trials.c.setup_id == self.setup_id) & (trials.c.config_key == row["config_key"])
+            connection.execute(trials.update().where(same).values(row))
+            earlier = verdicts.select().where(verdicts.c.setup_id == self.setup_id)
+            won = [v.id for v in connection.execute(earlier) if v.best_config == trial.config]
+            connection.execute(verdicts.delete().where(verdicts.c.id.in_(won)))
+
+        self._database.write(replace)
+
+    def end(self, state: str) -> None:
+        update = schema.runs.update().where(schema.runs.c.id == self.run_id)
+        self._database.write(
+            lambda connection: connection.execute(update.values(state=state, ended_at=now()))
+        )

@@ -1,0 +1,149 @@
+"""Reads setups, runs, trials and winners."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from tiletune.db import rows
+from tiletune.db.database import Database
+from tiletune.db.records import Best, Run, StoredSetup, StoredTrial, Verdict
+from tiletune.db.schema import runs, setups, trials, verdicts
+from tiletune.spaces.config import Config, Value
+from tiletune.spaces.outcomes import Status
+
+_newer = setups.alias("newer")
+_is_stale = sa.exists().where(
+    _newer.c.lineage == setups.c.lineage, _newer.c.used_at > setups.c.used_at
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which setups to look at. `device` matches part of a name, in any letter case."""
+
+    workload: str | None = None
+    shape: str | None = None
+    dtype: str | None = None
+    options: Mapping[str, Value] = field(default_factory=dict)
+    backend: str | None = None
+    device: str | None = None
+    target: str | None = None
+    include_stale: bool = False
+
+
+def find_setups(database: Database, selection: Selection) -> list[StoredSetup]:
+    query = sa.select(setups, _is_stale.label("stale")).order_by(setups.c.id)
+    for name in ("workload", "shape", "dtype", "backend", "target"):
+        if (wanted := getattr(selection, name)) is not None:
+            query = query.where(sa.func.lower(setups.c[name]) == sa.func.lower(wanted))
+    if selection.device is not None:
+        query = query.where(setups.c.device.icontains(selection.device, autoescape=True))
+    if not selection.include_stale:
+        query = query.where(~_is_stale)
+    return [
+        StoredSetup(row.id, rows.read_setup(row), bool(row.stale))
+        for row in _fetch(database, query)
+        if all(
+            str(row.options.get(name)).lower() == str(wanted).lower()
+            for name, wanted in selection.options.items()
+        )
+    ]
+
+
+def _fetch(database: Database, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
+    return database.read(lambda connection: connection.execute(query).all())
+
+
+def _among(column: sa.Column[Any], found: Mapping[int, StoredSetup]) -> sa.ColumnElement[bool]:
+    # Written into the statement, since the number of bound values is limited.
+    return column.in_(sa.bindparam(None, list(found), expanding=True, literal_execute=True))
+
+
+def _by_id(database: Database, selection: Selection) -> dict[int, StoredSetup]:
+    return {stored.id: stored for stored in find_setups(database, selection)}
+
+
+def find_runs(database: Database, selection: Selection) -> list[Run]:
+    found = _by_id(database, selection)
+    measured = sa.select(sa.func.count()).where(trials.c.run_id == runs.c.id).scalar_subquery()
+    query = sa.select(runs, measured.label("measured")).where(_among(runs.c.setup_id, found))
+    return [
+        Run(
+            setup=found[row.setup_id].setup,
+            stale=found[row.setup_id].stale,
+            **{
+                key: value for key, value in row._asdict().items() if key not in ("uid", "setup_id")
+            },
+        )
+        for row in _fetch(database, query.order_by(runs.c.id))
+    ]
+
+
+def find_trials(
+    database: Database,
+    selection: Selection,
+    *,
+    status: Status | None = None,
+    run: int | None = None,
+    limit: int | None = None,
+) -> list[StoredTrial]:
+    found = _by_id(database, selection)
+    query = trials.select().where(_among(trials.c.setup_id, found))
+    if status is not None:
+        query = query.where(trials.c.status == status.value)
+    if run is not None:
+        query = query.where(trials.c.run_id == run)
+    return [
+        StoredTrial(
+            id=row.id,
+            run_id=row.run_id,
+            setup=found[row.setup_id].setup,
+            stale=found[row.setup_id].stale,
+            **rows.trial_fields(row),
+        )
+        for row in _fetch(database, query.order_by(trials.c.id).limit(limit))
+    ]
+
+
+def find_best(database: Database, selection: Selection) -> list[Best]:
+    found = _by_id(database, selection)
+    query = verdicts.select().where(_among(verdicts.c.setup_id, found))
+    latest = {row.setup_id: row for row in _fetch(database, query.order_by(verdicts.c.decided_at))}
+    fastest = _fastest_trials(database, {id: found[id] for id in found.keys() - latest.keys()})
+    return [
+        Best(
+            setup_id=id,
+            setup=stored.setup,
+            stale=stored.stale,
+            confirmed=id in latest,
+            verdict=rows.read_verdict(latest[id]) if id in latest else fastest[id],
+        )
+        for id, stored in found.items()
+        if id in latest or id in fastest
+    ]
+
+
+def _fastest_trials(database: Database, found: Mapping[int, StoredSetup]) -> dict[int, Verdict]:
+    rival = trials.alias("rival")
+    fastest = (
+        sa.select(rival.c.id)
+        .where(rival.c.setup_id == setups.c.id, rival.c.status == Status.OK.value)
+        .order_by(rival.c.time_ms)
+        .limit(1)
+        .scalar_subquery()
+    )
+    winners = sa.select(fastest).select_from(setups).where(_among(setups.c.id, found))
+    return {
+        row.setup_id: Verdict(
+            best_config=row.config, best_ms=row.time_ms, best_samples_ms=row.samples_ms
+        )
+        for row in _fetch(database, trials.select().where(trials.c.id.in_(winners)))
+    }
+
+
+def config_times(database: Database, setup_id: int) -> list[tuple[Config, float | None]]:
+    """Each config of a setup with its time, which is None for a failure."""
+    query = sa.select(trials.c.config, trials.c.time_ms).where(trials.c.setup_id == setup_id)
+    return [(row.config, row.time_ms) for row in _fetch(database, query.order_by(trials.c.id))]

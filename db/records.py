@@ -1,0 +1,137 @@
+"""What goes into the database and comes out of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+
+from tiletune.spaces.config import Config, Value
+from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.outcomes import DeviceKind, Status
+from tiletune.spaces.targets import Target
+from tiletune.spaces.workload import Problem
+
+
+def now() -> str:
+    """UTC as text, which sorts by time in any database."""
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def config_key(config: Mapping[str, Value]) -> str:
+    return fingerprint(dict(config))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """All that a measurement depends on besides its config.
+
+    `parameters` (the searched names) and `origin` (the workload's file, if it has one) describe
+    the setup, and are no part of its key.
+    """
+
+    problem: Problem
+    backend: str
+    device: str
+    device_kind: DeviceKind
+    target: Target
+    driver: str
+    compiler: str
+    source_hash: str
+    timing: str
+    parameters: tuple[str, ...] = ()
+    origin: str = ""
+
+    @property
+    def lineage(self) -> str:
+        place = (self.backend, self.device, self.device_kind, self.target.name, self.timing)
+        return fingerprint(asdict(self.problem), place)
+
+    @property
+    def key(self) -> str:
+        # One CPU model can be given more or fewer cores, and one GPU can be partitioned.
+        versions = (self.source_hash, self.compiler, self.driver)
+        return fingerprint(self.lineage, versions, self.target.compute_units)
+
+
+@dataclass(frozen=True)
+class StoredSetup:
+    """A setup is stale once its problem has been tuned with another source, compiler or driver."""
+
+    id: int
+    setup: Setup
+    stale: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One config's outcome. `time_ms` is the median of `samples_ms`, and None unless `ok`.
+
+    `digest` is equal for trials that ran the same binary in the same way.
+    """
+
+    config: Config
+    status: Status
+    time_ms: float | None = None
+    samples_ms: Sequence[float] = ()
+    resources: Mapping[str, int] = field(default_factory=dict)
+    digest: str = ""
+    build_ms: float | None = None
+    measure_ms: float | None = None
+    log: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredTrial(Trial):
+    id: int
+    run_id: int
+    setup: Setup
+    stale: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """The winner and the default, re-timed side by side.
+
+    `interval` is the 95% confidence interval of the speed-up of the best config other than the
+    default. Where that shows no gain, the default is the winner. `basis` identifies the trials
+    that the finalists were drawn from.
+    """
+
+    best_config: Config
+    best_ms: float
+    best_samples_ms: Sequence[float] = ()
+    default_config: Config | None = None
+    default_ms: float | None = None
+    interval: tuple[float, float] | None = None
+    basis: str = ""
+
+    @property
+    def speedup(self) -> float | None:
+        return None if self.default_ms is None else self.default_ms / self.best_ms
+
+
+@dataclass(frozen=True, kw_only=True)
+class Best:
+    """A setup's winner. Unconfirmed, it is the fastest trial of an import or a run cut short."""
+
+    setup_id: int
+    setup: Setup
+    stale: bool
+    confirmed: bool
+    verdict: Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One call of `tune`. A run that was killed stays `unfinished`."""
+
+    id: int
+    setup: Setup
+    stale: bool
+    sampler: str
+    seed: int
+    budget: int | None
+    version: str
+    state: str
+    started_at: str
+    ended_at: str | None
+    measured: int

@@ -1,0 +1,84 @@
+"""The tables as they are today. A change here needs a migration."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+# Everything but the config that a measurement depends on. `key` hashes all of it, and `lineage`
+# all but source, compiler and driver: of a lineage's setups, those not used last are stale.
+setups = sa.Table(
+    "setups",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("key", sa.Text, nullable=False, unique=True),
+    sa.Column("lineage", sa.Text, nullable=False, index=True),
+    sa.Column("workload", sa.Text, nullable=False),
+    sa.Column("shape", sa.Text, nullable=False),
+    sa.Column("dtype", sa.Text, nullable=False),
+    sa.Column("options", sa.JSON, nullable=False),
+    sa.Column("backend", sa.Text, nullable=False),
+    sa.Column("device", sa.Text, nullable=False),
+    sa.Column("device_kind", sa.Text, nullable=False),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("target_limits", sa.JSON, nullable=False),
+    sa.Column("driver", sa.Text, nullable=False),
+    sa.Column("compiler", sa.Text, nullable=False),
+    sa.Column("source_hash", sa.Text, nullable=False),
+    sa.Column("timing", sa.Text, nullable=False),
+    sa.Column("parameters", sa.JSON, nullable=False),
+    sa.Column("origin", sa.Text, nullable=False),
+    sa.Column("used_at", sa.Text, nullable=False),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("uid", sa.Text, nullable=False, unique=True),
+    sa.Column("setup_id", sa.ForeignKey("setups.id"), nullable=False, index=True),
+    sa.Column("sampler", sa.Text, nullable=False),
+    sa.Column("seed", sa.BigInteger, nullable=False),
+    sa.Column("budget", sa.BigInteger),
+    sa.Column("version", sa.Text, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("started_at", sa.Text, nullable=False),
+    sa.Column("ended_at", sa.Text),
+)
+
+trials = sa.Table(
+    "trials",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("setup_id", sa.ForeignKey("setups.id"), nullable=False),
+    sa.Column("run_id", sa.ForeignKey("runs.id"), nullable=False, index=True),
+    sa.Column("config_key", sa.Text, nullable=False),
+    sa.Column("config", sa.JSON, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("time_ms", sa.Double),
+    sa.Column("samples_ms", sa.JSON, nullable=False),
+    sa.Column("resources", sa.JSON, nullable=False),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("build_ms", sa.Double),
+    sa.Column("measure_ms", sa.Double),
+    sa.Column("log", sa.Text, nullable=False),
+    sa.UniqueConstraint("setup_id", "config_key", name="uq_trials_config"),
+    sa.Index("ix_trials_fastest", "setup_id", "status", "time_ms"),
+)
+
+# The outcome of re-timing finalists and default side by side. A setup's latest one stands.
+verdicts = sa.Table(
+    "verdicts",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("run_id", sa.ForeignKey("runs.id"), nullable=False, unique=True),
+    sa.Column("setup_id", sa.ForeignKey("setups.id"), nullable=False, index=True),
+    sa.Column("basis", sa.Text, nullable=False),
+    sa.Column("best_config", sa.JSON, nullable=False),
+    sa.Column("best_ms", sa.Double, nullable=False),
+    sa.Column("best_samples_ms", sa.JSON, nullable=False),
+    sa.Column("default_config", sa.JSON(none_as_null=True)),
+    sa.Column("default_ms", sa.Double),
+    sa.Column("speedup_low", sa.Double),
+    sa.Column("speedup_high", sa.Double),
+    sa.Column("decided_at", sa.Text, nullable=False),
+)

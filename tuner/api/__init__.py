@@ -1,0 +1,1 @@
+"""The functions that `tiletune` exports, and that the command line calls."""

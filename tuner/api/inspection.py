@@ -1,0 +1,165 @@
+"""`space`, `check` and `compile`: what can be learnt without running anything."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiletune.api.placement import backends_for, choose_backend, choose_devices, discover
+from tiletune.api.workloads import Options, ShapeLike, WorkloadLike, load_workload, load_workloads
+from tiletune.backends import load_backend
+from tiletune.backends.interface import BringsDevice, CandidateError, Program
+from tiletune.execution.artifact_cache import ArtifactCache
+from tiletune.execution.builder import Builder
+from tiletune.files import write_atomically
+from tiletune.spaces.config import Config, Value, format_config
+from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.errors import InputError, NoResultError, StorageError
+from tiletune.spaces.legality import Legality, judge
+from tiletune.spaces.space import Space
+from tiletune.spaces.targets import find_target
+from tiletune.spaces.workload import Problem, StandaloneSpace, Workload
+
+ConfigLike = str | Mapping[str, Value]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpaceSummary:
+    """`refused` counts each illegal config under one rule. Unless `exact`, counts are estimates."""
+
+    problem: Problem
+    target: str | None
+    parameters: dict[str, tuple[Value, ...]]
+    rules: dict[str, str]
+    total: int
+    legal: int
+    exact: bool
+    refused: dict[str, int]
+    default: Config | None
+    sample: list[Config]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compiled:
+    config: Config
+    target: str
+    files: list[Path]
+    resources: dict[str, int]
+    log: str
+
+
+def space(
+    workload: WorkloadLike,
+    *,
+    shape: ShapeLike | None = None,
+    dtype: str | None = None,
+    options: Options | None = None,
+    target: str | None = None,
+    backend: str = "auto",
+    sample: int = 0,
+    seed: int = 0,
+) -> SpaceSummary:
+    """The size of a space, what each rule refuses, the default, and a sample of legal configs."""
+    if sample < 0 or seed < 0:
+        raise InputError("sample and seed cannot be negative.")
+    loaded = load_workloads(workload, shape, dtype, options, choose_backend(backend))[0]
+    searched, default, target_name = _space_of(loaded, backend, target)
+    legal = enumerate_legal(searched)
+    return SpaceSummary(
+        problem=loaded.problem,
+        target=target_name,
+        parameters={each.name: each.values for each in searched.parameters},
+        rules={rule.name: rule.reason for rule in searched.rules},
+        total=searched.total,
+        legal=legal.count,
+        exact=legal.exact,
+        refused=legal.refused,
+        default=default,
+        sample=legal.sample(sample, seed=seed),
+    )
+
+
+def check(
+    workload: WorkloadLike,
+    config: ConfigLike,
+    *,
+    shape: ShapeLike | None = None,
+    dtype: str | None = None,
+    options: Options | None = None,
+    target: str | None = None,
+    backend: str = "auto",
+) -> Legality:
+    """Whether a config is legal, and if not, why. What it leaves out is taken from the default."""
+    loaded = load_workload(workload, shape, dtype, options, choose_backend(backend))
+    searched, default, _ = _space_of(loaded, backend, target)
+    return judge(searched, config, default)
+
+
+def compile(
+    workload: WorkloadLike,
+    output: str | os.PathLike[str],
+    *,
+    config: ConfigLike | None = None,
+    shape: ShapeLike | None = None,
+    dtype: str | None = None,
+    options: Options | None = None,
+    target: str | None = None,
+    backend: str = "auto",
+) -> Compiled:
+    """Writes the source and the binary of a legal config, or of the default, into a folder."""
+    loaded = load_workload(workload, shape, dtype, options, choose_backend(backend))
+    program, target_name = _program(loaded, backend, target, wants_binary=True)
+    chosen = program.default
+    if config or chosen is None:
+        legality = judge(program.space, config or {}, chosen)
+        if not legality.legal:
+            raise NoResultError(legality.explanation)
+        chosen = legality.config
+    with contextlib.closing(Builder(ArtifactCache(), timeout=None)) as builder:
+        artifact = builder.build(program.recipe(chosen)).outcome
+    if isinstance(artifact, CandidateError):
+        raise NoResultError(f"{format_config(chosen)}: {artifact.status}\n{artifact.log}")
+    files = [_write(Path(output, name), contents) for name, contents in artifact.files.items()]
+    resources = dict(artifact.resources)
+    return Compiled(
+        config=chosen, target=target_name, files=files, resources=resources, log=artifact.log
+    )
+
+
+def _write(path: Path, contents: bytes) -> Path:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"Cannot make the folder {path.parent}: {error.strerror}.") from None
+    write_atomically(path, contents)
+    return path
+
+
+def _space_of(
+    workload: Workload, backend: str, target: str | None
+) -> tuple[Space, Config | None, str | None]:
+    if target is None and isinstance(workload, StandaloneSpace):
+        return *workload.standalone_space(), None
+    program, target_name = _program(workload, backend, target, wants_binary=False)
+    return program.space, program.default, target_name
+
+
+def _program(
+    workload: Workload, backend: str, target_name: str | None, *, wants_binary: bool
+) -> tuple[Program, str]:
+    if target_name is None or isinstance(workload, BringsDevice):
+        chosen = choose_devices(workload, backend)[0][0]
+        program = load_backend(chosen.backend).program(workload, chosen.target, chosen)
+        return program, chosen.target.name
+    target = find_target(target_name)
+    names = backends_for(workload, backend)
+    name = next((each for each in names if load_backend(each).builds_for(target)), None)
+    if name is None:
+        raise InputError(f"The {' or '.join(names)} backend cannot build for {target.name}.")
+    device = None
+    if wants_binary and name == "opencl":
+        # OpenCL's compiler comes with a device's driver.
+        attached = (each for each in discover([name]).devices if each.target.name == target.name)
+        device = next(attached, None)
+    return load_backend(name).program(workload, target, device), target.name

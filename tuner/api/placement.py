@@ -1,0 +1,133 @@
+"""Finds devices, and chooses the backend and the devices for a workload."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tiletune.backends import BACKEND_NAMES, load_backend
+from tiletune.backends.interface import BringsDevice, Device
+from tiletune.execution.child import Child, ChildDiedError
+from tiletune.spaces.errors import InputError, UnavailableError, choose
+from tiletune.spaces.outcomes import TIME_LABELS
+from tiletune.spaces.workload import Workload
+
+log = logging.getLogger("tiletune")
+
+DeviceRequest = str | int | Sequence[str | int] | None
+
+_PREFERENCE = ("gpu", "emulated", "cpu")
+_DISCOVERY_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class DeviceList:
+    """`unavailable` has the cause and the cure for each backend without a device."""
+
+    devices: tuple[Device, ...]
+    unavailable: dict[str, str]
+
+
+def devices(backend: str = "auto") -> DeviceList:
+    """The devices on this machine that a backend, or any backend, can time on."""
+    name = choose_backend(backend)
+    return discover([each for each in BACKEND_NAMES if name in (each, "auto")])
+
+
+def discover(backends: Sequence[str]) -> DeviceList:
+    found: list[Device] = []
+    unavailable = {}
+    # Drivers start threads and may crash, so they are never loaded into the user's process.
+    child = Child()
+    try:
+        for name in backends:
+            try:
+                found += child.call(_list_devices, name, timeout=_DISCOVERY_SECONDS)
+            except UnavailableError as error:
+                unavailable[name] = str(error)
+            except ChildDiedError as error:
+                unavailable[name] = f"The driver failed while listing its devices. {error}"
+                child.close()
+                child = Child()
+    finally:
+        child.close()
+    return DeviceList(tuple(found), unavailable)
+
+
+def _list_devices(backend: str) -> list[Device]:
+    return load_backend(backend).devices()
+
+
+def choose_backend(name: str) -> str:
+    return choose("backend", name, ("auto", *BACKEND_NAMES))
+
+
+def backends_for(workload: Workload, backend: str) -> list[str]:
+    """The backends that may build a workload, best first."""
+    name = choose_backend(backend)
+    if name != "auto" and load_backend(name).accepts(workload):
+        return [name]
+    # IREE's times are its own compiler's, so `auto` turns to it only for want of a native kernel.
+    native = [each for each in BACKEND_NAMES[:2] if load_backend(each).accepts(workload)]
+    able = native or [each for each in BACKEND_NAMES[2:] if load_backend(each).accepts(workload)]
+    if name != "auto" or not able:
+        cure = f" Use --backend {' or '.join(able)}." if able else ""
+        raise InputError(f"The {name} backend cannot run {workload.problem.workload}.{cure}")
+    return able
+
+
+def choose_devices(
+    workload: Workload, backend: str, request: DeviceRequest = None, target: str | None = None
+) -> list[list[Device]]:
+    """Groups of identical devices. Unlike devices are never pooled."""
+    wanted = _device_names(request)
+    named = {name.partition(":")[0] for name in wanted if ":" in name}
+    if choose_backend(backend) == "auto" and len(named) == 1:
+        backend = named.pop()
+    backends = backends_for(workload, backend)
+    if isinstance(workload, BringsDevice):
+        return [[workload.device]]
+    listing = discover(backends)
+    if not listing.devices:
+        raise UnavailableError("\n".join(listing.unavailable.values()))
+    groups = group_identical(_select(listing.devices, wanted, target))
+    for first, *others in groups:
+        count = f" and {len(others)} more like it" if others else ""
+        log.info("Using %s, %s%s (%s).", first.id, first.name, count, TIME_LABELS[first.kind])
+    if not wanted and groups[0][0].kind == "cpu" and len(backends) > 1:
+        log.info("No GPU was found; `tiletune devices` says why.")
+    return groups
+
+
+def group_identical(chosen: Sequence[Device]) -> list[list[Device]]:
+    groups: dict[object, list[Device]] = {}
+    for device in chosen:
+        likeness = (device.backend, device.name, device.driver, device.target)
+        groups.setdefault(likeness, []).append(device)
+    return list(groups.values())
+
+
+def _device_names(request: DeviceRequest) -> list[str]:
+    items = [request] if isinstance(request, str | int) else request or []
+    names = (name.strip().lower() for item in items for name in str(item).split(","))
+    return list(dict.fromkeys(names))
+
+
+def _select(found: Sequence[Device], wanted: list[str], target: str | None) -> list[Device]:
+    listing = ", ".join(f"{each.id} ({each.name}, {each.target.name})" for each in found)
+    suitable = [each for each in found if not target or each.target.name == target.lower()]
+    if not suitable:
+        raise InputError(f"No device here has the target {target!r}. There are: {listing}.")
+    first = min(suitable, key=lambda device: _PREFERENCE.index(device.kind))
+    peers = [each for each in suitable if each.backend == first.backend]
+    chosen = [] if wanted else [first]
+    for name in wanted:
+        if name == "all":
+            matches = [each for each in peers if each.kind == first.kind]
+        elif name.isdecimal():
+            matches = [each for each in peers if each.index == int(name)]
+        else:
+            matches = [each for each in suitable if each.id == name]
+        if not matches:
+            raise InputError(f"There is no device {name!r}. There are: {listing}.")
+        chosen += [each for each in matches if each not in chosen]
+    return chosen

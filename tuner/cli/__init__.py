@@ -1,0 +1,68 @@
+"""The command line. It parses and prints; the API does the work.
+
+Commands import the API inside their bodies, so that `--help` needs none of it.
+"""
+
+import logging
+import signal
+import sys
+
+import typer
+
+from tiletune.cli import (
+    defaults,
+    exporting,
+    importing,
+    inspection,
+    models,
+    queries,
+    reporting,
+    tuning,
+)
+from tiletune.cli.output import notify
+from tiletune.spaces.errors import NoResultError, TiletuneError
+
+app = typer.Typer(
+    help="Find the fastest legal config of a GPU kernel, verify it, store it and export it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (inspection, tuning, models, queries, importing, defaults, exporting, reporting):
+    app.add_typer(module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tiletune {version('tiletune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True),
+) -> None:
+    pass
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notify(record.getMessage())
+
+
+def main() -> None:
+    log = logging.getLogger("tiletune")
+    log.setLevel(logging.INFO)
+    log.addHandler(_Notices())
+    # A scheduler's polite kill ends a run as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="tiletune")
+    except TiletuneError as error:
+        is_empty = isinstance(error, NoResultError)
+        print(error if is_empty else f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if is_empty else 2)

@@ -1,0 +1,36 @@
+"""`export`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tiletune
+from tiletune.cli import flags
+from tiletune.cli.flags import text
+from tiletune.cli.output import notify
+
+app = typer.Typer()
+
+
+@app.command()
+@flags.result_filters
+def export(
+    filters: dict[str, Any],
+    format: Annotated[
+        str, text("--format", "NAME", "json (the default), c-header, python, iree, t4 or csv.")
+    ] = "json",
+    output: Annotated[Path | None, text("--output", "FILE", "Else stdout.", "-o")] = None,
+    apply_to: Annotated[
+        list[str] | None,
+        text("--apply-to", "SHAPE", "iree: write the fitted defaults for these shapes."),
+    ] = None,
+) -> None:
+    """Write winners and defaults for a compiler, or results for another tool."""
+    exported = tiletune.export(output, format=format, apply_to=apply_to or (), **filters)
+    if output is None:
+        print(exported.text, end="")
+        for note in exported.notes:
+            notify(note)
+    else:
+        print(f"Wrote {output} (entries: {exported.entries}).", *exported.notes, sep="\n")

@@ -1,0 +1,122 @@
+"""The arguments and flags that several commands take."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from tiletune.spaces.config import Value
+from tiletune.spaces.errors import InputError
+
+Command = Callable[..., None]
+
+
+def text(flag: str, metavar: str, help: str, *aliases: str) -> Any:
+    return Option(flag, *aliases, metavar=metavar, help=help, show_default=False)
+
+
+Workload = Annotated[
+    str,
+    Argument(
+        help="reduction, matmul, scatter, relayout, convolution or attention; "
+        "or a .toml job, a T1 .json, a recorded table or an .mlir model."
+    ),
+]
+Shape = Annotated[str | None, text("--shape", "SHAPE", "Such as 4096x4096.")]
+Dtype = Annotated[str | None, text("--dtype", "TYPE", "Such as f32, f16 or bf16.")]
+Target = Annotated[str | None, text("--target", "NAME", "Such as sm_90, gfx942 or cpu.")]
+Backend = Annotated[str, text("--backend", "NAME", "auto, cuda, opencl, iree or replay.")]
+Db = Annotated[
+    str | None, text("--db", "PATH_OR_URL", "The database; else TILETUNE_DB or tiletune.db.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+Seed = Annotated[int, Option(help="Seeds the sampler.")]
+
+
+def flag_group(name: str, gather: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Gives a command the flags of `gather`, and passes it their result as the argument `name`."""
+    flags = inspect.signature(gather).parameters
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**given: Any) -> None:
+            gathered = gather(**{flag: given.pop(flag) for flag in flags})
+            command(**given, **{name: gathered})
+
+        parameters = [
+            each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for own in inspect.signature(command).parameters.values()
+            for each in (flags.values() if own.name == name else [own])
+        ]
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_flags
+
+    return decorate
+
+
+def _operation_options(
+    op: Annotated[
+        str | None, text("--op", "NAME", "Such as sum, max or argmax; overwrite or add; relu.")
+    ] = None,
+    transpose_b: Annotated[bool, Option("--transpose-b", help="matmul: B is N x K.")] = False,
+    indices: Annotated[
+        str | None, text("--indices", "KIND", "scatter: unique, repeated, or a .npy file.")
+    ] = None,
+    rows: Annotated[int | None, text("--rows", "N", "scatter: the destination's rows.")] = None,
+    chain: Annotated[
+        str | None, text("--chain", "STEPS", "relayout: such as 'reshape 8x64; transpose 1,0'.")
+    ] = None,
+    to: Annotated[str | None, text("--to", "TYPE", "relayout: the type to cast to.")] = None,
+    option: Annotated[
+        list[str] | None, text("--option", "NAME=VALUE", "Any option of an operation.")
+    ] = None,
+) -> dict[str, Value]:
+    named = {"op": op, "indices": indices, "rows": rows, "chain": chain, "to": to}
+    options: dict[str, Value] = {name: value for name, value in named.items() if value is not None}
+    if transpose_b:
+        options["transpose_b"] = True
+    for item in option or ():
+        name, _, value = item.partition("=")
+        if not value:
+            raise InputError(f"--option takes NAME=VALUE, and got {item!r}.")
+        options[name.strip()] = value.strip()
+    return options
+
+
+def _filters(
+    named: Annotated[str | None, Argument(metavar="[WORKLOAD]", show_default=False)] = None,
+    workload: Annotated[str | None, text("--workload", "NAME", "The same as WORKLOAD.")] = None,
+    shape: Shape = None,
+    dtype: Dtype = None,
+    op: Annotated[str | None, text("--op", "NAME", "Such as sum or max.")] = None,
+    option: Annotated[
+        list[str] | None, text("--option", "NAME=VALUE", "Any option of an operation.")
+    ] = None,
+    backend: Annotated[str | None, text("--backend", "NAME", "Such as cuda.")] = None,
+    device: Annotated[str | None, text("--device", "TEXT", "Part of the device's name.")] = None,
+    target: Target = None,
+    include_stale: Annotated[
+        bool, Option("--include-stale", help="Also results of an older source or compiler.")
+    ] = False,
+    db: Db = None,
+) -> dict[str, Any]:
+    given = {
+        "workload": named or workload,
+        "shape": shape,
+        "dtype": dtype,
+        "options": _operation_options(op=op, option=option),
+        "backend": backend,
+        "device": device,
+        "target": target,
+        "include_stale": include_stale,
+        "db": db,
+    }
+    return {name: value for name, value in given.items() if value}
+
+
+operation_options = flag_group("options", _operation_options)
+# The keyword arguments of `tiletune.best`.
+result_filters = flag_group("filters", _filters)

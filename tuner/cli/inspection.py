@@ -1,0 +1,147 @@
+"""`devices`, `space`, `check` and `compile`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tiletune
+from tiletune.cli import flags
+from tiletune.cli.output import notify, print_json, print_table
+from tiletune.spaces.config import Value, format_config
+from tiletune.spaces.errors import NoResultError
+
+app = typer.Typer()
+
+ConfigFlag = flags.text("--config", "K=V,...", "What it leaves out is taken from the default.")
+
+
+@app.command()
+def devices(backend: flags.Backend = "auto", json: flags.Json = False) -> None:
+    """List the devices, and say what each missing backend needs."""
+    listing = tiletune.devices(backend)
+    keys = ("id", "backend", "name", "kind", "driver", "memory_bytes")
+    rows = [
+        {key: getattr(device, key) for key in keys} | {"target": device.target.name}
+        for device in listing.devices
+    ]
+    if json:
+        print_json(rows)
+    else:
+        shown = ("id", "name", "kind", "target", "driver")
+        print_table(shown, ([row[key] for key in shown] for row in rows))
+    for name, cause in listing.unavailable.items():
+        notify(f"{name}: {cause}")
+    if not rows:
+        raise typer.Exit(1)
+
+
+@app.command()
+@flags.operation_options
+def space(
+    workload: flags.Workload,
+    options: dict[str, Value],
+    shape: flags.Shape = None,
+    dtype: flags.Dtype = None,
+    target: flags.Target = None,
+    backend: flags.Backend = "auto",
+    sample: Annotated[int, typer.Option(metavar="N", help="Print N legal configs.")] = 0,
+    seed: flags.Seed = 0,
+    json: flags.Json = False,
+) -> None:
+    """Show a space's size, what each rule refuses, and the default."""
+    from tiletune.plain import problem_json
+
+    found = tiletune.space(
+        workload,
+        shape=shape,
+        dtype=dtype,
+        options=options,
+        target=target,
+        backend=backend,
+        sample=sample,
+        seed=seed,
+    )
+    if json:
+        details = {name: value for name, value in vars(found).items() if name != "problem"}
+        print_json(problem_json(found.problem) | details)
+    else:
+        place, about = f" on {found.target}" * bool(found.target), "about " * (not found.exact)
+        print(
+            f"{found.problem}{place}: {about}{found.legal:,} of {found.total:,} configs are legal\n"
+        )
+        values = found.parameters.items()
+        print_table(("parameter", "values"), ((n, " ".join(map(str, v))) for n, v in values))
+        print()
+        refusals = ((name, f"{found.refused[name]:,}", why) for name, why in found.rules.items())
+        print_table(("rule", "refused", "reason"), refusals)
+        print(f"\ndefault: {format_config(found.default) if found.default else 'none'}")
+        for config in found.sample:
+            print(f"sample:  {format_config(config)}")
+    if not found.legal:
+        culprits = ", ".join(name for name, count in found.refused.items() if count)
+        raise NoResultError(f"No config is legal. Refused by: {culprits}.")
+
+
+@app.command()
+@flags.operation_options
+def check(
+    workload: flags.Workload,
+    config: Annotated[str, ConfigFlag],
+    options: dict[str, Value],
+    shape: flags.Shape = None,
+    dtype: flags.Dtype = None,
+    target: flags.Target = None,
+    backend: flags.Backend = "auto",
+    json: flags.Json = False,
+) -> None:
+    """Say whether a config is legal, which rules it breaks, and what it falls back to."""
+    legality = tiletune.check(
+        workload, config, shape=shape, dtype=dtype, options=options, target=target, backend=backend
+    )
+    if json:
+        print_json({"legal": legality.legal, **asdict(legality)})
+    else:
+        print(legality.explanation)
+    if not legality.legal:
+        raise typer.Exit(1)
+
+
+@app.command()
+@flags.operation_options
+def compile(
+    workload: flags.Workload,
+    output: Annotated[Path, flags.text("--output", "DIR", "The folder to write.", "-o")],
+    options: dict[str, Value],
+    config: Annotated[str | None, ConfigFlag] = None,
+    shape: flags.Shape = None,
+    dtype: flags.Dtype = None,
+    target: flags.Target = None,
+    backend: flags.Backend = "auto",
+    json: flags.Json = False,
+) -> None:
+    """Write the source and the binary of one config, and show its resources."""
+    compiled = tiletune.compile(
+        workload,
+        output,
+        config=config,
+        shape=shape,
+        dtype=dtype,
+        options=options,
+        target=target,
+        backend=backend,
+    )
+    if json:
+        print_json(asdict(compiled))
+        return
+    print(f"config:    {format_config(compiled.config)}\ntarget:    {compiled.target}")
+    if compiled.resources:
+        print(f"resources: {format_config(compiled.resources)}")
+    elif compiled.log:
+        notify(compiled.log)
+    for path in compiled.files:
+        print(f"wrote:     {path}")
+        if path.name == "layout.txt":
+            first_lines = path.read_text(encoding="utf-8").splitlines()[:7]
+            print("".join(f"{'':13}{line}\n" for line in first_lines if line), end="")

@@ -1,0 +1,48 @@
+"""Shows a search's progress on stderr: a live line on a terminal, else a line now and then."""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from tiletune.cli.output import clear_line, notify
+
+if TYPE_CHECKING:
+    from tiletune.search.budget import Progress
+
+_LIVE_SECONDS = 0.1
+_LOGGED_SECONDS = 5.0
+
+
+class ProgressLine:
+    """Draws only when called. A refreshing thread would disturb timings on the CPU."""
+
+    def __init__(self) -> None:
+        self._is_live = sys.stderr.isatty()
+        self._next_at = 0.0
+
+    def __call__(self, progress: "Progress") -> None:
+        now = time.monotonic()
+        if now < self._next_at and progress.trials != progress.budget:
+            return
+        self._next_at = now + (_LIVE_SECONDS if self._is_live else _LOGGED_SECONDS)
+        line = _describe(progress)
+        if self._is_live:
+            # No wrapping, and the cursor goes back so that a notice overwrites the line.
+            print(f"\x1b[2K\x1b[?7l{line}\x1b[?7h\r", end="", file=sys.stderr, flush=True)
+        else:
+            notify(line)
+
+    def __enter__(self) -> "ProgressLine":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        clear_line()
+        if kind is KeyboardInterrupt:
+            notify("Interrupted. Finished trials are stored; the same command resumes the search.")
+
+
+def _describe(progress: "Progress") -> str:
+    trials = f"{progress.trials}/{progress.budget}" if progress.budget else progress.trials
+    best = "none" if progress.best_ms is None else f"{progress.best_ms:.4g} ms"
+    left = "" if progress.seconds_left is None else f", {progress.seconds_left:.0f} s left"
+    return f"{progress.problem}: {trials} trials, best so far {best}{left}"

@@ -1,0 +1,133 @@
+"""`tune`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+import tiletune
+from tiletune.cli import flags, models
+from tiletune.cli.flags import text
+from tiletune.cli.output import print_json
+from tiletune.cli.progress import ProgressLine
+from tiletune.spaces.config import Value, format_config
+from tiletune.spaces.errors import InputError, NoResultError
+from tiletune.spaces.outcomes import TIME_LABELS
+
+if TYPE_CHECKING:
+    from tiletune.search.result import TuneResult
+
+app = typer.Typer()
+
+
+def _settings(
+    budget: Annotated[
+        int | None, text("--budget", "N", "Distinct configs, earlier runs' too. Default: 50.")
+    ] = None,
+    time: Annotated[str | None, text("--time", "DURATION", "Such as 90s or 5m.")] = None,
+    until_converged: Annotated[
+        bool, Option("--until-converged", help="Stop once further gain is unlikely.")
+    ] = False,
+    sampler: Annotated[
+        str, text("--sampler", "NAME", "gp (the default), tpe, random or exhaustive.")
+    ] = "gp",
+    seed: flags.Seed = 0,
+    warm_start: Annotated[bool, Option(help="Learn from related results in the database.")] = True,
+    backend: flags.Backend = "auto",
+    device: Annotated[
+        list[str] | None, text("--device", "ID", "Such as cuda:0, or all. May be repeated.")
+    ] = None,
+    target: flags.Target = None,
+    cache: Annotated[
+        str | None, text("--cache", "MODE", "cold (the default on a GPU) or warm.")
+    ] = None,
+    timeout: Annotated[
+        str | None, text("--timeout", "DURATION", "The limit for one build or launch.")
+    ] = None,
+    jobs: Annotated[int | None, text("--jobs", "N", "Builds at a time.", "-j")] = None,
+    cluster: Annotated[
+        str | None, text("--cluster", "ADDRESS", "A Dask scheduler, as tcp://HOST:PORT.")
+    ] = None,
+    db: flags.Db = None,
+) -> dict[str, Any]:
+    return dict(locals())
+
+
+# The keyword arguments of `tiletune.tune`.
+search_settings = flags.flag_group("settings", _settings)
+
+
+@app.command()
+@flags.operation_options
+@search_settings
+def tune(
+    workload: flags.Workload,
+    shape: Annotated[
+        list[str] | None,
+        text("--shape", "SHAPE", "Such as 4096x4096, 64..4096x1024 or @FILE. May be repeated."),
+    ] = None,
+    dtype: flags.Dtype = None,
+    *,
+    options: dict[str, Value],
+    settings: dict[str, Any],
+    json: flags.Json = False,
+) -> None:
+    """Search for the fastest config, verify it and store it. Running it again resumes it."""
+    if Path(workload).suffix.lower() == ".mlir":
+        if shape or dtype or options:
+            raise InputError("A model has its own shapes and types.")
+        models.tune_model(Path(workload), settings, json=json)
+        return
+    with ProgressLine() as progress:
+        results = tiletune.sweep(
+            workload,
+            shapes=shape or (),
+            dtype=dtype,
+            options=options,
+            progress=progress,
+            **settings,
+        )
+    if json:
+        values = [result_json(result) for result in results]
+        print_json(values if len(values) > 1 else values[0])
+    else:
+        print("\n\n".join(map(describe, results)))
+    if failures := [result.failure for result in results if result.failure]:
+        raise NoResultError("\n".join(failures))
+
+
+def result_json(result: "TuneResult") -> dict[str, Any]:
+    from tiletune.plain import setup_json, trial_json
+
+    return setup_json(result.setup) | {
+        "best": result.best and vars(result.best),
+        "default": result.default and vars(result.default),
+        "speedup": result.speedup,
+        "interval": result.interval,
+        "measured": result.measured,
+        "run": result.run_id,
+        "warm_start": result.warm_start,
+        "trials": [trial_json(trial) for trial in result.trials],
+    }
+
+
+def describe(result: "TuneResult") -> str:
+    setup = result.setup
+    statuses = [trial.status for trial in result.trials]
+    counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
+    lines = [
+        f"{setup.problem} on {setup.device} ({setup.backend}; {TIME_LABELS[setup.device_kind]})",
+        f"trials:   {len(statuses)} ({counts}); {result.measured} measured now",
+    ]
+    for label, timed in (("best:", result.best), ("default:", result.default)):
+        if timed:
+            time = "failed" if timed.time_ms is None else f"{timed.time_ms:.4g} ms"
+            lines.append(f"{label:<9} {time}  {format_config(timed.config)}")
+    if result.speedup and result.interval and result.best and result.default:
+        interval = "95% confidence interval {:.2f}x to {:.2f}x".format(*result.interval)
+        if result.best.config == result.default.config:
+            lines.append(f"speed-up: no gain, so the default stays (the runner-up's {interval})")
+        else:
+            lines.append(f"speed-up: {result.speedup:.2f}x ({interval})")
+    return "\n".join(lines)

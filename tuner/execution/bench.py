@@ -1,0 +1,138 @@
+"""Verifies and times candidates on one device."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from tiletune.backends.interface import Candidate, CandidateError, Device, Runner
+from tiletune.execution import station
+from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
+from tiletune.execution.locks import DeviceLock
+from tiletune.execution.race import RaceResult, run_race
+from tiletune.execution.supervisor import Supervisor
+from tiletune.execution.timing import collect_samples
+from tiletune.spaces.errors import UnavailableError
+from tiletune.spaces.outcomes import Status
+
+Result = TypeVar("Result")
+# Calls a method of the station by name.
+Ask = Callable[..., Any]
+OpenRunner = Callable[[Device], Runner]
+
+# Unless the user sets a limit, it is this until a candidate has passed, and then follows that one.
+FIRST_LAUNCH_SECONDS = 30.0
+_MIN_LAUNCH_SECONDS = 10.0
+_SLOWDOWN_ALLOWED = 20
+_OPEN_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Measurement:
+    outcome: list[float] | CandidateError
+    milliseconds: float
+    resources: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Disqualified:
+    """A finalist that had passed, and failed when it ran again."""
+
+    number: int
+    error: CandidateError
+
+
+class Bench:
+    """Runs in this process, for a backend that runs no kernel. IsolatedBench is for the others."""
+
+    def __init__(self, device: Device, open_runner: OpenRunner) -> None:
+        self._device = device
+        self._open_runner = open_runner
+
+    @cached_property
+    def _station(self) -> station.Station:
+        return station.Station(self._open_runner(self._device))
+
+    def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
+        return work(lambda method, *arguments: getattr(self._station, method)(*arguments))
+
+    def measure(self, candidate: Candidate, best_ms: float | None) -> Measurement:
+        start = time.perf_counter()
+
+        def verify_and_time(ask: Ask) -> Measurement:
+            began = time.perf_counter()
+            resources = ask("load", 0, candidate, False)
+            samples = collect_samples(lambda: ask("launch", 0), best_ms)
+            return Measurement(samples, (time.perf_counter() - began) * 1e3, resources)
+
+        try:
+            return self._on_device(verify_and_time, is_race=False)
+        except CandidateError as error:
+            return Measurement(error, (time.perf_counter() - start) * 1e3)
+
+    def race(
+        self, candidates: Sequence[Candidate], baseline: int | None
+    ) -> RaceResult | Disqualified:
+        running = 0
+
+        def verify_and_race(ask: Ask) -> RaceResult:
+            def ask_about(method: str, number: int, *arguments: Any) -> Any:
+                nonlocal running
+                running = number
+                return ask(method, number, *arguments)
+
+            for number, candidate in enumerate(candidates):
+                ask_about("load", number, candidate, True)
+            return run_race(lambda number: ask_about("launch", number), len(candidates), baseline)
+
+        try:
+            return self._on_device(verify_and_race, is_race=True)
+        except CandidateError as error:
+            return Disqualified(running, error)
+
+    def close(self) -> None:
+        pass
+
+
+class IsolatedBench(Bench):
+    """Keeps the runner in a child process, which is replaced after a fault."""
+
+    def __init__(self, device: Device, open_runner: OpenRunner, timeout: float | None) -> None:
+        super().__init__(device, open_runner)
+        self._timeout = timeout
+        self._lock = DeviceLock(device)
+        self._supervisor = Supervisor(Status.RUNTIME_FAILED, self._open)
+
+    def _open(self, child: Child) -> None:
+        try:
+            child.call(
+                station.open_resident, self._open_runner, self._device, timeout=_OPEN_SECONDS
+            )
+        except ChildKilledError:
+            raise
+        except ChildDiedError as error:
+            # No candidate has run yet, so none is to blame.
+            raise UnavailableError(f"Cannot set up {self._device.name}. {error}") from None
+
+    def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
+        # A kernel on the CPU can damage its process's memory, and crash the next one.
+        doubt = self._device.shares_host_cpu and not is_race
+        with self._lock.timing():
+            return self._supervisor.run(
+                lambda child: work(lambda *call: self._ask(child, *call)), doubt_used_child=doubt
+            )
+
+    def _ask(self, child: Child, *call: Any) -> Any:
+        start = time.monotonic()
+        timeout = self._timeout or FIRST_LAUNCH_SECONDS
+        answer = child.call(station.call_resident, *call, timeout=timeout)
+        if self._timeout is None:
+            self._timeout = round(
+                _MIN_LAUNCH_SECONDS + _SLOWDOWN_ALLOWED * (time.monotonic() - start)
+            )
+        return answer
+
+    def close(self) -> None:
+        self._lock.cancel()
+        self._supervisor.close()

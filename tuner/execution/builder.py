@@ -1,0 +1,55 @@
+"""Builds recipes in a child process, through the artifact cache."""
+
+import time
+from dataclasses import dataclass
+from operator import methodcaller
+
+from tiletune.backends.interface import Artifact, CandidateError, Recipe
+from tiletune.execution.artifact_cache import ArtifactCache
+from tiletune.execution.supervisor import Supervisor
+from tiletune.spaces.outcomes import Status
+
+DEFAULT_BUILD_SECONDS = 120.0
+# A new child's imports are not the compiler's time.
+_START_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Build:
+    outcome: Artifact | CandidateError
+    milliseconds: float
+
+
+class Builder:
+    def __init__(self, cache: ArtifactCache, timeout: float | None) -> None:
+        self._cache = cache
+        self._timeout = timeout or DEFAULT_BUILD_SECONDS
+        self._supervisor = Supervisor(
+            Status.COMPILE_FAILED, lambda child: child.call(int, timeout=_START_SECONDS)
+        )
+
+    def build(self, recipe: Recipe) -> Build:
+        start = time.perf_counter()
+        outcome = self._cache.load(recipe.key) or self._compile(recipe)
+        return Build(outcome, (time.perf_counter() - start) * 1e3)
+
+    def _compile(self, recipe: Recipe) -> Artifact | CandidateError:
+        try:
+            artifact: Artifact = self._supervisor.run(
+                lambda child: child.call(methodcaller("build"), recipe, timeout=self._timeout)
+            )
+        except CandidateError as error:
+            return error
+        self._cache.store(recipe.key, artifact)
+        return artifact
+
+    def close(self) -> None:
+        self._supervisor.close()
+
+
+def build_in_process(recipe: Recipe) -> Build:
+    """For a backend that runs no compiler."""
+    try:
+        return Build(recipe.build(), 0.0)
+    except CandidateError as error:
+        return Build(error, 0.0)

@@ -1,0 +1,71 @@
+"""Keeps all tiletune processes on a machine from disturbing one another's timings.
+
+The kernel releases these locks when their process dies, so none is ever left behind.
+"""
+
+import fcntl
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tiletune.backends.interface import Device
+from tiletune.spaces.hashing import fingerprint
+
+_POLL_SECONDS = 0.002
+
+
+class DeviceLock:
+    def __init__(self, device: Device) -> None:
+        self._shares_host = device.shares_host_cpu
+        self._name = "host" if self._shares_host else fingerprint(device.uid or device.id)
+        self._cancelled = threading.Event()
+
+    def cancel(self) -> None:
+        """Makes every thread that waits for the lock raise CancelledError."""
+        self._cancelled.set()
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        with self._enter(fcntl.LOCK_EX):
+            yield
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Builds run beside one another, and beside timings unless the device is this CPU."""
+        with self._enter(fcntl.LOCK_SH) if self._shares_host else ExitStack():
+            yield
+
+    def _enter(self, mode: int) -> ExitStack:
+        held = ExitStack()
+        # Without a queue to wait in, overlapping builds would keep a timing out for ever.
+        with self._hold(f"{self._name}-queue", fcntl.LOCK_EX):
+            held.enter_context(self._hold(self._name, mode))
+        return held
+
+    @contextmanager
+    def _hold(self, name: str, mode: int) -> Iterator[None]:
+        # Any user can lock a folder that another made, which is not true of a file in /tmp.
+        folder = Path(tempfile.gettempdir(), f"tiletune-lock-{name}")
+        if not folder.exists():
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o755)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            while not _try_lock(descriptor, mode):
+                if self._cancelled.wait(_POLL_SECONDS):
+                    raise CancelledError
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

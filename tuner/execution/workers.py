@@ -1,0 +1,152 @@
+"""Where the search loop sends its builds and timings."""
+
+import os
+import queue
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, Protocol, TypeVar
+
+from tiletune.backends.interface import Candidate, Device, Recipe
+from tiletune.execution.artifact_cache import ArtifactCache
+from tiletune.execution.bench import Bench, Disqualified, IsolatedBench, Measurement, OpenRunner
+from tiletune.execution.builder import Build, Builder, build_in_process
+from tiletune.execution.locks import DeviceLock
+from tiletune.execution.race import RaceResult
+
+Member = TypeVar("Member", Builder, Bench)
+Result = TypeVar("Result")
+
+# More builds in flight would mean more proposals made without knowing the results.
+MAX_DEFAULT_JOBS = 8
+_MIN_BATCH = 4
+
+
+class Workers(Protocol):
+    @property
+    def lookahead(self) -> int:
+        """How many configs may be in flight."""
+
+    @property
+    def device_count(self) -> int: ...
+
+    @property
+    def alternates(self) -> bool:
+        """Whether builds and timings compete for the CPU, and so take turns in batches."""
+
+    def build(self, recipe: Recipe) -> Future[Build]: ...
+
+    def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]: ...
+
+    def race(
+        self, candidates: Sequence[Candidate], baseline: int | None
+    ) -> Future[RaceResult | Disqualified]:
+        """On a single device."""
+
+    def close(self) -> None:
+        """Abandons whatever is in flight."""
+
+
+def default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_DEFAULT_JOBS)
+
+
+class _Pool(Generic[Member]):
+    """A thread for each member, since a member spends its time waiting for its child."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        self._members: Sequence[Member] = members
+        self._threads = ThreadPoolExecutor(len(members))
+        # Last in, first out: a member whose child is running already comes first.
+        self._idle: queue.LifoQueue[Member] = queue.LifoQueue()
+        for member in reversed(members):
+            self._idle.put(member)
+
+    def submit(self, work: Callable[[Member], Result]) -> Future[Result]:
+        def on_idle_member() -> Result:
+            member = self._idle.get()
+            try:
+                return work(member)
+            finally:
+                self._idle.put(member)
+
+        return self._threads.submit(on_idle_member)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for member in self._members:
+            member.close()
+        self._threads.shutdown()
+
+
+class LocalWorkers:
+    """Child processes on this machine: `jobs` that build, and one for each device."""
+
+    def __init__(
+        self,
+        devices: Sequence[Device],
+        open_runner: OpenRunner,
+        *,
+        jobs: int,
+        timeout: float | None,
+    ) -> None:
+        cache = ArtifactCache()
+        self._lock = DeviceLock(devices[0])
+        self._builders = _Pool([Builder(cache, timeout) for _ in range(jobs)])
+        self._benches: _Pool[Bench] = _Pool(
+            [IsolatedBench(device, open_runner, timeout) for device in devices]
+        )
+        self.device_count = len(devices)
+        self.alternates = devices[0].shares_host_cpu
+        self.lookahead = max(jobs, _MIN_BATCH) if self.alternates else jobs + len(devices)
+
+    def build(self, recipe: Recipe) -> Future[Build]:
+        def build_unless_timing(builder: Builder) -> Build:
+            with self._lock.building():
+                return builder.build(recipe)
+
+        return self._builders.submit(build_unless_timing)
+
+    def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
+        return self._benches.submit(lambda bench: bench.measure(candidate, best_ms))
+
+    def race(
+        self, candidates: Sequence[Candidate], baseline: int | None
+    ) -> Future[RaceResult | Disqualified]:
+        return self._benches.submit(lambda bench: bench.race(candidates, baseline))
+
+    def close(self) -> None:
+        self._lock.cancel()
+        self._builders.close()
+        self._benches.close()
+
+
+class InlineWorkers:
+    """One config at a time in this process, so that a seed decides the whole search."""
+
+    lookahead = 1
+    device_count = 1
+    alternates = False
+
+    def __init__(self, device: Device, open_runner: OpenRunner) -> None:
+        self._bench = Bench(device, open_runner)
+
+    def build(self, recipe: Recipe) -> Future[Build]:
+        return _finished(build_in_process(recipe))
+
+    def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
+        return _finished(self._bench.measure(candidate, best_ms))
+
+    def race(
+        self, candidates: Sequence[Candidate], baseline: int | None
+    ) -> Future[RaceResult | Disqualified]:
+        return _finished(self._bench.race(candidates, baseline))
+
+    def close(self) -> None:
+        pass
+
+
+def _finished(result: Result) -> Future[Result]:
+    future: Future[Result] = Future()
+    future.set_result(result)
+    return future

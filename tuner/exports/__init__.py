@@ -1,0 +1,1 @@
+"""Hands results to compilers and other tools. One module for each format."""

@@ -1,0 +1,60 @@
+"""`export`."""
+
+import os
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from tiletune.api.queries import select
+from tiletune.api.workloads import ShapeLike
+from tiletune.db.database import Database
+from tiletune.db.engines import Location
+from tiletune.exports.request import Export, ExportRequest
+from tiletune.files import write_atomically
+from tiletune.spaces.errors import InputError, choose
+from tiletune.spaces.shape_lists import expand_shapes
+
+# Each module has `render(request) -> Export`.
+FORMATS = {
+    "json": "json_format",
+    "c-header": "c_header_format",
+    "python": "python_format",
+    "iree": "iree_format",
+    "t4": "t4_format",
+    "csv": "csv_format",
+}
+
+
+def export(
+    output: str | os.PathLike[str] | None = None,
+    *,
+    format: str = "json",
+    workload: str | None = None,
+    apply_to: Sequence[ShapeLike] = (),
+    db: Location = None,
+    **filters: Any,
+) -> Export:
+    """Renders results, and writes them to `output` if given. The filters are those of `best`.
+
+    `apply_to` lists the shapes for which an IREE spec is to hold the fitted defaults.
+    """
+    name = choose("format", format, FORMATS)
+    if apply_to and name != "iree":
+        raise InputError("Only the iree format is applied to a list of shapes.")
+    selection, shapes = select(workload, **filters), expand_shapes(apply_to)
+    with Database(db) as database:
+        if output is not None:
+            require_other_file(output, database)
+        request = ExportRequest(
+            database=database, selection=selection, output=os.fspath(output or ""), apply_to=shapes
+        )
+        rendered: Export = import_module(f"{__package__}.{FORMATS[name]}").render(request)
+    if output is not None:
+        write_atomically(output, rendered.text)
+    return rendered
+
+
+def require_other_file(output: str | os.PathLike[str], database: Database) -> None:
+    if Path(output).resolve() == Path(database.name).resolve():
+        raise InputError(f"{output} is the database itself. Choose another file.")

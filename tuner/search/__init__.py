@@ -1,0 +1,1 @@
+"""One problem's search: the loop, its budget, the finals and the warm start."""

@@ -1,0 +1,81 @@
+"""Chooses the finalists of a search, and turns their race into a verdict."""
+
+import statistics
+from collections.abc import Sequence
+
+from tiletune.backends.interface import Candidate, CandidateError, Program
+from tiletune.db.records import Trial, Verdict, config_key
+from tiletune.execution.bench import Disqualified
+from tiletune.execution.race import RaceResult
+from tiletune.execution.workers import Workers
+from tiletune.search.ledger import Ledger
+from tiletune.spaces.config import Config
+from tiletune.spaces.hashing import fingerprint
+
+# Times from the search were taken minutes apart, so the true best may be some way down the list.
+_MIN_FINALISTS, _MAX_FINALISTS = 3, 8
+_WITHIN_REACH = 1.15
+
+
+def basis_of(ledger: Ledger, default: Config | None) -> str:
+    """While this stays the same, a stored verdict stands."""
+    passed = sorted(config_key(trial.config) for trial in ledger.trials if trial.time_ms)
+    return fingerprint(passed, default)
+
+
+def decide(
+    program: Program, workers: Workers, ledger: Ledger, earlier: Verdict | None
+) -> Verdict | None:
+    """None if no config passes."""
+    earlier_winner = earlier.best_config if earlier else None
+    while finalists := _finalists(ledger, program.default, earlier_winner):
+        baseline = 0 if finalists[0].config == program.default else None
+        outcome = _race(program, workers, finalists, baseline)
+        if isinstance(outcome, Disqualified):
+            ledger.disqualify(finalists[outcome.number], outcome.error)
+            continue
+        default_samples = outcome.baseline_samples
+        return Verdict(
+            best_config=finalists[outcome.winner].config,
+            best_ms=statistics.median(outcome.winner_samples),
+            best_samples_ms=outcome.winner_samples,
+            default_config=program.default,
+            default_ms=statistics.median(default_samples) if default_samples else None,
+            interval=outcome.interval,
+            basis=basis_of(ledger, program.default),
+        )
+    return None
+
+
+def _finalists(
+    ledger: Ledger, default: Config | None, earlier_winner: Config | None
+) -> list[Trial]:
+    """The default first, if it passed. No two of them are the same binary."""
+    passed = [(trial.time_ms, trial) for trial in ledger.trials if trial.time_ms]
+    passed.sort(key=lambda pair: pair[0])
+    seeded = (ledger.find(default), ledger.find(earlier_winner))
+    chosen: dict[str, Trial] = {}
+    for trial in seeded:
+        if trial and trial.time_ms:
+            chosen.setdefault(trial.digest, trial)
+    seeded_count = len(chosen)
+    for time_ms, trial in passed:
+        count = len(chosen) - seeded_count
+        out_of_reach = time_ms > _WITHIN_REACH * passed[0][0]
+        if count >= (_MIN_FINALISTS if out_of_reach else _MAX_FINALISTS):
+            break
+        chosen.setdefault(trial.digest, trial)
+    return list(chosen.values())
+
+
+def _race(
+    program: Program, workers: Workers, finalists: Sequence[Trial], baseline: int | None
+) -> RaceResult | Disqualified:
+    recipes = [program.recipe(trial.config) for trial in finalists]
+    builds = [future.result() for future in [workers.build(recipe) for recipe in recipes]]
+    candidates = []
+    for number, (recipe, build) in enumerate(zip(recipes, builds, strict=True)):
+        if isinstance(build.outcome, CandidateError):
+            return Disqualified(number, build.outcome)
+        candidates.append(Candidate(recipe, build.outcome))
+    return workers.race(candidates, baseline).result()

@@ -1,0 +1,72 @@
+"""The trials of one search, in memory and in the database."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tiletune.backends.interface import CandidateError
+from tiletune.db.journal import Journal
+from tiletune.db.records import Trial, config_key
+from tiletune.spaces.config import Config
+from tiletune.spaces.outcomes import Status
+
+# When a search's first trials all fail alike, the fault is the kernel's and not the configs'.
+_HOPELESS_START = 10
+
+
+class Ledger:
+    def __init__(self, journal: Journal, earlier: Iterable[Trial]) -> None:
+        self._journal = journal
+        self._trials: dict[str, Trial] = {}
+        self._by_digest: dict[str, Trial] = {}
+        self.best_ms: float | None = None
+        self.measured = 0
+        for trial in earlier:
+            self._remember(trial)
+
+    def __len__(self) -> int:
+        return len(self._trials)
+
+    @property
+    def trials(self) -> list[Trial]:
+        return list(self._trials.values())
+
+    def find(self, config: Config | None) -> Trial | None:
+        return None if config is None else self._trials.get(config_key(config))
+
+    def twin(self, digest: str) -> Trial | None:
+        """An earlier trial that ran the same binary in the same way."""
+        return self._by_digest.get(digest)
+
+    def add(self, trial: Trial) -> None:
+        self._journal.add_trial(trial)
+        self._remember(trial)
+        self.measured += 1
+
+    def _remember(self, trial: Trial) -> None:
+        self._trials[config_key(trial.config)] = trial
+        if trial.digest:
+            self._by_digest.setdefault(trial.digest, trial)
+        if trial.time_ms is not None and (self.best_ms is None or trial.time_ms < self.best_ms):
+            self.best_ms = trial.time_ms
+
+    def disqualify(self, finalist: Trial, error: CandidateError) -> None:
+        """Fails a trial that had passed, and its twins."""
+        log = f"Passed in the search, and failed as a finalist.\n{error.log}"
+        for key, trial in self._trials.items():
+            if trial is finalist or (finalist.digest and trial.digest == finalist.digest):
+                failed = replace(trial, status=error.status, time_ms=None, samples_ms=(), log=log)
+                self._trials[key] = failed
+                self._journal.disqualify(failed)
+
+    def starts_hopelessly(self) -> bool:
+        """True once only, so that running the command again goes on with the search."""
+        if len(self) != _HOPELESS_START or self.measured != _HOPELESS_START:
+            return False
+        failures = {failure_kind(trial) for trial in self._trials.values()}
+        return self.best_ms is None and len(failures) == 1 and all(log for _, log in failures)
+
+
+def failure_kind(trial: Trial) -> tuple[Status, str]:
+    """Equal for failures that differ only in numbers, such as sizes and addresses."""
+    return trial.status, re.sub(r"0x[0-9a-f]+|\d[\d.,e+-]*", "#", trial.log)

@@ -1,0 +1,147 @@
+"""The search loop. It never asks which backend or operation it is running."""
+
+import statistics
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from tiletune.backends.interface import Candidate, CandidateError, Program, Recipe
+from tiletune.db.records import Trial
+from tiletune.execution.bench import Measurement
+from tiletune.execution.builder import Build
+from tiletune.execution.workers import Workers
+from tiletune.search.budget import Budget
+from tiletune.search.ledger import Ledger
+from tiletune.spaces.config import Config
+from tiletune.spaces.outcomes import Status
+
+
+class Proposals(Protocol):
+    def ask(self) -> Config | None: ...
+
+    def reserve(self, config: Config) -> None: ...
+
+    def tell(self, config: Config, time_ms: float | None) -> None: ...
+
+    def converged(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class _Built:
+    config: Config
+    candidate: Candidate
+    digest: str
+    build_ms: float
+
+
+@dataclass
+class SearchLoop:
+    """Each config goes from `_building` through `_waiting` and `_timing` into the ledger."""
+
+    program: Program
+    workers: Workers
+    proposals: Proposals
+    ledger: Ledger
+    budget: Budget
+    on_trial: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self._building: dict[Future[Build], tuple[Config, Recipe]] = {}
+        self._waiting: deque[_Built] = deque()
+        self._timing: dict[Future[Measurement], _Built] = {}
+        self._is_hopeless = False
+
+    def run(self, required: Iterable[Config]) -> None:
+        """Measures the required configs whatever the budget, and proposals while it lasts."""
+        self._required = [config for config in required if not self.ledger.find(config)]
+        for config in self._required:
+            self.proposals.reserve(config)
+            self._start_build(config)
+        self._propose()
+        while self._building or self._timing:
+            self._collect()
+            if self.budget.out_of_time or self._is_hopeless:
+                self._abandon_unmeasured()
+            self._start_timings()
+            if not (self.workers.alternates and self._in_flight):
+                self._propose()
+
+    @property
+    def _in_flight(self) -> int:
+        return len(self._building) + len(self._waiting) + len(self._timing)
+
+    def _propose(self) -> None:
+        while (
+            self._in_flight < self.workers.lookahead
+            and self.budget.allows(len(self.ledger) + self._in_flight + 1)
+            and not self._is_hopeless
+            and not (self.budget.until_converged and self.proposals.converged())
+            and (config := self.proposals.ask()) is not None
+        ):
+            self._start_build(config)
+
+    def _start_build(self, config: Config) -> None:
+        recipe = self.program.recipe(config)
+        self._building[self.workers.build(recipe)] = config, recipe
+
+    def _abandon_unmeasured(self) -> None:
+        for future, (config, _) in list(self._building.items()):
+            if config not in self._required:
+                future.cancel()
+                del self._building[future]
+        self._waiting = deque(each for each in self._waiting if each.config in self._required)
+
+    def _collect(self) -> None:
+        futures: list[Future[Any]] = [*self._building, *self._timing]
+        wait(futures, return_when=FIRST_COMPLETED)
+        for future in filter(Future.done, futures):
+            if future in self._timing:
+                self._record(_measured_trial(self._timing.pop(future), future.result()))
+            else:
+                self._accept_build(*self._building.pop(future), future.result())
+
+    def _accept_build(self, config: Config, recipe: Recipe, build: Build) -> None:
+        if isinstance(build.outcome, CandidateError):
+            status, log = build.outcome.status, build.outcome.log
+            self._record(Trial(config=config, status=status, log=log, build_ms=build.milliseconds))
+            return
+        candidate = Candidate(recipe, build.outcome)
+        built = _Built(config, candidate, candidate.digest, build.milliseconds)
+        # The default goes first: it sets the pace at which others are dropped or timed out.
+        (self._waiting.appendleft if config in self._required else self._waiting.append)(built)
+
+    def _start_timings(self) -> None:
+        if self.workers.alternates and self._building:
+            return
+        while self._waiting and len(self._timing) < self.workers.device_count:
+            built = self._waiting.popleft()
+            if twin := self.ledger.twin(built.digest):
+                self._record(
+                    replace(twin, config=built.config, build_ms=built.build_ms, measure_ms=0.0)
+                )
+            else:
+                self._timing[self.workers.measure(built.candidate, self.ledger.best_ms)] = built
+
+    def _record(self, trial: Trial) -> None:
+        self.ledger.add(trial)
+        self.proposals.tell(trial.config, trial.time_ms)
+        self._is_hopeless |= self.ledger.starts_hopelessly()
+        self.on_trial()
+
+
+def _measured_trial(built: _Built, measurement: Measurement) -> Trial:
+    artifact, outcome = built.candidate.artifact, measurement.outcome
+    trial = Trial(
+        config=built.config,
+        status=Status.OK,
+        resources={**artifact.resources, **measurement.resources},
+        digest=built.digest,
+        build_ms=built.build_ms,
+        measure_ms=measurement.milliseconds,
+        log=artifact.log,
+    )
+    if isinstance(outcome, CandidateError):
+        return replace(trial, status=outcome.status, log=outcome.log)
+    return replace(trial, time_ms=statistics.median(outcome), samples_ms=outcome)

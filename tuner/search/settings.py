@@ -1,0 +1,101 @@
+"""The settings of a search, checked before any work begins."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from tiletune.db.engines import Location
+from tiletune.sampling import SAMPLER_NAMES
+from tiletune.search.budget import Budget, Progress
+from tiletune.spaces.errors import InputError, choose, unknown
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
+DEFAULT_BUDGET = 50
+_UNIT_SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_DURATION_PART = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|min|s|m|h|$)\s*")
+_WHOLE_NUMBER_RANGES = {"budget": (1, 10**9), "seed": (0, 2**32 - 1), "jobs": (1, 256)}
+_MAX_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The keyword arguments of `tune`. docs/getting-started.md describes each."""
+
+    backend: str = "auto"
+    device: str | int | Sequence[str | int] | None = None
+    target: str | None = None
+    budget: int | None = None
+    time: float | str | None = None
+    until_converged: bool = False
+    sampler: "str | BaseSampler" = SAMPLER_NAMES[0]
+    seed: int = 0
+    warm_start: bool = True
+    cache: str | None = None
+    timeout: float | str | None = None
+    jobs: int | None = None
+    cluster: Any = None
+    db: Location = None
+    progress: Callable[[Progress], None] | None = None
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _WHOLE_NUMBER_RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (
+                isinstance(value, Integral) and low <= int(value) <= high
+            ):
+                raise InputError(f"{name} must be from {low} to {high:,}, and is {value!r}.")
+        if isinstance(self.sampler, str):
+            object.__setattr__(self, "sampler", choose("sampler", self.sampler, SAMPLER_NAMES))
+        if self.cache is not None:
+            object.__setattr__(self, "cache", choose("cache mode", self.cache, ("cold", "warm")))
+        _ = self.time_seconds, self.timeout_seconds
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Settings":
+        names = [each.name for each in fields(cls)]
+        for name in given.keys() - names:
+            raise unknown("setting", name, names)
+        return cls(**given)
+
+    @property
+    def time_seconds(self) -> float | None:
+        return _seconds("time", self.time)
+
+    @property
+    def timeout_seconds(self) -> float | None:
+        return _seconds("timeout", self.timeout)
+
+    @property
+    def sampler_name(self) -> str:
+        return self.sampler if isinstance(self.sampler, str) else type(self.sampler).__name__
+
+    def start_budget(self) -> Budget:
+        ends_otherwise = self.time or self.until_converged or self.sampler == "exhaustive"
+        return Budget(
+            trials=self.budget or (None if ends_otherwise else DEFAULT_BUDGET),
+            seconds=self.time_seconds,
+            until_converged=self.until_converged,
+        )
+
+
+def _seconds(name: str, duration: float | str | None) -> float | None:
+    if duration is None:
+        return None
+    if isinstance(duration, str):
+        text = duration.strip().lower()
+        parts = _DURATION_PART.findall(text)
+        seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+        seconds = math.nan if _DURATION_PART.sub("", text) else seconds
+    else:
+        seconds = duration
+    if not 0 < seconds <= _MAX_SECONDS:
+        raise InputError(
+            f"{name} must be a duration of up to a week, such as 90s, 5m or 1h30m, "
+            f"and is {duration!r}."
+        )
+    return seconds

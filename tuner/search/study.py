@@ -1,0 +1,193 @@
+"""Takes one workload on one kind of device from its space to a stored verdict."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from tiletune.backends import load_backend
+from tiletune.backends.interface import CacheMode, Device
+from tiletune.db.database import Database
+from tiletune.db.journal import Journal
+from tiletune.db.records import Setup, Verdict
+from tiletune.execution.workers import InlineWorkers, LocalWorkers, Workers, default_jobs
+from tiletune.sampling.prior import Prior
+from tiletune.search.budget import Budget, Progress
+from tiletune.search.finals import basis_of, decide
+from tiletune.search.ledger import Ledger
+from tiletune.search.loop import Proposals, SearchLoop
+from tiletune.search.result import TimedConfig, TuneResult
+from tiletune.search.settings import Settings
+from tiletune.search.warm_start import find_priors
+from tiletune.spaces.config import Config
+from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.errors import InputError, StorageError
+from tiletune.spaces.workload import Workload
+
+log = logging.getLogger("tiletune")
+
+
+class _NoProposals:
+    def ask(self) -> None:
+        return None
+
+    def reserve(self, config: Config) -> None:
+        pass
+
+    def tell(self, config: Config, time_ms: float | None) -> None:
+        pass
+
+    def converged(self) -> bool:
+        return True
+
+
+class Study:
+    """Creating one checks the request, and touches neither device nor database."""
+
+    def __init__(self, workload: Workload, devices: Sequence[Device], settings: Settings) -> None:
+        device = devices[0]
+        self._devices = devices
+        self._settings = settings
+        self._backend = load_backend(device.backend)
+        self.program = self._backend.program(workload, device.target, device)
+        self.program.require_fit(device)
+        self.setup = Setup(
+            problem=workload.problem,
+            backend=device.backend,
+            device=device.name,
+            device_kind=device.kind,
+            target=device.target,
+            driver=device.driver,
+            compiler=self.program.compiler,
+            source_hash=self.program.source_hash,
+            timing=self._cache_mode,
+            parameters=tuple(p.name for p in self.program.space.parameters if len(p.values) > 1),
+            origin=str(getattr(workload, "origin", "")),
+        )
+
+    @cached_property
+    def _cache_mode(self) -> CacheMode:
+        modes, wanted = self._backend.cache_modes, self._settings.cache
+        if wanted is None:
+            is_gpu = self._devices[0].kind != "cpu"
+            return "cold" if is_gpu and "cold" in modes else modes[-1]
+        if wanted not in modes:
+            raise InputError(f"The {self._devices[0].backend} backend has no {wanted}-cache mode.")
+        return wanted
+
+    def tune(self, budget: Budget) -> TuneResult:
+        """Searches while the budget lasts, then confirms the winner."""
+        default = self.program.default
+        required = [] if default is None else [default]
+        with self._open(budget) as (database, journal, ledger), contextlib.ExitStack() as stack:
+            verdict = journal.latest_verdict()
+            proposals, priors = self._proposals(database, ledger, budget)
+            is_searching = not isinstance(proposals, _NoProposals) or not all(
+                map(ledger.find, required)
+            )
+            if is_searching or not verdict or verdict.basis != basis_of(ledger, default):
+                workers = stack.enter_context(contextlib.closing(self._workers()))
+                self._loop(workers, proposals, ledger, budget).run(required)
+                if not verdict or verdict.basis != basis_of(ledger, default):
+                    verdict = decide(self.program, workers, ledger, verdict)
+                    if verdict:
+                        journal.add_verdict(verdict)
+            return self._result(journal, ledger, verdict, tuple(priors))
+
+    def measure(self, configs: Sequence[Config]) -> list[float | None]:
+        """The times of these legal configs, None where one fails. Stored ones are not run again."""
+        budget = Budget(trials=None, seconds=None, until_converged=False)
+        with self._open(budget) as (_, _, ledger):
+            if not all(map(ledger.find, configs)):
+                with contextlib.closing(self._workers()) as workers:
+                    self._loop(workers, _NoProposals(), ledger, budget).run(configs)
+            return [trial.time_ms if trial else None for trial in map(ledger.find, configs)]
+
+    @contextlib.contextmanager
+    def _open(self, budget: Budget) -> Iterator[tuple[Database, Journal, Ledger]]:
+        settings, program = self._settings, self.program
+        with Database(settings.db, create=True) as database:
+            journal = Journal(
+                database,
+                self.setup,
+                sampler=settings.sampler_name,
+                seed=int(settings.seed),
+                budget=budget.trials and int(budget.trials),
+            )
+            # The user may have narrowed the space since. What lies outside it cannot win.
+            earlier = (
+                trial
+                for trial in journal.earlier_trials()
+                if trial.config == program.default or trial.config in program.space
+            )
+            try:
+                yield database, journal, Ledger(journal, earlier)
+            except BaseException as error:
+                with contextlib.suppress(StorageError):
+                    journal.end("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+                raise
+            journal.end("finished")
+
+    def _proposals(
+        self, database: Database, ledger: Ledger, budget: Budget
+    ) -> tuple[Proposals, dict[str, Prior]]:
+        if not budget.allows(len(ledger) + 1):
+            return _NoProposals(), {}
+        from tiletune.sampling.proposer import Proposer
+
+        settings = self._settings
+        legal = enumerate_legal(self.program.space)
+        if self.program.default is None:
+            legal.require_any()
+        learns = settings.warm_start and settings.sampler == "gp"
+        priors = find_priors(database, self.setup) if learns else {}
+        for description in priors:
+            log.info("Warm start from %s.", description)
+        proposer = Proposer(
+            legal, sampler=settings.sampler, seed=int(settings.seed), priors=[*priors.values()]
+        )
+        for trial in ledger.trials:
+            proposer.tell(trial.config, trial.time_ms)
+        return proposer, priors
+
+    def _workers(self) -> Workers:
+        settings = self._settings
+        open_runner = self.program.runner(self._cache_mode)
+        if not self._backend.isolated:
+            return InlineWorkers(self._devices[0], open_runner)
+        jobs = settings.jobs or default_jobs()
+        return LocalWorkers(self._devices, open_runner, jobs=jobs, timeout=settings.timeout_seconds)
+
+    def _loop(
+        self, workers: Workers, proposals: Proposals, ledger: Ledger, budget: Budget
+    ) -> SearchLoop:
+        def report() -> None:
+            if self._settings.progress:
+                self._settings.progress(
+                    Progress(
+                        problem=self.setup.problem,
+                        trials=len(ledger),
+                        budget=budget.trials,
+                        best_ms=ledger.best_ms,
+                        seconds_left=budget.seconds_left(len(ledger), ledger.measured),
+                    )
+                )
+
+        return SearchLoop(self.program, workers, proposals, ledger, budget, report)
+
+    def _result(
+        self, journal: Journal, ledger: Ledger, verdict: Verdict | None, sources: tuple[str, ...]
+    ) -> TuneResult:
+        default = self.program.default
+        default_ms = verdict.default_ms if verdict else None
+        return TuneResult(
+            setup=self.setup,
+            best=TimedConfig(verdict.best_config, verdict.best_ms) if verdict else None,
+            default=None if default is None else TimedConfig(default, default_ms),
+            speedup=verdict.speedup if verdict else None,
+            interval=verdict.interval if verdict else None,
+            measured=ledger.measured,
+            trials=tuple(ledger.trials),
+            warm_start=sources,
+            run_id=journal.run_id,
+        )

@@ -154,7 +154,8 @@ def _draw(
     count = codes.shape[1]
     if count * step.size <= SAMPLE_SIZE:
         return step.extend(codes, refused), count * step.size
-    parts, found = [], 0
+    parts: list[Array] = []
+    found = 0
     while found < SAMPLE_SIZE // 2 and len(parts) < _MAX_DRAWS:
         parents = codes.take(np.resize(rng.permutation(count), SAMPLE_SIZE), axis=1)
         values = rng.integers(step.size, size=SAMPLE_SIZE, dtype=codes.dtype)

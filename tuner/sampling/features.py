@@ -90,7 +90,7 @@ class Features:
 
     def __init__(self, space: Space, sample: Array) -> None:
         self._space = space
-        distinct = {}
+        distinct: dict[bytes, tuple[_Coordinate, float, float]] = {}
         for coordinate in _coordinates(space):
             column = coordinate.of(sample)
             if (span := np.ptp(column)) > 1e-9:

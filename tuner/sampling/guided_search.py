@@ -119,7 +119,9 @@ class GuidedSearch:
             self._redraw_at = tried + _REDRAW_AFTER
         # A config in flight gets the last entry.
         positions = [self._measured.get(code, -1) for code in self._modelled]
-        gains = self._posterior.expected_improvement(np.append(scores, math.nan)[positions])
+        gains = self._posterior.expected_improvement(
+            np.append(scores, math.nan)[positions], np.append(np.isnan(scores), False)[positions]
+        )
         gains[self._taken] = -1
         if not self._scores_all:
             self._promising = self._candidates[np.argsort(-gains)[:_PROMISING]]
@@ -136,7 +138,8 @@ class GuidedSearch:
         rows = self._index.rows(self._modelled)
         if len(scores) >= self._refit_at:
             self._refit_at = len(scores) * _REFIT_GROWTH
-            fitted = representatives(scores[kept], _FITTING_ROWS, self._rng)
+            timed = np.flatnonzero(~np.isnan(scores[kept]))
+            fitted = timed[representatives(scores[kept[timed]], _FITTING_ROWS, self._rng)]
             points = self._points[rows[fitted]]
             medians = np.insert(
                 self._features.prior_weights,

@@ -9,19 +9,20 @@ from tiletune.spaces.dtypes import Array
 
 # The most observations that the model holds, which bounds the cost of a proposal.
 CAPACITY = 320
-# A failure counts as a slowish config: the fastest often lie next to those that exceed a limit.
-_FAILURE_QUANTILE = 0.35
+# Lets a config that is likely to fail be tried once nothing else is promising.
+_MIN_CHANCE = 0.01
 
 
 def rank_scores(costs: Array) -> Array:
-    """Standardised normal quantiles of the ranks; higher is better. A cost of NaN is a failure.
+    """Standardised normal quantiles of the ranks; higher is better. NaN, a failure, stays NaN.
 
     Ranks keep a few very slow configs, or an outlier in a noisy timing, from deciding the fit.
     """
-    ordered = np.sort(costs[~np.isnan(costs)])
+    failed = np.isnan(costs)
+    ordered = np.sort(costs[~failed])
     ranks = (ordered.searchsorted(costs) + ordered.searchsorted(costs, side="right")) / 2
-    scores = ndtri(np.where(np.isnan(costs), _FAILURE_QUANTILE, 1 - ranks / len(ordered)))
-    return np.asarray((scores - scores.mean()) / max(scores.std(), 1e-9))
+    scores = np.where(failed, np.nan, ndtri(1 - ranks / len(ordered)))
+    return np.asarray((scores - scores[~failed].mean()) / max(scores[~failed].std(), 1e-9))
 
 
 def representatives(scores: Array, count: int, rng: np.random.Generator) -> Array:
@@ -61,21 +62,28 @@ class Posterior:
         self._whitening[n, n] = 1 / pivot
         self._count += 1
 
-    def expected_improvement(self, scores: Array) -> Array:
-        """`scores` has an entry for each row so far, NaN where it is in flight.
+    def expected_improvement(self, scores: Array, failed: Array) -> Array:
+        """Both have an entry for each row so far. A score is NaN in flight and after a failure.
 
-        A config in flight is taken to score as predicted. That leaves nothing to learn next to it,
-        so the next proposal goes elsewhere.
+        Such a config is taken to score as predicted. That leaves nothing to learn next to it, so
+        the next proposal goes elsewhere. The fastest configs often lie next to ones that exceed a
+        limit, so a failure is no bad score: it lowers the chance that its neighbours run at all.
         """
         whitening = self._whitening[: self._count, : self._count]
-        waiting = np.isnan(scores)
-        scores = np.where(waiting, 0, scores)
-        if waiting.any():
-            part = whitening[:, waiting]
-            scores[waiting] = -np.linalg.solve(part.T @ part, part.T @ (whitening @ scores))
-        mean = (whitening @ scores).astype(np.float32) @ self._whitened[: self._count]
+        whitened = self._whitened[: self._count]
+        unknown = np.isnan(scores)
+        scores = np.where(unknown, 0, scores)
+        if unknown.any():
+            part = whitening[:, unknown]
+            scores[unknown] = -np.linalg.solve(part.T @ part, part.T @ (whitening @ scores))
+        mean = (whitening @ scores).astype(np.float32) @ whitened
         deviation = np.sqrt(np.maximum(self._variance, 1e-6))
-        return np.asarray(deviation * _expected_excess((mean - float(scores.max())) / deviation))
+        best = float(scores[~failed].max())
+        gains: Array = deviation * _expected_excess((mean - best) / deviation)
+        if failed.any():
+            risk = (whitening @ failed).astype(np.float32) @ whitened
+            gains *= np.clip(1 - risk, _MIN_CHANCE, 1)
+        return gains
 
 
 def _expected_excess(z: Array) -> Array:

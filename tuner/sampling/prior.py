@@ -39,7 +39,7 @@ def encode_prior(prior: Prior, space: Space, rng: np.random.Generator) -> tuple[
         column[:] = [positions[value] for value in values]
         exact = set(parameter.values)
         listed += np.array([value in exact for value in values], dtype=bool)
-    shared = (codes >= 0).any(axis=1)
+    shared = np.count_nonzero(codes >= 0, axis=1) > 0
     sizes = [len(parameter.values) for parameter in space.parameters]
     codes = np.where(codes < 0, rng.integers(sizes, size=codes.shape), codes)
     # Where configs fall together, the one that moved least stands for them, and then the fastest.

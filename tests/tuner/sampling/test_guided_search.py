@@ -43,7 +43,7 @@ def test_finds_an_optimum_at_the_edge_of_a_region_that_fails():
     def fragile(config):
         return kernel_time(config) if config["threads"] <= 120 else None
 
-    assert mean_best(70, fragile) < 1.03
+    assert mean_best(70, fragile) == 1.0
 
 
 def test_finds_the_optimum_with_sixteen_in_flight():
@@ -157,4 +157,5 @@ def test_updates_agree_with_the_textbook_posterior():
     deviation = np.sqrt(full.diagonal() - (regression(rows) * full[rows]).sum(axis=0))
     z = (mean - 1.2) / deviation
     expected = deviation * (z * norm.cdf(z) + norm.pdf(z))
-    assert model.expected_improvement(scores) == pytest.approx(expected, rel=0.06, abs=1e-5)
+    gains = model.expected_improvement(scores, np.zeros(6, dtype=bool))
+    assert gains == pytest.approx(expected, rel=0.06, abs=1e-5)

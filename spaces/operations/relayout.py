@@ -52,7 +52,8 @@ class Relayout(Operation):
     planning_modules = (
         "tiletune.spaces.index_expressions",
         "tiletune.spaces.index_map",
-        *(f"{__name__}_{part}" for part in ("chain", "plan", "space", "steps", "swizzle", "walk")),
+        *(f"{__name__}_{part}" for part in ("chain", "packing", "steps", "walk")),
+        *(f"{__name__}_{part}" for part in ("plan", "space", "swizzle")),
     )
 
     def __init__(

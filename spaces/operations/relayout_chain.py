@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tiletune.spaces.errors import InputError, choose
+from tiletune.spaces.operations.relayout_packing import Packing
 from tiletune.spaces.operations.relayout_steps import Pad, Reshape, Slice, Step, Transpose
-from tiletune.spaces.shapes import MAX_ELEMENTS, Shape, ceil_div, format_shape
+from tiletune.spaces.shapes import MAX_ELEMENTS, Shape, format_shape
 
 MAX_STEPS = 16
 MAX_CHARACTERS = 4096
@@ -128,31 +129,9 @@ def _spelled(part: slice) -> str:
     return f"{start}:{'' if part.stop is None else part.stop}" + f":{step}" * (step != 1)
 
 
-@dataclass(frozen=True)
-class _Packing:
-    """Dimension `dims[i]` is cut into tiles of `tiles[i]`, and `outer` orders the tile counts."""
-
-    tiles: Shape
-    dims: tuple[int, ...]
-    outer: tuple[int, ...]
-
-    def __str__(self) -> str:
-        outer = f" outer {_listed(self.outer)}" * (list(self.outer) != sorted(self.outer))
-        return f"{format_shape(self.tiles)} dims {_listed(self.dims)}{outer}"
-
-    def tile(self, axis: int) -> int:
-        return self.tiles[self.dims.index(axis)] if axis in self.dims else 1
-
-    @property
-    def split_axes(self) -> list[int]:
-        """Where each dimension, and then its tile if it has one, stands in the packed shape."""
-        rank = len(self.outer)
-        places = []
-        for axis in range(rank):
-            places.append(self.outer.index(axis))
-            if axis in self.dims:
-                places.append(rank + self.dims.index(axis))
-        return places
+def _spelled_packing(packing: Packing) -> str:
+    outer = f" outer {_listed(packing.outer)}" * (list(packing.outer) != sorted(packing.outer))
+    return f"{format_shape(packing.tiles)} dims {_listed(packing.dims)}{outer}"
 
 
 def _clauses(text: str, keywords: Sequence[str]) -> tuple[Shape, dict[str, str]]:
@@ -167,29 +146,21 @@ def _clauses(text: str, keywords: Sequence[str]) -> tuple[Shape, dict[str, str]]
     return tiles, {name: value.strip(" ,") for name, value in zip(names, rest[1::2], strict=True)}
 
 
-def _packing(tiles: Shape, clauses: dict[str, str], rank: int) -> _Packing:
+def _packing(tiles: Shape, clauses: dict[str, str], rank: int) -> Packing:
     if len(tiles) > rank:
         raise InputError(f"There are too few dimensions for {len(tiles)} tiles.")
     axes = tuple(range(rank))
     dims = _numbers(clauses["dims"], "0,1") if "dims" in clauses else axes[-len(tiles) :]
     if not len(set(dims) & set(axes)) == len(dims) == len(tiles):
         raise InputError(f"dims must give each tile its own dimension from 0 to {rank - 1}.")
-    return _Packing(
+    return Packing(
         tiles, dims, _permutation(clauses["outer"], rank) if "outer" in clauses else axes
     )
 
 
 def _pack(text: str, shape: Shape) -> _Reading:
     packing = _packing(*_clauses(text, ("dims", "outer")), len(shape))
-    pad = Pad(shape, tuple((0, -n % packing.tile(axis)) for axis, n in enumerate(shape)))
-    packed = (
-        *(ceil_div(shape[axis], packing.tile(axis)) for axis in packing.outer),
-        *packing.tiles,
-    )
-    places = packing.split_axes
-    split = tuple(packed[place] for place in places)
-    order = tuple(places.index(axis) for axis in range(len(packed)))
-    return str(packing), [pad, Reshape(pad.result, split), Transpose(split, order)]
+    return _spelled_packing(packing), packing.pack(shape)
 
 
 def _unpack(text: str, shape: Shape) -> _Reading:
@@ -198,15 +169,14 @@ def _unpack(text: str, shape: Shape) -> _Reading:
     packing = _packing(tiles, clauses, rank)
     if shape[rank:] != tiles:
         raise InputError(f"The shape must end in the tiles, {format_shape(tiles)}.")
-    transpose = Transpose(shape, tuple(packing.split_axes))
-    whole = tuple(shape[packing.outer.index(axis)] * packing.tile(axis) for axis in range(rank))
-    steps: list[Step] = [transpose, Reshape(transpose.result, whole)]
+    spelling, steps = _spelled_packing(packing), packing.unpack(shape)
+    whole = steps[-1].result
     if "to" not in clauses:
-        return str(packing), steps
+        return spelling, steps
     kept = _numbers(clauses["to"], "100x60")
     if len(kept) != rank or not all(0 <= whole[i] - kept[i] < packing.tile(i) for i in range(rank)):
         raise InputError(f"`to` may take less than one tile off {format_shape(whole)}, no more.")
-    return f"{packing} to {format_shape(kept)}", [*steps, Slice(whole, tuple(map(slice, kept)))]
+    return f"{spelling} to {format_shape(kept)}", [*steps, Slice(whole, tuple(map(slice, kept)))]
 
 
 _READERS: dict[str, Callable[[str, Shape], _Reading]] = {

@@ -21,7 +21,7 @@ class OpenCLToolchain:
 
     @property
     def description(self) -> str:
-        return f"{self.device.driver} for {self.device.name}" if self.device else "no compiler"
+        return f"{self.device.driver} on {self.device.name}" if self.device else "no compiler"
 
     def compile(self, source: KernelSource, launches: Sequence[Launch]) -> Artifact:
         if self.device is None:

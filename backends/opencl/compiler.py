@@ -7,7 +7,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from tiletune.backends.interface import Artifact, CandidateError
-from tiletune.backends.opencl import devices
+from tiletune.backends.opencl import devices, pocl
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource
 
@@ -22,16 +22,37 @@ def compile_source(device_index: int, source: KernelSource) -> Artifact:
             header.parent.mkdir(parents=True, exist_ok=True)
             header.write_text(text, encoding="utf-8")
         program = cl.Program(context, source.text)
+        flags = [*source.flags, "-I", folder]
         try:
-            # pyopencl's own cache is switched off: the artifact cache does that job.
-            program.build([*source.flags, "-I", folder], cache_dir=False)
+            if pocl.is_pocl(handle):
+                # A linked program's binary would double the cost, for machine code that is never
+                # run: PoCL generates it anew for the workgroup size of the first launch.
+                program.compile(flags)
+            else:
+                # pyopencl's own cache is switched off: the artifact cache does that job.
+                program.build(flags, cache_dir=False)
         except cl.Error as error:
-            raise CandidateError(Status.COMPILE_FAILED, _compiler_messages(error)) from None
+            log = _build_log(program, handle) if pocl.is_pocl(handle) else _compiler_messages(error)
+            raise CandidateError(Status.COMPILE_FAILED, log or str(error)) from None
     return Artifact(
         files={"kernel.bin": bytes(program.get_info(cl.program_info.BINARIES)[0])},
         binary_name="kernel.bin",
-        log=program.get_build_info(handle, cl.program_build_info.LOG).strip(),
+        log=_build_log(program, handle),
     )
+
+
+def load_binary(context: cl.Context, binary: bytes) -> cl.Program:
+    program = cl.Program(context, context.devices, [binary])
+    if not pocl.is_pocl(context.devices[0]):
+        return program.build()
+    try:
+        return cl.link_program(context, [program])
+    except cl.Error as error:
+        raise CandidateError(Status.COMPILE_FAILED, _compiler_messages(error)) from None
+
+
+def _build_log(program: cl.Program, handle: cl.Device) -> str:
+    return str(program.get_build_info(handle, cl.program_build_info.LOG)).strip()
 
 
 def _compiler_messages(error: Exception) -> str:

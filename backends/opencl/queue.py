@@ -9,6 +9,7 @@ import pyopencl as cl
 from tiletune.backends.interface import Artifact, CacheMode, Device
 from tiletune.backends.native.toolchain import Argument, Region
 from tiletune.backends.opencl import devices
+from tiletune.backends.opencl.compiler import load_binary
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.workload import Launch, LocalMemory
 
@@ -67,7 +68,7 @@ class OpenCLModule:
     ) -> None:
         self._queue = queue
         (handle,) = queue.context.devices
-        program = cl.Program(queue.context, [handle], [artifact.binary]).build()
+        program = load_binary(queue.context, artifact.binary)
         self._launches = [(cl.Kernel(program, each.kernel), each) for each, _ in launches]
         # A kernel does not keep its arguments alive.
         self._arguments = [list(map(_kernel_argument, arguments)) for _, arguments in launches]

@@ -1,0 +1,67 @@
+"""Runs Kernel Tuner's own strategies on a table, in its simulation mode."""
+
+import itertools
+import json
+import random
+import tempfile
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from constraint import FunctionConstraint
+from kernel_tuner import tune_kernel
+
+from search_benchmarks.tables import BUDGET, Table
+
+# Its best three on these tables.
+STRATEGIES = ("genetic_algorithm", "simulated_annealing", "adaptive_tabu_greywolf")
+_FOLDER = tempfile.TemporaryDirectory()
+
+
+@cache
+def _cache_file(table: Table) -> Path:
+    names = table.legal.space.names
+    entries = {
+        ",".join(map(str, values)): dict(zip(names, values, strict=True))
+        | {"time": table.time_ms(row) or "RuntimeFailedConfig"}
+        for values, row in table.rows.items()
+    }
+    header = {"device_name": table.name, "kernel_name": "kernel", "tune_params_keys": names}
+    path = Path(_FOLDER.name) / f"{table.name}.json"
+    path.write_text(json.dumps(header | {"cache": entries}, indent=""))
+    return path
+
+
+def _run(table: Table, strategy: str, seed: int) -> list[int]:
+    random.seed(seed)
+    np.random.seed(seed)
+    space, rows = table.legal.space, table.rows
+    with warnings.catch_warnings(action="ignore"):
+        results, _ = tune_kernel(
+            "kernel",
+            "__global__ void kernel() {}",
+            1,
+            [],
+            {parameter.name: list(parameter.values) for parameter in space.parameters},
+            restrictions=[FunctionConstraint(lambda *values: values in rows)],
+            strategy=strategy,
+            strategy_options={"max_fevals": BUDGET},
+            cache=_cache_file(table),
+            simulation_mode=True,
+            quiet=True,
+        )
+    return [table.row(result) for result in results]
+
+
+def kernel_tuner_search(table: Table, strategy: str, seed: int) -> Iterator[int]:
+    """Distinct rows. When a run ends, another starts; what was measured before costs it nothing."""
+    seen: set[int] = set()
+    for restart in itertools.count():
+        for row in _run(table, strategy, seed + 1_000_000 * restart):
+            if row not in seen:
+                seen.add(row)
+                yield row
+        if len(seen) == len(table.legal):
+            return

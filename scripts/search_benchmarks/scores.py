@@ -1,0 +1,129 @@
+"""The score after each number of trials: the optimum's time over the best time found."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from search_benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_search
+from search_benchmarks.tables import (
+    BUDGET,
+    Table,
+    as_prior,
+    print_table,
+    related,
+    score_curve,
+    search,
+)
+from tiletune.sampling.proposer import Prior, Proposer
+
+_TRIALS = (10, 25, 50, 100, 200)
+
+
+@cache
+def _cold(table: Table, seed: int) -> tuple[list[int], int]:
+    """A search's rows, and after how many of them it had converged."""
+    proposer = Proposer(table.legal, seed=seed)
+    rows, converged_at = [], 0
+    for row in search(table, proposer):
+        rows.append(row)
+        if not converged_at and proposer.converged():
+            converged_at = len(rows)
+        if converged_at and len(rows) >= BUDGET:
+            break
+    return rows, converged_at or len(rows)
+
+
+def cold_priors(table: Table, tables: list[Table], seed: int) -> list[Prior]:
+    return [as_prior(other, _cold(other, seed)[0][:BUDGET]) for other in related(table, tables)]
+
+
+def _searches(tables: list[Table]) -> dict[str, Callable[..., Iterable[int]]]:
+    def ours(table: Table, *, in_flight: int = 1, **options: object) -> Iterator[int]:
+        return search(table, Proposer(table.legal, **options), in_flight=in_flight)
+
+    def warm(table: Table, seed: int, distort: Callable = list) -> Iterator[int]:
+        priors = cold_priors(table, tables, seed)
+        priors = [replace(each, times_ms=distort(each.times_ms)) for each in priors]
+        return ours(table, seed=seed, priors=priors)
+
+    def shuffled(table: Table, seed: int) -> Iterator[int]:
+        return warm(table, seed, np.random.default_rng(seed).permutation)
+
+    def inverted(times: list[float | None]) -> list[float | None]:
+        return [time and 1 / time for time in times]
+
+    return {
+        "tiletune, cold": lambda table, seed: _cold(table, seed)[0],
+        "tiletune, warm": warm,
+        "tiletune, shuffled sources": shuffled,
+        "tiletune, inverted sources": partial(warm, distort=inverted),
+        "tiletune, 16 in flight": partial(ours, in_flight=16),
+        "random": partial(ours, sampler="random"),
+        "Optuna TPE": partial(ours, sampler="tpe"),
+    } | {f"Kernel Tuner {name}": partial(kernel_tuner_search, strategy=name) for name in STRATEGIES}
+
+
+def _summary(curves: np.ndarray) -> list[str]:
+    """`curves` is by table, seed and trial. Seeds are the only source of error."""
+    picked = curves[:, :, np.subtract(_TRIALS, 1)].mean(axis=0)
+    errors = picked.std(axis=0, ddof=1) / np.sqrt(len(picked))
+    return [*(f"{mean:.3f}" for mean in picked.mean(axis=0)), f"{errors.max():.3f}"]
+
+
+def _plot(curves: dict[str, np.ndarray], path: Path) -> None:
+    figure = Figure(figsize=(8, 4.8), layout="constrained")
+    axes = figure.subplots()
+    for name, each in curves.items():
+        if "sources" not in name:
+            style = "-" if name.startswith("tiletune") else "--"
+            axes.plot(range(1, BUDGET + 1), each.mean(axis=(0, 1)), style, label=name)
+    axes.set(xscale="log", xlim=(5, BUDGET), ylim=(0.6, 1.005))
+    axes.set(xlabel="trials", ylabel="optimum's time / best time found")
+    axes.set_title("Replayed searches of recorded GPU data")
+    axes.set_xticks([5, *_TRIALS], map(str, [5, *_TRIALS]))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right", fontsize="small")
+    figure.savefig(path, dpi=100)
+
+
+def report_scores(tables: list[Table], seeds: range, *, only: str, plot: Path | None) -> None:
+    curves: dict[str, np.ndarray] = {}
+
+    def rows() -> Iterator[list[str]]:
+        for name, run in _searches(tables).items():
+            if only.lower() in name.lower():
+                curves[name] = np.array(
+                    [[score_curve(each, run(each, seed=seed)) for seed in seeds] for each in tables]
+                )
+                yield [name, *_summary(curves[name])]
+
+    print_table(["trials", *_TRIALS, "largest standard error"], rows())
+    print_table(
+        ["score at 50 trials", *curves],
+        [
+            [table.name, *(f"{each[i, :, 49].mean():.3f}" for each in curves.values())]
+            for i, table in enumerate(tables)
+        ],
+    )
+    if "tiletune, cold" in curves:
+        _report_stopping(tables, seeds)
+    if plot:
+        _plot(curves, plot)
+
+
+def _report_stopping(tables: list[Table], seeds: range) -> None:
+    trials, scores = [], []
+    for table, seed in itertools.product(tables, seeds):
+        rows, converged_at = _cold(table, seed)
+        trials.append(converged_at)
+        scores.append(table.scores[rows[:converged_at]].max())
+    print(
+        f"Stopping at convergence: {np.mean(trials):.0f} trials on average "
+        f"({min(trials)} to {max(trials)}), score {np.mean(scores):.3f}; "
+        f"{np.mean(np.array(scores) >= 0.95):.0%} of the searches are within 5% of the optimum."
+    )

@@ -1,0 +1,105 @@
+"""Exhaustively measured spaces, and searches of them. A search is a sequence of row numbers."""
+
+import csv
+import gzip
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from tiletune.sampling.proposer import Prior, Proposer
+from tiletune.spaces.enumeration import LegalSet
+from tiletune.spaces.space import Parameter, Space
+
+BUDGET = 200
+_MEASURED_COLUMNS = ("time_ms", "status", "compile_ms", "bench_ms")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`times_ms` is infinite where a config failed."""
+
+    name: str
+    legal: LegalSet
+    times_ms: np.ndarray
+    compile_ms: np.ndarray
+    bench_ms: np.ndarray
+
+    @property
+    def kernel(self) -> str:
+        return self.name.rpartition("-")[0]
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self.times_ms.min() / self.times_ms
+
+    @cached_property
+    def rows(self) -> dict[tuple, int]:
+        """By the parameters' values."""
+        pairs = zip(self.legal.space.parameters, self.legal.codes.T, strict=True)
+        columns = [each.column[codes].tolist() for each, codes in pairs]
+        return {values: row for row, values in enumerate(zip(*columns, strict=True))}
+
+    def row(self, config: dict) -> int:
+        return self.rows[tuple(config[name] for name in self.legal.space.names)]
+
+    def time_ms(self, row: int) -> float | None:
+        return float(self.times_ms[row]) if math.isfinite(self.times_ms[row]) else None
+
+
+def read_table(path: Path) -> Table:
+    with gzip.open(path, "rt") as file:
+        records = list(csv.DictReader(file))
+    parameters, codes = [], []
+    for name in (name for name in records[0] if name not in _MEASURED_COLUMNS):
+        values, code = np.unique([int(record[name]) for record in records], return_inverse=True)
+        parameters.append(Parameter(name, tuple(values.tolist())))
+        codes.append(code)
+    return Table(
+        path.name.removesuffix(".csv.gz"),
+        LegalSet(Space(tuple(parameters)), np.column_stack(codes).astype(np.int16), {}),
+        np.array([float(r["time_ms"]) if r["status"] == "ok" else math.inf for r in records]),
+        np.array([float(record["compile_ms"] or 0) for record in records]),
+        np.array([float(record["bench_ms"] or 0) for record in records]),
+    )
+
+
+def search(table: Table, proposer: Proposer, *, in_flight: int = 1) -> Iterator[int]:
+    """Yields each row once its time is told. Times arrive in the order of asking."""
+    proposals = iter(proposer.ask, None)
+    waiting = list(itertools.islice(proposals, in_flight))
+    while waiting:
+        config = waiting.pop(0)
+        row = table.row(config)
+        proposer.tell(config, table.time_ms(row))
+        yield row
+        waiting += itertools.islice(proposals, 1)
+
+
+def score_curve(table: Table, rows: Iterable[int]) -> np.ndarray:
+    """The best score after each trial. The optimum ends a search, since nothing can follow it."""
+    scores = np.zeros(BUDGET)
+    for trial, row in enumerate(itertools.islice(rows, BUDGET)):
+        scores[trial] = table.scores[row]
+        if scores[trial] == 1:
+            break
+    return np.maximum.accumulate(scores)
+
+
+def as_prior(table: Table, rows: Sequence[int]) -> Prior:
+    return Prior([table.legal.config(row) for row in rows], [table.time_ms(row) for row in rows])
+
+
+def related(table: Table, tables: Iterable[Table]) -> list[Table]:
+    """The same kernel on the other GPUs."""
+    return [other for other in tables if other.kernel == table.kernel and other is not table]
+
+
+def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

@@ -103,7 +103,9 @@ class IreeProgram:
     def _early_passes(self) -> tuple[str, ...]:
         """The CPU's compiler rebuilds a convolution of one image after specs, losing its config."""
         root = self.root
-        is_one_image = isinstance(root, ConvolutionRoot) and root.extent(root.batch) == 1
+        is_one_image = (
+            isinstance(root, ConvolutionRoot) and root.batch == (0,) and root.sizes[0] == 1
+        )
         return (_INSERT_BATCH_PASS,) * (is_one_image and self.target.family == "cpu")
 
     def recipe(self, config: Config) -> IreeRecipe:

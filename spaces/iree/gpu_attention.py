@@ -31,6 +31,10 @@ _FLUSH_DENORMALS = {
 }
 
 
+def _positions(*chosen: bool) -> list[int]:
+    return [position for position, is_chosen in enumerate(chosen) if is_chosen]
+
+
 @dataclass(frozen=True)
 class GpuAttention:
     root: AttentionRoot
@@ -111,14 +115,20 @@ class GpuAttention:
     def compilation_info(self, config: Config) -> CompilationInfo:
         root, sizes = self.root, integers(config)
         tiles = (root.m[-1:], sizes["tile_m"]), (root.n[-1:], sizes["tile_n"])
+        depth, keys = root.extent(root.k1), sizes["tile_k"]
+        # An operand that cannot be copied to shared memory is read where it is.
+        query, key, value = (
+            gpu_rules.is_power_of_two(elements)
+            for elements in (sizes["tile_m"] * depth, keys * depth, keys * sizes["tile_n"])
+        )
         lowering = gpu_lowering_config(
             workgroup=root.per_loop(1, *tiles, (root.k1 + root.k2, 0)),
             reduction=root.per_loop(0, (root.k2, 1), (root.k2[-1:], sizes["tile_k"])),
-            promote_operands=[0, 1, 2],
+            promote_operands=_positions(query, key, value),
         )
         decomposition = dictionary(
-            qk_attrs=self._product(config, without=root.n, promoted=[0, 1]),
-            pv_attrs=self._product(config, without=root.k1, promoted=[1]),
+            qk_attrs=self._product(config, without=root.n, promoted=_positions(query, key)),
+            pv_attrs=self._product(config, without=root.k1, promoted=_positions(False, value)),
         )
         translation = gpu_translation_info(config, self.target, **_FLUSH_DENORMALS)
         return CompilationInfo(lowering, translation, decomposition)

@@ -94,6 +94,9 @@ class GpuContraction:
             is_aligned=lambda tile_outer_m, tile_m, tile_n, tile_k: (
                 (outer % tile_outer_m + m % tile_m + n % tile_n + k % tile_k) == 0
             ),
+            is_power_of_two=lambda tile_m, tile_n, tile_k: gpu_rules.is_power_of_two(
+                tile_m * tile_n * tile_k
+            ),
             accumulators=lambda rows, tile_n, workgroup_size: rows * tile_n // workgroup_size,
             unrolled=lambda accumulators, tile_k, intrinsic_m, intrinsic_n, intrinsic_k: (
                 accumulators
@@ -134,6 +137,19 @@ class GpuContraction:
                 "needs_aligned_tiles",
                 "Only tile_and_fuse pads: vector_distribute needs tiles that divide the problem.",
                 lambda pipeline, is_aligned: (pipeline == "tile_and_fuse") | is_aligned,
+            ),
+            Rule(
+                "power_of_two_tiles",
+                "vector_distribute copies only tiles whose sides are powers of two.",
+                lambda pipeline, is_power_of_two: (pipeline == "tile_and_fuse") | is_power_of_two,
+            ),
+            Rule(
+                "three_stages_copy_evenly",
+                "With three stages the compiler may crash unless all threads copy equal shares.",
+                lambda stages, is_power_of_two, rows, tile_n, tile_k, workgroup_size: (
+                    (stages < 3)
+                    | (is_power_of_two & (np.minimum(rows, tile_n) * tile_k >= workgroup_size))
+                ),
             ),
             gpu_rules.max_accumulators(),
             target_rules.max_shared_memory(self.target),

@@ -22,6 +22,11 @@ def tile_parameter(name: str, extent: int, low: int, high: int) -> Parameter:
     return Parameter(name, tuple(sorted({*powers_of_two(low, top), *divisors})))
 
 
+def is_power_of_two(size: Any) -> Any:
+    """vector_distribute cannot share out among threads the copy of a tile with any other side."""
+    return size & (size - 1) == 0
+
+
 def hidden_values(**computations: Callable[..., Any]) -> tuple[Derived, ...]:
     return tuple(Derived(name, compute, hidden=True) for name, compute in computations.items())
 

@@ -24,8 +24,9 @@ def describe_convolution(convolution: Convolution, target: Target) -> Descriptio
         )
     window = {"kh": convolution.window, "kw": convolution.window}
     loops = NamedLoops({"b": batch, "h": height, "w": width, "f": filters, **window, "c": channels})
-    # For the CPU, the compiler puts a batch of one back.
-    loops = loops.without_units(keep=["b"] * (target.family == "cpu"))
+    # For the CPU the compiler puts a batch of one back, provided that both channel loops are left.
+    keeps_batch = target.family == "cpu" and min(channels, filters) > 1
+    loops = loops.without_units(keep=["b"] * keeps_batch)
     rows, columns = (f"{axis} * {convolution.stride} + k{axis}" for axis in "hw")
     operands = (
         [*loops.among("b"), rows, columns, *loops.among("c")],

@@ -1,5 +1,6 @@
 """IREE's spaces: what may be tried on a root op for a target, and how the compiler is told."""
 
+from tiletune.spaces.errors import InputError
 from tiletune.spaces.iree.attributes import Tuning
 from tiletune.spaces.iree.cpu_axes import cpu_tiling
 from tiletune.spaces.iree.gpu_attention import GpuAttention
@@ -30,6 +31,10 @@ def tuning_for(root: RootOp, target: Target) -> Tuning:
             return GpuReduction(root.as_reduction(), target)
         case ContractionRoot():
             return GpuContraction(root, target)
+        case ConvolutionRoot() if root.extent(root.output_channel) == 1:
+            raise InputError(
+                "A convolution with one filter is no implicit GEMM, which a GPU's space needs."
+            )
         case ConvolutionRoot():
             return GpuContraction(root.as_implicit_gemm(), target, is_convolution=True)
         case ReductionRoot():

@@ -51,6 +51,8 @@ def describe_convolution(convolution: Convolution, target: Target) -> Descriptio
 def _as_contraction(convolution: Convolution, body: str) -> Description:
     """A window of one pixel is a matmul, and without a stride its pixels are one loop."""
     batch, height, width, channels, filters = convolution.shape
+    if channels == 1:
+        raise InputError("A window of one pixel on one channel sums nothing, so IREE has no tiles.")
     pixels = {"b": batch, "h": height, "w": width}
     if convolution.stride == 1:
         pixels = {"w": batch * height * width}

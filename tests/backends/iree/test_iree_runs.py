@@ -72,6 +72,14 @@ def test_a_module_that_writes_nothing_does_not_inherit_the_last_answer(cpu):
     assert "64 of 64" in wrong_result_of(load(runner, replace(recipe, module=idle))).log
 
 
+def test_the_reference_catches_the_compilers_own_wrong_choice(cpu):
+    """IREE 3.14 tiles a long head dimension, and takes the softmax of partial scores."""
+    program = program_for("cpu", "attention", "1x16x32x256")
+    runner = program.runner("warm")(cpu)
+    wrong_result_of(load(runner, program.recipe({"source": "compiler"})))
+    load(runner, program.recipe(any_config(program))).verify(thorough=True)
+
+
 def test_a_module_that_overwrites_an_input_spoils_the_runner(cpu):
     program = program_for("cpu", "matmul", "8x8x8")
     in_place = " {iree.abi.output = 0 : index}"
@@ -110,6 +118,19 @@ def test_repeats_really_run_the_dispatch_that_often(cpu):
     inputs = program.case().inputs
     added = executable.outputs()["destination"] - inputs["destination"]
     np.testing.assert_array_equal(added[inputs["indices"]], 3 * inputs["updates"])
+
+
+@pytest.mark.parametrize(
+    ("target", "shape", "window", "reason"),
+    [
+        ("cpu", "2x1x8x16x16", 3, "at least 2 high"),
+        ("cpu", "2x8x8x1x16", 1, "sums nothing"),
+        ("sm_80", "2x8x8x16x1", 3, "one filter"),
+    ],
+)
+def test_a_convolution_that_becomes_another_op_is_refused(target, shape, window, reason):
+    with pytest.raises(InputError, match=reason):
+        enumerate_legal(program_for(target, "convolution", shape, window=window).space)
 
 
 def test_a_cold_cache_and_a_problem_too_large_are_refused(cpu):

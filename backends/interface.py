@@ -19,7 +19,7 @@ from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Workload
 
-CacheMode = Literal["cold", "warm"]
+CacheMode = Literal["cold", "warm", "recorded"]
 
 
 class CandidateError(Exception):
@@ -36,6 +36,10 @@ class CandidateError(Exception):
 
     def __str__(self) -> str:
         return f"{self.status}: {self.log}"
+
+
+class MisfitError(CandidateError):
+    """The arguments do not fit the kernel. Unless some config has passed, the search ends."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +129,9 @@ class Executable(Protocol):
 class Runner(Protocol):
     """Holds a device and one problem's data."""
 
+    def prepare(self) -> None:
+        """Runs the baseline, where its output stands in for a reference."""
+
     def load(self, candidate: Candidate) -> Executable: ...
 
 
@@ -144,6 +151,10 @@ class Program(Protocol):
     @property
     def compiler(self) -> str:
         """Name, version and flags."""
+
+    @property
+    def checked_against(self) -> str:
+        """`reference`, `default` (the baseline's own output, which is weaker) or `recording`."""
 
     def recipe(self, config: Config) -> Recipe: ...
 

@@ -67,8 +67,9 @@ class Database:
         if self._revision(connection) != migrations.REVISIONS[-1]:
             migrations.upgrade(connection)
 
-    def read(self, action: Callable[[sa.Connection], Result]) -> Result:
-        return self._transact(self.engine, action)
+    def read(self, action: Callable[[sa.Connection], Result], *, whole: bool = False) -> Result:
+        """With `whole`, all of the action's queries see one state of the database."""
+        return self._transact(engines.with_snapshot(self.engine) if whole else self.engine, action)
 
     def write(self, action: Callable[[sa.Connection], Result]) -> Result:
         """All or nothing. After a lost connection the action runs again, so it must bear that."""

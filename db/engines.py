@@ -70,6 +70,13 @@ def _begin_sqlite(connection: sa.Connection) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
 
+def with_snapshot(engine: sa.Engine) -> sa.Engine:
+    """SQLite's transactions have one already."""
+    if engine.dialect.name == "sqlite":
+        return engine
+    return engine.execution_options(isolation_level="REPEATABLE READ")
+
+
 def lock_for_migration(connection: sa.Connection) -> None:
     """SQLite's writing transaction is such a lock already."""
     if connection.dialect.name == "postgresql":

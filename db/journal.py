@@ -10,7 +10,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from tiletune.db import rows, schema
 from tiletune.db.database import Database
+from tiletune.db.queries import setup_trials
 from tiletune.db.records import Setup, Trial, Verdict, now
+from tiletune.spaces.enumeration import LegalSet
 
 
 def insert_new(
@@ -53,10 +55,7 @@ class Journal:
         )
 
     def earlier_trials(self) -> list[Trial]:
-        trials = schema.trials
-        query = trials.select().where(trials.c.setup_id == self.setup_id).order_by(trials.c.id)
-        found = self._database.read(lambda connection: connection.execute(query).all())
-        return [Trial(**rows.trial_fields(row)) for row in found]
+        return setup_trials(self._database, self.setup_id)
 
     def latest_verdict(self) -> Verdict | None:
         verdicts = schema.verdicts
@@ -88,8 +87,17 @@ class Journal:
 
         self._database.write(replace)
 
+    def describe_space(self, legal: LegalSet) -> None:
+        rules = {
+            rule.name: {"reason": rule.reason, "refused": legal.refused[rule.name]}
+            for rule in legal.space.rules
+        }
+        sizes = {"total": legal.space.total, "legal": legal.count, "exact": legal.exact}
+        self._update_run(space=sizes | {"rules": rules})
+
     def end(self, state: str) -> None:
-        update = schema.runs.update().where(schema.runs.c.id == self.run_id)
-        self._database.write(
-            lambda connection: connection.execute(update.values(state=state, ended_at=now()))
-        )
+        self._update_run(state=state, ended_at=now())
+
+    def _update_run(self, **values: Any) -> None:
+        update = schema.runs.update().where(schema.runs.c.id == self.run_id).values(values)
+        self._database.write(lambda connection: connection.execute(update))

@@ -1,5 +1,6 @@
 """Reads setups, runs, trials and winners."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +9,10 @@ import sqlalchemy as sa
 
 from tiletune.db import rows
 from tiletune.db.database import Database
-from tiletune.db.records import Best, Run, StoredSetup, StoredTrial, Verdict
+from tiletune.db.records import Best, Run, StoredSetup, StoredTrial, Trial, Verdict
 from tiletune.db.schema import runs, setups, trials, verdicts
 from tiletune.spaces.config import Config, Value
+from tiletune.spaces.errors import InputError
 from tiletune.spaces.outcomes import Status
 
 _newer = setups.alias("newer")
@@ -21,7 +23,7 @@ _is_stale = sa.exists().where(
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """Which setups to look at. `device` matches part of a name, in any letter case."""
+    """Which setups to look at. `device`, `compiler` and `driver` match part of a name."""
 
     workload: str | None = None
     shape: str | None = None
@@ -29,6 +31,9 @@ class Selection:
     options: Mapping[str, Value] = field(default_factory=dict)
     backend: str | None = None
     device: str | None = None
+    kind: str | None = None
+    compiler: str | None = None
+    driver: str | None = None
     target: str | None = None
     include_stale: bool = False
 
@@ -38,12 +43,15 @@ def find_setups(database: Database, selection: Selection) -> list[StoredSetup]:
     for name in ("workload", "shape", "dtype", "backend", "target"):
         if (wanted := getattr(selection, name)) is not None:
             query = query.where(sa.func.lower(setups.c[name]) == sa.func.lower(wanted))
-    if selection.device is not None:
-        query = query.where(setups.c.device.icontains(selection.device, autoescape=True))
+    for name in ("device", "compiler", "driver"):
+        if (part := getattr(selection, name)) is not None:
+            query = query.where(setups.c[name].icontains(part, autoescape=True))
+    if selection.kind is not None:
+        query = query.where(setups.c.device_kind == selection.kind)
     if not selection.include_stale:
         query = query.where(~_is_stale)
     return [
-        StoredSetup(row.id, rows.read_setup(row), bool(row.stale))
+        StoredSetup(row.id, rows.read_setup(row), bool(row.stale), row.used_at)
         for row in _fetch(database, query)
         if all(
             str(row.options.get(name)).lower() == str(wanted).lower()
@@ -65,7 +73,7 @@ def _by_id(database: Database, selection: Selection) -> dict[int, StoredSetup]:
     return {stored.id: stored for stored in find_setups(database, selection)}
 
 
-def find_runs(database: Database, selection: Selection) -> list[Run]:
+def find_runs(database: Database, selection: Selection, id: int | None = None) -> list[Run]:
     found = _by_id(database, selection)
     measured = sa.select(sa.func.count()).where(trials.c.run_id == runs.c.id).scalar_subquery()
     query = sa.select(runs, measured.label("measured")).where(_among(runs.c.setup_id, found))
@@ -73,12 +81,31 @@ def find_runs(database: Database, selection: Selection) -> list[Run]:
         Run(
             setup=found[row.setup_id].setup,
             stale=found[row.setup_id].stale,
-            **{
-                key: value for key, value in row._asdict().items() if key not in ("uid", "setup_id")
-            },
+            **{key: value for key, value in row._asdict().items() if key != "uid"},
         )
-        for row in _fetch(database, query.order_by(runs.c.id))
+        for row in _fetch(database, query.where(_has_id(runs.c.id, id)).order_by(runs.c.id))
     ]
+
+
+def find_run(database: Database, id: int | str) -> Run:
+    everything = Selection(include_stale=True)
+    for run in find_runs(database, everything, int(id)) if str(id).isdecimal() else ():
+        return run
+    raise InputError(f"There is no run {id}. `tiletune runs` lists them.")
+
+
+def _has_id(column: sa.Column[Any], id: int | None) -> sa.ColumnElement[bool]:
+    if id is None:
+        return sa.true()
+    return column == id if 0 < id < 2**31 else sa.false()
+
+
+def _has_values(column: sa.ColumnElement[Any], values: Config) -> sa.ColumnElement[bool]:
+    """Searches the JSON as text, which is several times quicker than parsing each row."""
+    text = sa.cast(column, sa.Text)
+    pairs = (json.dumps({name: value})[1:-1] for name, value in values.items())
+    either_end = (sa.or_(*(text.contains(p + end, autoescape=True) for end in ",}")) for p in pairs)
+    return sa.and_(sa.true(), *either_end)
 
 
 def find_trials(
@@ -86,15 +113,20 @@ def find_trials(
     selection: Selection,
     *,
     status: Status | None = None,
+    config: Config | None = None,
     run: int | None = None,
+    id: int | None = None,
     limit: int | None = None,
 ) -> list[StoredTrial]:
     found = _by_id(database, selection)
-    query = trials.select().where(_among(trials.c.setup_id, found))
+    query = trials.select().where(
+        _among(trials.c.setup_id, found),
+        _has_id(trials.c.run_id, run),
+        _has_id(trials.c.id, id),
+        _has_values(trials.c.config, config or {}),
+    )
     if status is not None:
         query = query.where(trials.c.status == status.value)
-    if run is not None:
-        query = query.where(trials.c.run_id == run)
     return [
         StoredTrial(
             id=row.id,
@@ -107,11 +139,30 @@ def find_trials(
     ]
 
 
-def find_best(database: Database, selection: Selection) -> list[Best]:
+def setup_trials(database: Database, setup_id: int, *, until_run: int | None = None) -> list[Trial]:
+    query = trials.select().where(trials.c.setup_id == setup_id).order_by(trials.c.id)
+    if until_run is not None:
+        query = query.where(trials.c.run_id <= until_run)
+    return [Trial(**rows.trial_fields(row)) for row in _fetch(database, query)]
+
+
+def find_best(
+    database: Database,
+    selection: Selection,
+    *,
+    config: Config | None = None,
+    run: Run | None = None,
+) -> list[Best]:
+    """With `config`, the fastest that has these values. With `run`, as things stood at its end."""
     found = _by_id(database, selection)
     query = verdicts.select().where(_among(verdicts.c.setup_id, found))
+    if run and run.ended_at:
+        query = query.where(verdicts.c.decided_at <= run.ended_at)
     latest = {row.setup_id: row for row in _fetch(database, query.order_by(verdicts.c.decided_at))}
-    fastest = _fastest_trials(database, {id: found[id] for id in found.keys() - latest.keys()})
+    wanted = (config or {}).items()
+    latest = {id: row for id, row in latest.items() if wanted <= row.best_config.items()}
+    others = {id: found[id] for id in found.keys() - latest.keys()}
+    fastest = _fastest_trials(database, others, config or {})
     return [
         Best(
             setup_id=id,
@@ -125,11 +176,14 @@ def find_best(database: Database, selection: Selection) -> list[Best]:
     ]
 
 
-def _fastest_trials(database: Database, found: Mapping[int, StoredSetup]) -> dict[int, Verdict]:
+def _fastest_trials(
+    database: Database, found: Mapping[int, StoredSetup], config: Config
+) -> dict[int, Verdict]:
     rival = trials.alias("rival")
     fastest = (
         sa.select(rival.c.id)
         .where(rival.c.setup_id == setups.c.id, rival.c.status == Status.OK.value)
+        .where(_has_values(rival.c.config, config))
         .order_by(rival.c.time_ms)
         .limit(1)
         .scalar_subquery()

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.hashing import fingerprint
-from tiletune.spaces.outcomes import DeviceKind, Status
+from tiletune.spaces.outcomes import TIME_LABELS, DeviceKind, Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Problem
 
@@ -24,8 +25,8 @@ def config_key(config: Mapping[str, Value]) -> str:
 class Setup:
     """All that a measurement depends on besides its config.
 
-    `parameters` (the searched names) and `origin` (the workload's file, if it has one) describe
-    the setup, and are no part of its key.
+    `parameters` (the searched names), `origin` (the workload's file, if it has one) and
+    `checked_against` describe the setup, and are no part of its key.
     """
 
     problem: Problem
@@ -39,6 +40,10 @@ class Setup:
     timing: str
     parameters: tuple[str, ...] = ()
     origin: str = ""
+    checked_against: str = "reference"
+
+    def __str__(self) -> str:
+        return f"{self.problem} on {self.device} ({self.backend}; {TIME_LABELS[self.device_kind]})"
 
     @property
     def lineage(self) -> str:
@@ -59,6 +64,7 @@ class StoredSetup:
     id: int
     setup: Setup
     stale: bool
+    used_at: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +131,7 @@ class Run:
     """One call of `tune`. A run that was killed stays `unfinished`."""
 
     id: int
+    setup_id: int
     setup: Setup
     stale: bool
     sampler: str
@@ -135,3 +142,4 @@ class Run:
     started_at: str
     ended_at: str | None
     measured: int
+    space: Mapping[str, Any] | None

@@ -22,6 +22,7 @@ _SETUP_TEXTS = (
     "source_hash",
     "timing",
     "origin",
+    "checked_against",
 )
 _TRIAL_FIELDS = tuple(each.name for each in fields(Trial))
 

@@ -27,6 +27,7 @@ setups = sa.Table(
     sa.Column("timing", sa.Text, nullable=False),
     sa.Column("parameters", sa.JSON, nullable=False),
     sa.Column("origin", sa.Text, nullable=False),
+    sa.Column("checked_against", sa.Text, nullable=False),
     sa.Column("used_at", sa.Text, nullable=False),
 )
 
@@ -43,6 +44,8 @@ runs = sa.Table(
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("started_at", sa.Text, nullable=False),
     sa.Column("ended_at", sa.Text),
+    # The size of the space and what each rule refused, if the run searched it.
+    sa.Column("space", sa.JSON(none_as_null=True)),
 )
 
 trials = sa.Table(
@@ -81,4 +84,15 @@ verdicts = sa.Table(
     sa.Column("speedup_low", sa.Double),
     sa.Column("speedup_high", sa.Double),
     sa.Column("decided_at", sa.Text, nullable=False),
+)
+
+# Fitted defaults. Of those with one `basis`, the latest stands.
+selectors = sa.Table(
+    "selectors",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("uid", sa.Text, nullable=False, unique=True),
+    sa.Column("basis", sa.Text, nullable=False, index=True),
+    sa.Column("document", sa.JSON, nullable=False),
+    sa.Column("fitted_at", sa.Text, nullable=False),
 )

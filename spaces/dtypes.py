@@ -16,8 +16,10 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "f32": np.dtype(np.float32),
     "f64": np.dtype(np.float64),
     "i8": np.dtype(np.int8),
+    "i16": np.dtype(np.int16),
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
+    **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 
 _ALIASES = {dtype.name: name for name, dtype in DTYPES.items()} | {
@@ -25,6 +27,8 @@ _ALIASES = {dtype.name: name for name, dtype in DTYPES.items()} | {
     "fp32": "f32",
     "half": "f16",
     "float": "f32",
+    "double": "f64",
+    "int": "i32",
 }
 
 

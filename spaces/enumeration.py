@@ -91,6 +91,9 @@ def enumerate_legal(space: Space) -> LegalSet:
     """All legal configs in the order of their codes, or a sample past the enumeration limit."""
     refused = {rule.name: 0 for rule in space.rules}
     empty = np.zeros((0, len(space.parameters)), dtype=code_dtype(space))
+    if space.listed is not None:
+        rows = space.listed[np.lexsort(space.listed.T[::-1])].astype(empty.dtype)
+        return LegalSet(space, rows, dict.fromkeys(refused, space.total - len(rows)))
     if not space.total:
         return LegalSet(space, empty, refused)
     for rule in space.rules:

@@ -1,6 +1,7 @@
 """The errors that tiletune raises on purpose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -22,6 +23,17 @@ class StorageError(TiletuneError):
 
 class NoResultError(TiletuneError):
     """The request was valid, and nothing satisfies it."""
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Starts the message of an InputError with the file or the key that it is about."""
+    try:
+        yield
+    except InputError as error:
+        if where and not str(error).startswith(where):
+            error.args = (f"{where}: {error}",)
+        raise
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

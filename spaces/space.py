@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +22,8 @@ def column_of(values: tuple[Value, ...]) -> Array:
 
 
 def _argument_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    return tuple(inspect.signature(function).parameters)
+    parameters = inspect.signature(function).parameters.values()
+    return tuple(each.name for each in parameters if each.kind is not each.VAR_POSITIONAL)
 
 
 @dataclass(frozen=True)
@@ -94,15 +95,23 @@ class Rule:
 
 @dataclass(frozen=True)
 class Space:
-    """A derived value may read parameters and earlier derived values; a rule may read any."""
+    """A derived value may read parameters and earlier derived values; a rule may read any.
+
+    `listed` has a row of codes for each legal config, where its one rule is a list of them.
+    """
 
     parameters: tuple[Parameter, ...]
     rules: tuple[Rule, ...] = ()
     derived: tuple[Derived, ...] = ()
+    listed: Array | None = field(default=None, compare=False)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
+
+    @property
+    def searched_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.parameters if len(each.values) > 1)
 
     @property
     def total(self) -> int:
@@ -136,7 +145,7 @@ class Space:
         # A config that one rule refuses may well divide by zero in another.
         with np.errstate(all="ignore"):
             result = np.asarray(function(*(self.column(name, columns) for name in reads)))
-        return result if result.ndim else np.full(len(next(iter(columns.values()), [0])), result)
+        return np.broadcast_to(result, len(next(iter(columns.values()), [0])))
 
     def _single_row(self, config: Mapping[str, Value]) -> Columns:
         return {name: np.array([config[name]]) for name in self.names}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from tiletune.spaces.dtypes import Array, is_float, unit_roundoff
 
 # Bounds the temporary arrays of a comparison.
 _CHUNK_ELEMENTS = 1 << 20
+# An f32 or f64 result is a long sum, as a rule. A narrower one is summed in f32 and rounded once.
+_ROUNDINGS_BY_BYTES = {2: 8, 4: 2**10, 8: 2**20}
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,13 @@ class Expected:
     """An output is right where `|output - values| <= atol + rtol * |values|`.
 
     NaN and infinities must stand exactly where `values` has them. `atol` may be an array that
-    broadcasts to `values`.
+    broadcasts to `values`. `total_error` also limits the sum of all the differences.
     """
 
     values: Array
     atol: Array | float = 0.0
     rtol: float = 0.0
+    total_error: float | None = None
 
     def poison(self, dtype: np.dtype[Any]) -> Array:
         """Contents for an output buffer that are wrong in every element."""
@@ -44,13 +47,21 @@ class Expected:
             allowed = atol.flat[part] if np.ndim(self.atol) else self.atol
             wrong[part] = ~self._close(flat_output[part], flat_values[part], allowed)
         if not wrong.any():
-            return None
+            return self._excess_in_total(flat_output, flat_values)
         first = int(wrong.argmax())
         position = [int(index) for index in np.unravel_index(first, self.values.shape)]
         return (
             f"{int(wrong.sum()):,} of {wrong.size:,} elements are wrong; the first, at {position}, "
             f"is {flat_output[first]} and should be {flat_values[first]}"
         )
+
+    def _excess_in_total(self, output: Array, values: Array) -> str | None:
+        if self.total_error is None:
+            return None
+        with np.errstate(invalid="ignore"):
+            total = np.nansum(np.abs(output.astype(np.float64) - values))
+        excess = f"the differences add up to {total:g}, and may to {self.total_error:g}"
+        return excess if total > self.total_error else None
 
     def _close(self, output: Array, values: Array, atol: Array | float) -> Array:
         if not (is_float(output.dtype) or self.rtol or np.any(atol)):
@@ -62,11 +73,41 @@ class Expected:
 
 
 @dataclass(frozen=True)
+class Tolerance:
+    """For a kernel whose arithmetic is unknown, and which rounds in `dtype`.
+
+    With neither `atol` nor `rtol`, integers are exact, and a float may be off by a share of itself
+    plus that share of a typical element.
+    """
+
+    dtype: np.dtype[Any]
+    atol: float | None = None
+    rtol: float | None = None
+
+    def around(self, values: Array) -> Expected:
+        if self.atol is not None or self.rtol is not None or not is_float(self.dtype):
+            return Expected(values, self.atol or 0.0, self.rtol or 0.0)
+        share = unit_roundoff(self.dtype) * _ROUNDINGS_BY_BYTES[self.dtype.itemsize]
+        spaced = values.reshape(-1)[:: values.size // _CHUNK_ELEMENTS | 1]
+        sample = np.abs(spaced.astype(np.float64))
+        sample = sample[np.isfinite(sample) & (sample > 0)]
+        return Expected(values, share * float(np.median(sample)) if sample.size else 0.0, share)
+
+
+@dataclass(frozen=True)
 class Case:
-    """The contents of the buffers that a kernel reads, and what those it writes must become."""
+    """The contents of the buffers that a kernel reads, and what those it writes must become.
+
+    `compared` buffers have no reference, and must become what the baseline makes of them.
+    """
 
     inputs: Mapping[str, Array]
     expected: Mapping[str, Expected]
+    compared: Mapping[str, Tolerance] = field(default_factory=dict)
+
+    def with_baseline(self, outputs: Mapping[str, Array]) -> "Case":
+        learnt = {name: each.around(outputs[name]) for name, each in self.compared.items()}
+        return Case(self.inputs, {**self.expected, **learnt})
 
 
 def as_bytes(array: Array) -> Array:

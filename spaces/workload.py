@@ -77,7 +77,8 @@ class LocalMemory:
 class Launch:
     """`grid` counts workgroups in both languages. A `str` argument names a buffer.
 
-    `shared_bytes` is CUDA's dynamic shared memory.
+    `shared_bytes` is CUDA's dynamic shared memory. `symbols` maps each of its `__constant__`
+    variables to the buffer that fills it.
     """
 
     kernel: str
@@ -85,19 +86,23 @@ class Launch:
     workgroup: tuple[int, ...]
     arguments: tuple[str | np.generic | LocalMemory, ...]
     shared_bytes: int = 0
+    symbols: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelPlan:
     """All that a config decides: the `#define` lines above the source, and the launches.
 
-    `notes` are text files that `compile` writes beside the source.
+    `notes` are text files that `compile` writes beside the source. `prelude` follows the
+    defines, and `text` replaces the source's own.
     """
 
     defines: Mapping[str, Value]
     launches: tuple[Launch, ...]
     scratch: tuple[Buffer, ...] = ()
     notes: Mapping[str, str] = field(default_factory=dict)
+    prelude: str = ""
+    text: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,10 +129,20 @@ class KernelWorkload(Protocol):
     def revision(self) -> str:
         """Changes whenever something other than the source text may change a measurement."""
 
+    @property
+    def checked_against(self) -> str:
+        """`reference`, or `default` where the case has buffers that are only compared."""
+
     def source(self, language: Language) -> KernelSource | str:
         """The source itself, or the name of a kernel that ships with the backend."""
 
     def space(self, target: Target, language: Language) -> Space: ...
+
+    def with_symbols(self, extents: tuple[Any, ...]) -> "KernelWorkload":
+        """A copy whose `space` has rules over these symbols in place of the shape."""
+
+    def universal_config(self, target: Target, language: Language) -> Config | None:
+        """A config that is legal for every shape, if one is known."""
 
     def default(self, target: Target, language: Language) -> Mapping[str, Value]: ...
 

@@ -1,11 +1,14 @@
 """Results as JSON values. These keys are public."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tiletune.db.records import Best, Run, Setup, StoredTrial, Trial
 from tiletune.spaces.shapes import format_shape
 from tiletune.spaces.workload import Problem
+
+if TYPE_CHECKING:
+    from tiletune.search.result import TuneResult
 
 Json = dict[str, Any]
 
@@ -24,6 +27,7 @@ def setup_json(setup: Setup) -> Json:
         "compiler": setup.compiler,
         "source_hash": setup.source_hash,
         "timing": setup.timing,
+        "checked_against": setup.checked_against,
     }
 
 
@@ -44,7 +48,9 @@ def stored_trial_json(trial: StoredTrial) -> Json:
 
 
 def run_json(run: Run) -> Json:
-    details = {name: value for name, value in vars(run).items() if name != "setup"}
+    details = {
+        name: value for name, value in vars(run).items() if name not in ("setup", "setup_id")
+    }
     return details | setup_json(run.setup)
 
 
@@ -59,4 +65,17 @@ def best_json(best: Best) -> Json:
         "interval": verdict.interval,
         "confirmed": best.confirmed,
         "stale": best.stale,
+    }
+
+
+def result_json(result: "TuneResult") -> Json:
+    return setup_json(result.setup) | {
+        "best": result.best and vars(result.best),
+        "default": result.default and vars(result.default),
+        "speedup": result.speedup,
+        "interval": result.interval,
+        "measured": result.measured,
+        "run": result.run_id,
+        "warm_start": result.warm_start,
+        "trials": [trial_json(trial) for trial in result.trials],
     }

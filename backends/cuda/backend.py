@@ -1,14 +1,18 @@
 """The `cuda` backend."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
+
+import numpy as np
 
 from tiletune.backends.cuda import nvrtc
 from tiletune.backends.cuda.devices import find_devices
 from tiletune.backends.cuda.queue import CudaQueue
+from tiletune.backends.cuda.signatures import declared_parameters
 from tiletune.backends.interface import Artifact, CacheMode, Device
 from tiletune.backends.native.program import KernelProgram
+from tiletune.backends.native.signatures import require_fitting
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Launch, Workload
 
@@ -23,9 +27,15 @@ class CudaToolchain:
     def description(self) -> str:
         return nvrtc.describe(self.architecture)
 
-    def compile(self, source: KernelSource, launches: Sequence[Launch]) -> Artifact:
+    def compile(
+        self, source: KernelSource, launches: Sequence[Launch], dtypes: Mapping[str, np.dtype[Any]]
+    ) -> Artifact:
         kernels = list(dict.fromkeys(launch.kernel for launch in launches))
         artifact = nvrtc.compile_source(source, self.architecture, kernels)
+        ptx = artifact.files["kernel.ptx"].decode()
+        for each in launches:
+            entry = artifact.entry_points[each.kernel]
+            require_fitting(each, declared_parameters(ptx, entry, source.text, each.kernel), dtypes)
         resources = dict(artifact.resources)
         resources["shared_bytes"] += max(launch.shared_bytes for launch in launches)
         return replace(artifact, resources=resources)

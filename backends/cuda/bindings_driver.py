@@ -72,6 +72,10 @@ class BindingsDriver:
             _call(cu.cuFuncSetAttribute, function, limit, shared_bytes)
         return function
 
+    def symbol(self, module: Any, name: str) -> tuple[int, int] | None:
+        result, address, nbytes = cu.cuModuleGetGlobal(module.handle, name.encode())
+        return (int(address), int(nbytes)) if result == cu.CUresult.CUDA_SUCCESS else None
+
     def launch(
         self,
         function: Any,

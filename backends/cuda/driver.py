@@ -48,6 +48,9 @@ class Driver(Protocol):
     def function(self, module: Any, name: str, shared_bytes: int) -> Any:
         """Opts in to `shared_bytes` of dynamic shared memory, as is needed above 48 KiB."""
 
+    def symbol(self, module: Any, name: str) -> tuple[int, int] | None:
+        """The address and the size of a variable, if the module has it."""
+
     def launch(
         self,
         function: Any,

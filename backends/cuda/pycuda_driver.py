@@ -54,6 +54,13 @@ class PyCudaDriver:
             function.set_attribute(limit, shared_bytes)
         return function
 
+    def symbol(self, module: Any, name: str) -> tuple[int, int] | None:
+        try:
+            address, nbytes = module.get_global(name)
+        except cu.LogicError:
+            return None
+        return int(address), int(nbytes)
+
     def launch(
         self,
         function: Any,

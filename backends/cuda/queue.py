@@ -1,16 +1,18 @@
 """Memory and launches on a CUDA device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tiletune.backends.cuda.driver import Dimensions, open_driver
+from tiletune.backends.cuda.driver import Dimensions, Driver, open_driver
 from tiletune.backends.cuda.stopwatch import Stopwatch
-from tiletune.backends.interface import Artifact, CacheMode, Device
-from tiletune.backends.native.toolchain import Argument, Region
+from tiletune.backends.interface import Artifact, CacheMode, Device, MisfitError
+from tiletune.backends.native.toolchain import Argument, Region, bound_arguments
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.errors import InputError
+from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Launch, LocalMemory
 
 
@@ -35,9 +37,9 @@ class CudaQueue:
         self.driver.copy(_address(destination), _address(source), source.nbytes)
 
     def load(
-        self, artifact: Artifact, launches: Sequence[tuple[Launch, Sequence[Argument]]]
+        self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, Region]
     ) -> "CudaModule":
-        return CudaModule(self, artifact, launches)
+        return CudaModule(self, artifact, launches, buffers)
 
 
 class CudaModule:
@@ -45,7 +47,8 @@ class CudaModule:
         self,
         queue: CudaQueue,
         artifact: Artifact,
-        launches: Sequence[tuple[Launch, Sequence[Argument]]],
+        launches: Sequence[Launch],
+        buffers: Mapping[str, Region],
     ) -> None:
         driver = queue.driver
         self._stopwatch = queue.stopwatch
@@ -59,10 +62,12 @@ class CudaModule:
                 _three_dimensions(each.grid),
                 _three_dimensions(each.workgroup),
                 each.shared_bytes,
-                [_kernel_argument(argument) for argument in arguments],
+                [_kernel_argument(argument) for argument in bound_arguments(each, buffers)],
             )
-            for each, arguments in launches
+            for each in launches
         ]
+        for symbol, name in (pair for each in launches for pair in each.symbols.items()):
+            _fill_symbol(driver, self._module, symbol, buffers[name])
         self.resources: dict[str, int] = {}
 
     def run(self, reset: Callable[[], None]) -> float:
@@ -71,6 +76,15 @@ class CudaModule:
     def _enqueue(self) -> None:
         for launch in self._launches:
             launch()
+
+
+def _fill_symbol(driver: Driver, module: Any, symbol: str, region: Region) -> None:
+    address, nbytes = driver.symbol(module, symbol) or (0, 0)
+    if nbytes < region.nbytes:
+        has = f"has only {nbytes:,}" if nbytes else "has no such __constant__ variable"
+        message = f"The constant {symbol!r} is given {region.nbytes:,} bytes, and the kernel {has}."
+        raise MisfitError(Status.RUNTIME_FAILED, message)
+    driver.copy(address, _address(region), region.nbytes)
 
 
 def _address(region: Region) -> int:

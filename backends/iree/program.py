@@ -46,6 +46,7 @@ class IreeProgram:
     target: Target
     flags: tuple[str, ...] = ()
     repeats: int = 1
+    checked_against: str = "reference"
 
     @cached_property
     def _tuning(self) -> Tuning:
@@ -127,4 +128,6 @@ class IreeProgram:
                 "The iree backend times with a warm cache only: its runtime cannot flush one "
                 "between dispatches."
             )
-        return partial(IreeRunner, self.signature, self.case())
+        case = self.case()
+        baseline = self.recipe(COMPILERS_CHOICE).build().binary if case.compared else b""
+        return partial(IreeRunner, self.signature, case, baseline=baseline)

@@ -41,7 +41,12 @@ class Signature:
 
 
 class IreeRunner:
-    def __init__(self, signature: Signature, case: Case, device: Device) -> None:
+    """`baseline` is the module whose outputs are right, for a case that only compares."""
+
+    def __init__(
+        self, signature: Signature, case: Case, device: Device, baseline: bytes = b""
+    ) -> None:
+        self._baseline = baseline
         self.signature = signature
         self.case = case
         self.runtime = import_runtime()
@@ -55,6 +60,10 @@ class IreeRunner:
         self.arguments = self.runtime.VmVariantList(len(self.storage))
         for buffer in signature.arguments:
             self.arguments.push_ref(self._view(self.storage[buffer.name], buffer).ref)
+
+    def prepare(self) -> None:
+        if self.case.compared:
+            self.case = self.case.with_baseline(IreeExecutable(self, self._baseline).outputs())
 
     def load(self, candidate: Candidate) -> "IreeExecutable":
         repeats = cast(IreeRecipe, candidate.recipe).repeats

@@ -1,5 +1,6 @@
-"""Writes tuning specs."""
+"""Writes tuning specs, and reads their entries back."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from textwrap import indent
@@ -56,6 +57,24 @@ module @tiletune_spec attributes {{
   }}
 }}
 """
+
+
+def read_entries(spec: str) -> list[SpecEntry]:
+    """What each entry of a spec of ours sets. The matchers are left out."""
+    entries = []
+    for name, body in re.findall(
+        r"named_sequence @apply_(\w+)\((.*?)transform.yield", spec, re.DOTALL
+    ):
+        patterns = (
+            r"lowering_config = (.*),$",
+            r"translation_info = (.*)$",
+            r"%decomposition_config = transform.param.constant (.*) ->",
+        )
+        lowering, translation, decomposition = (re.search(p, body, re.MULTILINE) for p in patterns)
+        if lowering and translation and MARKER in body:
+            info = CompilationInfo(lowering[1], translation[1], decomposition and decomposition[1])
+            entries.append(SpecEntry(name=name, matcher="", info=info))
+    return entries
 
 
 def _comment(texts: Iterable[str]) -> str:

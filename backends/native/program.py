@@ -6,6 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from importlib.resources import files
+from typing import Any
+
+import numpy as np
 
 from tiletune.backends import memory
 from tiletune.backends.interface import Artifact, CacheMode, Device, Runner
@@ -25,6 +28,8 @@ class KernelRecipe:
     toolchain: Toolchain
     source: KernelSource
     plan: KernelPlan
+    # The types of a user's arrays. The built-in kernels read theirs as raw words.
+    dtypes: Mapping[str, np.dtype[Any]]
 
     @cached_property
     def launch_key(self) -> str:
@@ -33,11 +38,15 @@ class KernelRecipe:
     @cached_property
     def key(self) -> str:
         return fingerprint(
-            self.toolchain.description, asdict(self.source), self.launch_key, dict(self.plan.notes)
+            self.toolchain.description,
+            asdict(self.source),
+            self.launch_key,
+            dict(self.plan.notes),
+            repr(self.dtypes),
         )
 
     def build(self) -> Artifact:
-        artifact = self.toolchain.compile(self.source, self.plan.launches)
+        artifact = self.toolchain.compile(self.source, self.plan.launches, self.dtypes)
         texts = {
             f"kernel.{self.toolchain.extension}": self.source.text,
             "launches.json": self.launch_key + "\n",
@@ -63,6 +72,14 @@ class KernelProgram:
         return self.space.complete(self.workload.default(self.target, self.toolchain.language))
 
     @cached_property
+    def universal(self) -> Config | None:
+        config = self.workload.universal_config(self.target, self.toolchain.language)
+        return config and self.space.complete(config)
+
+    def symbolic_space(self, extents: tuple[Any, ...]) -> Space:
+        return self.workload.with_symbols(extents).space(self.target, self.toolchain.language)
+
+    @cached_property
     def _source(self) -> KernelSource:
         source = self.workload.source(self.toolchain.language)
         return _shipped_source(source, self.toolchain) if isinstance(source, str) else source
@@ -81,15 +98,26 @@ class KernelProgram:
         plan = self.workload.plan(values, self.target, self.toolchain.language)
         # After #line, the compiler's messages count the lines of the file that the author knows.
         restart = f"#line 1 {json.dumps(self._source.filename)}\n"
-        text = _define_lines(plan.defines) + restart + self._source.text
-        return KernelRecipe(self.toolchain, replace(self._source, text=text), plan)
+        above = _define_lines(plan.defines) + plan.prelude + restart
+        source = replace(self._source, text=above + (plan.text or self._source.text))
+        return KernelRecipe(self.toolchain, source, replace(plan, text=None), self._user_dtypes)
+
+    @cached_property
+    def _user_dtypes(self) -> dict[str, np.dtype[Any]]:
+        is_shipped = isinstance(self.workload.source(self.toolchain.language), str)
+        return {} if is_shipped else {each.name: each.dtype for each in self.workload.buffers()}
+
+    @property
+    def checked_against(self) -> str:
+        return self.workload.checked_against
 
     def require_fit(self, device: Device) -> None:
         memory.require_fit(self.workload.buffers(), device)
 
     def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
-        workload = self.workload
-        return partial(KernelRunner, self.toolchain, workload.buffers(), workload.case(), cache)
+        buffers, case = self.workload.buffers(), self.workload.case()
+        baseline = self.recipe(self.default)
+        return partial(KernelRunner, self.toolchain, buffers, case, baseline, cache)
 
 
 def _define_lines(defines: Mapping[str, Value]) -> str:

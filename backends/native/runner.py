@@ -8,6 +8,7 @@ import numpy as np
 from tiletune.backends.interface import CacheMode, Candidate, CandidateError, Device
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.toolchain import Toolchain
+from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.verification import Case, as_bytes, same_bytes
 from tiletune.spaces.workload import Buffer
@@ -26,12 +27,13 @@ class KernelRunner:
         toolchain: Toolchain,
         buffers: Sequence[Buffer],
         case: Case,
+        baseline: "KernelRecipe",
         cache: CacheMode,
         device: Device,
     ) -> None:
         self.queue = toolchain.open(device, cache)
         self.buffers = {each.name: GuardedBuffer(self.queue, each) for each in buffers}
-        self._case = case
+        self._case, self._baseline = case, baseline
         self._inputs = [each.name for each in buffers if each.role == "input"]
         self._poisons = {
             each.name: as_bytes(case.expected[each.name].poison(each.dtype))
@@ -46,6 +48,16 @@ class KernelRunner:
         self.write_inputs()
         input_bytes = sum(case.inputs[name].nbytes for name in self._inputs)
         self.always_compares_inputs = input_bytes <= _ALWAYS_COMPARED_INPUT_BYTES
+
+    def prepare(self) -> None:
+        if self._case.compared:
+            self.load(Candidate(self._baseline, self._baseline.build())).verify(thorough=True)
+            outputs = {name: self._read(name) for name in self._case.compared}
+            self._case = self._case.with_baseline(outputs)
+
+    def _read(self, name: str) -> Array:
+        guarded = self.buffers[name]
+        return self.queue.read(guarded.region).view(guarded.buffer.dtype)
 
     def load(self, candidate: Candidate) -> "KernelExecutable":
         return KernelExecutable(self, candidate)
@@ -70,9 +82,7 @@ class KernelRunner:
 
     def wrong_output(self) -> str | None:
         for name, expected in self._case.expected.items():
-            guarded = self.buffers[name]
-            output = self.queue.read(guarded.region).view(guarded.buffer.dtype)
-            if mismatch := expected.mismatch(output):
+            if mismatch := expected.mismatch(self._read(name)):
                 return f"In {name!r}, {mismatch}."
         return None
 
@@ -83,14 +93,8 @@ class KernelExecutable:
         self._runner = runner
         self._scratch = {each.name: GuardedBuffer(runner.queue, each) for each in plan.scratch}
         self._buffers = runner.buffers | self._scratch
-        bound = [
-            (
-                launch,
-                [self._buffers[a].region if isinstance(a, str) else a for a in launch.arguments],
-            )
-            for launch in plan.launches
-        ]
-        self._module = runner.queue.load(candidate.artifact, bound)
+        regions = {name: guarded.region for name, guarded in self._buffers.items()}
+        self._module = runner.queue.load(candidate.artifact, plan.launches, regions)
 
     @property
     def resources(self) -> Mapping[str, int]:

@@ -26,6 +26,10 @@ class Region:
 Argument = Region | np.generic | LocalMemory
 
 
+def bound_arguments(launch: Launch, buffers: Mapping[str, Region]) -> list[Argument]:
+    return [buffers[each] if isinstance(each, str) else each for each in launch.arguments]
+
+
 class Module(Protocol):
     """A loaded binary with its launches and their arguments."""
 
@@ -48,7 +52,7 @@ class Queue(Protocol):
     def copy(self, destination: Region, source: Region) -> None: ...
 
     def load(
-        self, artifact: Artifact, launches: Sequence[tuple[Launch, Sequence[Argument]]]
+        self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, Region]
     ) -> Module: ...
 
 
@@ -65,6 +69,9 @@ class Toolchain(Protocol):
     def description(self) -> str:
         """The compiler, its version and its flags."""
 
-    def compile(self, source: KernelSource, launches: Sequence[Launch]) -> Artifact: ...
+    def compile(
+        self, source: KernelSource, launches: Sequence[Launch], dtypes: Mapping[str, np.dtype[Any]]
+    ) -> Artifact:
+        """Raises MisfitError where a launch's arguments, with these types, do not fit."""
 
     def open(self, device: Device, cache: CacheMode) -> Queue: ...

@@ -1,8 +1,10 @@
 """The `opencl` backend. pyopencl loads every driver, so it is imported only where one is used."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
+
+import numpy as np
 
 from tiletune.backends.interface import Artifact, CacheMode, Device
 from tiletune.backends.native.program import KernelProgram
@@ -23,13 +25,15 @@ class OpenCLToolchain:
     def description(self) -> str:
         return f"{self.device.driver} on {self.device.name}" if self.device else "no compiler"
 
-    def compile(self, source: KernelSource, launches: Sequence[Launch]) -> Artifact:
+    def compile(
+        self, source: KernelSource, launches: Sequence[Launch], dtypes: Mapping[str, np.dtype[Any]]
+    ) -> Artifact:
         if self.device is None:
             log = "Source only: OpenCL binaries are built by the driver of an attached device."
             return Artifact(files={}, binary_name=None, log=log)
         from tiletune.backends.opencl.compiler import compile_source
 
-        return compile_source(self.device.index, source)
+        return compile_source(self.device.index, source, launches, dtypes)
 
     def open(self, device: Device, cache: CacheMode) -> Queue:
         from tiletune.backends.opencl.queue import OpenCLQueue

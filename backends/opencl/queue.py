@@ -1,13 +1,13 @@
 """Memory, launches and event timing on an OpenCL device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from tiletune.backends.interface import Artifact, CacheMode, Device
-from tiletune.backends.native.toolchain import Argument, Region
+from tiletune.backends.native.toolchain import Argument, Region, bound_arguments
 from tiletune.backends.opencl import devices
 from tiletune.backends.opencl.compiler import load_binary
 from tiletune.spaces.dtypes import Array
@@ -54,9 +54,9 @@ class OpenCLQueue:
             self.copy(*self._flush_buffers)
 
     def load(
-        self, artifact: Artifact, launches: Sequence[tuple[Launch, Sequence[Argument]]]
+        self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, Region]
     ) -> "OpenCLModule":
-        return OpenCLModule(self, artifact, launches)
+        return OpenCLModule(self, artifact, launches, buffers)
 
 
 class OpenCLModule:
@@ -64,14 +64,17 @@ class OpenCLModule:
         self,
         queue: OpenCLQueue,
         artifact: Artifact,
-        launches: Sequence[tuple[Launch, Sequence[Argument]]],
+        launches: Sequence[Launch],
+        buffers: Mapping[str, Region],
     ) -> None:
         self._queue = queue
         (handle,) = queue.context.devices
         program = load_binary(queue.context, artifact.binary)
-        self._launches = [(cl.Kernel(program, each.kernel), each) for each, _ in launches]
+        self._launches = [(cl.Kernel(program, each.kernel), each) for each in launches]
         # A kernel does not keep its arguments alive.
-        self._arguments = [list(map(_kernel_argument, arguments)) for _, arguments in launches]
+        self._arguments = [
+            list(map(_kernel_argument, bound_arguments(each, buffers))) for each in launches
+        ]
         for (kernel, _), arguments in zip(self._launches, self._arguments, strict=True):
             kernel.set_args(*arguments)
         info = cl.kernel_work_group_info

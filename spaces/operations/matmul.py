@@ -7,7 +7,7 @@ workgroups share the walk, and a second launch adds their results in a fixed ord
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES
@@ -63,6 +63,11 @@ class Matmul(Operation):
                 f"Bad shape {format_shape(self.shape)!r}: too large, the limits of matmul are "
                 "2^30 for a dimension and 2^34 elements for the result."
             )
+
+    def with_symbols(self, extents: tuple[Any, ...]) -> Self:
+        symbolic = super().with_symbols(extents)
+        symbolic._extents = Extents(*(1, *extents)[-4:])
+        return symbolic
 
     def space(self, target: Target, language: Language) -> Space:
         return matmul_space(self._extents, choose_scheme(self.dtype, target, language), target)

@@ -165,7 +165,9 @@ def _problem_rules(extents: Extents) -> tuple[Rule, ...]:
         Rule(
             "max_partial_bytes",
             f"The partial results of a split K take at most {MAX_PARTIAL_BYTES >> 20} MiB.",
-            lambda split_k: split_k <= max(1, MAX_PARTIAL_BYTES // (extents.results * WORD_BYTES)),
+            lambda split_k: (
+                (split_k == 1) | (MAX_PARTIAL_BYTES // WORD_BYTES // split_k >= extents.results)
+            ),
         ),
         Rule(
             "stages_have_work",

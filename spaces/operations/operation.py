@@ -1,9 +1,10 @@
 """What the built-in operations have in common: reading a shape, a dtype and options."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from inspect import getsource
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
@@ -38,6 +39,7 @@ class Operation:
     dtypes: ClassVar[tuple[str, ...]]
     option_readers: ClassVar[Mapping[str, OptionReader]] = {}
     languages: tuple[Language, ...] = ("cuda", "opencl")
+    checked_against = "reference"
     # Modules besides the subclass's own whose code decides what a config compiles to.
     planning_modules: ClassVar[tuple[str, ...]] = ()
 
@@ -69,6 +71,12 @@ class Operation:
     def revision(self) -> str:
         modules = (type(self).__module__, *self.planning_modules)
         return fingerprint(*(getsource(import_module(module)) for module in modules))
+
+    def with_symbols(self, extents: tuple[Any, ...]) -> Self:
+        """A copy whose `space` has rules over symbols. Raises UntraceableError if it cannot."""
+        symbolic = copy.copy(self)
+        symbolic.shape = extents
+        return symbolic
 
     def source(self, language: Language) -> str:
         return self.name

@@ -178,6 +178,11 @@ class Reduction(Operation):
             "split": split,
         }
 
+    def universal_config(self, target: Target, language: Language) -> Config:
+        """A config that is legal for every shape: one subgroup walks each row."""
+        ones = ("subgroup_count", "rows_per_workgroup", "vector_width", "split")
+        return {"partial_reduction": target.subgroup_size, **dict.fromkeys(ones, 1)}
+
     def plan(self, config: Config, target: Target, language: Language) -> KernelPlan:
         rows, columns = self.shape
         sizes = {name: value for name, value in config.items() if isinstance(value, int)}

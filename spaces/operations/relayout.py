@@ -8,7 +8,7 @@ the input's order and the stores the result's.
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import ml_dtypes
 
@@ -29,6 +29,7 @@ from tiletune.spaces.operations.relayout_walk import (
 )
 from tiletune.spaces.shapes import MAX_RANK
 from tiletune.spaces.space import Space
+from tiletune.spaces.symbols import UntraceableError
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import Buffer, KernelPlan, Language
@@ -103,6 +104,10 @@ class Relayout(Operation):
             expanded=expanded,
             staged=staged,
         )
+
+    def with_symbols(self, extents: tuple[Any, ...]) -> Self:
+        """How a chain folds depends on the extents themselves."""
+        raise UntraceableError
 
     def space(self, target: Target, language: Language) -> Space:
         return self._space(target).space()

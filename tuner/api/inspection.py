@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tiletune.api.placement import backends_for, choose_backend, choose_devices, discover
-from tiletune.api.workloads import Options, ShapeLike, WorkloadLike, load_workload, load_workloads
+from tiletune.api.workloads import (
+    Options,
+    ShapeLike,
+    WorkloadLike,
+    load_workload,
+    load_workloads,
+    runnable,
+)
 from tiletune.backends import load_backend
 from tiletune.backends.interface import BringsDevice, CandidateError, Program
 from tiletune.execution.artifact_cache import ArtifactCache
@@ -148,6 +155,7 @@ def _space_of(
 def _program(
     workload: Workload, backend: str, target_name: str | None, *, wants_binary: bool
 ) -> tuple[Program, str]:
+    workload = runnable(workload)
     if target_name is None or isinstance(workload, BringsDevice):
         chosen = choose_devices(workload, backend)[0][0]
         program = load_backend(chosen.backend).program(workload, chosen.target, chosen)

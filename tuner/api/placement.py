@@ -79,30 +79,35 @@ def choose_devices(
     workload: Workload, backend: str, request: DeviceRequest = None, target: str | None = None
 ) -> list[list[Device]]:
     """Groups of identical devices. Unlike devices are never pooled."""
-    wanted = _device_names(request)
-    named = {name.partition(":")[0] for name in wanted if ":" in name}
-    if choose_backend(backend) == "auto" and len(named) == 1:
-        backend = named.pop()
-    backends = backends_for(workload, backend)
+    backends = backends_for(workload, named_backend(backend, request))
     if isinstance(workload, BringsDevice):
         return [[workload.device]]
     listing = discover(backends)
     if not listing.devices:
         raise UnavailableError("\n".join(listing.unavailable.values()))
-    groups = group_identical(_select(listing.devices, wanted, target))
+    groups = group_identical(select_devices(listing.devices, request, target))
     for first, *others in groups:
         count = f" and {len(others)} more like it" if others else ""
         log.info("Using %s, %s%s (%s).", first.id, first.name, count, TIME_LABELS[first.kind])
-    if not wanted and groups[0][0].kind == "cpu" and len(backends) > 1:
+    if not _device_names(request) and groups[0][0].kind == "cpu" and len(backends) > 1:
         log.info("No GPU was found; `tiletune devices` says why.")
     return groups
+
+
+def named_backend(backend: str, request: DeviceRequest) -> str:
+    """A device such as `iree:0` names the backend too."""
+    named = {name.partition(":")[0] for name in _device_names(request) if ":" in name}
+    return named.pop() if choose_backend(backend) == "auto" and len(named) == 1 else backend
+
+
+def likeness(device: Device) -> object:
+    return device.backend, device.name, device.driver, device.target
 
 
 def group_identical(chosen: Sequence[Device]) -> list[list[Device]]:
     groups: dict[object, list[Device]] = {}
     for device in chosen:
-        likeness = (device.backend, device.name, device.driver, device.target)
-        groups.setdefault(likeness, []).append(device)
+        groups.setdefault(likeness(device), []).append(device)
     return list(groups.values())
 
 
@@ -112,7 +117,10 @@ def _device_names(request: DeviceRequest) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _select(found: Sequence[Device], wanted: list[str], target: str | None) -> list[Device]:
+def select_devices(
+    found: Sequence[Device], request: DeviceRequest, target: str | None
+) -> list[Device]:
+    wanted = _device_names(request)
     listing = ", ".join(f"{each.id} ({each.name}, {each.target.name})" for each in found)
     suitable = [each for each in found if not target or each.target.name == target.lower()]
     if not suitable:

@@ -1,6 +1,8 @@
-"""`runs`, `trials` and `best`."""
+"""`runs`, `trials`, `trial`, `best`, `sql` and `merge`."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from tiletune.db import queries
@@ -8,10 +10,13 @@ from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.queries import Selection
 from tiletune.db.records import Best, Run, StoredTrial
+from tiletune.db.user_sql import Table, run_query
+from tiletune.spaces.config import Config, Value, parse_assignments
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.errors import InputError, choose, unknown
-from tiletune.spaces.outcomes import Status
+from tiletune.spaces.outcomes import TIME_LABELS, Status
 from tiletune.spaces.shapes import format_shape, parse_shape
+from tiletune.spaces.spreadsheet import read_cell
 
 
 def select(
@@ -23,6 +28,8 @@ def select(
     given = {name: value for name, value in filters.items() if value is not None}
     if "dtype" in given:
         given["dtype"] = parse_dtype(given["dtype"], DTYPES)
+    if "kind" in given:
+        given["kind"] = choose("kind", given["kind"], TIME_LABELS)
     text = None if shape is None else format_shape(parse_shape(shape))
     return Selection(workload=workload, shape=text, **given)
 
@@ -38,26 +45,71 @@ def trials(
     workload: str | None = None,
     *,
     status: str | None = None,
+    config: str | Mapping[str, Value] = "",
     run: int | None = None,
     limit: int | None = None,
     db: Location = None,
     **filters: Any,
 ) -> list[StoredTrial]:
-    """Trials in the order they were measured. The other filters are those of `best`."""
+    """Trials in the order they were measured. The filters are those of `best`."""
     selection = select(workload, **{"include_stale": True, **filters})
     wanted = None if status is None else Status(choose("status", status, Status))
-    if limit is not None and limit < 1:
+    if limit is not None and not 1 <= limit < 2**63:
         raise InputError(f"limit must be at least 1, and is {limit}.")
     with Database(db) as database:
-        return queries.find_trials(database, selection, status=wanted, run=run, limit=limit)
+        return queries.find_trials(
+            database, selection, status=wanted, config=_values(config), run=run, limit=limit
+        )
 
 
-def best(workload: str | None = None, *, db: Location = None, **filters: Any) -> list[Best]:
-    """The winner of each problem on each device.
+def trial(id: int, *, db: Location = None) -> StoredTrial:
+    with Database(db) as database:
+        for found in queries.find_trials(database, Selection(include_stale=True), id=id):
+            return found
+    raise InputError(f"There is no trial {id}. `tiletune trials` lists them.")
 
-    The filters are shape, dtype, options, backend, device (part of its name) and target. Stale
-    results are left out unless `include_stale` is set.
+
+def best(
+    workload: str | None = None,
+    *,
+    status: str | None = None,
+    config: str | Mapping[str, Value] = "",
+    db: Location = None,
+    **filters: Any,
+) -> list[Best]:
+    """The winner of each problem on each device; with `config`, the fastest with these values.
+
+    The filters are shape, dtype, options, backend, target, kind (such as gpu or imported), and
+    part of the name of the device, compiler or driver. Stale results are left out unless
+    `include_stale` is set.
     """
     selection = select(workload, **filters)
+    if status is not None and choose("status", status, Status) != Status.OK:
+        raise InputError("Every winner has the status ok. `trials` lists the failures.")
     with Database(db) as database:
-        return queries.find_best(database, selection)
+        return queries.find_best(database, selection, config=_values(config))
+
+
+def _values(config: str | Mapping[str, Value]) -> Config:
+    if isinstance(config, str):
+        return {name: read_cell(text) for name, text in parse_assignments(config).items()}
+    return dict(config)
+
+
+def sql(query: str, *, db: Location = None) -> Table:
+    """Runs one read-only statement. The views v_trials, v_best and v_runs are stable."""
+    with Database(db) as database:
+        return run_query(database, query)
+
+
+def merge(*sources: Location, db: Location = None) -> dict[str, int]:
+    """Copies databases into `db`, and returns the number of new rows in each table."""
+    from tiletune.db.merging import merge_into
+
+    added = Counter[str]()
+    with ExitStack() as stack:
+        opened = [stack.enter_context(Database(source)) for source in sources]
+        target = stack.enter_context(Database(db, create=True))
+        for source in opened:
+            added.update(merge_into(target, source))
+    return dict(added)

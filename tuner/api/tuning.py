@@ -1,12 +1,17 @@
 """`tune` and `sweep`."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
-from tiletune.api.placement import choose_backend, choose_devices
-from tiletune.api.workloads import Options, ShapeLike, WorkloadLike, load_workload, load_workloads
+from tiletune.api.placement import choose_backend
+from tiletune.api.sites import open_sites
+from tiletune.api.workloads import Options, ShapeLike, WorkloadLike, load_workloads, runnable
+from tiletune.backends.interface import BringsDevice
 from tiletune.search.budget import Budget
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings
@@ -14,6 +19,8 @@ from tiletune.search.study import Study
 from tiletune.spaces.errors import InputError
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.workload import Workload
+
+log = logging.getLogger("tiletune")
 
 
 def tune(
@@ -30,12 +37,15 @@ def tune(
     until_converged, sampler (a name or any Optuna sampler), seed, warm_start, cache, timeout, jobs,
     cluster and db; and progress, which is called after each trial.
     """
-    checked = Settings.of(settings)
-    problem = load_workload(workload, shape, dtype, options, choose_backend(checked.backend))
-    first, *others = plan_studies([problem], checked)
-    if others:
-        raise InputError("The devices are unlike, and give a result each. Use `tiletune.sweep`.")
-    return first[0].tune(checked.start_budget())
+    workloads, checked = read_request(workload, [shape], dtype, options, settings)
+    with plan_studies(workloads, checked) as groups:
+        first, *others = (study for studies in groups for study in studies)
+        if others:
+            raise InputError(
+                "Several problem sizes, or unlike devices, give a result each. "
+                "Choose one, or use `tiletune.sweep`."
+            )
+        return first.tune(checked.start_budget())
 
 
 def sweep(
@@ -51,33 +61,56 @@ def sweep(
     A shape may hold ranges, or name a file of shapes. The settings are those of `tune`. On each
     kind of device, the shapes share the budget and the time that are given.
     """
-    checked = Settings.of(settings)
+    workloads, checked = read_request(workload, expand_shapes(shapes), dtype, options, settings)
+    with plan_studies(workloads, checked) as groups:
+        return [result for studies in groups for result in share_budget(studies, checked)]
+
+
+def read_request(
+    workload: WorkloadLike,
+    shapes: Sequence[ShapeLike | None],
+    dtype: str | None,
+    options: Options | None,
+    settings: dict[str, Any],
+) -> tuple[list[Workload], Settings]:
+    given = {name: value for name, value in settings.items() if value is not None}
+    checked = Settings.of(given)
     backend = choose_backend(checked.backend)
-    wanted: Sequence[ShapeLike | None] = expand_shapes(shapes)
     workloads = [
         each
-        for shape in wanted or [None]
-        for each in load_workloads(workload, shape, dtype, options, backend)
+        for shape in shapes or [None]
+        for each in load_workloads(workload, shape, dtype, options, backend, checked.db)
     ]
-    if checked.budget and checked.budget < len(workloads):
-        raise InputError(
-            f"A budget of {checked.budget} cannot measure the defaults of {len(workloads)} shapes."
+    if hasattr(workloads[0], "preferred_settings"):
+        checked = Settings.of(workloads[0].preferred_settings(given) | given)
+    workloads = list(map(runnable, workloads))
+    if getattr(workloads[0], "checked_against", None) == "default":
+        log.warning(
+            "With no reference, outputs are compared with the default config's. That check is "
+            "weaker: a bug that all configs share passes it."
         )
-    return [
-        result
-        for studies in plan_studies(workloads, checked)
-        for result in _share_budget(studies, checked)
-    ]
+    return workloads, checked
 
 
-def plan_studies(workloads: Sequence[Workload], settings: Settings) -> list[list[Study]]:
+@contextmanager
+def plan_studies(workloads: Sequence[Workload], settings: Settings) -> Iterator[list[list[Study]]]:
     """For each kind of device, a study per workload. All are checked before the first begins."""
-    groups = choose_devices(workloads[0], settings.backend, settings.device, settings.target)
-    return [[Study(workload, group, settings) for workload in workloads] for group in groups]
+    with ExitStack() as stack:
+        groups = []
+        # A recording brings its own device.
+        for _, alike in groupby(workloads, lambda e: isinstance(e, BringsDevice) and e.device):
+            members = list(alike)
+            for site in stack.enter_context(open_sites(members[0], settings)):
+                groups.append([Study(workload, site, settings) for workload in members])
+        yield groups
 
 
-def _share_budget(studies: Sequence[Study], settings: Settings) -> Iterator[TuneResult]:
+def share_budget(studies: Sequence[Study], settings: Settings) -> Iterator[TuneResult]:
     """Each study gets an even share of what is left, so a small space's remainder is passed on."""
+    if settings.budget and settings.budget < len(studies):
+        raise InputError(
+            f"A budget of {settings.budget} cannot measure the defaults of {len(studies)} shapes."
+        )
     whole: Budget = settings.start_budget()
     trials_left = settings.budget
     for position, study in enumerate(studies):

@@ -2,24 +2,31 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from tiletune.backends.interface import BringsDevice
 from tiletune.spaces.config import Value
 from tiletune.spaces.errors import InputError
-from tiletune.spaces.operations import make_operation
+from tiletune.spaces.operations import OPERATIONS, make_operation
 from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.workload import Workload
+
+if TYPE_CHECKING:
+    from tiletune.db.records import Setup
 
 WorkloadLike = str | os.PathLike[str] | Workload
 ShapeLike = str | int | Sequence[int]
 Options = Mapping[str, Value]
 
 # Each module has `load(path, shape) -> list[Workload]`. With no shape, the file's own sizes apply.
-_RECORDING_READER = "tiletune.backends.replay.recording"
+_RECORDING_READER = "tiletune.backends.replay.reading"
 _READERS = {
     ".toml": "tiletune.jobs.toml_job",
     ".json": "tiletune.jobs.t1_job",
+    ".mlir": "tiletune.backends.iree.model",
     ".csv": _RECORDING_READER,
     ".tsv": _RECORDING_READER,
     ".gz": _RECORDING_READER,
@@ -32,9 +39,14 @@ def load_workloads(
     dtype: str | None,
     options: Options | None,
     backend: str,
+    db: str | os.PathLike[str] | None = None,
 ) -> list[Workload]:
-    """Several where the user's kernel lists several problem sizes."""
-    if isinstance(workload, str) and not Path(workload).suffix and os.sep not in workload:
+    """Several where a user's kernel lists several sizes, or a recording several problems."""
+    if isinstance(workload, str) and backend == "replay" and not is_file_name(workload):
+        from tiletune.api.importing import stored_recordings
+
+        return [*stored_recordings(workload, None if shape is None else parse_shape(shape), db)]
+    if isinstance(workload, str) and not is_file_name(workload):
         return [make_operation(workload, shape, dtype, options)]
     if dtype or options:
         given = "dtype" if dtype else ", ".join(options or ())
@@ -50,6 +62,35 @@ def load_workloads(
     if parsed not in (None, workload.problem.shape):
         raise InputError(f"{workload.problem} has a shape of its own.")
     return [workload]
+
+
+def is_file_name(name: str) -> bool:
+    return bool(Path(name).suffix) or os.sep in name
+
+
+def runnable(workload: Workload) -> Workload:
+    """A T1 file's kernel is read only here: its space can be used without it."""
+    return workload.runnable() if hasattr(workload, "runnable") else workload
+
+
+def rebuild_workload(
+    setup: "Setup", given: WorkloadLike | None = None, shape: Shape | None = None
+) -> Workload:
+    """The workload of a stored setup, or the same at another shape. `given` says where it is."""
+    problem, place = setup.problem, given or setup.origin
+    size = shape or problem.shape or None
+    if not place:
+        if problem.workload not in OPERATIONS or not problem.dtype:
+            raise InputError(
+                f"{problem.workload} was defined in Python. Pass its Kernel to "
+                "`tiletune.fit_defaults`."
+            )
+        return make_operation(problem.workload, size, problem.dtype, problem.options)
+    for each in load_workloads(place, size, None, None, setup.backend):
+        is_ours = not isinstance(each, BringsDevice) or each.device.name == setup.device
+        if is_ours and replace(each.problem, shape=problem.shape) == problem:
+            return runnable(each)
+    raise InputError(f"{place} no longer describes {problem}.")
 
 
 def load_workload(
@@ -75,7 +116,7 @@ def _read_file(path: Path, shape: Shape | None, backend: str) -> list[Workload]:
     if reader is None:
         raise InputError(
             f"Cannot use {path} here. A workload is an operation's name, a .toml job, a T1 .json, "
-            "a recorded .csv table or, for `tune`, an .mlir model."
+            "a recorded .csv table or an .mlir model."
         )
     workloads: list[Workload] = import_module(reader).load(path, shape)
     return workloads

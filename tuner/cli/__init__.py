@@ -10,13 +10,13 @@ import sys
 import typer
 
 from tiletune.cli import (
+    analysis,
     defaults,
     exporting,
     importing,
     inspection,
     models,
     queries,
-    reporting,
     tuning,
 )
 from tiletune.cli.output import notify
@@ -30,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (inspection, tuning, models, queries, importing, defaults, exporting, reporting):
+for module in (inspection, tuning, queries, analysis, importing, defaults, exporting, models):
     app.add_typer(module.app)
 
 

@@ -1,3 +1,74 @@
+"""`defaults`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+import tiletune
+from tiletune.cli import flags
+from tiletune.cli.output import print_json, print_table, printable
+from tiletune.cli.progress import ProgressLine
+from tiletune.spaces.config import format_config
+
+if TYPE_CHECKING:
+    from tiletune.defaults.selector import Leaf, Selector, Split
+
 app = typer.Typer()
+
+
+@app.command()
+@flags.result_filters
+def defaults(
+    filters: dict[str, Any],
+    max_configs: Annotated[int, typer.Option(metavar="N", help="The most to choose among.")] = 8,
+    depth: Annotated[int, typer.Option(metavar="N", help="The tree's greatest depth.")] = 3,
+    cluster: flags.Cluster = None,
+    json: flags.Json = False,
+) -> None:
+    """Fit a few configs and a decision tree to the tuned shapes, measuring what that takes."""
+    with ProgressLine() as progress:
+        selectors = tiletune.fit_defaults(
+            max_configs=max_configs, depth=depth, cluster=cluster, progress=progress, **filters
+        )
+    if json:
+        print_json([each.model_dump() for each in selectors])
+        return
+    for selector in selectors:
+        _print_selector(selector)
+
+
+def _print_selector(selector: "Selector") -> None:
+    print(printable(selector.provenance), end="\n\n")
+    configs = (format_config(each.config) for each in selector.configs)
+    print_table(("config", "values"), enumerate(configs))
+    print()
+    _print_tree(selector.tree, "")
+    print()
+    if any("listed_shapes" in each.rules for each in selector.configs):
+        print(
+            "These rules cannot be exported, so a config serves only the shapes it was timed at.\n"
+        )
+    if selector.quality is None:
+        print("Tune three shapes or more to learn how well it serves others.\n")
+        return
+    labels = {"selector": "this selector", "default": "the default", "best_single": "one config"}
+    print_table(
+        ("slowdown on held-out shapes", "geometric mean", "worst"),
+        (
+            (labels[name], *(vars(slowdown).values() if slowdown else (None, None)))
+            for name, slowdown in selector.quality
+        ),
+    )
+    print()
+
+
+def _print_tree(tree: "Split | Leaf", indent: str) -> None:
+    from tiletune.defaults.selector import Leaf
+
+    if isinstance(tree, Leaf):
+        print(f"{indent}the first legal of {', '.join(map(str, tree.order))}")
+        return
+    print(f"{indent}if {' * '.join(f'shape[{axis}]' for axis in tree.axes)} <= {tree.limit}:")
+    _print_tree(tree.below, indent + "  ")
+    print(f"{indent}else:")
+    _print_tree(tree.above, indent + "  ")

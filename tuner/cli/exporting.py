@@ -1,4 +1,4 @@
-"""`export`."""
+"""`export` and `report`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,3 +34,16 @@ def export(
             notify(note)
     else:
         print(f"Wrote {output} (entries: {exported.entries}).", *exported.notes, sep="\n")
+
+
+@app.command()
+@flags.result_filters
+def report(
+    filters: dict[str, Any],
+    output: Annotated[Path, text("--output", "FILE", "Else report.html.", "-o")] = Path(
+        "report.html"
+    ),
+) -> None:
+    """Write one page of HTML, with charts, that needs no network."""
+    tiletune.report(output, **filters)
+    print(f"Wrote {output}.")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tiletune.spaces.config import Value
-from tiletune.spaces.errors import InputError
+from tiletune.spaces.errors import InputError, choose
 
 Command = Callable[..., None]
 
@@ -30,6 +30,9 @@ Target = Annotated[str | None, text("--target", "NAME", "Such as sm_90, gfx942 o
 Backend = Annotated[str, text("--backend", "NAME", "auto, cuda, opencl, iree or replay.")]
 Db = Annotated[
     str | None, text("--db", "PATH_OR_URL", "The database; else TILETUNE_DB or tiletune.db.")
+]
+Cluster = Annotated[
+    str | None, text("--cluster", "ADDRESS", "A Dask scheduler, as tcp://HOST:PORT.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Seed = Annotated[int, Option(help="Seeds the sampler.")]
@@ -97,6 +100,10 @@ def _filters(
     ] = None,
     backend: Annotated[str | None, text("--backend", "NAME", "Such as cuda.")] = None,
     device: Annotated[str | None, text("--device", "TEXT", "Part of the device's name.")] = None,
+    kind: Annotated[
+        str | None, text("--kind", "KIND", "gpu, cpu, emulated, replayed or imported.")
+    ] = None,
+    compiler: Annotated[str | None, text("--compiler", "TEXT", "Part of its version.")] = None,
     target: Target = None,
     include_stale: Annotated[
         bool, Option("--include-stale", help="Also results of an older source or compiler.")
@@ -110,6 +117,8 @@ def _filters(
         "options": _operation_options(op=op, option=option),
         "backend": backend,
         "device": device,
+        "kind": kind,
+        "compiler": compiler,
         "target": target,
         "include_stale": include_stale,
         "db": db,
@@ -117,6 +126,20 @@ def _filters(
     return {name: value for name, value in given.items() if value}
 
 
+def _style(
+    json: Json = False,
+    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    format: Annotated[str | None, text("--format", "NAME", "table, json or csv.")] = None,
+) -> str:
+    chosen = {"json"} if json else set()
+    chosen |= {"csv"} if csv else set()
+    chosen |= {choose("format", format, ("table", "json", "csv"))} if format else set()
+    if len(chosen) > 1:
+        raise InputError(f"Choose one format, and not {' and '.join(sorted(chosen))}.")
+    return chosen.pop() if chosen else "table"
+
+
+output_style = flag_group("style", _style)
 operation_options = flag_group("options", _operation_options)
 # The keyword arguments of `tiletune.best`.
 result_filters = flag_group("filters", _filters)

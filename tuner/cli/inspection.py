@@ -1,4 +1,4 @@
-"""`devices`, `space`, `check` and `compile`."""
+"""`devices`, `space`, `check`, `compile` and `cache`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +10,7 @@ import tiletune
 from tiletune.cli import flags
 from tiletune.cli.output import notify, print_json, print_table
 from tiletune.spaces.config import Value, format_config
-from tiletune.spaces.errors import NoResultError
+from tiletune.spaces.errors import NoResultError, choose
 
 app = typer.Typer()
 
@@ -145,3 +145,17 @@ def compile(
         if path.name == "layout.txt":
             first_lines = path.read_text(encoding="utf-8").splitlines()[:7]
             print("".join(f"{'':13}{line}\n" for line in first_lines if line), end="")
+
+
+@app.command()
+def cache(
+    action: Annotated[str, typer.Argument(metavar="[show|clear]", show_default=False)] = "show",
+    json: flags.Json = False,
+) -> None:
+    """Show or clear the cache of built artifacts. TILETUNE_CACHE_MB sets its limit."""
+    found = tiletune.cache(clear=choose("action", action, ("show", "clear")) == "clear")
+    if json:
+        print_json(asdict(found))
+    else:
+        sizes = f"{found.bytes / 2**20:,.1f} of {found.limit_bytes >> 20:,} MiB"
+        print(f"{found.folder}: {found.entries:,} artifacts, {sizes}")

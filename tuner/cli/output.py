@@ -2,7 +2,12 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+Record = TypeVar("Record")
+# table, json or csv
+Style = str
 
 
 def clear_line() -> None:
@@ -22,13 +27,42 @@ def print_json(value: object) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Never wraps or cuts a cell, so that a config can be copied and a row can be grepped."""
-    lines = [list(headings), *([_cell(value) for value in row] for row in rows)]
+    lines = [list(headings), *([printable(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
-def _cell(value: object) -> str:
+def print_records(
+    records: Sequence[Record],
+    style: Style,
+    as_json: Callable[[Record], dict[str, Any]],
+    headings: Sequence[str],
+    as_row: Callable[[Record], Sequence[object]],
+) -> None:
+    if style == "json":
+        print_json(list(map(as_json, records)))
+    elif style == "csv":
+        from tiletune.spaces.spreadsheet import csv_text
+
+        flat = [_flattened(as_json(record)) for record in records]
+        columns = list(dict.fromkeys(name for each in flat for name in each))
+        print(csv_text(columns, (list(map(each.get, columns)) for each in flat)), end="")
+    else:
+        print_table(headings, map(as_row, records))
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= _flattened(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = json.dumps(value) if isinstance(value, list | tuple) else value
+    return flat
+
+
+def printable(value: object) -> str:
     if value is None:
         return "-"
     text = f"{value:.4g}" if isinstance(value, float) else str(value)

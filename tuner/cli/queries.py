@@ -1,5 +1,6 @@
-"""`runs`, `trials` and `best`."""
+"""`runs`, `trials`, `trial` and `best`."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -7,14 +8,19 @@ import typer
 import tiletune
 from tiletune.cli import flags
 from tiletune.cli.flags import text
-from tiletune.cli.output import print_json, print_table
+from tiletune.cli.output import Style, print_json, print_records, printable
 from tiletune.spaces.config import format_config
 from tiletune.spaces.errors import NoResultError
 
 if TYPE_CHECKING:
-    from tiletune.db.records import Setup
+    from tiletune.db.records import Setup, StoredTrial
 
 app = typer.Typer()
+
+Status = Annotated[str | None, text("--status", "NAME", "Such as ok or timeout.")]
+Where = Annotated[
+    list[str] | None, text("--param", "NAME=VALUE", "Only configs with this value.", "--config")
+]
 
 
 def _place(setup: "Setup", stale: bool) -> tuple[str, str]:
@@ -24,68 +30,121 @@ def _place(setup: "Setup", stale: bool) -> tuple[str, str]:
 
 @app.command()
 @flags.result_filters
-def runs(filters: dict[str, Any], json: flags.Json = False) -> None:
-    """List the calls of `tune`."""
+@flags.output_style
+def runs(filters: dict[str, Any], style: Style) -> None:
+    """List the calls of `tune` and `import`."""
     from tiletune.plain import run_json
 
-    found = tiletune.runs(**filters)
-    if json:
-        print_json(list(map(run_json, found)))
-        return
-    print_table(
+    print_records(
+        tiletune.runs(**filters),
+        style,
+        run_json,
         ("run", "started (UTC)", "problem", "device", "sampler", "measured", "state"),
-        (
-            (r.id, r.started_at[:19], *_place(r.setup, r.stale), r.sampler, r.measured, r.state)
-            for r in found
+        lambda r: (
+            r.id,
+            r.started_at[:19],
+            *_place(r.setup, r.stale),
+            r.sampler,
+            r.measured,
+            r.state,
         ),
     )
 
 
 @app.command()
 @flags.result_filters
+@flags.output_style
 def trials(
     filters: dict[str, Any],
-    status: Annotated[str | None, text("--status", "NAME", "Such as ok or timeout.")] = None,
+    style: Style,
+    status: Status = None,
+    param: Where = None,
     run: Annotated[int | None, text("--run", "ID", "Only what this run measured.")] = None,
     limit: Annotated[int | None, text("--limit", "N", "Only the first N.")] = None,
-    json: flags.Json = False,
 ) -> None:
     """List trials, failures included."""
     from tiletune.plain import stored_trial_json
 
-    found = tiletune.trials(status=status, run=run, limit=limit, **filters)
-    if json:
-        print_json(list(map(stored_trial_json, found)))
-        return
-    print_table(
+    config = ",".join(param or ())
+    print_records(
+        tiletune.trials(status=status, config=config, run=run, limit=limit, **filters),
+        style,
+        stored_trial_json,
         ("trial", "problem", "device", "status", "time_ms", "config"),
-        (
-            (t.id, *_place(t.setup, t.stale), t.status, t.time_ms, format_config(t.config))
-            for t in found
-        ),
+        lambda t: (t.id, *_place(t.setup, t.stale), t.status, t.time_ms, format_config(t.config)),
     )
 
 
 @app.command()
+def trial(
+    id: Annotated[int, typer.Argument(help="As `trials` lists it.", show_default=False)],
+    db: flags.Db = None,
+    json: flags.Json = False,
+) -> None:
+    """Show one trial whole, with its log and the command that rebuilds it."""
+    from tiletune.plain import stored_trial_json
+
+    found = tiletune.trial(id, db=db)
+    details = stored_trial_json(found) | {
+        "samples_ms": found.samples_ms,
+        "build_ms": found.build_ms,
+        "measure_ms": found.measure_ms,
+        "rebuild": _rebuild_command(found),
+    }
+    if json:
+        print_json(details)
+        return
+    del details["log"]
+    for name, value in details.items():
+        shown = format_config(value) if isinstance(value, dict) else value
+        print(f"{name + ':':<17}{printable(shown)}".rstrip())
+    print(
+        "log:", *(f"  {printable(line.expandtabs())}" for line in found.log.splitlines()), sep="\n"
+    )
+
+
+def _rebuild_command(trial: "StoredTrial") -> str | None:
+    from tiletune.spaces.operations import OPERATIONS
+    from tiletune.spaces.shapes import format_shape
+    from tiletune.spaces.targets import TARGETS
+
+    setup, problem = trial.setup, trial.setup.problem
+    if setup.checked_against == "recording":
+        return None
+    if not (setup.origin or (problem.workload in OPERATIONS and problem.dtype)):
+        size = f", shape={format_shape(problem.shape)!r}" * bool(problem.shape)
+        return f"tiletune.compile(kernel, 'trial-{trial.id}', config={trial.config!r}{size})"
+    given = [("--shape", format_shape(problem.shape)), ("--dtype", problem.dtype)]
+    given += [("--option", f"{name}={value}") for name, value in problem.options.items()]
+    given += [("--backend", setup.backend), ("-o", f"trial-{trial.id}")]
+    # OpenCL's compiler and limits are those of the attached device.
+    if setup.backend != "opencl" and setup.target.name in TARGETS:
+        given.append(("--target", setup.target.name))
+    if trial.config.keys() >= set(setup.parameters):
+        given.append(("--config", format_config({n: trial.config[n] for n in setup.parameters})))
+    words = [word for flag, value in given if value for word in (flag, value)]
+    return shlex.join(["tiletune", "compile", setup.origin or problem.workload, *words])
+
+
+@app.command()
 @flags.result_filters
-def best(filters: dict[str, Any], json: flags.Json = False) -> None:
-    """Show the winner of each problem on each device."""
+@flags.output_style
+def best(filters: dict[str, Any], style: Style, status: Status = None, param: Where = None) -> None:
+    """Show the winner of each problem on each device; with --param, the fastest such config."""
     from tiletune.plain import best_json
 
-    found = tiletune.best(**filters)
-    if json:
-        print_json(list(map(best_json, found)))
-    elif found:
-        print_table(
+    found = tiletune.best(status=status, config=",".join(param or ()), **filters)
+    if found or style == "json":
+        print_records(
+            found,
+            style,
+            best_json,
             ("problem", "device", "time_ms", "speed-up", "config"),
-            (
-                (
-                    *_place(each.setup, each.stale),
-                    each.verdict.best_ms,
-                    each.verdict.speedup if each.confirmed else "unconfirmed",
-                    format_config(each.verdict.best_config),
-                )
-                for each in found
+            lambda each: (
+                *_place(each.setup, each.stale),
+                each.verdict.best_ms,
+                each.verdict.speedup if each.confirmed else "unconfirmed",
+                format_config(each.verdict.best_config),
             ),
         )
     if not found:

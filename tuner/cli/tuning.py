@@ -13,7 +13,6 @@ from tiletune.cli.output import print_json
 from tiletune.cli.progress import ProgressLine
 from tiletune.spaces.config import Value, format_config
 from tiletune.spaces.errors import InputError, NoResultError
-from tiletune.spaces.outcomes import TIME_LABELS
 
 if TYPE_CHECKING:
     from tiletune.search.result import TuneResult
@@ -30,8 +29,8 @@ def _settings(
         bool, Option("--until-converged", help="Stop once further gain is unlikely.")
     ] = False,
     sampler: Annotated[
-        str, text("--sampler", "NAME", "gp (the default), tpe, random or exhaustive.")
-    ] = "gp",
+        str | None, text("--sampler", "NAME", "gp (the default), tpe, random or exhaustive.")
+    ] = None,
     seed: flags.Seed = 0,
     warm_start: Annotated[bool, Option(help="Learn from related results in the database.")] = True,
     backend: flags.Backend = "auto",
@@ -46,9 +45,7 @@ def _settings(
         str | None, text("--timeout", "DURATION", "The limit for one build or launch.")
     ] = None,
     jobs: Annotated[int | None, text("--jobs", "N", "Builds at a time.", "-j")] = None,
-    cluster: Annotated[
-        str | None, text("--cluster", "ADDRESS", "A Dask scheduler, as tcp://HOST:PORT.")
-    ] = None,
+    cluster: flags.Cluster = None,
     db: flags.Db = None,
 ) -> dict[str, Any]:
     return dict(locals())
@@ -89,6 +86,8 @@ def tune(
             **settings,
         )
     if json:
+        from tiletune.plain import result_json
+
         values = [result_json(result) for result in results]
         print_json(values if len(values) > 1 else values[0])
     else:
@@ -97,27 +96,12 @@ def tune(
         raise NoResultError("\n".join(failures))
 
 
-def result_json(result: "TuneResult") -> dict[str, Any]:
-    from tiletune.plain import setup_json, trial_json
-
-    return setup_json(result.setup) | {
-        "best": result.best and vars(result.best),
-        "default": result.default and vars(result.default),
-        "speedup": result.speedup,
-        "interval": result.interval,
-        "measured": result.measured,
-        "run": result.run_id,
-        "warm_start": result.warm_start,
-        "trials": [trial_json(trial) for trial in result.trials],
-    }
-
-
 def describe(result: "TuneResult") -> str:
     setup = result.setup
     statuses = [trial.status for trial in result.trials]
     counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
     lines = [
-        f"{setup.problem} on {setup.device} ({setup.backend}; {TIME_LABELS[setup.device_kind]})",
+        str(setup),
         f"trials:   {len(statuses)} ({counts}); {result.measured} measured now",
     ]
     for label, timed in (("best:", result.best), ("default:", result.default)):
@@ -130,4 +114,6 @@ def describe(result: "TuneResult") -> str:
             lines.append(f"speed-up: no gain, so the default stays (the runner-up's {interval})")
         else:
             lines.append(f"speed-up: {result.speedup:.2f}x ({interval})")
+    if setup.checked_against == "default":
+        lines.append("check:    weaker than usual: against the default's output, not a reference")
     return "\n".join(lines)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-from tiletune.backends.interface import Candidate, CandidateError, Device, Runner
+from tiletune.backends.interface import Candidate, CandidateError, Device, MisfitError, Runner
 from tiletune.execution import station
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.locks import DeviceLock
-from tiletune.execution.race import RaceResult, run_race
+from tiletune.execution.race import Launcher, RaceResult, run_race, time_together
 from tiletune.execution.supervisor import Supervisor
 from tiletune.execution.timing import collect_samples
-from tiletune.spaces.errors import UnavailableError
+from tiletune.spaces.errors import InputError, UnavailableError
 from tiletune.spaces.outcomes import Status
 
 Result = TypeVar("Result")
@@ -26,6 +26,7 @@ FIRST_LAUNCH_SECONDS = 30.0
 _MIN_LAUNCH_SECONDS = 10.0
 _SLOWDOWN_ALLOWED = 20
 _OPEN_SECONDS = 600.0
+_BASELINE_BUILD_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,19 @@ class Bench:
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None
     ) -> RaceResult | Disqualified:
+        return self._together(
+            candidates, lambda launch: run_race(launch, len(candidates), baseline)
+        )
+
+    def retime(self, candidates: Sequence[Candidate]) -> list[float] | Disqualified:
+        return self._together(candidates, lambda launch: time_together(launch, len(candidates)))
+
+    def _together(
+        self, candidates: Sequence[Candidate], timing: Callable[[Launcher], Result]
+    ) -> Result | Disqualified:
         running = 0
 
-        def verify_and_race(ask: Ask) -> RaceResult:
+        def verify_and_time(ask: Ask) -> Result:
             def ask_about(method: str, number: int, *arguments: Any) -> Any:
                 nonlocal running
                 running = number
@@ -84,10 +95,10 @@ class Bench:
 
             for number, candidate in enumerate(candidates):
                 ask_about("load", number, candidate, True)
-            return run_race(lambda number: ask_about("launch", number), len(candidates), baseline)
+            return timing(lambda number: ask_about("launch", number))
 
         try:
-            return self._on_device(verify_and_race, is_race=True)
+            return self._on_device(verify_and_time, is_race=True)
         except CandidateError as error:
             return Disqualified(running, error)
 
@@ -114,6 +125,18 @@ class IsolatedBench(Bench):
         except ChildDiedError as error:
             # No candidate has run yet, so none is to blame.
             raise UnavailableError(f"Cannot set up {self._device.name}. {error}") from None
+        try:
+            seconds = _BASELINE_BUILD_SECONDS + (self._timeout or FIRST_LAUNCH_SECONDS)
+            child.call(station.call_resident, "prepare", timeout=seconds)
+        except ChildKilledError:
+            raise
+        except MisfitError as error:
+            raise InputError(error.log) from None
+        except (ChildDiedError, CandidateError) as error:
+            raise InputError(
+                "With no reference, the default config's output is the right answer, but the "
+                f"default fails. Give a reference, or another default.\n{error}"
+            ) from None
 
     def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
         # A kernel on the CPU can damage its process's memory, and crash the next one.

@@ -17,6 +17,7 @@ _HEAT_ROUNDS, _HEAT_MS = 36, 1500.0
 _MIN_FINAL_ROUNDS, _FINAL_ROUNDS, _FINAL_MS = 12, 240, 2000.0
 _NARROW_INTERVAL = 1.01
 _RESAMPLES = 2000
+_WITHIN_REACH = 2.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,17 @@ def run_race(launch: Launcher, count: int, baseline: int | None) -> RaceResult:
         low, high = speedup_interval(*times.T)
     place = 1 if low > MIN_GAIN else 0
     return RaceResult(pair[place], times[:, place].tolist(), times[:, 0].tolist(), (low, high))
+
+
+def time_together(launch: Launcher, count: int) -> list[float]:
+    """Median times. Only those that two rounds put within reach of the fastest get more."""
+    medians = interleave(launch, range(count), 2).min(axis=0)
+    close = np.flatnonzero(medians <= _WITHIN_REACH * medians.min()).tolist()
+    times = interleave(launch, close, _BATCH_ROUNDS)
+    while len(times) < _HEAT_ROUNDS and times.sum() < _FINAL_MS and np.ptp(times, axis=0).any():
+        times = np.vstack([times, interleave(launch, close, _BATCH_ROUNDS)])
+    medians[close] = np.median(times, axis=0)
+    return [float(each) for each in medians]
 
 
 def _heat(launch: Launcher, contestants: list[int]) -> int:

@@ -14,6 +14,9 @@ class Station:
         self._runner = runner
         self._loaded: dict[int, Executable] = {}
 
+    def prepare(self) -> None:
+        self._runner.prepare()
+
     def load(self, number: int, candidate: Candidate, thorough: bool) -> Mapping[str, int]:
         """Verifies a candidate and returns its resources. Number 0 unloads all others."""
         if number == 0:

@@ -42,6 +42,9 @@ class Workers(Protocol):
     ) -> Future[RaceResult | Disqualified]:
         """On a single device."""
 
+    def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
+        """Interleaved, on a single device."""
+
     def close(self) -> None:
         """Abandons whatever is in flight."""
 
@@ -115,6 +118,9 @@ class LocalWorkers:
     ) -> Future[RaceResult | Disqualified]:
         return self._benches.submit(lambda bench: bench.race(candidates, baseline))
 
+    def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
+        return self._benches.submit(lambda bench: bench.retime(candidates))
+
     def close(self) -> None:
         self._lock.cancel()
         self._builders.close()
@@ -141,6 +147,9 @@ class InlineWorkers:
         self, candidates: Sequence[Candidate], baseline: int | None
     ) -> Future[RaceResult | Disqualified]:
         return _finished(self._bench.race(candidates, baseline))
+
+    def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
+        return _finished(self._bench.retime(candidates))
 
     def close(self) -> None:
         pass

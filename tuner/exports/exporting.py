@@ -47,7 +47,11 @@ def export(
         if output is not None:
             require_other_file(output, database)
         request = ExportRequest(
-            database=database, selection=selection, output=os.fspath(output or ""), apply_to=shapes
+            database=database,
+            db=db,
+            selection=selection,
+            output=os.fspath(output or ""),
+            apply_to=shapes,
         )
         rendered: Export = import_module(f"{__package__}.{FORMATS[name]}").render(request)
     if output is not None:

@@ -1,16 +1,24 @@
-"""Winners as JSON, each with where it was measured."""
+"""Winners and selectors as JSON, each with where it was measured."""
 
 import json
+from importlib.metadata import version
 
+from tiletune.defaults.selector import SCHEMA_VERSION
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
+from tiletune.exports.selectors import exportable_selectors
 from tiletune.plain import best_json
 from tiletune.spaces.hashing import canonical_json
 
-SCHEMA_VERSION = 1
-
 
 def render(request: ExportRequest) -> Export:
+    # Fitting comes first: it verifies winners again, and may withdraw one.
+    selectors, unfitted = exportable_selectors(request)
     winners, notes = exportable_winners(request)
-    entries = sorted(map(best_json, winners), key=canonical_json)
-    document = {"format": "tiletune", "schema_version": SCHEMA_VERSION, "winners": entries}
-    return Export(json.dumps(document, indent=2) + "\n", len(entries), tuple(notes))
+    document = {
+        "format": "tiletune",
+        "schema_version": SCHEMA_VERSION,
+        "tiletune_version": version("tiletune"),
+        "winners": sorted(map(best_json, winners), key=canonical_json),
+        "defaults": [each.model_dump() for each in selectors],
+    }
+    return Export(json.dumps(document, indent=1) + "\n", len(winners), (*notes, *unfitted))

@@ -1,21 +1,17 @@
 """What every export format is given, and what it gives back."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tiletune.api.workloads import load_workloads
+from tiletune.api.workloads import rebuild_workload
 from tiletune.backends import load_backend
 from tiletune.db.database import Database
+from tiletune.db.engines import Location
 from tiletune.db.queries import Selection, find_best
-from tiletune.db.records import Best, Setup
+from tiletune.db.records import Best
 from tiletune.spaces.errors import InputError, NoResultError
 from tiletune.spaces.legality import judge
-from tiletune.spaces.operations import OPERATIONS
 from tiletune.spaces.shapes import Shape
-from tiletune.spaces.workload import Workload
-
-log = logging.getLogger("tiletune")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +19,7 @@ class ExportRequest:
     """`output` is the file's name, for a format that refers to itself. It is not written to."""
 
     database: Database
+    db: Location
     selection: Selection
     output: str
     apply_to: Sequence[Shape] = ()
@@ -35,18 +32,6 @@ class Export:
     text: str
     entries: int
     notes: tuple[str, ...] = ()
-
-
-def rebuild_workload(setup: Setup, shape: Shape | None = None) -> Workload | None:
-    """A built-in operation as it was tuned, or at another shape. None for any other workload."""
-    problem = setup.problem
-    if setup.origin or problem.workload not in OPERATIONS or not problem.dtype:
-        return None
-    try:
-        arguments = (shape or problem.shape, problem.dtype, problem.options, setup.backend)
-        return load_workloads(problem.workload, *arguments)[0]
-    except InputError:
-        return None
 
 
 def exportable_winners(request: ExportRequest) -> tuple[list[Best], list[str]]:
@@ -65,8 +50,11 @@ def exportable_winners(request: ExportRequest) -> tuple[list[Best], list[str]]:
 def _objection(best: Best) -> str | None:
     if not best.confirmed:
         return "it was imported, or its run was cut short; `tiletune tune` confirms a winner."
-    workload, config = rebuild_workload(best.setup), best.verdict.best_config
-    if workload is None:
+    config = best.verdict.best_config
+    try:
+        workload = rebuild_workload(best.setup)
+    except InputError:
+        # A user's kernel that is not at hand: its rules held when it was tuned.
         return None
     space = load_backend(best.setup.backend).program(workload, best.setup.target, None).space
     # A compiler's own choice lies outside the space, and needs no permission of ours.

@@ -20,11 +20,11 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import LegalSet
 from tiletune.spaces.errors import choose
 
-__all__ = ["SAMPLER_NAMES", "Prior", "Proposer"]
+__all__ = ["SAMPLER_NAMES", "Prior", "Proposer", "quiet_optuna"]
 
 
 @contextmanager
-def _quiet_optuna() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -66,7 +66,7 @@ class Proposer:
         self._in_flight: dict[Code, Trial] = {}
         self._told: set[Code] = set()
         self._stopping = StoppingRule(legal.count)
-        with _quiet_optuna():
+        with quiet_optuna():
             snapping = SnappingSampler(_inner_sampler(sampler, legal, seed, priors), self._untried)
             self._distributions = snapping.distributions
             self._study = optuna.create_study(sampler=snapping)
@@ -75,7 +75,7 @@ class Proposer:
         """A legal config that is neither tried nor in flight, or None if none is left."""
         if self._untried.first() is None:
             return None
-        with _quiet_optuna(), single_threaded():
+        with quiet_optuna(), single_threaded():
             trial = self._study.ask(self._distributions)
         code = self._codec.encode(trial.params)
         assert code is not None
@@ -89,7 +89,7 @@ class Proposer:
         if code is None or code in self._in_flight or code in self._told:
             return
         if self._untried.take(code):
-            with _quiet_optuna():
+            with quiet_optuna():
                 self._study.enqueue_trial(self._codec.decode(code))
                 self._in_flight[code] = self._study.ask(self._distributions)
 
@@ -103,7 +103,7 @@ class Proposer:
         # Optuna's samplers learn to avoid pruned trials, and ignore failed ones.
         state = TrialState.PRUNED if time_ms is None else TrialState.COMPLETE
         if code in self._in_flight:
-            with _quiet_optuna():
+            with quiet_optuna():
                 self._study.tell(self._in_flight.pop(code), time_ms, state)
         else:
             params = self._codec.decode(code)

@@ -2,11 +2,11 @@
 
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
 from tiletune.backends.interface import Candidate, CandidateError, Program
 from tiletune.db.records import Trial, Verdict, config_key
 from tiletune.execution.bench import Disqualified
-from tiletune.execution.race import RaceResult
 from tiletune.execution.workers import Workers
 from tiletune.search.ledger import Ledger
 from tiletune.spaces.config import Config
@@ -30,7 +30,8 @@ def decide(
     earlier_winner = earlier.best_config if earlier else None
     while finalists := _finalists(ledger, program.default, earlier_winner):
         baseline = 0 if finalists[0].config == program.default else None
-        outcome = _race(program, workers, finalists, baseline)
+        built = _candidates(program, workers, finalists)
+        outcome = workers.race(built, baseline).result() if isinstance(built, list) else built
         if isinstance(outcome, Disqualified):
             ledger.disqualify(finalists[outcome.number], outcome.error)
             continue
@@ -68,9 +69,24 @@ def _finalists(
     return list(chosen.values())
 
 
-def _race(
-    program: Program, workers: Workers, finalists: Sequence[Trial], baseline: int | None
-) -> RaceResult | Disqualified:
+def retime(
+    program: Program, workers: Workers, ledger: Ledger, configs: Sequence[Config]
+) -> list[float | None]:
+    """Fresh, interleaved times of configs that the ledger has. None where one fails."""
+    while True:
+        trials = [ledger.find(config) for config in configs]
+        passed = list({each.digest: each for each in trials if each and each.time_ms}.values())
+        built = _candidates(program, workers, passed)
+        times = workers.retime(built).result() if isinstance(built, list) and built else built
+        if not isinstance(times, Disqualified):
+            by_digest = {each.digest: time for each, time in zip(passed, times, strict=True)}
+            return [by_digest[each.digest] if each and each.time_ms else None for each in trials]
+        ledger.disqualify(passed[times.number], times.error)
+
+
+def _candidates(
+    program: Program, workers: Workers, finalists: Sequence[Trial]
+) -> list[Any] | Disqualified:
     recipes = [program.recipe(trial.config) for trial in finalists]
     builds = [future.result() for future in [workers.build(recipe) for recipe in recipes]]
     candidates = []
@@ -78,4 +94,4 @@ def _race(
         if isinstance(build.outcome, CandidateError):
             return Disqualified(number, build.outcome)
         candidates.append(Candidate(recipe, build.outcome))
-    return workers.race(candidates, baseline).result()
+    return candidates

@@ -7,14 +7,15 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from tiletune.backends.interface import Candidate, CandidateError, Program, Recipe
-from tiletune.db.records import Trial
+from tiletune.backends.interface import Candidate, CandidateError, MisfitError, Program, Recipe
+from tiletune.db.records import Trial, config_key
 from tiletune.execution.bench import Measurement
 from tiletune.execution.builder import Build
 from tiletune.execution.workers import Workers
 from tiletune.search.budget import Budget
 from tiletune.search.ledger import Ledger
 from tiletune.spaces.config import Config
+from tiletune.spaces.errors import InputError
 from tiletune.spaces.outcomes import Status
 
 
@@ -55,7 +56,8 @@ class SearchLoop:
 
     def run(self, required: Iterable[Config]) -> None:
         """Measures the required configs whatever the budget, and proposals while it lasts."""
-        self._required = [config for config in required if not self.ledger.find(config)]
+        distinct = {config_key(config): config for config in required}.values()
+        self._required = [config for config in distinct if not self.ledger.find(config)]
         for config in self._required:
             self.proposals.reserve(config)
             self._start_build(config)
@@ -97,6 +99,7 @@ class SearchLoop:
         futures: list[Future[Any]] = [*self._building, *self._timing]
         wait(futures, return_when=FIRST_COMPLETED)
         for future in filter(Future.done, futures):
+            self._refuse_misfit(future.result().outcome)
             if future in self._timing:
                 self._record(_measured_trial(self._timing.pop(future), future.result()))
             else:
@@ -123,6 +126,10 @@ class SearchLoop:
                 )
             else:
                 self._timing[self.workers.measure(built.candidate, self.ledger.best_ms)] = built
+
+    def _refuse_misfit(self, outcome: object) -> None:
+        if isinstance(outcome, MisfitError) and self.ledger.best_ms is None:
+            raise InputError(outcome.log)
 
     def _record(self, trial: Trial) -> None:
         self.ledger.add(trial)

@@ -60,7 +60,7 @@ class Settings:
         names = [each.name for each in fields(cls)]
         for name in given.keys() - names:
             raise unknown("setting", name, names)
-        return cls(**given)
+        return cls(**{name: value for name, value in given.items() if value is not None})
 
     @property
     def time_seconds(self) -> float | None:

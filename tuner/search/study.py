@@ -4,16 +4,18 @@ import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from tiletune.backends import load_backend
-from tiletune.backends.interface import CacheMode, Device
+from tiletune.backends.interface import CacheMode
 from tiletune.db.database import Database
 from tiletune.db.journal import Journal
 from tiletune.db.records import Setup, Verdict
-from tiletune.execution.workers import InlineWorkers, LocalWorkers, Workers, default_jobs
+from tiletune.execution.site import Site
+from tiletune.execution.workers import Workers
 from tiletune.sampling.prior import Prior
 from tiletune.search.budget import Budget, Progress
-from tiletune.search.finals import basis_of, decide
+from tiletune.search.finals import basis_of, decide, retime
 from tiletune.search.ledger import Ledger
 from tiletune.search.loop import Proposals, SearchLoop
 from tiletune.search.result import TimedConfig, TuneResult
@@ -25,6 +27,11 @@ from tiletune.spaces.errors import InputError, StorageError
 from tiletune.spaces.workload import Workload
 
 log = logging.getLogger("tiletune")
+
+
+def _absolute(origin: str) -> str:
+    """A later command may run in another folder."""
+    return str(Path(origin).resolve()) if origin and Path(origin).is_file() else origin
 
 
 class _NoProposals:
@@ -44,9 +51,9 @@ class _NoProposals:
 class Study:
     """Creating one checks the request, and touches neither device nor database."""
 
-    def __init__(self, workload: Workload, devices: Sequence[Device], settings: Settings) -> None:
-        device = devices[0]
-        self._devices = devices
+    def __init__(self, workload: Workload, site: Site, settings: Settings) -> None:
+        device = site.device
+        self._site = site
         self._settings = settings
         self._backend = load_backend(device.backend)
         self.program = self._backend.program(workload, device.target, device)
@@ -61,27 +68,31 @@ class Study:
             compiler=self.program.compiler,
             source_hash=self.program.source_hash,
             timing=self._cache_mode,
-            parameters=tuple(p.name for p in self.program.space.parameters if len(p.values) > 1),
-            origin=str(getattr(workload, "origin", "")),
+            parameters=self.program.space.searched_names,
+            origin=_absolute(getattr(workload, "origin", "")),
+            checked_against=self.program.checked_against,
         )
 
     @cached_property
     def _cache_mode(self) -> CacheMode:
         modes, wanted = self._backend.cache_modes, self._settings.cache
         if wanted is None:
-            is_gpu = self._devices[0].kind != "cpu"
+            is_gpu = self._site.device.kind != "cpu"
             return "cold" if is_gpu and "cold" in modes else modes[-1]
         if wanted not in modes:
-            raise InputError(f"The {self._devices[0].backend} backend has no {wanted}-cache mode.")
+            raise InputError(f"The {self._site.device.backend} backend has no {wanted}-cache mode.")
         return wanted
 
     def tune(self, budget: Budget) -> TuneResult:
         """Searches while the budget lasts, then confirms the winner."""
         default = self.program.default
         required = [] if default is None else [default]
-        with self._open(budget) as (database, journal, ledger), contextlib.ExitStack() as stack:
+        with (
+            self._open(budget, self._settings.sampler_name) as (database, journal, ledger),
+            contextlib.ExitStack() as stack,
+        ):
             verdict = journal.latest_verdict()
-            proposals, priors = self._proposals(database, ledger, budget)
+            proposals, priors = self._proposals(database, journal, ledger, budget)
             is_searching = not isinstance(proposals, _NoProposals) or not all(
                 map(ledger.find, required)
             )
@@ -95,22 +106,23 @@ class Study:
             return self._result(journal, ledger, verdict, tuple(priors))
 
     def measure(self, configs: Sequence[Config]) -> list[float | None]:
-        """The times of these legal configs, None where one fails. Stored ones are not run again."""
+        """Verifies legal configs and times them side by side. None where one fails."""
         budget = Budget(trials=None, seconds=None, until_converged=False)
-        with self._open(budget) as (_, _, ledger):
-            if not all(map(ledger.find, configs)):
-                with contextlib.closing(self._workers()) as workers:
-                    self._loop(workers, _NoProposals(), ledger, budget).run(configs)
-            return [trial.time_ms if trial else None for trial in map(ledger.find, configs)]
+        with (
+            self._open(budget, "defaults") as (_, _, ledger),
+            contextlib.closing(self._workers()) as workers,
+        ):
+            self._loop(workers, _NoProposals(), ledger, budget).run(configs)
+            return retime(self.program, workers, ledger, configs)
 
     @contextlib.contextmanager
-    def _open(self, budget: Budget) -> Iterator[tuple[Database, Journal, Ledger]]:
+    def _open(self, budget: Budget, sampler: str) -> Iterator[tuple[Database, Journal, Ledger]]:
         settings, program = self._settings, self.program
         with Database(settings.db, create=True) as database:
             journal = Journal(
                 database,
                 self.setup,
-                sampler=settings.sampler_name,
+                sampler=sampler,
                 seed=int(settings.seed),
                 budget=budget.trials and int(budget.trials),
             )
@@ -129,7 +141,7 @@ class Study:
             journal.end("finished")
 
     def _proposals(
-        self, database: Database, ledger: Ledger, budget: Budget
+        self, database: Database, journal: Journal, ledger: Ledger, budget: Budget
     ) -> tuple[Proposals, dict[str, Prior]]:
         if not budget.allows(len(ledger) + 1):
             return _NoProposals(), {}
@@ -139,6 +151,7 @@ class Study:
         legal = enumerate_legal(self.program.space)
         if self.program.default is None:
             legal.require_any()
+        journal.describe_space(legal)
         learns = settings.warm_start and settings.sampler == "gp"
         priors = find_priors(database, self.setup) if learns else {}
         for description in priors:
@@ -151,17 +164,20 @@ class Study:
         return proposer, priors
 
     def _workers(self) -> Workers:
-        settings = self._settings
         open_runner = self.program.runner(self._cache_mode)
-        if not self._backend.isolated:
-            return InlineWorkers(self._devices[0], open_runner)
-        jobs = settings.jobs or default_jobs()
-        return LocalWorkers(self._devices, open_runner, jobs=jobs, timeout=settings.timeout_seconds)
+        return self._site.workers(open_runner, self._settings.timeout_seconds)
 
     def _loop(
         self, workers: Workers, proposals: Proposals, ledger: Ledger, budget: Budget
     ) -> SearchLoop:
+        # The first trials also wait for processes to start, which says nothing of the pace.
+        settling, settled_at = workers.lookahead, 0.0
+
         def report() -> None:
+            nonlocal settled_at
+            since = ledger.measured - settling
+            settled_at = budget.elapsed if since == 0 else settled_at
+            pace = (budget.elapsed - settled_at) / since if since >= settling else None
             if self._settings.progress:
                 self._settings.progress(
                     Progress(
@@ -169,7 +185,7 @@ class Study:
                         trials=len(ledger),
                         budget=budget.trials,
                         best_ms=ledger.best_ms,
-                        seconds_left=budget.seconds_left(len(ledger), ledger.measured),
+                        seconds_left=budget.seconds_left(len(ledger), pace),
                     )
                 )
 

@@ -17,7 +17,7 @@ def find_priors(database: Database, setup: Setup) -> dict[str, Prior]:
     related = [
         stored
         for stored in find_setups(database, Selection(include_stale=True))
-        if stored.setup.key != setup.key and _is_same_kernel(setup, stored.setup)
+        if not _is_same_data(setup, stored.setup) and _is_same_kernel(setup, stored.setup)
     ]
     related.sort(key=lambda stored: (_distance(setup, stored.setup), -stored.id))
     priors: dict[str, Prior] = {}
@@ -30,6 +30,15 @@ def find_priors(database: Database, setup: Setup) -> dict[str, Prior]:
         if len(priors) == MAX_SOURCES:
             break
     return priors
+
+
+def _is_same_data(setup: Setup, other: Setup) -> bool:
+    """A replay must not learn its own table's answers from an import of it."""
+    is_own_table = setup.device_kind == "replayed" and (
+        setup.source_hash == other.source_hash
+        or (setup.problem, setup.device) == (other.problem, other.device)
+    )
+    return is_own_table or setup.key == other.key
 
 
 def _is_same_kernel(setup: Setup, other: Setup) -> bool:

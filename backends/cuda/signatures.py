@@ -1,0 +1,36 @@
+"""What a CUDA kernel declares: sizes from its PTX, and names of types from its source."""
+
+import re
+from dataclasses import replace
+
+from tiletune.backends.native.signatures import Declared
+
+_PTX_PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([a-z])(\d+)([^,\[]*)(?:\[(\d+)\])?")
+_QUALIFIERS = re.compile(r"\b(const|volatile|__restrict__|__restrict|__grid_constant__)\b|\*")
+
+
+def declared_parameters(ptx: str, entry: str, source: str, kernel: str) -> list[Declared]:
+    header = re.search(rf"\.entry\s+{re.escape(entry)}\s*\(([^)]*)\)", ptx)
+    found = [_from_ptx(*each) for each in _PTX_PARAMETER.findall(header[1] if header else "")]
+    bare = re.sub(r"//.*|/\*[\s\S]*?\*/", " ", source)
+    written = re.findall(rf"\bvoid\s+{re.escape(kernel)}\s*\(([^()#]*)\)", bare)
+    # Overloads, macros and conditional text leave only what the PTX says.
+    if len(written) != 1 or written[0].count(",") + 1 != len(found):
+        return found
+    return [_with_type(*each) for each in zip(found, written[0].split(","), strict=True)]
+
+
+def _from_ptx(letter: str, bits: str, rest: str, count: str) -> Declared:
+    if ".ptr" in rest:
+        return Declared("pointer")
+    if count:
+        return Declared("scalar", nbytes=int(count) * int(bits) // 8)
+    kind = "word" if bits == "64" and letter != "f" else "scalar"
+    is_float = None if letter == "b" else letter == "f"
+    return Declared(kind, nbytes=int(bits) // 8, is_float=is_float)  # type: ignore[arg-type]
+
+
+def _with_type(declared: Declared, text: str) -> Declared:
+    if text.count("*") > 1 or "[" in text:
+        return declared
+    return replace(declared, type_name=" ".join(_QUALIFIERS.sub(" ", text).split()[:-1]))

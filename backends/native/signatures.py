@@ -1,0 +1,92 @@
+"""Holds a launch's arguments against what its kernel declares."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tiletune.backends.interface import MisfitError
+from tiletune.spaces.dtypes import DTYPES, is_float
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.workload import Launch, LocalMemory
+
+# Types of one byte are left out: kernels use them for bytes of any kind.
+_C_TYPES = {
+    name: DTYPES[short]
+    for short, names in {
+        "f32": ("float",),
+        "f64": ("double",),
+        "f16": ("half", "__half"),
+        "bf16": ("__nv_bfloat16", "nv_bfloat16"),
+        "i32": ("int", "uint", "unsigned", "unsigned int", "int32_t", "uint32_t"),
+        "i64": ("long", "ulong", "long long", "unsigned long long", "size_t", "int64_t"),
+    }.items()
+    for name in names
+}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A kernel's parameter, as far as the compiler tells. `word` is a pointer or 64-bit integer."""
+
+    kind: Literal["pointer", "local", "scalar", "word"]
+    type_name: str = ""
+    nbytes: int | None = None
+    is_float: bool | None = None
+
+
+def require_fitting(
+    launch: Launch, declared: Sequence[Declared], dtypes: Mapping[str, np.dtype[Any]]
+) -> None:
+    """`dtypes` are those of the buffers that are to be checked, by name."""
+    start = f"The arguments do not fit the kernel {launch.kernel}:"
+    if len(declared) != len(launch.arguments):
+        counts = f"it takes {len(declared)}, and {len(launch.arguments)} are given"
+        raise MisfitError(Status.COMPILE_FAILED, f"{start} {counts}.")
+    for number, (given, wanted) in enumerate(zip(launch.arguments, declared, strict=True), 1):
+        if not _fits(given, wanted, dtypes):
+            raise MisfitError(
+                Status.COMPILE_FAILED,
+                f"{start} number {number} is {_describe_given(given, dtypes)}, "
+                f"and the kernel takes {_describe(wanted)}.",
+            )
+
+
+def _fits(given: object, wanted: Declared, dtypes: Mapping[str, np.dtype[Any]]) -> bool:
+    named = _C_TYPES.get(wanted.type_name)
+    if isinstance(given, LocalMemory):
+        return wanted.kind == "local"
+    if isinstance(given, str):
+        dtype = dtypes.get(given)
+        return wanted.kind in ("pointer", "word") and (dtype is None or _alike(dtype, named))
+    assert isinstance(given, np.generic)
+    return (
+        wanted.kind in ("scalar", "word")
+        and wanted.nbytes in (None, given.dtype.itemsize)
+        and wanted.is_float in (None, is_float(given.dtype))
+        and _alike(given.dtype, named)
+    )
+
+
+def _alike(given: np.dtype[Any], named: np.dtype[Any] | None) -> bool:
+    """The sign of an integer does not matter, and a record may stand for anything."""
+    if named is None or given.names or given == named:
+        return True
+    return not is_float(given) and not is_float(named) and given.itemsize == named.itemsize
+
+
+def _describe_given(given: object, dtypes: Mapping[str, np.dtype[Any]]) -> str:
+    if isinstance(given, str):
+        return f"the array {given!r}" + (f" of {dtypes[given]}" if given in dtypes else "")
+    return f"a {given.dtype} scalar" if isinstance(given, np.generic) else "local memory"
+
+
+def _describe(wanted: Declared) -> str:
+    if wanted.kind in ("pointer", "local"):
+        space = "__local " * (wanted.kind == "local")
+        return f"a {space}pointer" + f" to {wanted.type_name}" * bool(wanted.type_name)
+    if wanted.kind == "word":
+        return "a pointer or a 64-bit integer"
+    number = {True: "float", False: "integer", None: "value"}[wanted.is_float]
+    return f"a scalar {wanted.type_name or f'{number} of {wanted.nbytes} bytes'}"

@@ -1,0 +1,1 @@
+"""The `replay` backend, and the readers of results that were measured elsewhere."""

@@ -1,0 +1,29 @@
+"""Reads a file of results, in whichever of the formats it is."""
+
+import re
+from pathlib import Path
+
+from tiletune.backends.replay.recording import Recording
+from tiletune.backends.replay.tables import read_table
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.shapes import Shape, format_shape
+from tiletune.spaces.user_files import read_text
+
+MAX_FILE_MIB = 1024
+_SUFFIXES = re.compile(r"(\.(gz|csv|tsv|txt|json|cache|t4))+$", re.IGNORECASE)
+
+
+def load(path: Path, shape: Shape | None = None) -> list[Recording]:
+    text = read_text(path, max_mib=MAX_FILE_MIB)
+    name = _SUFFIXES.sub("", path.name) or path.name
+    if re.match(r"\s*[{\[]", text):
+        from tiletune.backends.replay.documents import read_document
+
+        found = [read_document(text, path, name)]
+    else:
+        found = read_table(text, path, name)
+    found = [each for each in found if each.rows and shape in (None, each.problem.shape)]
+    if not found:
+        for_shape = f" for the shape {format_shape(shape)}" if shape else ""
+        raise InputError(f"{path} holds no results{for_shape}.")
+    return found

@@ -1,0 +1,57 @@
+"""Copies one database into another. Keys that do not depend on the machine tell what is new."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from tiletune.db import schema
+from tiletune.db.database import Database
+from tiletune.db.journal import insert_new
+
+_BATCH_ROWS = 5000
+_TABLES = (schema.setups, schema.runs, schema.trials, schema.verdicts, schema.selectors)
+# The tables that others refer to: the referring column, and what identifies a row anywhere.
+_PARENTS = {schema.setups: ("setup_id", "key"), schema.runs: ("run_id", "uid")}
+
+
+def merge_into(target: Database, source: Database) -> dict[str, int]:
+    """All or nothing. Returns the number of rows that each table gained."""
+
+    def copy(reader: sa.Connection, writer: sa.Connection) -> dict[str, int]:
+        added, new_ids = {}, dict[str, dict[int, int]]()
+        for table in _TABLES:
+            count = sa.select(sa.func.count()).select_from(table)
+            before = writer.execute(count).scalar_one()
+            for batch in _batches(reader, table, new_ids):
+                insert_new(writer, table, batch)
+                if table is schema.setups:
+                    _keep_latest_use(writer, batch)
+            added[table.name] = writer.execute(count).scalar_one() - before
+            if table in _PARENTS:
+                reference, identity = _PARENTS[table]
+                query = sa.select(table.c[identity], table.c.id)
+                ours = dict(writer.execute(query).tuples().all())
+                new_ids[reference] = {old: ours[key] for key, old in reader.execute(query)}
+        return added
+
+    return target.write(lambda writer: source.read(lambda reader: copy(reader, writer), whole=True))
+
+
+def _batches(
+    reader: sa.Connection, table: sa.Table, new_ids: Mapping[str, Mapping[int, int]]
+) -> Iterator[list[dict[str, Any]]]:
+    query = table.select().order_by(table.c.id).execution_options(yield_per=_BATCH_ROWS)
+    for rows in reader.execute(query).mappings().partitions():
+        yield [
+            {n: new_ids[n][v] if n in new_ids else v for n, v in row.items() if n != "id"}
+            for row in rows
+        ]
+
+
+def _keep_latest_use(writer: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    """The time of last use decides which of a problem's setups are stale."""
+    setups = schema.setups
+    for row in rows:
+        is_older = (setups.c.key == row["key"]) & (setups.c.used_at < row["used_at"])
+        writer.execute(setups.update().where(is_older).values(used_at=row["used_at"]))

@@ -1,0 +1,24 @@
+"""Keeps fitted selectors, so that an export needs no device and comes out the same each time."""
+
+from typing import Any
+
+from tiletune.db.database import Database
+from tiletune.db.journal import insert_new
+from tiletune.db.records import now
+from tiletune.db.schema import selectors
+from tiletune.spaces.hashing import fingerprint
+
+
+def store_selector(database: Database, basis: str, document: dict[str, Any]) -> None:
+    """`basis` identifies the winners that it was fitted to."""
+    fitted_at = now()
+    row = {"basis": basis, "document": document, "fitted_at": fitted_at}
+    row["uid"] = fingerprint(basis, document, fitted_at)
+    database.write(lambda connection: insert_new(connection, selectors, [row]))
+
+
+def find_selector(database: Database, basis: str) -> dict[str, Any] | None:
+    query = selectors.select().where(selectors.c.basis == basis)
+    latest = query.order_by(selectors.c.fitted_at.desc()).limit(1)
+    row = database.read(lambda connection: connection.execute(latest).first())
+    return None if row is None else dict(row.document)

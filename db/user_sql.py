@@ -1,0 +1,51 @@
+"""Runs a user's own query, which can only read."""
+
+import sqlite3
+from dataclasses import dataclass
+from typing import Any
+
+from tiletune.db.database import Database
+from tiletune.spaces.errors import InputError
+
+_READING = (
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_FUNCTION,
+    sqlite3.SQLITE_RECURSIVE,
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: tuple[str, ...]
+    rows: list[tuple[Any, ...]]
+
+
+def run_query(database: Database, query: str) -> Table:
+    connection = database.engine.raw_connection()
+    cursor: Any = connection.cursor()
+    try:
+        if database.engine.dialect.name == "sqlite":
+            cursor.execute("PRAGMA query_only = ON")
+            cursor.connection.set_authorizer(_authorize)
+            cursor.execute(query)
+        else:
+            cursor.execute("SET TRANSACTION READ ONLY")
+            # A prepared statement is a single one, so none can follow a COMMIT.
+            cursor.execute(query, prepare=True)
+        if cursor.description is None:
+            raise InputError("That is no query. Start with SELECT, as in: SELECT * FROM v_best")
+        return Table(tuple(each[0] for each in cursor.description), cursor.fetchall())
+    except (database.engine.dialect.loaded_dbapi.Error, sqlite3.Warning) as error:
+        raise InputError(
+            f"The query failed: {str(error).strip().rstrip('.')}. `sql` runs one read-only "
+            "statement, over the views v_trials, v_best and v_runs."
+        ) from None
+    finally:
+        connection.invalidate()
+
+
+def _authorize(action: int, table: str | None, *_: object) -> int:
+    # SQLite asks to update its own catalogue when it sets up a function such as json_each.
+    is_catalogue = action == sqlite3.SQLITE_UPDATE and table == "sqlite_master"
+    return sqlite3.SQLITE_OK if action in _READING or is_catalogue else sqlite3.SQLITE_DENY

@@ -1,0 +1,34 @@
+"""Reads a file that a user names, within a limit of size."""
+
+import gzip
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from tiletune.spaces.errors import InputError
+
+
+def read_text(path: Path, *, max_mib: int) -> str:
+    """UTF-8, with or without a byte-order mark. A name that ends in .gz is unpacked."""
+    limit = max_mib << 20
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise InputError(f"{path} is too large: the limit is {max_mib:,} MiB of text.")
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {path}: {cause}.") from None
+
+
+def parse_json(text: str, path: Path) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply.") from None

@@ -1,0 +1,128 @@
+"""`compare`: two runs, devices or compilers, problem by problem."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tiletune.api.queries import select
+from tiletune.db import queries
+from tiletune.db.database import Database
+from tiletune.db.engines import Location
+from tiletune.db.records import Setup, Verdict
+from tiletune.spaces.config import parse_assignments
+from tiletune.spaces.errors import InputError, NoResultError, choose
+
+Side = int | str | Mapping[str, Any]
+
+_KEYS = ("run", "db", "device", "compiler", "driver", "backend", "target")
+_RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`verdict` is None where no config passed."""
+
+    setup: Setup
+    verdict: Verdict | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """`ratio` is the second side's time over the first's, and `interval` its 95% interval.
+
+    `outcome` is `faster`, `same`, `slower`, `broken` or `mended`.
+    """
+
+    first: Contender
+    second: Contender
+    ratio: float | None
+    interval: tuple[float, float] | None
+    outcome: str
+
+    @property
+    def is_regression(self) -> bool:
+        return self.outcome in ("slower", "broken")
+
+
+def compare(
+    first: Side,
+    second: Side,
+    *,
+    workload: str | None = None,
+    threshold: float = 0.05,
+    db: Location = None,
+    **filters: Any,
+) -> list[Comparison]:
+    """Sets the winners of the problems that both sides have side by side.
+
+    A side is a run's number, or names `run`, `db`, `device`, `compiler`, `driver`, `backend` or
+    `target`. The sides were not timed together, so a change counts only where its whole interval
+    is more than `threshold` away from 1. The filters are those of `best`.
+    """
+    if not 0 <= threshold < 100:
+        raise InputError(f"threshold is a share, such as 0.05, and not {threshold}.")
+    selection = select(workload, **{**filters, "include_stale": True})
+    ours, theirs = (_contenders(side, selection, db) for side in (first, second))
+    pairs = [pair for key in ours if key in theirs for pair in _pairs(ours[key], theirs[key])]
+    if not pairs:
+        raise NoResultError("The two sides have no problem in common.")
+    return [_compare(*pair, threshold) for pair in pairs]
+
+
+def _contenders(
+    side: Side, selection: queries.Selection, db: Location
+) -> dict[str, dict[str, Contender]]:
+    """By problem and lineage. Of a lineage's setups on this side, the one used last stands."""
+    text = str(side).strip()
+    if not isinstance(side, Mapping):
+        is_number = text.isdecimal()
+        side = parse_assignments(text) if "=" in text else {"run" if is_number else "device": text}
+    given = {choose("key of a side", key, _KEYS): str(value) for key, value in side.items()}
+    found: dict[str, dict[str, Contender]] = {}
+    with Database(given.pop("db", db)) as database:
+        run = queries.find_run(database, given.pop("run")) if "run" in given else None
+        narrowed = replace(selection, **given)  # type: ignore[arg-type]
+        winners = {e.setup_id: e.verdict for e in queries.find_best(database, narrowed, run=run)}
+        for stored in sorted(queries.find_setups(database, narrowed), key=lambda e: e.used_at):
+            if run is None or run.setup.key == stored.setup.key:
+                of_problem = found.setdefault(str(stored.setup.problem), {})
+                of_problem[stored.setup.lineage] = Contender(stored.setup, winners.get(stored.id))
+    if not found:
+        raise InputError(f"No result matches the side {text!r}.")
+    return found
+
+
+def _pairs(
+    ours: dict[str, Contender], theirs: dict[str, Contender]
+) -> list[tuple[Contender, Contender]]:
+    """Where a side has several devices, each is held against itself."""
+    if len(ours) == len(theirs) == 1:
+        return [(*ours.values(), *theirs.values())]  # type: ignore[list-item]
+    if shared := [lineage for lineage in ours if lineage in theirs]:
+        return [(ours[lineage], theirs[lineage]) for lineage in shared]
+    return [(first, second) for first in ours.values() for second in theirs.values()]
+
+
+def _compare(first: Contender, second: Contender, threshold: float) -> Comparison:
+    before, after = first.verdict, second.verdict
+    if not (before and after):
+        outcome = "broken" if before else "mended" if after else "same"
+        return Comparison(first=first, second=second, ratio=None, interval=None, outcome=outcome)
+    rng = np.random.default_rng(0)
+    ratio = after.best_ms / before.best_ms
+    spread = _resampled(after.best_samples_ms, rng) / _resampled(before.best_samples_ms, rng)
+    low, high = map(float, ratio * np.quantile(spread, [0.025, 0.975]))
+    outcome = (
+        "slower" if low > 1 + threshold else "faster" if high < 1 / (1 + threshold) else "same"
+    )
+    return Comparison(
+        first=first, second=second, ratio=ratio, interval=(low, high), outcome=outcome
+    )
+
+
+def _resampled(samples: Sequence[float], rng: np.random.Generator) -> Any:
+    """Bootstrapped medians, as shares of the median."""
+    times = np.array(samples or [1.0])
+    return np.median(rng.choice(times, (_RESAMPLES, len(times))), axis=1) / np.median(times)

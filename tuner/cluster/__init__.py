@@ -1,0 +1,1 @@
+"""Runs the ordinary loop's builds and timings on a Dask cluster."""

@@ -1,0 +1,110 @@
+"""What stays on a Dask worker between a search's tasks: its child processes, and the inputs."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+from distributed import get_worker
+
+from tiletune.backends import load_backend
+from tiletune.backends.interface import Device, Recipe
+from tiletune.execution.artifact_cache import ArtifactCache
+from tiletune.execution.bench import Bench, IsolatedBench
+from tiletune.execution.builder import Build, Builder, build_in_process
+from tiletune.execution.locks import DeviceLock
+
+# A tuner that was killed never says that it is done.
+IDLE_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class Search:
+    """`devices` has each timing worker's own device, by its address."""
+
+    id: str
+    device: Device
+    devices: dict[str, Device]
+    timeout: float | None
+
+
+@dataclass(frozen=True)
+class NeedsInputs:
+    address: str
+
+
+class _Resident:
+    def __init__(self) -> None:
+        self.bench: Bench | None = None
+        self.builders: list[Builder] = []
+        self.idle_builders: list[Builder] = []
+        self.tasks = 0
+        self.expiry: threading.Timer | None = None
+
+
+_residents: dict[tuple[str, str], _Resident] = {}
+_changing = threading.Lock()
+
+
+@contextlib.contextmanager
+def _resident(search: Search) -> Iterator[_Resident]:
+    key = get_worker().address, search.id
+    with _changing:
+        resident = _residents.setdefault(key, _Resident())
+        resident.tasks += 1
+        if resident.expiry:
+            resident.expiry.cancel()
+    try:
+        yield resident
+    finally:
+        with _changing:
+            resident.tasks -= 1
+            if not resident.tasks and key in _residents:
+                resident.expiry = threading.Timer(IDLE_SECONDS, release, [search.id, key[0]])
+                resident.expiry.daemon = True
+                resident.expiry.start()
+
+
+def build(search: Search, recipe: Recipe) -> Build:
+    if not load_backend(search.device.backend).isolated:
+        return build_in_process(recipe)
+    with _resident(search) as resident:
+        with _changing:
+            if not resident.idle_builders:
+                resident.builders.append(Builder(ArtifactCache(), search.timeout))
+                resident.idle_builders.append(resident.builders[-1])
+            builder = resident.idle_builders.pop()
+        try:
+            with DeviceLock(search.device).building():
+                return builder.build(recipe)
+        finally:
+            resident.idle_builders.append(builder)
+
+
+def on_bench(search: Search, inputs: bytes | None, method: str, *arguments: Any) -> Any:
+    """Calls a method of the worker's bench. The inputs are sent only when it asks for them."""
+    address = get_worker().address
+    with _resident(search) as resident:
+        if resident.bench is None:
+            if inputs is None:
+                return NeedsInputs(address)
+            device, open_runner = search.devices[address], cloudpickle.loads(inputs)
+            if load_backend(device.backend).isolated:
+                resident.bench = IsolatedBench(device, open_runner, search.timeout)
+            else:
+                resident.bench = Bench(device, open_runner)
+        return getattr(resident.bench, method)(*arguments)
+
+
+def release(search_id: str, address: str | None = None) -> None:
+    with _changing:
+        keys = [key for key in _residents if key[1] == search_id and address in (None, key[0])]
+        leaving = [_residents.pop(key) for key in keys]
+    for resident in leaving:
+        if resident.expiry:
+            resident.expiry.cancel()
+        for member in (*resident.builders, resident.bench):
+            if member:
+                member.close()

@@ -1,0 +1,134 @@
+"""Sends the search loop's builds and timings to Dask, which decides where they run."""
+
+import contextlib
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import Any
+
+import cloudpickle
+from distributed import KilledWorker
+
+from tiletune.backends.interface import Candidate, Device, Recipe
+from tiletune.cluster import resident
+from tiletune.cluster.roster import RESOURCE, WAIT_SECONDS, Member, Roster
+from tiletune.execution.bench import Disqualified, Measurement, OpenRunner
+from tiletune.execution.builder import Build
+from tiletune.execution.race import RaceResult
+from tiletune.execution.workers import MAX_DEFAULT_JOBS
+from tiletune.spaces.errors import UnavailableError
+
+MAX_IN_FLIGHT = 512
+_MAX_LOSSES = 5
+_POLL_SECONDS = 0.5
+
+
+class ClusterWorkers:
+    """A thread waits for each task, and hands it in again if its workers are lost."""
+
+    alternates = False
+
+    def __init__(
+        self, roster: Roster, device: Device, open_runner: OpenRunner, timeout: float | None
+    ) -> None:
+        self._roster, self._device, self._timeout = roster, device, timeout
+        self._id = uuid.uuid4().hex
+        self._inputs = cloudpickle.dumps(open_runner)
+        self._threads = ThreadPoolExecutor(MAX_IN_FLIGHT)
+        self._closed = threading.Event()
+        # Large inputs go to each worker once, as an argument, on purpose.
+        warnings.filterwarnings("ignore", "Sending large graph")
+
+    @property
+    def device_count(self) -> int:
+        return max(len(self._roster.timers(self._device)), 1)
+
+    @property
+    def lookahead(self) -> int:
+        devices = self.device_count
+        threads = sum(each.threads for each in self._roster.builders(self._device))
+        return min(devices + max(min(threads, MAX_DEFAULT_JOBS * devices), 1), MAX_IN_FLIGHT)
+
+    def build(self, recipe: Recipe) -> Future[Build]:
+        return self._threads.submit(self._run, self._roster.builders, resident.build, recipe)
+
+    def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
+        return self._threads.submit(self._on_bench, "measure", candidate, best_ms)
+
+    def race(
+        self, candidates: Sequence[Candidate], baseline: int | None
+    ) -> Future[RaceResult | Disqualified]:
+        return self._threads.submit(self._on_bench, "race", candidates, baseline)
+
+    def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
+        return self._threads.submit(self._on_bench, "retime", candidates)
+
+    def _on_bench(self, *call: Any) -> Any:
+        answer = self._run(self._roster.timers, resident.on_bench, None, *call)
+        if not isinstance(answer, resident.NeedsInputs):
+            return answer
+
+        def the_one_that_asked(device: Device) -> list[Member]:
+            timers = self._roster.timers(device)
+            return [each for each in timers if each.address == answer.address] or timers
+
+        return self._run(the_one_that_asked, resident.on_bench, self._inputs, *call)
+
+    def _run(
+        self, able: Callable[[Device], list[Member]], task: Callable[..., Any], *arguments: Any
+    ) -> Any:
+        # A timing goes before the builds that wait, and has its worker's device to itself.
+        needs = {} if task is resident.build else {"resources": {RESOURCE: 1}, "priority": 1}
+        for _ in range(_MAX_LOSSES):
+            members = self._wait_for(able)
+            devices = {each.address: each.device for each in members if each.device}
+            search = resident.Search(self._id, self._device, devices, self._timeout)
+            addresses = {each.address for each in members}
+            future = self._roster.client.submit(
+                task, search, *arguments, workers=[*addresses], pure=False, **needs
+            )
+            # Dask itself moves a lost worker's task, as long as another of these is left.
+            while addresses & {each.address for each in self._roster.refresh()}:
+                self._require_open()
+                try:
+                    return future.result(timeout=_POLL_SECONDS)
+                except TimeoutError:
+                    continue
+                except (KilledWorker, CancelledError):
+                    break
+            future.cancel()
+        raise UnavailableError(
+            "The cluster keeps losing workers. The same command resumes the search."
+        )
+
+    def _wait_for(self, able: Callable[[Device], list[Member]]) -> list[Member]:
+        give_up_at = time.monotonic() + WAIT_SECONDS
+        while not (members := able(self._device)):
+            self._require_open()
+            if time.monotonic() > give_up_at:
+                raise UnavailableError(
+                    f"For {WAIT_SECONDS:g} s, no worker has had {self._device.name}, or this "
+                    "machine's version of the compiler. The same command resumes the search."
+                )
+            self._closed.wait(_POLL_SECONDS)
+        return members
+
+    def _require_open(self) -> None:
+        if self._closed.is_set():
+            raise CancelledError
+        if self._roster.client.status != "running":
+            raise UnavailableError("The scheduler is lost. The same command resumes the search.")
+
+    def close(self) -> None:
+        self._closed.set()
+        self._threads.shutdown(cancel_futures=True)
+        usable = [each.address for each in self._roster.members if not each.mismatch]
+        # A worker that cannot be told lets go by itself.
+        with contextlib.suppress(OSError, RuntimeError):
+            if usable and self._roster.client.status == "running":
+                self._roster.client.run(
+                    resident.release, self._id, workers=usable, on_error="ignore"
+                )

@@ -1,0 +1,95 @@
+"""A selector, as the database keeps it and as the JSON export shows it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
+
+from tiletune.spaces.config import Config, Value
+from tiletune.spaces.workload import Problem
+
+SCHEMA_VERSION = 1
+# Below this, the built-in rules' arithmetic fits in 64 bits.
+MAX_ELEMENTS = 2**48
+
+
+class Option(BaseModel):
+    """A config, which is legal for a shape that meets every one of `rules`. Each is a term."""
+
+    config: Config
+    rules: dict[str, Any]
+
+
+class Leaf(BaseModel):
+    """Positions among the selector's configs. The first that is legal is chosen."""
+
+    order: list[NonNegativeInt]
+
+
+class Split(BaseModel):
+    """`below` takes the shapes whose extents along `axes` multiply to at most `limit`."""
+
+    axes: list[NonNegativeInt]
+    limit: int
+    below: "Split | Leaf"
+    above: "Split | Leaf"
+
+
+class Slowdown(BaseModel):
+    """Time over that of each shape's own winner."""
+
+    geometric_mean: float
+    worst: float
+
+
+class Quality(BaseModel):
+    """On shapes held out of the fit. A slowdown is None where some shape got no config."""
+
+    selector: Slowdown | None
+    default: Slowdown | None
+    best_single: Slowdown | None
+
+
+class Selector(BaseModel):
+    """`shapes` are those that it was fitted to. `quality` needs at least three."""
+
+    workload: str
+    dtype: str
+    options: dict[str, Value]
+    rank: NonNegativeInt
+    backend: str
+    device: str
+    device_kind: str
+    target: str
+    compiler: str
+    driver: str
+    timing: str
+    checked_against: str
+    shapes: list[list[PositiveInt]]
+    quality: Quality | None
+    configs: list[Option]
+    tree: Split | Leaf
+
+    @property
+    def problem(self) -> str:
+        options = dict(sorted(self.options.items()))
+        return str(Problem(self.workload, (), self.dtype, options))
+
+    @property
+    def provenance(self) -> str:
+        place = f"{self.device} ({self.target}; {self.device_kind} times)"
+        return (
+            f"{self.problem}: fitted to {len(self.shapes)} shapes on {place} with {self.compiler}"
+        )
+
+
+def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
+    """For each selector, its full name and the shorter ones that mean nothing else here."""
+    spellings = [
+        [f"{each.backend} {each.problem}", each.problem, each.workload] for each in selectors
+    ]
+    meanings: dict[str, set[str]] = {}
+    for names in spellings:
+        for name in names:
+            meanings.setdefault(name, set()).add(names[0])
+    return [[n for n in dict.fromkeys(names) if len(meanings[n]) == 1] for names in spellings]

@@ -1,0 +1,34 @@
+"""Where a search runs: identical devices, and the processes that build for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tiletune.backends import load_backend
+from tiletune.backends.interface import Device
+from tiletune.execution.bench import OpenRunner
+from tiletune.execution.workers import InlineWorkers, LocalWorkers, Workers, default_jobs
+
+
+class Site(Protocol):
+    @property
+    def device(self) -> Device:
+        """Any one of them."""
+
+    def workers(self, open_runner: OpenRunner, timeout: float | None) -> Workers: ...
+
+
+@dataclass(frozen=True)
+class LocalSite:
+    devices: Sequence[Device]
+    jobs: int | None = None
+
+    @property
+    def device(self) -> Device:
+        return self.devices[0]
+
+    def workers(self, open_runner: OpenRunner, timeout: float | None) -> Workers:
+        if not load_backend(self.device.backend).isolated:
+            return InlineWorkers(self.device, open_runner)
+        jobs = self.jobs or default_jobs()
+        return LocalWorkers(self.devices, open_runner, jobs=jobs, timeout=timeout)

@@ -1,0 +1,58 @@
+"""What the formats that hold selectors share: finding them, and writing their terms as code."""
+
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+
+from tiletune.defaults.fitting import Fitter, find_families
+from tiletune.defaults.selector import MAX_ELEMENTS, Selector, lookup_names
+from tiletune.exports.request import Export, ExportRequest
+from tiletune.search.settings import Settings
+from tiletune.spaces.errors import InputError, NoResultError, UnavailableError
+from tiletune.spaces.symbols import Term
+
+
+def exportable_selectors(request: ExportRequest) -> tuple[list[Selector], list[str]]:
+    """Fits those that were not fitted to today's winners. Notes say what is left out."""
+    database, selection = request.database, request.selection
+    fitter = Fitter(database, Settings(db=request.db), include_stale=selection.include_stale)
+    selectors, notes = [], []
+    for family in find_families(database, selection):
+        try:
+            selectors.append(fitter.stored_or_fitted(family))
+        except (InputError, NoResultError, UnavailableError) as error:
+            notes.append(f"No defaults for {family}. {error}")
+    return selectors, notes
+
+
+def render_code(request: ExportRequest, template: str, **filters: Callable[..., str]) -> Export:
+    selectors, notes = exportable_selectors(request)
+    if not selectors:
+        raise NoResultError("\n".join(notes or ["There is no confirmed winner to export."]))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tiletune.exports"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(filters)
+    text = environment.get_template(template).render(
+        selectors=list(zip(selectors, lookup_names(selectors), strict=True)),
+        version=version("tiletune"),
+        max_elements=MAX_ELEMENTS,
+    )
+    return Export(text, len(selectors), tuple(notes))
+
+
+def term_code(term: Term, patterns: Mapping[str, str]) -> str:
+    """`patterns` has those operators that are not written between their operands."""
+    if isinstance(term, int):
+        return str(term) if term >= 0 else f"({term})"
+    name, *operands = term
+    if name == "dim":
+        return f"shape[{int(operands[0])}]"
+    parts: list[Any] = [term_code(each, patterns) for each in operands]
+    return patterns.get(name, f"({{}} {name} {{}})").format(*parts)

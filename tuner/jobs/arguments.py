@@ -1,0 +1,88 @@
+"""A kernel's arguments at one problem size, and what its outputs must become."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+
+from tiletune.jobs.formulas import Formula, FormulaLike
+from tiletune.spaces.dtypes import Array, is_float
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.verification import Expected, Tolerance
+from tiletune.spaces.workload import Buffer
+
+
+@dataclass(frozen=True)
+class Local:
+    """An OpenCL `__local` pointer argument. Its size is a number, an expression or a function."""
+
+    nbytes: FormulaLike
+
+
+@dataclass(frozen=True)
+class ArrayArgument:
+    """`make` is called only once the problem is known to fit."""
+
+    buffer: Buffer
+    make: Callable[[], Array]
+
+
+@dataclass(frozen=True)
+class ScalarArgument:
+    dtype: np.dtype[Any]
+    value: Formula | np.generic
+
+    def at(self, values: Mapping[str, Any]) -> np.generic:
+        if isinstance(self.value, np.generic):
+            return self.value
+        return typed_scalar(self.value.value(values), self.dtype, self.value.where)
+
+
+@dataclass(frozen=True)
+class LocalArgument:
+    nbytes: Formula
+
+
+Argument = ArrayArgument | ScalarArgument | LocalArgument
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """`symbols` are arrays for CUDA's `__constant__` variables of those names.
+
+    `expected` takes the arrays and scalars by name. With none, the default config's output is the
+    right answer in the arrays that are `compared`.
+    """
+
+    passed: Mapping[str, Argument]
+    symbols: Mapping[str, ArrayArgument] = field(default_factory=dict)
+    expected: Callable[[dict[str, Any]], Mapping[str, Expected]] | None
+    compared: tuple[str, ...] = ()
+
+
+def typed_scalar(value: Any, dtype: np.dtype[Any], where: str) -> np.generic:
+    try:
+        scalar = cast(np.generic, np.array(value, dtype=dtype)[()])
+        if np.ndim(scalar) == 0 and (is_float(dtype) or scalar == value):
+            return scalar
+    except (OverflowError, TypeError, ValueError):
+        pass
+    raise InputError(f"{where}: {value!r} is no value of the type {dtype}.")
+
+
+def expectation(given: Any, buffer: Buffer, atol: float | None, rtol: float | None) -> Expected:
+    values = np.asarray(given)
+    size = int(np.prod(buffer.shape))
+    # A transposed answer has the right size too, so only a flat one is reshaped.
+    is_flat = max(values.shape, default=1) == size or len(buffer.shape) == 1
+    if (
+        values.dtype.kind in "OUS"
+        or values.size != size
+        or not (is_flat or values.shape == buffer.shape)
+    ):
+        raise InputError(
+            f"The expected {buffer.name!r} must be numbers of the shape {buffer.shape}, and is "
+            f"{values.dtype} of the shape {values.shape}."
+        )
+    return Tolerance(buffer.dtype, atol, rtol).around(values.reshape(buffer.shape).copy())

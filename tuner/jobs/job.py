@@ -1,0 +1,251 @@
+"""A user's kernel as a workload, however it was described."""
+
+import copy
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from tiletune.jobs.arguments import (
+    Argument,
+    Arguments,
+    ArrayArgument,
+    LocalArgument,
+    ScalarArgument,
+)
+from tiletune.jobs.formulas import Formula
+from tiletune.jobs.geometry import AXES, Geometry
+from tiletune.jobs.search_space import find_default, make_rules
+from tiletune.spaces.config import Config, Value
+from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.errors import InputError, located
+from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.shapes import Shape, format_shape
+from tiletune.spaces.space import Parameter, Space
+from tiletune.spaces.targets import Target
+from tiletune.spaces.verification import Case, Expected, Tolerance, as_bytes
+from tiletune.spaces.workload import (
+    Buffer,
+    KernelPlan,
+    KernelSource,
+    Language,
+    Launch,
+    LocalMemory,
+    Problem,
+)
+
+SIZE_NAMES = ("problem_size", "ProblemSize")
+_KERNEL_NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w\s:,<>*+/()-]*>)?", re.ASCII)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """`dimensions` name the extents of a size. `origin` is the file, for messages and exports.
+
+    Unless `strict_default`, an illegal default gives way to the nearest legal config.
+    """
+
+    kernel: str
+    language: Language
+    source: KernelSource
+    parameters: tuple[Parameter, ...]
+    rules: Mapping[str, Formula]
+    default: Mapping[str, Value]
+    strict_default: bool = True
+    defines: Mapping[str, Value] = field(default_factory=dict)
+    geometry: Geometry
+    dimensions: tuple[str, ...] = ()
+    arguments: Callable[[Shape], Arguments]
+    tolerance: tuple[float | None, float | None] = (None, None)
+    origin: str = ""
+
+    def __post_init__(self) -> None:
+        if not _KERNEL_NAME.fullmatch(self.kernel):
+            raise InputError(f"{self.kernel!r} is not the name of a kernel.")
+        names = [*(each.name for each in self.parameters), *self.defines, *self.dimensions]
+        for name in names:
+            if names.count(name) > 1 or name in SIZE_NAMES:
+                raise InputError(f"The name {name!r} stands for two things.")
+
+    def constants(self, shape: Sequence[Any]) -> dict[str, Any]:
+        return size_constants(shape, self.dimensions) | dict(self.defines)
+
+
+def size_constants(shape: Sequence[Any], dimensions: Sequence[str]) -> dict[str, Any]:
+    if dimensions and len(shape) != len(dimensions):
+        raise InputError(f"Bad size {format_shape(shape)!r}: expected {'x'.join(dimensions)}.")
+    return {name: list(shape) for name in SIZE_NAMES} | dict(zip(dimensions, shape, strict=False))
+
+
+class JobWorkload:
+    """A job at one problem size."""
+
+    def __init__(self, job: Job, shape: Shape) -> None:
+        self.job = job
+        self.origin = job.origin
+        self.problem = Problem(job.kernel.partition("<")[0], shape)
+        self.languages = (job.language,)
+        self._constants = job.constants(shape)
+
+    @cached_property
+    def _arguments(self) -> Arguments:
+        with located(self.origin):
+            arguments = self.job.arguments(self.problem.shape)
+            kinds = {type(each) for each in arguments.passed.values()}
+            if LocalArgument in kinds and self.job.language == "cuda":
+                raise InputError("CUDA has no local-memory arguments. Give `shared_bytes`.")
+            if arguments.symbols and self.job.language == "opencl":
+                raise InputError("In OpenCL, pass constant memory as a __constant argument.")
+            if not arguments.expected and not arguments.compared:
+                raise InputError("Nothing would be checked: give a reference, or name an output.")
+            return arguments
+
+    @property
+    def _arrays(self) -> list[ArrayArgument]:
+        every = (*self._arguments.passed.values(), *self._arguments.symbols.values())
+        return list({a.buffer.name: a for a in every if isinstance(a, ArrayArgument)}.values())
+
+    def source(self, language: Language) -> KernelSource:
+        return self.job.source
+
+    def standalone_space(self) -> tuple[Space, Config | None]:
+        space = Space(self.job.parameters, make_rules(self.job.rules, self._constants))
+        return space, find_default(space, self.job.default, strict=self.job.strict_default)
+
+    def space(self, target: Target, language: Language) -> Space:
+        constants, passed = self._constants, self._arguments.passed.values()
+        local_bytes = [each.nbytes for each in passed if isinstance(each, LocalArgument)]
+        derived, limits = self.job.geometry.limits(target, constants, local_bytes)
+        return Space(self.job.parameters, make_rules(self.job.rules, constants) + limits, derived)
+
+    def with_symbols(self, extents: tuple[Any, ...]) -> Self:
+        symbolic = copy.copy(self)
+        symbolic._constants = self.job.constants(extents)
+        return symbolic
+
+    def universal_config(self, target: Target, language: Language) -> None:
+        return None
+
+    def default(self, target: Target, language: Language) -> Config:
+        space = self.space(target, language)
+        with located(self.origin):
+            default = find_default(space, self.job.default, strict=self.job.strict_default)
+        if default is None:
+            enumerate_legal(space).require_any()
+        return default or {}
+
+    def plan(self, config: Config, target: Target, language: Language) -> KernelPlan:
+        job = self.job
+        chosen = {each.name: config[each.name] for each in job.parameters}
+        values = self._constants | chosen
+        with located(self.origin):
+            grid, workgroup = job.geometry.launch(values, self.problem.shape)
+            launch = Launch(
+                kernel=job.kernel,
+                grid=grid,
+                workgroup=workgroup,
+                arguments=tuple(_bind(*each, values) for each in self._arguments.passed.items()),
+                shared_bytes=job.geometry.shared_bytes.count(values),
+                symbols={name: each.buffer.name for name, each in self._arguments.symbols.items()},
+            )
+        defines: dict[str, Value] = {"kernel_tuner": 1}
+        if job.geometry.counts == "divisors":
+            for name, extents in (("grid_size", grid), ("block_size", workgroup)):
+                padded = zip(AXES, (*extents, 1, 1), strict=False)
+                defines |= {f"{name}_{axis}": extent for axis, extent in padded}
+        defines |= {**job.defines, **chosen}
+        text, constants = _apply_unroll_factors(job.source.text, chosen, language)
+        macros = {name: value for name, value in defines.items() if name not in constants}
+        prelude = "".join(f"constexpr int {name} = {value};\n" for name, value in constants.items())
+        return KernelPlan(defines=macros, launches=(launch,), prelude=prelude, text=text)
+
+    def buffers(self) -> tuple[Buffer, ...]:
+        return tuple(each.buffer for each in self._arrays)
+
+    def case(self) -> Case:
+        return self._case
+
+    @cached_property
+    def _case(self) -> Case:
+        arguments = self._arguments
+        with located(self.origin):
+            inputs = {each.buffer.name: each.make() for each in self._arrays}
+            if arguments.expected is None:
+                limits = self.job.tolerance
+                compared = {
+                    name: Tolerance(inputs[name].dtype, *limits) for name in arguments.compared
+                }
+                return Case(inputs, {}, compared)
+            # The reference may work in place, so it gets copies.
+            given: dict[str, Any] = {name: array.copy() for name, array in inputs.items()}
+            for name, each in arguments.passed.items():
+                if isinstance(each, ScalarArgument) and not self._varies(each):
+                    given[name] = each.at(self._constants)
+            return Case(inputs, arguments.expected(given))
+
+    def _varies(self, scalar: ScalarArgument) -> bool:
+        reads = scalar.value.reads if isinstance(scalar.value, Formula) else ()
+        return not self._constants.keys() >= set(reads)
+
+    @property
+    def checked_against(self) -> str:
+        return "reference" if self._arguments.expected else "default"
+
+    @cached_property
+    def revision(self) -> str:
+        """Covers the data too: times may depend on it, and a mended reference must count."""
+        job, case = self.job, self._case
+        roles = {each.name: each.role for each in self.buffers()}
+        formulas = (*job.geometry.workgroup, *job.geometry.extents, job.geometry.shared_bytes)
+        return fingerprint(
+            [
+                job.kernel,
+                dict(job.defines),
+                job.geometry.counts,
+                job.tolerance,
+                repr(self.buffers()),
+            ],
+            [each.identity for each in formulas],
+            [_identity(*each) for each in self._arguments.passed.items()],
+            [*case.compared, dict(job.default) if case.compared else None],
+            *(
+                as_bytes(array).tobytes()
+                for n, array in case.inputs.items()
+                if roles[n] != "output"
+            ),
+            *(part for each in case.expected.values() for part in _parts(each)),
+        )
+
+
+def _bind(
+    name: str, argument: Argument, values: Mapping[str, Any]
+) -> str | np.generic | LocalMemory:
+    if isinstance(argument, ArrayArgument):
+        return name
+    if isinstance(argument, LocalArgument):
+        return LocalMemory(argument.nbytes.count(values))
+    return argument.at(values)
+
+
+def _identity(name: str, argument: Argument) -> str:
+    if isinstance(argument, ArrayArgument):
+        return name
+    value = argument.nbytes if isinstance(argument, LocalArgument) else argument.value
+    kind = getattr(argument, "dtype", "local")
+    return f"{kind} {value.identity if isinstance(value, Formula) else value!r}"
+
+
+def _parts(expected: Expected) -> list[bytes]:
+    arrays = (expected.values, expected.atol, expected.rtol, expected.total_error or 0)
+    return [as_bytes(np.asarray(each)).tobytes() for each in arrays]
+
+
+def _apply_unroll_factors(text: str, config: Config, language: Language) -> tuple[str, Config]:
+    """Kernel Tuner's convention. CUDA expands no macro in a pragma, and 0 drops the pragma."""
+    factors = {name: value for name, value in config.items() if "loop_unroll_factor" in name}
+    for name in (name for name, value in factors.items() if value == 0):
+        text = re.sub(rf"(?m)^[ \t]*#[ \t]*pragma[ \t]+unroll[ \t(]+{name}\b.*$", "", text)
+    return text, factors if language == "cuda" else {}

@@ -1,0 +1,116 @@
+"""Makes a space from a user's parameters and rules, and finds its default."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tiletune.jobs.expressions import MAX_ITEMS
+from tiletune.jobs.formulas import Formula
+from tiletune.spaces.config import Config, Value
+from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.errors import InputError, located
+from tiletune.spaces.legality import judge
+from tiletune.spaces.space import Parameter, Rule, Space
+from tiletune.spaces.symbols import Symbol
+
+MAX_PARAMETERS = 200
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+# In a #define line these would end the value, or swallow the next line.
+_LEAVES_ITS_LINE = re.compile(r"[\0\n\r]|/\*|\\\s*$")
+
+
+def checked_name(name: object) -> str:
+    if not (isinstance(name, str) and _IDENTIFIER.fullmatch(name)):
+        raise InputError(f"{name!r} cannot name a macro: use letters, digits and underscores.")
+    return name
+
+
+def checked_value(given: Any) -> Value:
+    value = given.item() if isinstance(given, np.generic) else given
+    if isinstance(value, str) and _LEAVES_ITS_LINE.search(value):
+        raise InputError(f"The value {value!r} does not fit on one #define line.")
+    if not isinstance(value, Value) or (not isinstance(value, str) and not abs(value) < 2**63):
+        raise InputError(f"A value is text, a boolean or a number below 2^63, and not {value!r}.")
+    return value
+
+
+def make_parameters(
+    given: Mapping[str, Iterable[Value] | str], where: str = "parameters"
+) -> tuple[Parameter, ...]:
+    """Values are a list, or an expression that gives one."""
+    if not 1 <= len(given) <= MAX_PARAMETERS:
+        raise InputError(f"{where}: give 1 to {MAX_PARAMETERS} parameters.")
+    parameters = []
+    for name, listed in given.items():
+        place = f"{where}.{name}"
+        values = Formula(listed, (), place).value({}) if isinstance(listed, str) else listed
+        with located(place):
+            items = values if isinstance(values, Iterable) and not isinstance(values, str) else None
+            firsts = zip([values] if items is None else items, range(MAX_ITEMS + 1), strict=False)
+            distinct = tuple(dict.fromkeys(checked_value(value) for value, _ in firsts))
+            if not 1 <= len(distinct) <= MAX_ITEMS:
+                raise InputError(f"A parameter has 1 to {MAX_ITEMS:,} values.")
+            parameters.append(Parameter(checked_name(name), distinct))
+    return tuple(parameters)
+
+
+@dataclass(frozen=True)
+class OnColumns:
+    """A formula as a rule or a derived value calls it, with a column for each of `reads`."""
+
+    formula: Formula
+    constants: Mapping[str, Any]
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(name for name in self.formula.reads if name not in self.constants)
+
+    def __call__(self, *columns: Any) -> Any:
+        given = dict(zip(self.reads, columns, strict=True))
+        if any(isinstance(each, Symbol) for each in self.constants["problem_size"]):
+            return self.formula.on_symbols({**self.constants, **given})
+        return self.formula.on_columns(given, self.constants)
+
+
+def make_rules(rules: Mapping[str, Formula], constants: Mapping[str, Any]) -> tuple[Rule, ...]:
+    bound = {name: OnColumns(formula, constants) for name, formula in rules.items()}
+    return tuple(
+        Rule(name, holds.formula.text, holds, holds.reads) for name, holds in bound.items()
+    )
+
+
+def name_rules(rules: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
+    if isinstance(rules, Mapping):
+        return dict(rules)
+    listed = [rules] if isinstance(rules, str) or callable(rules) else rules
+    return {f"rule_{number}": rule for number, rule in enumerate(listed, start=1)}
+
+
+def find_default(space: Space, wanted: Mapping[str, Value], *, strict: bool) -> Config | None:
+    """The legal config nearest to the wanted values, and to the first values of the rest.
+
+    With `strict` it must have all the wanted values. None if no config is legal.
+    """
+    with located("default"):
+        first = {each.name: each.values[0] for each in space.parameters}
+        legality = judge(space, wanted, first)
+    if legality.legal:
+        return legality.config
+    legal = enumerate_legal(space)
+    if not len(legal):
+        return None
+    named = {name.lower() for name in wanted}
+    misses = np.zeros(len(legal))
+    for each, codes in zip(space.parameters, legal.codes.T, strict=True):
+        value = legality.config[each.name]
+        place = each.values.index(value) if value in each.values else -1
+        # Any change to a wanted value outweighs all changes to the others.
+        weight = (math.inf if strict else 1e9) if each.name.lower() in named else 1
+        misses += np.where(codes == place, 0, weight + np.abs(codes.astype(int) - place) / 1e3)
+    if math.isinf(misses.min()):
+        raise InputError(f"default: {legality.explanation}")
+    return legal.config(int(misses.argmin()))

@@ -1,0 +1,1 @@
+"""Tunes a whole MLIR model with IREE, and checks a spec against one."""

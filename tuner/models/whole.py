@@ -1,0 +1,69 @@
+"""Times a whole model with and without a spec, and compares the outputs."""
+
+import contextlib
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tiletune.backends.interface import Candidate, CandidateError
+from tiletune.backends.iree.compiler import describe_compiler
+from tiletune.backends.iree.model import Model
+from tiletune.backends.iree.model_dispatches import compared_case
+from tiletune.backends.iree.recipe import IreeRecipe
+from tiletune.backends.iree.runner import IreeRunner
+from tiletune.backends.iree.spec import SpecEntry
+from tiletune.backends.memory import require_fit
+from tiletune.execution.bench import Disqualified
+from tiletune.execution.site import Site
+from tiletune.spaces.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeModel:
+    """`interval` is the 95% interval of the speed-up. Without a gain, the times are equal.
+
+    `not_run` says why the model could not be timed, and `failure` how the spec broke it.
+    """
+
+    entries: int
+    default_ms: float | None = None
+    tuned_ms: float | None = None
+    interval: tuple[float, float] | None = None
+    not_run: str | None = None
+    failure: str | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        return self.default_ms / self.tuned_ms if self.default_ms and self.tuned_ms else None
+
+
+def time_whole_model(
+    model: Model, entries: Sequence[SpecEntry], site: Site, timeout: float | None
+) -> WholeModel:
+    result = WholeModel(entries=len(entries))
+    if isinstance(model.signature, str):
+        return replace(result, not_run=model.signature)
+    plain = IreeRecipe(module=model.text, target=site.device.target, compiler=describe_compiler())
+    candidates = []
+    try:
+        for recipe in [plain, replace(plain, entries=tuple(entries))][: 1 + bool(entries)]:
+            candidates.append(Candidate(recipe, recipe.build()))
+        require_fit(model.signature.buffers, site.device)
+        case = compared_case(model.signature, model.precision)
+        baseline = candidates[0].artifact.binary
+        open_runner = partial(IreeRunner, model.signature, case, baseline=baseline)
+        with contextlib.closing(site.workers(open_runner, timeout)) as workers:
+            race = workers.race(candidates, 0).result()
+    except CandidateError as error:
+        race = Disqualified(len(candidates), error)
+    except InputError as error:
+        return replace(result, not_run=str(error))
+    if isinstance(race, Disqualified):
+        return replace(result, **{"failure" if race.number else "not_run": str(race.error)})  # type: ignore[arg-type]
+    return replace(
+        result,
+        default_ms=statistics.median(race.baseline_samples or race.winner_samples),
+        tuned_ms=statistics.median(race.winner_samples),
+        interval=race.interval,
+    )

@@ -37,3 +37,28 @@ def shared_data():
     if not (folder / "recorded").is_dir():
         pytest.skip(f"no recorded data in {folder}; set TILETUNE_SHARED_DATA")
     return folder
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder, where tiletune.db is made."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.servers import Postgres
+
+    if "TILETUNE_POSTGRES_BIN" not in os.environ:
+        pytest.skip("set TILETUNE_POSTGRES_BIN to what scripts/install_postgres prints")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+def db(request, folder):
+    """A new database on each engine."""
+    if request.param == "sqlite":
+        return str(folder / "results.db")
+    return request.getfixturevalue("postgres").new_database()

@@ -133,7 +133,7 @@ def _scatter(op: Any) -> tuple[roots.RootOp, str]:
         sizes=tuple(updates.shape),
         input_dtype=str(updates.element_type),
         batch_rank=updates.rank - slice_rank,
-        unique_indices=bool(op.opview.unique_indices),
+        unique_indices=bool(op.attributes["unique_indices"].value),
     )
     return root, _same_op(op)
 

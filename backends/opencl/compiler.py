@@ -17,6 +17,8 @@ from tiletune.spaces.errors import unknown
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource, Launch
 
+_ARGUMENT_INFO = "-cl-kernel-arg-info"
+
 
 def compile_source(
     device_index: int,
@@ -33,7 +35,7 @@ def compile_source(
             header.parent.mkdir(parents=True, exist_ok=True)
             header.write_text(text, encoding="utf-8")
         program = cl.Program(context, source.text)
-        flags = [*source.flags, "-cl-kernel-arg-info", "-I", folder]
+        flags = [*source.flags, _ARGUMENT_INFO, "-I", folder]
         try:
             if pocl.is_pocl(handle):
                 # A linked program's binary would double the cost, for machine code that is never
@@ -47,7 +49,7 @@ def compile_source(
             raise CandidateError(Status.COMPILE_FAILED, log or str(error)) from None
         binary = bytes(program.get_info(cl.program_info.BINARIES)[0])
         log = _build_log(program, handle)
-        # Linking costs time, which the built-in kernels can spare.
+        # Only a user's kernel comes with types to check.
         if dtypes:
             linked = load_binary(context, binary) if pocl.is_pocl(handle) else program
             for launch in launches:
@@ -75,7 +77,7 @@ def load_binary(context: cl.Context, binary: bytes) -> cl.Program:
     if not pocl.is_pocl(context.devices[0]):
         return program.build()
     try:
-        return cl.link_program(context, [program])
+        return cl.link_program(context, [program], [_ARGUMENT_INFO])
     except cl.Error as error:
         hint = "PoCL gives no log for this. Is every function that the kernel calls defined?"
         raise CandidateError(Status.COMPILE_FAILED, f"{error}\n{hint}") from None

@@ -12,7 +12,8 @@ from tiletune.spaces.errors import UnavailableError
 # PoCL links the library of built-in functions that suits the CPU's features, and the kernel must
 # be compiled for the same vector registers. Best first, as PoCL chooses.
 _MODELS_BY_FEATURE = {"avx512f": b"skylake-avx512", "avx2": b"haswell", "avx": b"sandybridge"}
-_UNKNOWN_MODEL = b"generic\0"
+# What its LLVM calls newer CPUs: it knows no Zen 5, and takes Zen 4 for Zen 3, without AVX-512.
+_MISTAKEN_MODELS = ("generic", "znver3")
 _DEVICE_RECORD_WORDS = 256
 
 
@@ -30,15 +31,20 @@ def require_linker() -> None:
 
 
 def name_unknown_cpu(device: cl.Device) -> None:
-    """Lets PoCL 3.0, the version on PyPI, build on CPUs newer than its LLVM, such as Zen 5.
+    """Lets PoCL 3.0, the version on PyPI, build on CPUs newer than its LLVM, such as Zen 4.
 
-    LLVM calls such a CPU "generic", and then rejects that name in every build. PoCL 3.0 has no
-    setting for it, so this finds the pointer to the name in PoCL's record of the device and aims
-    it at an older model with the same vector instructions.
+    Under the name "generic" every build fails. Under that of a model with narrower vectors than
+    the library of built-in functions, builds take minutes or crash. PoCL 3.0 has no setting for
+    it, so this finds the pointer to the name in PoCL's record of the device and aims it at an
+    older model with the same vector instructions.
     """
-    if not (device.version.endswith("-generic") and device.driver_version.startswith("3.0")):
+    name = device.version.rpartition("-")[2]
+    if name not in _MISTAKEN_MODELS or not device.driver_version.startswith("3.0"):
         return
     features = Path("/proc/cpuinfo").read_text().split()
+    if name != "generic" and "avx512f" not in features:
+        return
+    mistaken = name.encode() + b"\0"
     model = next((name for key, name in _MODELS_BY_FEATURE.items() if key in features), b"x86-64")
     strdup = ctypes.CDLL(None).strdup
     strdup.restype = ctypes.c_void_p
@@ -47,9 +53,9 @@ def name_unknown_cpu(device: cl.Device) -> None:
     with Path("/proc/self/mem").open("rb", buffering=0) as memory:
         for position in range(_DEVICE_RECORD_WORDS):
             try:
-                text = os.pread(memory.fileno(), len(_UNKNOWN_MODEL), record[position])
+                text = os.pread(memory.fileno(), len(mistaken), record[position])
             except OSError:
                 continue
-            if text == _UNKNOWN_MODEL:
+            if text == mistaken:
                 record[position] = strdup(model)
                 return

@@ -38,9 +38,12 @@ class ChildKilledError(ChildDiedError):
 
 
 class Child:
-    """Not multiprocessing, which would import the user's script again or fork their threads."""
+    """Not multiprocessing, which would import the user's script again or fork their threads.
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+    `role` shows in the list of processes.
+    """
+
+    def __init__(self, environment: Mapping[str, str] | None = None, role: str = "helper") -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="tiletune-"))
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._connection, far_end = Pipe()
@@ -54,7 +57,7 @@ class Child:
         )
         with far_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.serve", str(far_end.fileno())],
+                [sys.executable, "-P", "-m", f"{__package__}.serve", str(far_end.fileno()), role],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,

@@ -12,6 +12,8 @@ from tiletune.spaces.outcomes import Status
 Result = TypeVar("Result")
 
 _ATTEMPTS = 3
+# Compilers and drivers keep a little of every program, which adds up over a long search.
+_WORK_A_CHILD = 250
 
 
 class Supervisor:
@@ -21,6 +23,7 @@ class Supervisor:
         self._crash = crash
         self._prepare = prepare
         self._child: Child | None = None
+        self._work_done = 0
         self._closed = False
         self._starting = threading.Lock()
 
@@ -30,6 +33,9 @@ class Supervisor:
         Work is tried again if something outside killed the child, and with `doubt_used_child`, if
         it crashed a child whose memory an earlier candidate may have damaged.
         """
+        self._work_done += 1
+        if self._work_done % _WORK_A_CHILD == 0:
+            self._discard()
         for attempts_left in reversed(range(_ATTEMPTS)):
             was_used = self._child is not None
             try:
@@ -51,7 +57,8 @@ class Supervisor:
         with self._starting:
             if self._closed:
                 raise CancelledError
-            child = self._child = Child()
+            role = "builder" if self._crash is Status.COMPILE_FAILED else "runner"
+            child = self._child = Child(role=role)
         try:
             self._prepare(child)
         except BaseException:

@@ -31,7 +31,7 @@ def merge_into(target: Database, source: Database) -> dict[str, int]:
             if table in _PARENTS:
                 reference, identity = _PARENTS[table]
                 query = sa.select(table.c[identity], table.c.id)
-                ours = dict(writer.execute(query).tuples().all())
+                ours = {row[0]: row.id for row in writer.execute(query)}
                 new_ids[reference] = {old: ours[key] for key, old in reader.execute(query)}
         return added
 

@@ -125,7 +125,6 @@ class KernelWorkload(Protocol):
     @property
     def languages(self) -> tuple[Language, ...]: ...
 
-    @property
     def revision(self) -> str:
         """Changes whenever something other than the source text may change a measurement."""
 

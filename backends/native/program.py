@@ -87,7 +87,9 @@ class KernelProgram:
     @cached_property
     def source_hash(self) -> str:
         source = self._source
-        return fingerprint(source.text, dict(source.headers), source.flags, self.workload.revision)
+        return fingerprint(
+            source.text, dict(source.headers), source.flags, self.workload.revision()
+        )
 
     @property
     def compiler(self) -> str:

@@ -67,7 +67,6 @@ class Operation:
     def problem(self) -> Problem:
         return Problem(self.name, self.shape, self.dtype, self.options)
 
-    @property
     def revision(self) -> str:
         modules = (type(self).__module__, *self.planning_modules)
         return fingerprint(*(getsource(import_module(module)) for module in modules))

@@ -216,7 +216,7 @@ def test_compare_sees_a_run_as_it_ended_and_reads_other_databases(db):
 def test_a_password_reaches_no_message_report_or_export(postgres, folder):
     url = postgres.new_database()
     table = write_table(folder / "bowl.csv")
-    commands = [("best",), ("tune", table), ("tune", "bowl", "--backend", "replay"), ("export",)]
+    commands = [("best",), ("import", table), ("tune", "bowl", "--backend", "replay"), ("export",)]
     commands += [("report",), ("runs", "--json"), ("sql", "SELECT * FROM setups"), ("trial", 1)]
     finished = [call(*command, "--db", url) for command in commands]
     assert [each.returncode for each in finished] == [2] + [0] * 7

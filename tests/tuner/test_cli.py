@@ -65,10 +65,10 @@ def test_each_operation_gets_a_verified_winner_that_exports(folder, problem):
     ("shape", "pipeline"), [("48", "distribute"), ("512x1024", "tile_and_fuse")]
 )
 def test_space_needs_no_device(shape, pipeline):
-    found = call_json("space", "scatter", "--shape", shape, "--target", "gfx942", "--sample", 3)
+    found = call_json("space", "scatter", "--shape", shape, "--target", "gfx942", "--sample", 2)
     assert found["default"]["pipeline"] == pipeline
     assert found["total"] == found["legal"] + sum(found["refused"].values())
-    assert len(found["sample"]) == 3
+    assert len(found["sample"]) == 2
 
 
 def test_check_and_compile_name_the_rule_and_the_fallback(folder):

@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -166,10 +166,9 @@ class JobWorkload:
         return tuple(each.buffer for each in self._arrays)
 
     def case(self) -> Case:
-        return self._case
+        return _latest_case(self)
 
-    @cached_property
-    def _case(self) -> Case:
+    def make_case(self) -> Case:
         arguments = self._arguments
         with located(self.origin):
             inputs = {each.buffer.name: each.make() for each in self._arrays}
@@ -194,10 +193,9 @@ class JobWorkload:
     def checked_against(self) -> str:
         return "reference" if self._arguments.expected else "default"
 
-    @cached_property
     def revision(self) -> str:
         """Covers the data too: times may depend on it, and a mended reference must count."""
-        job, case = self.job, self._case
+        job, case = self.job, self.case()
         roles = {each.name: each.role for each in self.buffers()}
         formulas = (*job.geometry.workgroup, *job.geometry.extents, job.geometry.shared_bytes)
         return fingerprint(
@@ -218,6 +216,12 @@ class JobWorkload:
             ),
             *(part for each in case.expected.values() for part in _parts(each)),
         )
+
+
+@lru_cache(maxsize=1)
+def _latest_case(workload: JobWorkload) -> Case:
+    """One search runs its reference once, and a sweep does not hold all its sizes' data."""
+    return workload.make_case()
 
 
 def _bind(

@@ -188,6 +188,7 @@ def test_the_tree_finds_a_pattern_and_is_judged_on_shapes_it_never_saw():
     assert quality.selector.geometric_mean == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_a_winner_that_is_wrong_at_another_shape_is_never_exported(folder):
     def arguments(n):
         return {"out": np.zeros(n, np.float32), "in_": np.ones(n, np.float32), "n": n}

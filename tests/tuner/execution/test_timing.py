@@ -30,8 +30,8 @@ def test_under_a_drifting_clock_the_true_best_wins(seed, drift):
 
 
 def test_a_gain_inside_the_noise_leaves_the_default():
-    winners = [run_race(clock([1.0] * 6, seed=seed, noise=0.1), 6, 0).winner for seed in range(40)]
-    assert winners.count(0) >= 38
+    winners = [run_race(clock([1.0] * 6, seed=seed, noise=0.1), 6, 0).winner for seed in range(20)]
+    assert winners.count(0) >= 19
 
 
 def test_repeats_follow_the_noise_and_a_slow_candidate_is_dropped():

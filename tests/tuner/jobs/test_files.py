@@ -163,6 +163,7 @@ def test_kernel_tuners_dialect_gives_its_grid_sizes_and_constants(shared_data, f
     assert [each.shape for each in workload.buffers()] == [(4096**2,), (4110**2,), (225,)]
 
 
+@pytest.mark.slow
 def test_a_t1_job_gives_each_failure_its_status_and_finds_the_winner(folder):
     path = write_t1(folder, lambda document, _: document.update(Search={"Name": "Deterministic"}))
     result = call_json("tune", path, "--timeout", "8s")

@@ -72,6 +72,7 @@ def test_a_kernel_that_always_fails_alike_stops_early(folder):
     assert "oops" in result.failure
 
 
+@pytest.mark.slow
 def test_without_a_reference_the_default_is_the_answer_and_that_is_said(folder, caplog):
     result = tiletune.tune(trap_kernel([9, 4], reference=None))
     assert [each.status for each in result.trials] == ["ok", "wrong_result"]
@@ -81,6 +82,7 @@ def test_without_a_reference_the_default_is_the_answer_and_that_is_said(folder, 
         tiletune.tune(trap_kernel([1, 9], reference=None))
 
 
+@pytest.mark.slow
 def test_kernel_tuners_conventions_includes_local_memory_and_sizes(folder):
     (folder / "lib").mkdir()
     (folder / "lib/outer.h").write_text('#include "../inner.h"\n')
@@ -117,7 +119,7 @@ def test_kernel_tuners_conventions_includes_local_memory_and_sizes(folder):
 
 def test_new_data_or_a_mended_reference_is_another_setup():
     def revision(**fields):
-        return trap_kernel([9], **fields).workloads(None)[0].revision
+        return trap_kernel([9], **fields).workloads(None)[0].revision()
 
     changes = [{"reference": lambda in_: 3 * in_}, {"atol": 1}, {"grid": [8]}, {}]
     changes += [{"arguments": ARGUMENTS | each} for each in ({"n": 1}, {"in_": DATA + 1})]

@@ -1,14 +1,20 @@
 """What proposing and enumerating cost on this machine."""
 
 import itertools
+import json
 import resource
 import sys
 import time
+import timeit
+from argparse import Namespace
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
-from search_benchmarks.tables import Table, print_table
+import tiletune
+from benchmarks.printing import print_table
+from benchmarks.tables import read_tables
 from tiletune.sampling.proposer import Proposer
 from tiletune.spaces.enumeration import LegalSet, enumerate_legal
 from tiletune.spaces.space import Parameter, Rule, Space
@@ -51,8 +57,9 @@ def _trial_costs(legal: LegalSet, measure: Callable, sampler: str, trials: int) 
     return [f"{each:.2f}" for each in (*means, max(milliseconds))]
 
 
-def report_proposal_costs(tables: list[Table], trials: int) -> None:
-    by_size = sorted(tables, key=lambda table: len(table.legal))
+def report_proposals(arguments: Namespace) -> None:
+    trials = 1000
+    by_size = sorted(read_tables(arguments), key=lambda table: len(table.legal))
     cases = [
         (table.name, table.legal, lambda config, table=table: table.time_ms(table.row(config)))
         for table in (by_size[0], by_size[-1])
@@ -68,7 +75,23 @@ def report_proposal_costs(tables: list[Table], trials: int) -> None:
     )
 
 
-def report_enumeration() -> None:
+def _beside_kernel_tuner(path: Path) -> list[object]:
+    """tiletune's time includes reading the file and finding the default."""
+    from kernel_tuner.searchspace import Searchspace
+
+    summary = tiletune.space(path)
+    conditions = json.loads(path.read_text())["ConfigurationSpace"]["Conditions"]
+    values = {name: list(each) for name, each in summary.parameters.items()}
+    builders = (
+        lambda: tiletune.space(path).legal,
+        lambda: Searchspace(values, [each["Expression"] for each in conditions], 1024).size,
+    )
+    ours, theirs = np.median([[timeit.timeit(b, number=1) for b in builders] for _ in range(7)], 0)
+    assert builders[1]() == summary.legal
+    return [path.name, f"{summary.legal:,}", f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.1f}"]
+
+
+def report_spaces(arguments: Namespace) -> None:
     spaces = {
         "three rules of three parameters": _triples(3),
         "one rule that reads all nine": Space(
@@ -89,3 +112,6 @@ def report_enumeration() -> None:
             yield [name, f"{space.total:.0e}", count, f"{seconds:.2f}", f"{mebibytes:.0f}"]
 
     print_table(["space", "combinations", "legal", "seconds", "peak MiB of the process"], rows())
+    files = sorted(arguments.data.glob("formats/*.t1.json"))
+    header = ["T1 file", "legal", "seconds", "Kernel Tuner's", "ratio"]
+    print_table(header, map(_beside_kernel_tuner, files))

@@ -1,9 +1,8 @@
 """Exhaustively measured spaces, and searches of them. A search is a sequence of row numbers."""
 
-import csv
-import gzip
 import itertools
 import math
+from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tiletune.backends.replay.reading import load
 from tiletune.sampling.proposer import Prior, Proposer
-from tiletune.spaces.enumeration import LegalSet
-from tiletune.spaces.space import Parameter, Space
+from tiletune.spaces.enumeration import LegalSet, enumerate_legal
 
 BUDGET = 200
-_MEASURED_COLUMNS = ("time_ms", "status", "compile_ms", "bench_ms")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,20 +49,32 @@ class Table:
         return float(self.times_ms[row]) if math.isfinite(self.times_ms[row]) else None
 
 
-def read_table(path: Path) -> Table:
-    with gzip.open(path, "rt") as file:
-        records = list(csv.DictReader(file))
-    parameters, codes = [], []
-    for name in (name for name in records[0] if name not in _MEASURED_COLUMNS):
-        values, code = np.unique([int(record[name]) for record in records], return_inverse=True)
-        parameters.append(Parameter(name, tuple(values.tolist())))
-        codes.append(code)
+def recorded_paths(arguments: Namespace) -> list[Path]:
+    paths = sorted(arguments.data.glob("recorded/*.csv.gz"))
+    if not paths:
+        print(f"Skipped: no recorded tables in {arguments.data}; give --data.")
+        raise SystemExit
+    return paths
+
+
+def read_tables(arguments: Namespace) -> list[Table]:
+    return [_read_table(path) for path in recorded_paths(arguments)]
+
+
+def seeds_of(arguments: Namespace, usual: int) -> range:
+    return range(arguments.first_seed, arguments.first_seed + (arguments.seeds or usual))
+
+
+def _read_table(path: Path) -> Table:
+    (recording,) = load(path)
+    legal = enumerate_legal(recording.space)
+    rows = [recording.by_key[recording.key(legal.config(row))] for row in range(len(legal))]
     return Table(
-        path.name.removesuffix(".csv.gz"),
-        LegalSet(Space(tuple(parameters)), np.column_stack(codes).astype(np.int16), {}),
-        np.array([float(r["time_ms"]) if r["status"] == "ok" else math.inf for r in records]),
-        np.array([float(record["compile_ms"] or 0) for record in records]),
-        np.array([float(record["bench_ms"] or 0) for record in records]),
+        recording.device_name,
+        legal,
+        np.array([row.time_ms or math.inf for row in rows]),
+        np.array([row.build_ms or 0 for row in rows]),
+        np.array([row.measure_ms or 0 for row in rows]),
     )
 
 
@@ -97,9 +107,3 @@ def as_prior(table: Table, rows: Sequence[int]) -> Prior:
 def related(table: Table, tables: Iterable[Table]) -> list[Table]:
     """The same kernel on the other GPUs."""
     return [other for other in tables if other.kernel == table.kernel and other is not table]
-
-
-def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    for row in itertools.chain([header, ["---"] * len(header)], rows):
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
-    print()

@@ -5,11 +5,13 @@ Both tuners pay each config's recorded compile time. Neither pays for its own co
 
 import heapq
 import statistics
+from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 
-from search_benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_search
-from search_benchmarks.scores import cold_priors
-from search_benchmarks.tables import Table, print_table
+from benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_search
+from benchmarks.printing import print_table
+from benchmarks.scores import cold_priors
+from benchmarks.tables import Table, read_tables, seeds_of
 from tiletune.execution.timing import collect_samples
 from tiletune.sampling.proposer import Proposer
 
@@ -65,7 +67,8 @@ def _until_target(table: Table, rows: Iterable[int]) -> Iterator[int]:
             return
 
 
-def report_time_to_target(tables: list[Table], seeds: range) -> None:
+def report_time(arguments: Namespace) -> None:
+    tables, seeds = read_tables(arguments), seeds_of(arguments, 10)
     peers = {
         (table, name): [
             list(_until_target(table, kernel_tuner_search(table, name, seed))) for seed in seeds

@@ -1,6 +1,7 @@
 """The score after each number of trials: the optimum's time over the best time found."""
 
 import itertools
+from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -9,15 +10,17 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from search_benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_search
-from search_benchmarks.tables import (
+from benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_search
+from benchmarks.printing import print_table
+from benchmarks.tables import (
     BUDGET,
     Table,
     as_prior,
-    print_table,
+    read_tables,
     related,
     score_curve,
     search,
+    seeds_of,
 )
 from tiletune.sampling.proposer import Prior, Proposer
 
@@ -91,12 +94,13 @@ def _plot(curves: dict[str, np.ndarray], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def report_scores(tables: list[Table], seeds: range, *, only: str, plot: Path | None) -> None:
+def report_scores(arguments: Namespace) -> None:
+    tables, seeds = read_tables(arguments), seeds_of(arguments, 20)
     curves: dict[str, np.ndarray] = {}
 
     def rows() -> Iterator[list[str]]:
         for name, run in _searches(tables).items():
-            if only.lower() in name.lower():
+            if arguments.only.lower() in name.lower():
                 curves[name] = np.array(
                     [[score_curve(each, run(each, seed=seed)) for seed in seeds] for each in tables]
                 )
@@ -112,8 +116,8 @@ def report_scores(tables: list[Table], seeds: range, *, only: str, plot: Path | 
     )
     if "tiletune, cold" in curves:
         _report_stopping(tables, seeds)
-    if plot:
-        _plot(curves, plot)
+    if arguments.plot:
+        _plot(curves, arguments.plot)
 
 
 def _report_stopping(tables: list[Table], seeds: range) -> None:

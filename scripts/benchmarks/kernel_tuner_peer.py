@@ -13,7 +13,7 @@ import numpy as np
 from constraint import FunctionConstraint
 from kernel_tuner import tune_kernel
 
-from search_benchmarks.tables import BUDGET, Table
+from benchmarks.tables import BUDGET, Table
 
 # Its best three on these tables.
 STRATEGIES = ("genetic_algorithm", "simulated_annealing", "adaptive_tabu_greywolf")

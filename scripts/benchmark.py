@@ -1,0 +1,81 @@
+"""Runs one benchmark. docs/benchmarks.md has each one's method and figures.
+
+Replayed or simulated, so that the machine's load does not matter:
+  scores      the score after 10 to 200 trials on recorded tables, beside the peers
+  time        simulated time to 95% of the optimum, against Kernel Tuner's serial loop
+  builds      the share of sampled configs that build for sm_90, and that are right
+Timed, so run nothing else beside them:
+  proposals   milliseconds a proposal
+  spaces      seconds and memory to enumerate spaces, beside Kernel Tuner
+  overhead    the tuner's own milliseconds a trial, and the time of --help and of a lookup
+  queries     seconds to query a million trials
+  operations  tuned against default for each operation
+  live        the same kernel, space and time for tiletune and for Kernel Tuner
+  defaults    fitted defaults on held-out shapes
+  iree        tuned against IREE's own choice, for matmuls and for the example model
+  scaling     simulated trials a second with 1 and with 16 workers
+
+Those with Kernel Tuner need: scripts/run uv pip install --group benchmarks
+"""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+# Each names the module of benchmarks/ that has the function `report_NAME(arguments)`.
+BENCHMARKS = {
+    "scores": "scores",
+    "time": "time_to_target",
+    "builds": "operations",
+    "proposals": "costs",
+    "spaces": "costs",
+    "overhead": "overhead",
+    "queries": "overhead",
+    "operations": "operations",
+    "live": "live",
+    "defaults": "defaults",
+    "iree": "iree_gains",
+    "scaling": "scaling",
+}
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    shared = os.environ.get("TILETUNE_SHARED_DATA", ROOT.parent / "shared")
+    parser.add_argument("benchmark", choices=BENCHMARKS)
+    parser.add_argument("--data", type=Path, default=shared, help="holds recorded/ and formats/")
+    parser.add_argument("--seeds", type=int, help="how many")
+    # The sampler's constants were chosen on lower seeds.
+    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--only", default="", help="only the rows whose name has this text")
+    parser.add_argument("--plot", type=Path, help="scores: where to save the convergence plot")
+    parser.add_argument("--folder", type=Path, help="keeps databases, so that a run can resume")
+    arguments = parser.parse_args()
+    arguments.data = arguments.data.resolve()
+    arguments.plot = arguments.plot and arguments.plot.resolve()
+    return arguments
+
+
+def main() -> None:
+    arguments = _arguments()
+    sys.path.append(str(ROOT))
+    module = import_module(f"benchmarks.{BENCHMARKS[arguments.benchmark]}")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (arguments.folder or Path(scratch)).resolve()
+        folder.mkdir(exist_ok=True)
+        # Neither the user's results nor artifacts built earlier may help.
+        os.environ.pop("TILETUNE_DB", None)
+        os.environ["TILETUNE_CACHE"] = str(folder)
+        with contextlib.chdir(folder):
+            getattr(module, f"report_{arguments.benchmark}")(arguments)
+
+
+if __name__ == "__main__":
+    main()

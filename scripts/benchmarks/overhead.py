@@ -1,0 +1,135 @@
+"""What tiletune itself costs: a trial, a start, a lookup, and queries of a large database."""
+
+import contextlib
+import itertools
+import statistics
+import subprocess
+import sys
+import time
+import timeit
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+import tiletune
+from benchmarks.printing import print_table
+from benchmarks.tables import recorded_paths
+from tiletune.backends.interface import Candidate
+from tiletune.backends.replay.backend import BACKEND
+from tiletune.backends.replay.reading import load
+from tiletune.backends.replay.recording import Recording, Row
+from tiletune.db.database import Database
+from tiletune.db.imports import add_imported
+from tiletune.db.records import Setup, Trial
+from tiletune.execution.workers import LocalWorkers
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.targets import TARGETS
+from tiletune.spaces.workload import Problem
+
+_MARKS = (100, 200, 500, 1000)
+
+
+def _command_seconds(*arguments: str) -> float:
+    command = [sys.executable, "-m", "tiletune", *arguments]
+
+    def run() -> None:
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+    return statistics.median(timeit.repeat(run, number=1, repeat=5))
+
+
+def _loop_costs(recording: Recording, sampler: str) -> list[str]:
+    """A replayed trial takes no time, so all that remains is sampler, loop and database."""
+    stamps: list[float] = []
+    settings = {"budget": _MARKS[-1], "sampler": sampler, "db": f"{time.time_ns()}.db"}
+    tiletune.tune(recording, progress=lambda _: stamps.append(time.perf_counter()), **settings)
+    return [f"{1e3 * np.diff(stamps[:end])[-100:].mean():.1f}" for end in _MARKS]
+
+
+def _isolation_ms(recording: Recording, rows: list[Row]) -> float:
+    """The same trials through child processes, the artifact cache and the device's lock."""
+    program = BACKEND.program(recording, recording.device.target, None)
+    workers = LocalWorkers([recording.device], program.runner("recorded"), jobs=1, timeout=None)
+    stamps = []
+    with contextlib.closing(workers):
+        for recipe in (program.recipe(row.config) for row in rows):
+            artifact = workers.build(recipe).result().outcome
+            workers.measure(Candidate(recipe, artifact), None).result()
+            stamps.append(time.perf_counter())
+    return 1e3 * np.diff(stamps).mean()
+
+
+def report_overhead(arguments: Namespace) -> None:
+    paths = recorded_paths(arguments)
+    recordings = [load(path)[0] for path in (paths[0], paths[-1])]
+    print("Milliseconds a trial, mean of the 100 trials up to each count.\n")
+    print_table(
+        ["legal configs", "sampler", *_MARKS],
+        (
+            [f"{len(recording.rows):,}", sampler, *_loop_costs(recording, sampler)]
+            for recording, sampler in itertools.product(recordings, ("gp", "random"))
+        ),
+    )
+    passed = [row for row in recordings[0].rows if row.time_ms][:200]
+    print(f"Child processes add {_isolation_ms(recordings[0], passed):.1f} ms a trial.")
+    print(f"tiletune --help takes {_command_seconds('--help'):.2f} s.")
+    export = next((Path(__file__).parents[2] / "tests/db/fixtures").glob("*.export.json"))
+    select = tiletune.load_defaults(export).select
+    shapes = np.random.default_rng(0).integers(1, 10_000, (20_000, 2)).tolist()
+    seconds = timeit.timeit(
+        lambda: [select("reduction", s, target="cpu") for s in shapes], number=1
+    )
+    print(f"A lookup of a default takes {1e6 * seconds / len(shapes):.1f} microseconds.")
+
+
+def _fill_database(setups: int, trials: int) -> None:
+    rng = np.random.default_rng(0)
+    names = ("subgroup_count", "rows_per_workgroup", "partial_reduction", "vector_width")
+    configs = itertools.islice(itertools.product([2**n for n in range(6)], repeat=4), trials)
+    configs = [dict(zip(names, each, strict=True)) for each in configs]
+    with Database("tiletune.db", create=True) as database:
+        for number in range(setups):
+            setup = Setup(
+                problem=Problem("reduction", (1 + number // 4, 4096), "f32"),
+                device=f"invented {number % 4}",
+                device_kind="imported",
+                target=TARGETS["sm_90"],
+                **dict.fromkeys(("backend", "driver", "compiler", "source_hash", "timing"), "none"),
+            )
+            times = rng.uniform(1, 9, trials).round(6).tolist()
+            results = [
+                Trial(config=config, status=Status.OK, time_ms=each, samples_ms=[each] * 7)
+                if each > 1.008
+                else Trial(config=config, status=Status.TIMEOUT, log="No answer.")
+                for config, each in zip(configs, times, strict=True)
+            ]
+            add_imported(database, [(setup, results)])
+
+
+def report_queries(_: Namespace) -> None:
+    _fill_database(1000, 1000)
+    rare = "subgroup_count=2,rows_per_workgroup=4,partial_reduction=8,vector_width=16"
+    queries = [
+        ("best", {}),
+        ("best", {"shape": "100x4096"}),
+        ("best", {"config": "vector_width=4"}),
+        ("trials", {"shape": "100x4096", "device": "2"}),
+        ("trials", {"status": "timeout"}),
+        ("trials", {"config": rare}),
+    ]
+
+    def row(command: str, filters: dict[str, str]) -> list[object]:
+        flags = [word for name, value in filters.items() for word in (f"--{name}", value)]
+        query = getattr(tiletune, command)
+        seconds = statistics.median(timeit.repeat(lambda: query(**filters), number=1, repeat=5))
+        whole = _command_seconds(command, *flags)
+        return [
+            " ".join([command, *flags]),
+            len(query(**filters)),
+            f"{seconds:.2f}",
+            f"{whole:.2f}",
+        ]
+
+    print("A million invented trials of 1,000 setups, in SQLite. Median seconds of five.\n")
+    print_table(["query", "rows", "API", "whole command"], itertools.starmap(row, queries))

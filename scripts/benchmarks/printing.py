@@ -1,0 +1,17 @@
+"""Prints results as Markdown tables."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+
+def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()
+
+
+def gain(speedup: float, interval: Sequence[float] | None) -> str:
+    if interval is None:
+        return "no gain"
+    low, high = interval
+    return f"{'no gain' if speedup == 1 else f'{speedup:.2f}x'} ({low:.2f} to {high:.2f})"

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tiletune.spaces.errors import InputError
+from tiletune.spaces.errors import InputError, located
 from tiletune.spaces.shapes import Shape, parse_shape
+from tiletune.spaces.user_files import read_text
 
 MAX_SHAPES = 10_000
-_MAX_FILE_BYTES = 1 << 20
 _RANGE = re.compile(r"\s*(\d{1,19})\s*\.\.\s*(\d{1,19})\s*(?:([+*])\s*(\d{1,19})\s*)?")
-_CELL_SEPARATORS = re.compile(r"[\s,;xX\u00d7]+")
+_DIMENSION_NAMES = (("rows", "columns"), ("batch", "m", "n", "k"), ("m", "n", "k"))
 
 
 def expand_shapes(items: str | Iterable[str | int | Sequence[int]]) -> list[Shape]:
@@ -57,22 +57,33 @@ def _extents(text: str, whole: str) -> Sequence[int]:
 
 def _read_file(path: Path) -> list[Shape]:
     """One shape a line, as `128x256` or as a table's columns, below any title and header."""
-    try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise InputError(f"{path} is too large for a list of shapes: the limit is 1 MiB.")
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"Cannot read the shapes in {path} as UTF-8 text: {error}") from None
     shapes: list[Shape] = []
-    for number, line in enumerate(lines, start=1):
-        text = line.partition("#")[0].replace('"', "").strip(" \t,;\u00a0")
-        is_heading = not shapes and not text[:1].isdigit() and not text.startswith("-")
-        if text and not is_heading:
-            try:
-                shapes += _expand(text if ".." in text else _CELL_SEPARATORS.sub("x", text))
-            except InputError as error:
-                raise InputError(f"{path}, line {number}: {error}") from None
-            _limit(len(shapes))
+    heading: list[str] = []
+    for number, line in enumerate(read_text(path, max_mib=1).splitlines(), start=1):
+        text = line.partition("#")[0].replace('"', "").strip()
+        cells = [cell.strip().lower() for cell in re.split(r"[,;\t|]", text)]
+        if not any(cells):
+            continue
+        if not shapes and not any(cell.lstrip("-")[:1].isdigit() for cell in cells):
+            heading = cells
+            continue
+        with located(f"{path}, line {number}"):
+            shapes += _expand(_joined(cells, heading))
+        _limit(len(shapes))
     if not shapes:
         raise InputError(f"{path} holds no shape. Write one a line, such as 128x4096.")
     return shapes
+
+
+def _joined(cells: list[str], heading: list[str]) -> str:
+    """Where the header names the dimensions, it gives their order, and other columns are notes."""
+    for names in _DIMENSION_NAMES:
+        if set(names) <= set(heading):
+            cells = [dict(zip(heading, cells, strict=False)).get(name, "") for name in names]
+            break
+    else:
+        cells = re.split("[x\u00d7]", "x".join(cells).strip("x"))
+    text = "x".join(cell if ".." in cell else "x".join(cell.split()) for cell in cells)
+    if re.search(r"x0\d", text):
+        raise InputError("Write numbers without a separator of thousands.")
+    return re.sub(r"(?<=\d)\.0(?=x|$)", "", text)

@@ -41,7 +41,9 @@ class Row:
 
     def __post_init__(self) -> None:
         if self.status is Status.OK and not 0 < (self.time_ms or 0) < math.inf:
-            raise InputError(f"a config that passed needs a time above 0, and has {self.time_ms}")
+            raise InputError(
+                f"a config that passed needs a time above 0, and has {self.time_ms or 'none'}"
+            )
         if not self.config:
             raise InputError("a result has no parameters")
         for name, value in self.config.items():

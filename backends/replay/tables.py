@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,8 @@ from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import parse_shape
 from tiletune.spaces.spreadsheet import read_cell
 from tiletune.spaces.workload import Problem
+
+log = logging.getLogger("tiletune")
 
 RESULT_COLUMNS = ("time_ms", "status", "compile_ms", "bench_ms")
 PROBLEM_COLUMNS = ("workload", "shape", "dtype", "options", "device", "backend")
@@ -35,8 +38,14 @@ def read_table(text: str, path: Path, name: str) -> list[Recording]:
     groups: dict[tuple[str, ...], list[Row]] = {}
     line = 0
     try:
-        for line, cells, decimal_comma in _records(text):  # noqa: B007
-            if row := _row(cells, decimal_comma):
+        records = list(_records(text))
+        notes = _note_columns([cells for _, cells, _ in records])
+        if notes:
+            log.info(
+                "In %s, these columns are not taken for parameters: %s.", path, ", ".join(notes)
+            )
+        for line, cells, decimal_comma in records:  # noqa: B007
+            if row := _row({n: c for n, c in cells.items() if n not in notes}, decimal_comma):
                 key = tuple(str(read_cell(cells.get(column, ""))) for column in PROBLEM_COLUMNS)
                 groups.setdefault(key, []).append(row)
         line = 0
@@ -44,6 +53,15 @@ def read_table(text: str, path: Path, name: str) -> list[Recording]:
     except (InputError, csv.Error) as error:
         place = f", line {line}" if line and not str(error).startswith("line") else ""
         raise InputError(f"{path}{place}: {str(error).rstrip('.')}.") from None
+
+
+def _note_columns(rows: list[dict[str, str]]) -> list[str]:
+    """Those after the time, such as GFLOP/s, unless it takes them to tell the rows apart."""
+    headings = list(max(rows, key=len, default={"time_ms": ""}))
+    after = [name for name in headings[headings.index("time_ms") :] if name not in RESERVED_NAMES]
+    telling = [n for n in headings if n in PROBLEM_COLUMNS or n not in (*after, *RESERVED_NAMES)]
+    is_enough = after and telling and len({tuple(map(r.get, telling)) for r in rows}) == len(rows)
+    return after if is_enough else []
 
 
 def _recording(key: tuple[str, ...], rows: list[Row], path: Path, name: str) -> Recording:
@@ -103,7 +121,9 @@ def _headings(names: list[str]) -> list[str]:
     for name in names:
         spelled = re.sub(r"\s+", "_", name)
         lowered = "time_ms" if _TIME_HEADING.fullmatch(name) else spelled.lower()
-        headings.append(lowered if recased or lowered in RESERVED_NAMES else spelled)
+        headings.append(
+            lowered if recased or spelled != name or lowered in RESERVED_NAMES else spelled
+        )
     for heading, count in Counter(filter(None, headings)).items():
         if count > 1:
             raise InputError(f"the header has the column {heading!r} twice")

@@ -19,6 +19,8 @@ SAVED = {
     "title": "Results, March\n\n" + CLEAN,
     "upper case": CLEAN.replace("tile,kind,time_ms,status", "TILE,KIND,TIME_MS,STATUS"),
     "semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "a metric": "tile,kind,time_ms,status,GB/s\n16,a,1.5,ok,4\n32,b,,compile,\n64,a,.25,ok,24\n",
+    "time first": "time,tile,kind\n1.5,16,a\ncompile_failed,32,b\n.25,64,a\n",
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", ", "),
     "trailing separator": CLEAN.replace("\n", ",\n"),

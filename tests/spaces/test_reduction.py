@@ -68,9 +68,15 @@ def test_nan_passes_only_where_the_reference_has_it():
 
 def test_shapes_come_as_ranges_and_from_files_as_people_save_them(tmp_path):
     path = tmp_path / "shapes.csv"
-    path.write_bytes(b'\xef\xbb\xbfOur layers\r\nRows;Columns\r\n\r\n8;16\r\n"4X2"\r\n')
+    path.write_bytes(b'\xef\xbb\xbfOur layers\r\nColumns;Rows;Note\r\n\r\n16;8;a\r\n"2";4.0\r\n')
     ranges = ["64..256x8", "1x10..30+10", f"@{path}", "64x8"]
     wanted = [(64, 8), (128, 8), (256, 8), (1, 10), (1, 20), (1, 30), (8, 16), (4, 2)]
     assert expand_shapes(ranges) == wanted
+    path.write_text("# sizes\n8 x 16\n4X2,\n3 5\n2..4x7\n")
+    assert expand_shapes([f"@{path}"]) == [(8, 16), (4, 2), (3, 5), (2, 7), (4, 7)]
+    for text in ("n/a,8\n4,8", "rows,columns\n,8", "4,096;8"):
+        path.write_text(text)
+        with pytest.raises(InputError, match=r"shapes\.csv, line"):
+            expand_shapes([f"@{path}"])
     with pytest.raises(InputError, match="Too many shapes"):
         expand_shapes(["1..1000000000000+1"])

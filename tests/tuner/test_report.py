@@ -50,7 +50,7 @@ def test_the_page_is_whole_offline_and_keeps_text_as_text(folder):
         "Refusals by rule",
         "No config passed",
         "replayed from a recording",
-        "x=8,y=3",
+        "x=8, y=3",
     ):
         assert words in page.text
     assert all(re.match("#|data:image/svg", each) for each in page.addresses)

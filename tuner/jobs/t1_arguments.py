@@ -34,7 +34,7 @@ _NEGLIGIBLE_DIFFERENCE = 1e-4
 
 
 def supported(kind: str, name: str, known: tuple[str, ...] | Mapping[str, Any]) -> str:
-    if name.lower() not in map(str.lower, known):
+    if name.strip().lower() not in map(str.lower, known):
         raise InputError(f"The {kind} {name!r} is not supported. Use one of: {', '.join(known)}.")
     return choose(kind, name, known)
 

@@ -19,7 +19,7 @@ from tiletune.files import write_atomically
 from tiletune.reports import charts
 from tiletune.sampling.proposer import quiet_optuna
 from tiletune.search.ledger import failure_kind
-from tiletune.spaces.config import format_config
+from tiletune.spaces.config import Config
 from tiletune.spaces.errors import NoResultError
 from tiletune.spaces.outcomes import TIME_LABELS
 
@@ -59,7 +59,7 @@ def report(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(config=format_config, ms="{:.4g}".format, count="{:,}".format)
+    environment.filters.update(config=_spaced, ms="{:.4g}".format, count="{:,}".format)
     page = environment.get_template("report.html.jinja").render(
         setups=setups,
         winners=winners,
@@ -71,6 +71,11 @@ def report(
     if output is not None:
         write_atomically(output, page)
     return page
+
+
+def _spaced(config: Config) -> str:
+    """Lines can then break between the values."""
+    return ", ".join(f"{name}={value}" for name, value in config.items())
 
 
 def _section(stored: StoredSetup, trials: Sequence[Trial], best: Best | None) -> dict[str, Any]:

@@ -1,11 +1,16 @@
 """The loop's bookkeeping, on replayed tables."""
 
+import itertools
+
 import optuna
 import pytest
 
 import tiletune
 from tests.command import call, call_json
 from tests.samples import write_table
+from tiletune.backends.replay.reading import load
+from tiletune.sampling.proposer import Proposer
+from tiletune.spaces.enumeration import enumerate_legal
 
 
 @pytest.fixture
@@ -40,6 +45,16 @@ def test_resuming_measures_nothing_twice(table):
 def test_a_seed_decides_a_replay(table):
     runs = [tiletune.tune(table, budget=20, seed=s, db=f"{n}.db") for n, s in enumerate((1, 1, 2))]
     assert configs(runs[0]) == configs(runs[1]) != configs(runs[2])
+
+
+def test_the_loop_asks_exactly_what_its_sampler_alone_would(table):
+    """The benchmark of scores drives the sampler directly, and relies on this."""
+    (recording,) = load(table)
+    proposer, alone = Proposer(enumerate_legal(recording.space), seed=3), []
+    for config in itertools.islice(iter(proposer.ask, None), 25):
+        alone.append(recording.key(config))
+        proposer.tell(config, recording.by_key[alone[-1]].time_ms)
+    assert configs(tiletune.tune(table, budget=25, seed=3)) == alone
 
 
 def test_in_a_sparse_space_no_budget_goes_to_illegal_configs(folder):

@@ -1,6 +1,7 @@
 """Reads setups, runs, trials and winners."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +24,11 @@ _is_stale = sa.exists().where(
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """Which setups to look at. `device`, `compiler` and `driver` match part of a name."""
+    """Which setups to look at.
+
+    `workload` is a name, or the file that was tuned. `device`, `compiler` and `driver` match part
+    of a name.
+    """
 
     workload: str | None = None
     shape: str | None = None
@@ -40,7 +45,10 @@ class Selection:
 
 def find_setups(database: Database, selection: Selection) -> list[StoredSetup]:
     query = sa.select(setups, _is_stale.label("stale")).order_by(setups.c.id)
-    for name in ("workload", "shape", "dtype", "backend", "target"):
+    if selection.workload is not None:
+        is_named = sa.func.lower(setups.c.workload) == sa.func.lower(selection.workload)
+        query = query.where(is_named | (setups.c.origin == os.path.realpath(selection.workload)))
+    for name in ("shape", "dtype", "backend", "target"):
         if (wanted := getattr(selection, name)) is not None:
             query = query.where(sa.func.lower(setups.c[name]) == sa.func.lower(wanted))
     for name in ("device", "compiler", "driver"):

@@ -20,7 +20,7 @@ CRASH_PREFIX = "iree-compile crashed"
 TESTED_VERSIONS = ("3.14",)
 # The search loop has a shorter limit of its own. This one is for every other caller.
 TIMEOUT_SECONDS = 900.0
-CURE = "Install it with: pip install 'tiletune[iree]'"
+CURE = "From a clone of tiletune, run: pip install '.[iree]'"
 
 _CONFIGURED_FOLDER = "configured"
 _MAX_LOG_CHARACTERS = 6000

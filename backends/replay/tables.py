@@ -57,7 +57,7 @@ def read_table(text: str, path: Path, name: str) -> list[Recording]:
 
 def _note_columns(rows: list[dict[str, str]]) -> list[str]:
     """Those after the time, such as GFLOP/s, unless it takes them to tell the rows apart."""
-    headings = list(max(rows, key=len, default={"time_ms": ""}))
+    headings = list(dict.fromkeys(name for cells in rows for name in cells)) or ["time_ms"]
     after = [name for name in headings[headings.index("time_ms") :] if name not in RESERVED_NAMES]
     telling = [n for n in headings if n in PROBLEM_COLUMNS or n not in (*after, *RESERVED_NAMES)]
     is_enough = after and telling and len({tuple(map(r.get, telling)) for r in rows}) == len(rows)

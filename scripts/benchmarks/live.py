@@ -15,6 +15,7 @@ from tiletune.api.tuning import plan_studies, read_request
 from tiletune.execution.child import Child
 
 _SECONDS = 30
+_SECONDS_BESIDE_THE_SEARCH = 6
 _SIZE = 512
 _STRATEGY = "genetic_algorithm"
 _SOURCE = """
@@ -92,15 +93,15 @@ def _contest(seed: int) -> list[float]:
     )
     settings = {"backend": "opencl", "seed": seed, "db": f"{seed}.db"}
     start = time.perf_counter()
-    # The finals take about four seconds, and count towards the same wall time.
-    ours = tiletune.tune(kernel, time=_SECONDS - 4, **settings)
+    # Finding the device and the finals count towards the same wall time.
+    ours = tiletune.tune(kernel, time=_SECONDS - _SECONDS_BESIDE_THE_SEARCH, **settings)
     seconds = time.perf_counter() - start
     with Child({"PYOPENCL_NO_CACHE": "1"}) as child:
         theirs, their_trials, their_seconds = child.call(_kernel_tuner, seed, timeout=600)
     with plan_studies(*read_request(kernel, [], None, None, settings)) as ((study,),):
-        our_ms, their_ms = study.measure([ours.best.config, theirs])
+        our_slowdown, their_slowdown = study.measure([ours.best.config, theirs])
     rates = (ours.measured / seconds, their_trials / their_seconds)
-    return [seconds, their_seconds, *rates, our_ms, their_ms, their_ms / our_ms]
+    return [seconds, their_seconds, *rates, their_slowdown / our_slowdown]
 
 
 def report_live(arguments: Namespace) -> None:
@@ -109,7 +110,7 @@ def report_live(arguments: Namespace) -> None:
         tiletune.cache(clear=True)
         rows.append(_contest(seed))
     means = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
-    header = ["seconds", "peer's", "trials/s", "peer's", "winner ms", "peer's", "peer / tiletune"]
+    header = ["seconds", "peer's", "trials/s", "peer's", "peer's winner's time / ours"]
     print(
         f"CPU times. The peer is Kernel Tuner's {_STRATEGY}. The last row is the geometric mean.\n"
     )

@@ -1,6 +1,5 @@
 """What tiletune itself costs: a trial, a start, a lookup, and queries of a large database."""
 
-import contextlib
 import itertools
 import statistics
 import subprocess
@@ -9,20 +8,19 @@ import time
 import timeit
 from argparse import Namespace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import tiletune
 from benchmarks.printing import print_table
 from benchmarks.tables import recorded_paths
-from tiletune.backends.interface import Candidate
 from tiletune.backends.replay.backend import BACKEND
 from tiletune.backends.replay.reading import load
-from tiletune.backends.replay.recording import Recording, Row
+from tiletune.backends.replay.recording import Recording
 from tiletune.db.database import Database
 from tiletune.db.imports import add_imported
 from tiletune.db.records import Setup, Trial
-from tiletune.execution.workers import LocalWorkers
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import TARGETS
 from tiletune.spaces.workload import Problem
@@ -39,40 +37,30 @@ def _command_seconds(*arguments: str) -> float:
     return statistics.median(timeit.repeat(run, number=1, repeat=5))
 
 
-def _loop_costs(recording: Recording, sampler: str) -> list[str]:
-    """A replayed trial takes no time, so all that remains is sampler, loop and database."""
+def _loop_costs(recording: Recording, sampler: str, isolated: bool) -> list[str]:
+    """A replayed trial takes no time, so all that remains is the tuner's own.
+
+    `isolated` sends the trials through child processes, the artifact cache and the device's lock,
+    as those of a real backend go.
+    """
     stamps: list[float] = []
     settings = {"budget": _MARKS[-1], "sampler": sampler, "db": f"{time.time_ns()}.db"}
-    tiletune.tune(recording, progress=lambda _: stamps.append(time.perf_counter()), **settings)
-    return [f"{1e3 * np.diff(stamps[:end])[-100:].mean():.1f}" for end in _MARKS]
-
-
-def _isolation_ms(recording: Recording, rows: list[Row]) -> float:
-    """The same trials through child processes, the artifact cache and the device's lock."""
-    program = BACKEND.program(recording, recording.device.target, None)
-    workers = LocalWorkers([recording.device], program.runner("recorded"), jobs=1, timeout=None)
-    stamps = []
-    with contextlib.closing(workers):
-        for recipe in (program.recipe(row.config) for row in rows):
-            artifact = workers.build(recipe).result().outcome
-            workers.measure(Candidate(recipe, artifact), None).result()
-            stamps.append(time.perf_counter())
-    return 1e3 * np.diff(stamps).mean()
+    tiletune.cache(clear=True)
+    with mock.patch.object(BACKEND, "isolated", isolated):
+        tiletune.tune(recording, progress=lambda _: stamps.append(time.perf_counter()), **settings)
+    # The first few wait for the processes to start.
+    return [f"{1e3 * np.diff(stamps[10:end])[-100:].mean():.1f}" for end in _MARKS]
 
 
 def report_overhead(arguments: Namespace) -> None:
     paths = recorded_paths(arguments)
     recordings = [load(path)[0] for path in (paths[0], paths[-1])]
     print("Milliseconds a trial, mean of the 100 trials up to each count.\n")
+    cases = itertools.product(recordings, ("gp", "random"), (True, False))
     print_table(
-        ["legal configs", "sampler", *_MARKS],
-        (
-            [f"{len(recording.rows):,}", sampler, *_loop_costs(recording, sampler)]
-            for recording, sampler in itertools.product(recordings, ("gp", "random"))
-        ),
+        ["legal configs", "sampler", "child processes", *_MARKS],
+        ([f"{len(each[0].rows):,}", *each[1:], *_loop_costs(*each)] for each in cases),
     )
-    passed = [row for row in recordings[0].rows if row.time_ms][:200]
-    print(f"Child processes add {_isolation_ms(recordings[0], passed):.1f} ms a trial.")
     print(f"tiletune --help takes {_command_seconds('--help'):.2f} s.")
     export = next((Path(__file__).parents[2] / "tests/db/fixtures").glob("*.export.json"))
     select = tiletune.load_defaults(export).select

@@ -1,5 +1,6 @@
 """`tune` for a model, and `check-spec`."""
 
+import shlex
 from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -63,7 +64,7 @@ def _print_model(path: Path, found: "ModelResult") -> None:
     elif whole.default_ms:
         print(f"model: {whole.default_ms:.4g} ms; nothing beats the compiler's own choices")
     if whole.entries and not whole.failure:
-        print(f"next:  tiletune export {path.name} --format iree -o spec.mlir")
+        print(f"next:  tiletune export {shlex.quote(str(path))} --format iree -o spec.mlir")
 
 
 def _row(each: "TunedDispatch") -> tuple[object, ...]:

@@ -7,6 +7,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -38,6 +39,7 @@ class ClusterWorkers:
         self._id = uuid.uuid4().hex
         self._inputs = cloudpickle.dumps(open_runner)
         self._threads = ThreadPoolExecutor(MAX_IN_FLIGHT)
+        self._supplying: dict[str, threading.Lock] = {}
         self._closed = threading.Event()
         # Large inputs go to each worker once, as an argument, on purpose.
         warnings.filterwarnings("ignore", "Sending large graph")
@@ -67,15 +69,25 @@ class ClusterWorkers:
         return self._threads.submit(self._on_bench, "retime", candidates)
 
     def _on_bench(self, *call: Any) -> Any:
-        answer = self._run(self._roster.timers, resident.on_bench, None, *call)
-        if not isinstance(answer, resident.NeedsInputs):
-            return answer
+        while True:
+            answer = self._run(self._roster.timers, resident.on_bench, None, *call)
+            if not isinstance(answer, resident.NeedsInputs):
+                return answer
+            supplying = self._supplying.setdefault(answer.address, threading.Lock())
+            is_on_its_way = not supplying.acquire(blocking=False)
+            if is_on_its_way:
+                supplying.acquire()
+            try:
+                if not is_on_its_way:
+                    asking = partial(self._timer_at, answer.address)
+                    return self._run(asking, resident.on_bench, self._inputs, *call)
+            finally:
+                supplying.release()
 
-        def the_one_that_asked(device: Device) -> list[Member]:
-            timers = self._roster.timers(device)
-            return [each for each in timers if each.address == answer.address] or timers
-
-        return self._run(the_one_that_asked, resident.on_bench, self._inputs, *call)
+    def _timer_at(self, address: str, device: Device) -> list[Member]:
+        """Any other will do once that one is gone."""
+        timers = self._roster.timers(device)
+        return [each for each in timers if each.address == address] or timers
 
     def _run(
         self, able: Callable[[Device], list[Member]], task: Callable[..., Any], *arguments: Any

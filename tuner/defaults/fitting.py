@@ -138,7 +138,10 @@ class Fitter:
             tree=renumbered(tree, chosen),
         )
         if len(workloads) > 1 or self.given:
-            store_selector(self.database, family.basis, selector.model_dump())
+            # Measuring may have given some shapes a new winner.
+            now = {e.setup_id: e for e in find_best(self.database, Selection(include_stale=True))}
+            fitted = Family([now[e.setup_id] for e in family.winners if e.setup_id in now])
+            store_selector(self.database, fitted.basis, selector.model_dump())
         return selector
 
     @contextmanager

@@ -3,23 +3,29 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tiletune.defaults.selector import Leaf, Quality, Slowdown, Split
-from tiletune.defaults.tree import TreeFitter, choose_configs, cost_of, leaf_of
+from tiletune.defaults.tree import UNSERVED, TreeFitter, choose_configs, cost_of, leaf_of
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.shapes import Shape
 
 log = logging.getLogger("tiletune")
 
-_MAX_FOLDS = 24
+_FOLDS, _INNER_FOLDS = 12, 4
+# How noisy the table is taken to be. Shapes held out of the fit choose; a tie goes to the first.
+_DOUBTS = (1.0, 0.3, 0.1, 0.02)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TunedShape:
-    """`measure` verifies and times configs side by side, and gives None for a failure."""
+    """`measure` verifies configs, and gives each one's time over that of the shape's best.
+
+    A config that fails gets None.
+    """
 
     shape: Shape
     winner: Config
@@ -41,28 +47,42 @@ class Table:
 
     def fit(self, rows: Sequence[int], most: int, depth: int) -> tuple[list[int], Split | Leaf]:
         """Knows nothing of the other rows: not even the configs that only they brought."""
-        costs = self.costs[rows]
+
+        def held_out_cost(doubt: float) -> float:
+            fit = partial(self._fit, most=most, depth=depth, doubt=doubt)
+            costs = self._held_out(rows, _INNER_FOLDS, lambda known: fit(known)[1])
+            return float(costs.clip(max=UNSERVED).sum())
+
+        doubt = min(_DOUBTS, key=held_out_cost) if len(rows) >= _INNER_FOLDS else _DOUBTS[-1]
+        return self._fit(rows, most, depth, doubt)
+
+    def _fit(
+        self, rows: Sequence[int], most: int, depth: int, doubt: float
+    ) -> tuple[list[int], Split | Leaf]:
+        shapes, costs = [self.shapes[row] for row in rows], self.costs[list(rows)]
         configs = choose_configs(costs, self._known(rows), self.last_resort, most)
-        return configs, TreeFitter([self.shapes[row] for row in rows], costs, configs).fit(depth)
+        return configs, TreeFitter(shapes, costs, configs, self.last_resort, doubt).fit(depth)
 
     def _known(self, rows: Sequence[int]) -> list[int]:
         return [column for column, sources in enumerate(self.sources) if sources & set(rows)]
 
+    def _held_out(
+        self, rows: Sequence[int], folds: int, fit: Callable[[list[int]], Split | Leaf]
+    ) -> Array:
+        """The cost at each row, of a tree that was fitted without it."""
+        shuffled = np.random.default_rng(0).permutation(rows).tolist()
+        costs = []
+        for fold in (shuffled[start::folds] for start in range(min(folds, len(rows)))):
+            tree = fit([row for row in rows if row not in fold])
+            costs += [cost_of(leaf_of(tree, self.shapes[r]).order, self.costs[[r]]) for r in fold]
+        return np.concatenate(costs)
+
     def cross_validate(self, most: int, depth: int) -> Quality | None:
-        """Each shape is held out once."""
-        count = len(self.shapes)
-        if count < 3:
+        rows = range(len(self.shapes))
+        if len(rows) < 3:
             return None
-        chosen, single = np.empty(count), np.empty(count)
-        folds = np.random.default_rng(0).permutation(count) % min(count, _MAX_FOLDS)
-        for fold in set(folds):
-            rows = np.flatnonzero(folds != fold).tolist()
-            tree = self.fit(rows, most, depth)[1]
-            lone = self._best_single(rows)
-            for row in np.flatnonzero(folds == fold):
-                costs = self.costs[[row]]
-                chosen[row] = cost_of(leaf_of(tree, self.shapes[row]).order, costs)[0]
-                single[row] = cost_of(lone, costs)[0]
+        chosen = self._held_out(rows, _FOLDS, lambda known: self.fit(known, most, depth)[1])
+        single = self._held_out(rows, _FOLDS, lambda known: Leaf(order=self._best_single(known)))
         return Quality(
             selector=_slowdown(chosen),
             default=_slowdown(self.default_costs),
@@ -73,7 +93,9 @@ class Table:
         """One config, and the last resort for the shapes where that is illegal."""
         last = [] if self.last_resort is None else [self.last_resort]
         orders = [[column, *last] for column in self._known(rows)] or [last]
-        return min(orders, key=lambda order: cost_of(order, self.costs[rows]).clip(max=99).sum())
+        return min(
+            orders, key=lambda order: cost_of(order, self.costs[rows]).clip(max=UNSERVED).sum()
+        )
 
 
 def _slowdown(costs: Array) -> Slowdown | None:
@@ -92,15 +114,13 @@ def measure_table(
     failed: set[int] = set()
     for row, each in enumerate(tuned):
         legal = [c for c, config in enumerate(configs) if c not in failed and each.allows(config)]
-        wanted = _distinct([each.winner, each.default, *(configs[column] for column in legal)])
-        times = each.measure(wanted)
-        # The winner is re-timed too, so that no ratio spans two moments.
-        reference = times[0] or min(filter(None, times), default=1.0)
-        if each.default and (default_ms := times[wanted.index(each.default)]):
-            default_costs[row] = np.log(default_ms / reference)
+        wanted = _distinct([each.default, *(configs[column] for column in legal)])
+        slowdowns = each.measure(wanted)
+        if each.default and (slowdown := slowdowns[wanted.index(each.default)]):
+            default_costs[row] = np.log(slowdown)
         for column in legal:
-            if time_ms := times[wanted.index(configs[column])]:
-                costs[row, column] = np.log(time_ms / reference)
+            if slowdown := slowdowns[wanted.index(configs[column])]:
+                costs[row, column] = np.log(slowdown)
             else:
                 failed.add(column)
                 log.warning(

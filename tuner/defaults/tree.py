@@ -15,20 +15,15 @@ from tiletune.spaces.dtypes import Array
 from tiletune.spaces.shapes import Shape
 
 _MIN_LEAF_SHAPES = 2
-# In the sum of costs. Less than this is more likely noise than a pattern.
-_MIN_GAIN = 0.08
 # What the fit charges for a shape that is left without a config.
-_UNSERVED = math.log(100)
-# A config's record on all shapes counts as this many shapes of a leaf, so that one lucky
-# measurement does not put it first.
-_PRIOR_SHAPES = 0.5
+UNSERVED = math.log(100)
 _MAX_LIMITS = 32
 
 
 def choose_configs(costs: Array, allowed: Sequence[int], last: int | None, most: int) -> list[int]:
     """Greedily, those that lower the sum of each shape's best cost. `last` is always among them."""
     chosen = [] if last is None else [last]
-    best = np.minimum(costs[:, chosen].min(axis=1, initial=np.inf), _UNSERVED)
+    best = np.minimum(costs[:, chosen].min(axis=1, initial=np.inf), UNSERVED)
     while len(chosen) < most:
         gains = np.maximum(best[:, None] - costs[:, allowed], 0).sum(axis=0)
         if gains.max(initial=0) <= 0:
@@ -53,31 +48,46 @@ def cost_of(order: Sequence[int], costs: Array) -> Array:
 
 @dataclass(frozen=True)
 class TreeFitter:
+    """Starts from the best single config, and departs from it only for a gain beyond the noise.
+
+    `doubt` is the size of that noise in one cost. The sum of n costs has sqrt(n) times as much.
+    """
+
     shapes: Sequence[Shape]
     costs: Array
     configs: Sequence[int]
+    last_resort: int | None
+    doubt: float
 
     def fit(self, depth: int) -> Split | Leaf:
-        return self._grow(np.arange(len(self.shapes)), depth)[0]
+        return self._grow(np.arange(len(self.shapes)), self._plain_order(), depth)
 
-    def _leaf(self, rows: Array) -> tuple[Leaf, float]:
-        costs = self.costs[:, self.configs]
-        legal = np.isfinite(costs)
-        with np.errstate(invalid="ignore"):
-            regrets = np.where(legal, costs - costs.min(axis=1, initial=np.inf)[:, None], 0)
-        overall = regrets.sum(axis=0) / np.maximum(legal.sum(axis=0), 1)
+    def _costs(self, order: Sequence[int], rows: Array | slice = slice(None)) -> Array:
+        return np.asarray(np.minimum(cost_of(order, self.costs[rows]), UNSERVED))
+
+    def _plain_order(self) -> list[int]:
+        """Each config is the best for the shapes at which those before it are illegal."""
+        last = [] if self.last_resort is None else [self.last_resort]
         order: list[int] = []
-        unserved = rows
-        while (counts := legal[unserved].sum(axis=0)).any():
-            scores = (regrets[unserved].sum(axis=0) + _PRIOR_SHAPES * overall) / (
-                counts + _PRIOR_SHAPES
-            )
-            order.append(int(np.where(counts > 0, scores, np.inf).argmin()))
-            unserved = unserved[~legal[unserved, order[-1]]]
-        # These serve shapes unlike any that the leaf has seen.
-        order += [int(each) for each in np.argsort(overall, kind="stable") if each not in order]
-        total = np.minimum(cost_of(order, costs[rows]), _UNSERVED).sum()
-        return Leaf(order=[self.configs[each] for each in order]), float(total)
+        while others := [each for each in self.configs if each not in order]:
+            # Among equals the last resort comes last, since nothing after it is ever chosen.
+            others.sort(key=last.count)
+            order.append(min(others, key=lambda each: self._costs([*order, each, *last]).sum()))
+        return order
+
+    def _improved(self, rows: Array, order: list[int]) -> tuple[list[int], float]:
+        """Moves configs to the front while that pays. Also returns the gain, less the doubt."""
+        total = 0.0
+        while len(order) > 1:
+            before = self._costs(order, rows)
+            costs = self.costs[rows][:, order]
+            savings = np.where(np.isfinite(costs), before[:, None] - costs, 0)
+            gains = savings.sum(axis=0) - self.doubt * np.sqrt(np.count_nonzero(savings, axis=0))
+            best = int(gains.argmax())
+            if gains[best] <= 0:
+                break
+            order, total = [order[best], *order[:best], *order[best + 1 :]], total + gains[best]
+        return order, total
 
     def _splits(self, rows: Array) -> Iterator[tuple[list[int], int, Array]]:
         rank = len(self.shapes[0])
@@ -90,20 +100,19 @@ class TreeFitter:
                 if _MIN_LEAF_SHAPES <= is_below.sum() <= len(rows) - _MIN_LEAF_SHAPES:
                     yield list(axes), math.isqrt(low * high), is_below
 
-    def _grow(self, rows: Array, depth: int) -> tuple[Split | Leaf, float]:
-        leaf, cost = self._leaf(rows)
-        splits = list(self._splits(rows)) if depth else []
-        if not splits:
-            return leaf, cost
-        axes, limit, is_below = min(
-            splits, key=lambda each: self._leaf(rows[each[2]])[1] + self._leaf(rows[~each[2]])[1]
-        )
-        below, below_cost = self._grow(rows[is_below], depth - 1)
-        above, above_cost = self._grow(rows[~is_below], depth - 1)
-        split_cost = below_cost + above_cost + _MIN_GAIN
-        if split_cost >= cost:
-            return leaf, cost
-        return Split(axes=axes, limit=limit, below=below, above=above), split_cost
+    def _grow(self, rows: Array, inherited: list[int], depth: int) -> Split | Leaf:
+        order = self._improved(rows, inherited)[0]
+        scored = [
+            (sum(self._improved(rows[side], order)[1] for side in (split[2], ~split[2])), split)
+            for split in (self._splits(rows) if depth else ())
+        ]
+        gain, split = max(scored, key=lambda each: each[0], default=(0, None))
+        # The best of many splits gains a little by chance.
+        if split is None or gain <= self.doubt:
+            return Leaf(order=order)
+        axes, limit, is_below = split
+        below, above = (self._grow(rows[side], order, depth - 1) for side in (is_below, ~is_below))
+        return Split(axes=axes, limit=limit, below=below, above=above)
 
 
 def renumbered(tree: Split | Leaf, configs: Sequence[int]) -> Split | Leaf:

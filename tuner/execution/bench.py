@@ -12,7 +12,7 @@ from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.locks import DeviceLock
 from tiletune.execution.race import Launcher, RaceResult, run_race, time_together
 from tiletune.execution.supervisor import Supervisor
-from tiletune.execution.timing import collect_samples
+from tiletune.execution.timing import MIN_LAUNCHES_WHEN_SLOW
 from tiletune.spaces.errors import InputError, UnavailableError
 from tiletune.spaces.outcomes import Status
 
@@ -64,7 +64,7 @@ class Bench:
         def verify_and_time(ask: Ask) -> Measurement:
             began = time.perf_counter()
             resources = ask("load", 0, candidate, False)
-            samples = collect_samples(lambda: ask("launch", 0), best_ms)
+            samples = ask("sample", best_ms)
             return Measurement(samples, (time.perf_counter() - began) * 1e3, resources)
 
         try:
@@ -148,7 +148,8 @@ class IsolatedBench(Bench):
 
     def _ask(self, child: Child, *call: Any) -> Any:
         start = time.monotonic()
-        timeout = self._timeout or FIRST_LAUNCH_SECONDS
+        launches = MIN_LAUNCHES_WHEN_SLOW if call[0] == "sample" else 1
+        timeout = launches * (self._timeout or FIRST_LAUNCH_SECONDS)
         answer = child.call(station.call_resident, *call, timeout=timeout)
         if self._timeout is None:
             self._timeout = round(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tiletune.backends.interface import Candidate, Device, Executable, Runner
+from tiletune.execution.timing import collect_samples
 
 # Below a device clock's resolution. A time of zero would make ratios meaningless.
 _SHORTEST_MS = 1e-6
@@ -25,6 +26,10 @@ class Station:
         executable.verify(thorough=thorough)
         self._loaded[number] = executable
         return dict(executable.resources)
+
+    def sample(self, best_ms: float | None) -> list[float]:
+        """All of number 0's launches in one call, since each call to a child has a cost."""
+        return collect_samples(lambda: self.launch(0), best_ms)
 
     def launch(self, number: int) -> float:
         return max(self._loaded[number].launch(), _SHORTEST_MS)

@@ -10,7 +10,7 @@ _HOPELESS_AT_ONCE = 3.0
 _HOPELESS = 1.5
 _MIN_LAUNCHES = 5
 _MAX_LAUNCHES = 40
-_MIN_LAUNCHES_WHEN_SLOW = 3
+MIN_LAUNCHES_WHEN_SLOW = 3
 _ENOUGH_MS = 200.0
 _RELATIVE_ERROR = 0.01
 # The standard error of a median, in median absolute deviations, for normal noise.
@@ -30,7 +30,7 @@ def _enough(samples: list[float], best_ms: float | None) -> bool:
     hopeless = _HOPELESS_AT_ONCE if count == 1 else _HOPELESS
     if best_ms is not None and min(samples) > hopeless * best_ms:
         return True
-    if count >= _MAX_LAUNCHES or (count >= _MIN_LAUNCHES_WHEN_SLOW and sum(samples) > _ENOUGH_MS):
+    if count >= _MAX_LAUNCHES or (count >= MIN_LAUNCHES_WHEN_SLOW and sum(samples) > _ENOUGH_MS):
         return True
     if count < _MIN_LAUNCHES:
         return False

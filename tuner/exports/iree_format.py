@@ -68,7 +68,7 @@ def _narrowed(request: ExportRequest) -> tuple[ExportRequest, Target]:
             "No result of the iree backend matches, and another backend's times say nothing of "
             "an IREE config. Run `tiletune tune` with --backend iree."
         )
-    targets = {compiled_target(each.setup.target).name for each in found}
+    targets = {each.setup.target.name for each in found}
     if len(targets) > 1:
         raise InputError(
             f"A spec is for one target. Choose --target from: {', '.join(sorted(targets))}."

@@ -9,7 +9,7 @@ import numpy as np
 from tiletune.jobs.formulas import Formula, FormulaLike
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.errors import InputError
-from tiletune.spaces.verification import Expected, Tolerance
+from tiletune.spaces.verification import Expected
 from tiletune.spaces.workload import Buffer
 
 
@@ -69,20 +69,3 @@ def typed_scalar(value: Any, dtype: np.dtype[Any], where: str) -> np.generic:
     except (OverflowError, TypeError, ValueError):
         pass
     raise InputError(f"{where}: {value!r} is no value of the type {dtype}.")
-
-
-def expectation(given: Any, buffer: Buffer, atol: float | None, rtol: float | None) -> Expected:
-    values = np.asarray(given)
-    size = int(np.prod(buffer.shape))
-    # A transposed answer has the right size too, so only a flat one is reshaped.
-    is_flat = max(values.shape, default=1) == size or len(buffer.shape) == 1
-    if (
-        values.dtype.kind in "OUS"
-        or values.size != size
-        or not (is_flat or values.shape == buffer.shape)
-    ):
-        raise InputError(
-            f"The expected {buffer.name!r} must be numbers of the shape {buffer.shape}, and is "
-            f"{values.dtype} of the shape {values.shape}."
-        )
-    return Tolerance(buffer.dtype, atol, rtol).around(values.reshape(buffer.shape).copy())

@@ -1,29 +1,26 @@
 """`Kernel`: a user's own kernel, described in Python."""
 
-import inspect
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
 from tiletune.jobs import arguments as parts
+from tiletune.jobs.description import describe_job, workloads_of
 from tiletune.jobs.formulas import Formula, FormulaLike
-from tiletune.jobs.geometry import Extents, make_geometry
-from tiletune.jobs.includes import gather_source
+from tiletune.jobs.geometry import Extents
 from tiletune.jobs.job import SIZE_NAMES, Job, JobWorkload
-from tiletune.jobs.search_space import checked_name, checked_value, make_parameters, name_rules
+from tiletune.jobs.references import call_reference, expectations
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import is_float
-from tiletune.spaces.errors import InputError, choose, located, unknown
+from tiletune.spaces.errors import InputError, unknown
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.shapes import Shape, format_shape, parse_shape
 from tiletune.spaces.verification import Expected
-from tiletune.spaces.workload import Buffer, KernelSource, Language
+from tiletune.spaces.workload import Buffer
 
 Named = Mapping[str, Any] | Sequence[Any]
 _PYTHON_SCALARS = {bool: np.bool_, int: np.int32, float: np.float32}
@@ -125,99 +122,6 @@ class Kernel:
         if not isinstance(value, np.generic | np.ndarray):
             raise InputError(f"{where} is a {type(value).__name__}, not a NumPy array or a number.")
         return parts.ScalarArgument(value.dtype, cast(np.generic, np.asarray(value)[()]))
-
-
-def describe_job(
-    given: Any, arguments: Callable[[Shape], parts.Arguments], origin: Path | None = None
-) -> Job:
-    """`given` has the fields of a Kernel, as a job file does too."""
-    base = origin.parent if origin else Path()
-    is_text = isinstance(given.source, str) and not origin and re.search("[\n{]", given.source)
-    with located("source"):
-        flags = [given.flags] if isinstance(given.flags, str) else given.flags
-        source = gather_source(
-            given.source if is_text else base / given.source,
-            flags,
-            map(Path, given.include_dirs),
-            base,
-        )
-    parameters = make_parameters(given.parameters)
-    with located("defines"):
-        defines = {checked_name(n): checked_value(value) for n, value in given.defines.items()}
-    names = (*given.parameters, *defines, *given.dimensions, *SIZE_NAMES)
-    rules = name_rules(given.rules)
-    return Job(
-        kernel=given.name,
-        language=find_language(given.language, source),
-        source=source,
-        parameters=parameters,
-        rules={name: Formula(rule, names, f"rules.{name}") for name, rule in rules.items()},
-        default=given.default,
-        defines=defines,
-        geometry=make_geometry(
-            names,
-            workgroup=given.workgroup,
-            grid=given.grid,
-            grid_divisors=given.grid_divisors,
-            shared_bytes=given.shared_bytes,
-        ),
-        dimensions=tuple(given.dimensions),
-        arguments=arguments,
-        tolerance=(given.atol, given.rtol),
-        origin=str(origin or ""),
-    )
-
-
-def workloads_of(job: Job, shapes: Sequence[Shape]) -> list[JobWorkload]:
-    if not shapes and job.geometry.counts == "divisors":
-        raise InputError("Give `grid`, or the `size` that the workgroups are to cover.")
-    return [JobWorkload(job, shape) for shape in shapes or [()]]
-
-
-def find_language(given: str | None, source: KernelSource) -> Language:
-    if given:
-        return cast(Language, choose("language", given, ("cuda", "opencl")))
-    text = "\n".join([source.text, *source.headers.values()])
-    is_cuda = "__global__" in text
-    if is_cuda == bool(re.search(r"\b(__)?kernel\s+(void|__attribute__)", text)):
-        raise InputError("The source does not show its language. Give `language`: cuda or opencl.")
-    return "cuda" if is_cuda else "opencl"
-
-
-def call_reference(
-    reference: Callable[..., Any], values: Mapping[str, Any], order: Iterable[str]
-) -> Any:
-    """By name where its own arguments name the kernel's, and else with all of them in order."""
-    own = inspect.signature(reference).parameters.values()
-    wanted = [p.name for p in own if p.name in values or p.default is p.empty]
-    positional = [values[name] for name in order if name in values]
-    if any(p.kind is p.VAR_KEYWORD for p in own):
-        return reference(**values)
-    if set(wanted) <= values.keys():
-        return reference(**{name: values[name] for name in wanted})
-    is_variadic = any(p.kind is p.VAR_POSITIONAL for p in own)
-    if not set(wanted) & values.keys() and (is_variadic or len(wanted) == len(positional)):
-        return reference(*positional)
-    missing = next(name for name in wanted if name not in values)
-    raise unknown("argument of the reference", missing, values)
-
-
-def expectations(
-    found: Any, written: Sequence[Buffer], atol: float | None, rtol: float | None
-) -> dict[str, Expected]:
-    """`found` is a dict by name, or an array for each written one. Scratch may go unnamed."""
-    buffers = {each.name: each for each in written}
-    if not isinstance(found, Mapping):
-        arrays = found if isinstance(found, tuple) else (found,)
-        if found is None or len(arrays) != len(buffers):
-            raise InputError(f"The reference must return {', '.join(buffers)}, or a dict of them.")
-        found = dict(zip(buffers, arrays, strict=True))
-    for name in found.keys() - buffers.keys():
-        raise unknown("output", name, buffers)
-    for name, buffer in buffers.items():
-        if name not in found and (buffer.role == "output" or not found):
-            raise InputError(f"Nothing says what the output {name!r} should be.")
-    return {name: parts.expectation(v, buffers[name], atol, rtol) for name, v in found.items()}
 
 
 def _named(given: Named, names: Iterable[str] = ()) -> dict[str, Any]:

@@ -57,7 +57,6 @@ class T1Arguments:
     listed: Mapping[str, list[Any]]
 
     def __call__(self, shape: Shape) -> parts.Arguments:
-        # A parameter with one value is that value, and its list too.
         constants = size_constants(shape, ()) | dict(self.listed)
         passed: dict[str, parts.Argument] = {}
         symbols, marked = {}, []

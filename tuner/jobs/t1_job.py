@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.jobs import t1_schema as t1
+from tiletune.jobs.description import find_language
 from tiletune.jobs.documents import MAX_FILE_MIB, validated
 from tiletune.jobs.formulas import Formula
 from tiletune.jobs.geometry import Geometry, formulas
 from tiletune.jobs.includes import gather_source
 from tiletune.jobs.job import SIZE_NAMES, Job, JobWorkload, size_constants
-from tiletune.jobs.kernel import find_language
 from tiletune.jobs.search_space import find_default, make_parameters, make_rules, name_rules
 from tiletune.jobs.t1_arguments import T1Arguments, local_bytes, supported
 from tiletune.spaces.config import Config

@@ -12,10 +12,11 @@ from pydantic import Field, NonNegativeFloat
 
 from tiletune.jobs import arguments as parts
 from tiletune.jobs import fills
+from tiletune.jobs.description import describe_job, workloads_of
 from tiletune.jobs.documents import MAX_FILE_MIB, Table, validated
 from tiletune.jobs.formulas import Formula
 from tiletune.jobs.job import JobWorkload, size_constants
-from tiletune.jobs.kernel import call_reference, describe_job, expectations, workloads_of
+from tiletune.jobs.references import call_reference, expectations
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.errors import InputError, choose, located, unknown
@@ -31,7 +32,7 @@ _Size = int | str
 
 class _Argument(Table):
     name: str
-    dtype: str = "f32"
+    dtype: str | None = None
     shape: _Size | list[_Size] | None = None
     role: str = "input"
     fill: float | str | None = None
@@ -120,38 +121,42 @@ def _argument(
     names: tuple[str, ...],
     has_answer: bool,
 ) -> parts.Argument:
-    kinds = {"value": given.value, "local_bytes": given.local_bytes}
-    kinds["shape or file"] = given.file or given.shape  # type: ignore[assignment]
-    if sum(each is not None for each in kinds.values()) != 1:
-        raise InputError(f"Give exactly one of: {', '.join(kinds)}.")
-    dtype = DTYPES[parse_dtype(given.dtype, DTYPES)]
-    if given.value is not None or given.local_bytes is not None:
-        for key in {"role", "fill"} & given.model_fields_set:
-            raise InputError(f"Only an array has a {key}.")
-        if given.local_bytes is not None:
-            return parts.LocalArgument(Formula(given.local_bytes, names, "local_bytes"))
-        return parts.ScalarArgument(dtype, Formula(cast(str, given.value), names, given.name))
-    role = _ROLES[choose("role", given.role, _ROLES)]
-    stored = fills.open_array(folder / given.file) if given.file else None
-    if stored is not None and "dtype" not in given.model_fields_set:
-        dtype = stored.dtype
-    extents = given.shape if isinstance(given.shape, list) else [given.shape]
-    shape = stored.shape if stored is not None and given.shape is None else None
-    shape = shape or parse_shape(
-        [Formula(e or 0, constants, "shape").count(constants) for e in extents]
-    )
-    buffer = Buffer(
-        given.name, shape, dtype, cast(Any, role if has_answer or role == "input" else "inout")
-    )
-    if stored is not None:
+    kinds = (given.value, given.local_bytes, given.file or given.shape)
+    if sum(each is not None for each in kinds) != 1:
+        raise InputError("Give exactly one of: value, local_bytes, shape or file.")
+    if given.value is None and given.local_bytes is None:
+        return _array(given, folder, constants, has_answer)
+    for key in {"role", "fill"} & given.model_fields_set:
+        raise InputError(f"Only an array has a {key}.")
+    if given.local_bytes is not None:
+        return parts.LocalArgument(Formula(given.local_bytes, names, "local_bytes"))
+    dtype = DTYPES[parse_dtype(given.dtype or "f32", DTYPES)]
+    return parts.ScalarArgument(dtype, Formula(str(given.value), names, given.name))
+
+
+def _array(
+    given: _Argument, folder: Path, constants: dict[str, Any], has_answer: bool
+) -> parts.ArrayArgument:
+    role: Any = _ROLES[choose("role", given.role, _ROLES)]
+    # With no answer to hold it against, poison that stays would only mark what is unwritten.
+    role = "inout" if role == "output" and not has_answer else role
+    dtype, shape = DTYPES[parse_dtype(given.dtype or "f32", DTYPES)], cast(Shape, ())
+    if given.shape is not None:
+        extents = given.shape if isinstance(given.shape, list) else [given.shape]
+        shape = parse_shape([Formula(e, constants, "shape").count(constants) for e in extents])
+    if given.file:
         if given.fill is not None:
             raise InputError("Give `fill` or `file`, and not both.")
-        return parts.ArrayArgument(
-            buffer, partial(fills.file_fill, buffer, stored, folder / str(given.file))
+        path = folder / given.file
+        stored = fills.open_array(path)
+        buffer = Buffer(
+            given.name, shape or stored.shape, dtype if given.dtype else stored.dtype, role
         )
+        return parts.ArrayArgument(buffer, partial(fills.file_fill, buffer, stored, path))
+    buffer = Buffer(given.name, shape, dtype, role)
     fill = ("random" if role == "input" else 0) if given.fill is None else given.fill
     if str(fill).lower() == "random":
-        high = 1 if dtype.kind not in "iu" else 100
+        high = 100 if dtype.kind in "iu" else 1
         return parts.ArrayArgument(buffer, partial(fills.random_fill, buffer, high))
     formula = Formula(fill, (*constants, fills.INDEX), "fill")
     return parts.ArrayArgument(buffer, partial(fills.formula_fill, buffer, formula, constants))

@@ -99,21 +99,34 @@ class Study:
             if is_searching or not verdict or verdict.basis != basis_of(ledger, default):
                 workers = stack.enter_context(contextlib.closing(self._workers()))
                 self._loop(workers, proposals, ledger, budget).run(required)
-                if not verdict or verdict.basis != basis_of(ledger, default):
-                    verdict = decide(self.program, workers, ledger, verdict)
-                    if verdict:
-                        journal.add_verdict(verdict)
+                verdict = self._settle(workers, journal, ledger)
             return self._result(journal, ledger, verdict, tuple(priors))
 
     def measure(self, configs: Sequence[Config]) -> list[float | None]:
-        """Verifies legal configs and times them side by side. None where one fails."""
+        """Verifies legal configs, and gives each one's time over the winner's. None if it fails.
+
+        One of them may become the winner first. All are then timed afresh, side by side with it.
+        """
         budget = Budget(trials=None, seconds=None, until_converged=False)
         with (
-            self._open(budget, "defaults") as (_, _, ledger),
+            self._open(budget, "defaults") as (_, journal, ledger),
             contextlib.closing(self._workers()) as workers,
         ):
             self._loop(workers, _NoProposals(), ledger, budget).run(configs)
-            return retime(self.program, workers, ledger, configs)
+            verdict = self._settle(workers, journal, ledger)
+            winner = [verdict.best_config] if verdict else []
+            times = retime(self.program, workers, ledger, [*configs, *winner])
+            best_ms = (times[-1] if winner else None) or min(filter(None, times), default=1.0)
+            return [each and each / best_ms for each in times[: len(configs)]]
+
+    def _settle(self, workers: Workers, journal: Journal, ledger: Ledger) -> Verdict | None:
+        """Holds the finals, unless the stored verdict is of these very trials."""
+        verdict = journal.latest_verdict()
+        if not verdict or verdict.basis != basis_of(ledger, self.program.default):
+            verdict = decide(self.program, workers, ledger, verdict)
+            if verdict:
+                journal.add_verdict(verdict)
+        return verdict
 
     @contextlib.contextmanager
     def _open(self, budget: Budget, sampler: str) -> Iterator[tuple[Database, Journal, Ledger]]:

@@ -59,7 +59,7 @@ for needs_a_wheel in (BACKEND.devices, lambda: program.recipe(program.default)):
 
 def test_without_the_wheels_spaces_work_and_the_rest_gives_the_cure(tmp_path):
     result = python_without(["iree"], tmp_path, "-c", WITHOUT_WHEELS)
-    cure = "is not installed. Install it with: pip install 'tiletune[iree]'"
+    cure = "is not installed. From a clone of tiletune, run: pip install '.[iree]'"
     assert result.stdout.splitlines() == [
         "True {'source': 'compiler'}",
         f"The IREE runtime {cure}",

@@ -89,7 +89,7 @@ def invented_selector(name):
     def tuned(shape):
         space = space_at(shape)
         (winner,) = enumerate_legal(space).sample(1, seed=sum(shape))
-        times = lambda configs: [1.0, *rng.uniform(1, 3, len(configs) - 1)]  # noqa: E731
+        times = lambda configs: [1 if c == winner else rng.uniform(2, 9) for c in configs]  # noqa: E731
         return TunedShape(
             shape=shape, winner=winner, default=None, allows=space.__contains__, measure=times
         )
@@ -186,6 +186,20 @@ def test_the_tree_finds_a_pattern_and_is_judged_on_shapes_it_never_saw():
     rows = [lone(*each) for each in enumerate(rows)]
     quality = measure_table(rows, [each.winner for each in rows], None).cross_validate(16, 3)
     assert quality.selector.geometric_mean == pytest.approx(2)
+
+
+def test_noise_does_not_grow_a_tree():
+    rng = np.random.default_rng(0)
+
+    def measure(configs):
+        return [(1 + 0.1 * min(each["tile"], 1)) * rng.lognormal(0, 0.1) for each in configs]
+
+    rows = [
+        TunedShape(shape=shape, winner={"tile": n % 12}, default=None, allows=bool, measure=measure)
+        for n, shape in enumerate(random_shapes(2, 24, 0))
+    ]
+    chosen, tree = measure_table(rows, [each.winner for each in rows], None).fit(range(24), 8, 3)
+    assert tree.order[0] == chosen[0] == 0
 
 
 @pytest.mark.slow

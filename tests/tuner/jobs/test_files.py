@@ -73,7 +73,7 @@ def test_the_stencil_example_tunes_resumes_exports_and_rebuilds(job, folder):
     first, again = (call_json("tune", job, "--shape", "200x67", "--budget", 3) for _ in range(2))
     assert [each["status"] for each in first["trials"]] == ["ok"] * 3
     assert (again["measured"], again["best"]) == (0, first["best"])
-    assert call("export", "-o", "out.json").returncode == 0
+    assert call("export", "stencil/job.toml", "-o", "out.json").returncode == 0
     assert (
         tiletune.load_defaults("out.json").select("stencil", (200, 67)).config
         == first["best"]["config"]

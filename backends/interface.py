@@ -39,7 +39,7 @@ class CandidateError(Exception):
 
 
 class MisfitError(CandidateError):
-    """The arguments do not fit the kernel. Unless some config has passed, the search ends."""
+    """The arguments do not fit the kernel. For the default config, that ends the search."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ Term = int | list[Any]
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
-_TRUTHS = (*_COMPARISONS.values(), "and", "or", "not")
+_TRUTHS = (*_COMPARISONS.values(), "and", "or")
 _UFUNCS = {
     "add": "+",
     "subtract": "-",
@@ -59,6 +59,12 @@ class Symbol:
     __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __lshift__ = __rshift__ = _refuse
 
     def __neg__(self) -> Any:
+        """Rounding up is written -(-a // b), which reads better as (a + b - 1) // b."""
+        match self.term:
+            case ["-", 0, list(term)]:
+                return Symbol(term)
+            case ["//", ["-", 0, list(term)], int(divisor)] if divisor > 0:
+                return apply("//", apply("+", Symbol(term), divisor - 1), divisor)
         return apply("-", 0, self)
 
     def _logic(self, name: str, other: Any) -> Any:

@@ -105,7 +105,7 @@ def _name(op: Any) -> str:
 
 
 def _sort_dispatches(path: Path, ops: list[Any]) -> tuple[list[DispatchGroup], list[Skipped]]:
-    from tiletune.backends.iree.model_roots import UntunableError, find_root
+    from tiletune.backends.iree.model_roots import UntunableError, find_root, with_batch_of_one
 
     dispatches = (op for op in ops if op.name == "flow.dispatch")
     calls = Counter(op.attributes["entry_points"][0].value[0] for op in dispatches)
@@ -137,6 +137,7 @@ def _sort_dispatches(path: Path, ops: list[Any]) -> tuple[list[DispatchGroup], l
             model=path.name,
             root=root,
             matcher=matcher,
+            on_cpu=with_batch_of_one(root, root_op),
             precision=DTYPES.get(str(rounds_in), DTYPES["f32"]),
             executables=(),
         )

@@ -39,13 +39,15 @@ class Executable:
 class DispatchGroup:
     """Dispatches with one root op. A spec's entry matches them all, so they are tuned together.
 
-    `precision` is the narrowest type in which the root rounds.
+    `precision` is the narrowest type in which the root rounds. `on_cpu` replaces the root and its
+    matcher where the CPU's compiler sees another op.
     """
 
     origin: str
     model: str
     root: RootOp
     matcher: str
+    on_cpu: tuple[RootOp, str] | None
     precision: np.dtype[np.generic]
     executables: tuple[Executable, ...]
 
@@ -103,10 +105,11 @@ class DispatchGroup:
         return replace(case, inputs=inputs)
 
     def iree_program(self, target: Target, device: Device | None) -> IreeProgram:
+        root, matcher = (target.family == "cpu" and self.on_cpu) or (self.root, self.matcher)
         return IreeProgram(
             module=self._module,
-            root=self.root,
-            matcher=self.matcher,
+            root=root,
+            matcher=matcher,
             signature=self._signature,
             case=self._case,
             target=target,

@@ -1,6 +1,7 @@
 """Finds the op that decides a dispatch's config, and writes an exact matcher for it."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from iree.compiler import ir
@@ -99,6 +100,19 @@ def _convolution(op: Any) -> tuple[roots.RootOp, str]:
         input_channel=tuple(found.input_channel),
     )
     return root, matchers.convolution_matcher(root, _maps_text(_maps(op)))
+
+
+def with_batch_of_one(root: roots.RootOp, op: Any) -> tuple[roots.RootOp, str] | None:
+    """For the CPU, the compiler gives a convolution of one image its batch loop back."""
+    if not isinstance(root, roots.ConvolutionRoot) or root.batch:
+        return None
+    groups = ("image", "output_channel", "window", "input_channel")
+    shifted: dict[str, Any] = {n: tuple(loop + 1 for loop in getattr(root, n)) for n in groups}
+    batched = replace(root, sizes=(1, *root.sizes), batch=(0,), **shifted)
+    image, weights, result = ([str(each) for each in found.results] for found in _maps(op))
+    loops = ["b", *(f"d{loop}" for loop in range(len(root.sizes)))]
+    maps = matchers.indexing_maps(loops, (["b", *image], weights, ["b", *result]))
+    return batched, matchers.convolution_matcher(batched, maps)
 
 
 def _reduction(op: Any) -> tuple[roots.RootOp, str]:

@@ -81,6 +81,7 @@ def test_dispatches_are_merged_and_those_that_cannot_be_tuned_have_a_reason(fold
         ("reduction", "40x300"),
         ("scatter", "64x256"),
         ("convolution", "2x12x12x16x32", "f16"),
+        ("convolution", "1x12x12x16x32", "f16"),
         ("attention", "2x64x64x32", "f16"),
     ],
     ids=lambda problem: problem[0],

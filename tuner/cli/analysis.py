@@ -32,7 +32,7 @@ def compare(
         bool, typer.Option("--fail-on-regression", help="Exit 1 if SECOND is slower or broken.")
     ] = False,
 ) -> None:
-    """Set the winners of two runs, devices or compiler versions side by side."""
+    """Set two runs, devices or compiler versions side by side."""
     found = tiletune.compare(first, second, threshold=threshold, **filters)
     headings = ("problem", "first", "time_ms", "second", "time_ms", "ratio", "95% interval", "")
     print_records(found, style, _comparison_json, headings, _comparison_row)

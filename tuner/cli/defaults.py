@@ -25,7 +25,7 @@ def defaults(
     cluster: flags.Cluster = None,
     json: flags.Json = False,
 ) -> None:
-    """Fit a few configs and a decision tree to the tuned shapes, measuring what that takes."""
+    """Fit a few configs and a decision tree to the tuned shapes. This measures on the device."""
     with ProgressLine() as progress:
         selectors = tiletune.fit_defaults(
             max_configs=max_configs, depth=depth, cluster=cluster, progress=progress, **filters

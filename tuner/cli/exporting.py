@@ -26,7 +26,7 @@ def export(
         text("--apply-to", "SHAPE", "iree: write the fitted defaults for these shapes."),
     ] = None,
 ) -> None:
-    """Write winners and defaults for a compiler, or results for another tool."""
+    """Write defaults for a compiler, or results for another tool."""
     exported = tiletune.export(output, format=format, apply_to=apply_to or (), **filters)
     if output is None:
         print(exported.text, end="")

@@ -96,7 +96,7 @@ def check(
     backend: flags.Backend = "auto",
     json: flags.Json = False,
 ) -> None:
-    """Say whether a config is legal, which rules it breaks, and what it falls back to."""
+    """Say whether a config is legal. If not, name the rules that it breaks, and its fallback."""
     legality = tiletune.check(
         workload, config, shape=shape, dtype=dtype, options=options, target=target, backend=backend
     )
@@ -121,7 +121,7 @@ def compile(
     backend: flags.Backend = "auto",
     json: flags.Json = False,
 ) -> None:
-    """Write the source and the binary of one config, and show its resources."""
+    """Write the source and the binary of one config. Show its resources."""
     compiled = tiletune.compile(
         workload,
         output,

@@ -81,7 +81,7 @@ def trial(
     db: flags.Db = None,
     json: flags.Json = False,
 ) -> None:
-    """Show one trial whole, with its log and the command that rebuilds it."""
+    """Show one trial whole. That includes its log, and the command that rebuilds it."""
     from tiletune.plain import stored_trial_json
 
     found = tiletune.trial(id, db=db)
@@ -130,7 +130,7 @@ def _rebuild_command(trial: "StoredTrial") -> str | None:
 @flags.result_filters
 @flags.output_style
 def best(filters: dict[str, Any], style: Style, status: Status = None, param: Where = None) -> None:
-    """Show the winner of each problem on each device; with --param, the fastest such config."""
+    """Show the winner of each problem on each device. With --param, the fastest such config."""
     from tiletune.plain import best_json
 
     found = tiletune.best(status=status, config=",".join(param or ()), **filters)

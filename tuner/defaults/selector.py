@@ -77,7 +77,7 @@ class Selector(BaseModel):
 
     @property
     def provenance(self) -> str:
-        place = f"{self.device} ({self.target}; {self.device_kind} times)"
+        place = f"{self.device} (target {self.target}; {self.device_kind} times)"
         return (
             f"{self.problem}: fitted to {len(self.shapes)} shapes on {place} with {self.compiler}"
         )

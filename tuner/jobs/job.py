@@ -151,6 +151,8 @@ class JobWorkload:
                 shared_bytes=job.geometry.shared_bytes.count(values),
                 symbols={name: each.buffer.name for name, each in self._arguments.symbols.items()},
             )
+            if launch.shared_bytes and language == "opencl":
+                raise InputError("OpenCL has no dynamic shared memory. Pass a local argument.")
         defines: dict[str, Value] = {"kernel_tuner": 1}
         if job.geometry.counts == "divisors":
             for name, extents in (("grid_size", grid), ("block_size", workgroup)):

@@ -99,10 +99,11 @@ class SearchLoop:
         futures: list[Future[Any]] = [*self._building, *self._timing]
         wait(futures, return_when=FIRST_COMPLETED)
         for future in filter(Future.done, futures):
-            self._refuse_misfit(future.result().outcome)
             if future in self._timing:
+                self._refuse_misfit(self._timing[future].config, future.result().outcome)
                 self._record(_measured_trial(self._timing.pop(future), future.result()))
             else:
+                self._refuse_misfit(self._building[future][0], future.result().outcome)
                 self._accept_build(*self._building.pop(future), future.result())
 
     def _accept_build(self, config: Config, recipe: Recipe, build: Build) -> None:
@@ -127,8 +128,8 @@ class SearchLoop:
             else:
                 self._timing[self.workers.measure(built.candidate, self.ledger.best_ms)] = built
 
-    def _refuse_misfit(self, outcome: object) -> None:
-        if isinstance(outcome, MisfitError) and self.ledger.best_ms is None:
+    def _refuse_misfit(self, config: Config, outcome: object) -> None:
+        if isinstance(outcome, MisfitError) and config == self.program.default:
             raise InputError(outcome.log)
 
     def _record(self, trial: Trial) -> None:

@@ -33,12 +33,12 @@ def find_priors(database: Database, setup: Setup) -> dict[str, Prior]:
 
 
 def _is_same_data(setup: Setup, other: Setup) -> bool:
-    """A replay must not learn its own table's answers from an import of it."""
-    is_own_table = setup.device_kind == "replayed" and (
-        setup.source_hash == other.source_hash
-        or (setup.problem, setup.device) == (other.problem, other.device)
-    )
-    return is_own_table or setup.key == other.key
+    """A replay must not learn its table's answers from an import of it, or from its source."""
+    if setup.device_kind != "replayed":
+        return setup.key == other.key
+    if other.device_kind in _RECORDED:
+        return setup.source_hash == other.source_hash
+    return (setup.problem, setup.device) == (other.problem, other.device)
 
 
 def _is_same_kernel(setup: Setup, other: Setup) -> bool:

@@ -55,6 +55,7 @@ def test_arguments_that_do_not_fit_are_reported_before_the_search(folder, change
         ({"outputs": []}, "Name the arrays that the kernel writes"),
         ({"reference": lambda in_: in_[:5]}, "must be numbers of the shape"),
         ({"reference": lambda in_, m: in_}, "Unknown argument of the reference 'm'"),
+        ({"shared_bytes": 64}, "OpenCL has no dynamic shared memory"),
         ({"size": None}, "Give `grid`, or the `size`"),
         ({"sizes": [1, 2], "size": None}, "`arguments` is a function of the size"),
         ({"source": "missing.cl"}, "Cannot read missing.cl"),

@@ -1,6 +1,8 @@
 // Atomics. Threads switch only at barriers and warp operations, so plain updates are atomic.
 #pragma once
 
+#include "vectors.h"
+
 namespace emulator {
 
 template <class T>
@@ -37,5 +39,12 @@ template <class T>
 T atomicCAS(T* address, emulator::Same<T> expected, emulator::Same<T> value) {
   T old = *address;
   if (old == expected) *address = value;
+  return old;
+}
+
+// From sm_90 on. Each element is added by itself.
+inline float4 atomicAdd(float4* address, float4 value) {
+  const float4 old = *address;
+  *address = make_float4(old.x + value.x, old.y + value.y, old.z + value.z, old.w + value.w);
   return old;
 }

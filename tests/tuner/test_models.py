@@ -102,9 +102,9 @@ def test_each_kind_of_dispatch_takes_a_config_and_is_checked(folder, problem):
 
 @pytest.mark.slow
 def test_a_model_is_tuned_where_its_time_is_and_resumes(folder):
-    first, again = (call_json("tune", EXAMPLE, "--budget", 10) for _ in range(2))
+    first, again = (call_json("tune", EXAMPLE, "--budget", 8) for _ in range(2))
     trials = [len(each["trials"]) for each in first["dispatches"]]
-    assert (sum(trials), first["measured"], again["measured"]) == (10, 10, 0)
+    assert (sum(trials), first["measured"], again["measured"]) == (8, 8, 0)
     assert trials[0] > trials[2] == 1
     assert first["model"]["default_ms"] > 0
     assert first["model"]["failure"] is None

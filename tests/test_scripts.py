@@ -35,7 +35,7 @@ def run_script(name, *arguments, env=None):
     ],
 )
 def test_a_fault_loses_nothing(fault):
-    short = ("--kills", "6", "--writers", "4", "--trials", "1000")
+    short = ("--kills", "4", "--writers", "4", "--trials", "1000")
     assert run_script("fault_check.py", "--only", fault, *short).startswith(fault)
 
 

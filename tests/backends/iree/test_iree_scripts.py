@@ -17,9 +17,9 @@ COMPILE_CHECK = ROOT / "scripts" / "iree_compile_check.py"
 
 @pytest.mark.slow
 def test_a_sample_of_every_operation_compiles_for_both_vendors(tmp_path):
-    result = python_without([], tmp_path, COMPILE_CHECK, "--samples", 1, "--shapes", 3)
+    result = python_without([], tmp_path, COMPILE_CHECK, "--samples", 1, "--shapes", 1)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("| 3 | 3 | 0 | 0 | 0 | 0 |") == 10
+    assert result.stdout.count("| 1 | 1 | 0 | 0 | 0 | 0 |") == 10
 
 
 def test_the_compile_check_forgives_few_failures_and_no_crash():

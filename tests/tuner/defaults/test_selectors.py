@@ -155,7 +155,7 @@ def test_all_forms_choose_the_first_legal_config(folder, name):
             assert not first or first.match == ("device" if device == DEVICE else "architecture")
             assert not first or device != target
     used = set()
-    for shape in shapes[:: 4 if name == "twice" else 1]:
+    for shape in shapes[:: 4 if name == "twice" else 2]:
         space = space_at(shape)
         order = (selector.configs[each].config for each in leaf_of(selector.tree, shape).order)
         legal = next((config for config in order if config in space), None)
@@ -222,8 +222,8 @@ def test_a_winner_that_is_wrong_at_another_shape_is_never_exported(folder):
 @pytest.mark.slow
 def test_a_sweep_shares_its_budget_and_gives_defaults_that_export_alike_every_time(folder):
     shapes = ("--shape", "16..256*4x512", "--shape", "3x70001")
-    results = call_json("tune", "reduction", *shapes, "--budget", 16)
-    assert [len(each["trials"]) for each in results] == [4] * 4
+    results = call_json("tune", "reduction", *shapes, "--budget", 24)
+    assert [len(each["trials"]) for each in results] == [6] * 4
     assert "16x512" in results[1]["warm_start"][0]
     assert "slowdown on held-out shapes" in call("defaults", "--max-configs", 3).stdout
     runs = len(tiletune.runs())

@@ -68,6 +68,13 @@ def test_a_search_outlives_its_only_worker_when_another_joins(cluster, folder):
     assert [each.status for each in result.trials] == ["ok"] * 20
 
 
+def test_a_result_arrives_however_long_it_travels(cluster, folder, monkeypatch):
+    monkeypatch.setattr("tiletune.cluster.workers._POLL_SECONDS", 0.0005)
+    cluster.add_worker()
+    table = write_table(folder / "bowl.csv")
+    assert tiletune.tune(table, cluster=cluster.address, budget=20).measured == 20
+
+
 def test_a_lost_scheduler_ends_the_search_with_a_message(cluster, folder):
     cluster.add_worker()
     table = write_table(folder / "bowl.csv")

@@ -1,12 +1,13 @@
 """Sends the search loop's builds and timings to Dask, which decides where they run."""
 
+import asyncio
 import contextlib
 import threading
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,10 @@ from tiletune.spaces.errors import UnavailableError
 MAX_IN_FLIGHT = 512
 _MAX_LOSSES = 5
 _POLL_SECONDS = 0.5
+
+
+async def _awaited(future: Awaitable[Any]) -> Any:
+    return await future
 
 
 class ClusterWorkers:
@@ -102,16 +107,19 @@ class ClusterWorkers:
             future = self._roster.client.submit(
                 task, search, *arguments, workers=[*addresses], pure=False, **needs
             )
-            # Dask itself moves a lost worker's task, as long as another of these is left.
-            while addresses & {each.address for each in self._roster.refresh()}:
-                self._require_open()
-                try:
-                    return future.result(timeout=_POLL_SECONDS)
-                except TimeoutError:
-                    continue
-                except (KilledWorker, CancelledError):
-                    break
-            future.cancel()
+            # Dask's own timeout would cancel the transfer, which other results may share.
+            loop = self._roster.client.loop.asyncio_loop
+            fetched = asyncio.run_coroutine_threadsafe(_awaited(future), loop)
+            try:
+                # Dask itself moves a lost worker's task, as long as another of these is left.
+                while addresses & {each.address for each in self._roster.refresh()}:
+                    self._require_open()
+                    if wait([fetched], _POLL_SECONDS).done:
+                        with contextlib.suppress(KilledWorker, CancelledError):
+                            return fetched.result()
+                        break
+            finally:
+                future.release()
         raise UnavailableError(
             "The cluster keeps losing workers. The same command resumes the search."
         )

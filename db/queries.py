@@ -1,5 +1,6 @@
 """Reads setups, runs, trials and winners."""
 
+import glob
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -108,10 +109,16 @@ def _has_id(column: sa.Column[Any], id: int | None) -> sa.ColumnElement[bool]:
     return column == id if 0 < id < 2**31 else sa.false()
 
 
-def _has_values(column: sa.ColumnElement[Any], values: Config) -> sa.ColumnElement[bool]:
+def _has_values(
+    database: Database, column: sa.ColumnElement[Any], values: Config
+) -> sa.ColumnElement[bool]:
     """Searches the JSON as text, which is several times quicker than parsing each row."""
     text = sa.cast(column, sa.Text)
     pairs = (json.dumps({name: value})[1:-1] for name, value in values.items())
+    if database.engine.name == "sqlite":
+        # Its LIKE ignores letter case, and is slower.
+        matches = text.bool_op("GLOB")
+        return sa.and_(sa.true(), *(matches(f"*{glob.escape(pair)}[,}}]*") for pair in pairs))
     either_end = (sa.or_(*(text.contains(p + end, autoescape=True) for end in ",}")) for p in pairs)
     return sa.and_(sa.true(), *either_end)
 
@@ -131,7 +138,7 @@ def find_trials(
         _among(trials.c.setup_id, found),
         _has_id(trials.c.run_id, run),
         _has_id(trials.c.id, id),
-        _has_values(trials.c.config, config or {}),
+        _has_values(database, trials.c.config, config or {}),
     )
     if status is not None:
         query = query.where(trials.c.status == status.value)
@@ -191,7 +198,7 @@ def _fastest_trials(
     fastest = (
         sa.select(rival.c.id)
         .where(rival.c.setup_id == setups.c.id, rival.c.status == Status.OK.value)
-        .where(_has_values(rival.c.config, config))
+        .where(_has_values(database, rival.c.config, config))
         .order_by(rival.c.time_ms)
         .limit(1)
         .scalar_subquery()

@@ -25,7 +25,8 @@ from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import TARGETS
 from tiletune.spaces.workload import Problem
 
-_MARKS = (100, 200, 500, 1000)
+# Child processes are replaced every 250 trials, so each stretch pays for one start.
+_MARKS = (250, 500, 750, 1000)
 
 
 def _command_seconds(*arguments: str) -> float:
@@ -48,14 +49,13 @@ def _loop_costs(recording: Recording, sampler: str, isolated: bool) -> list[str]
     tiletune.cache(clear=True)
     with mock.patch.object(BACKEND, "isolated", isolated):
         tiletune.tune(recording, progress=lambda _: stamps.append(time.perf_counter()), **settings)
-    # The first few wait for the processes to start.
-    return [f"{1e3 * np.diff(stamps[10:end])[-100:].mean():.1f}" for end in _MARKS]
+    return [f"{1e3 * np.diff(stamps[:end])[-_MARKS[0] :].mean():.1f}" for end in _MARKS]
 
 
 def report_overhead(arguments: Namespace) -> None:
     paths = recorded_paths(arguments)
     recordings = [load(path)[0] for path in (paths[0], paths[-1])]
-    print("Milliseconds a trial, mean of the 100 trials up to each count.\n")
+    print("Milliseconds a trial, mean of the trials since the count before.\n")
     cases = itertools.product(recordings, ("gp", "random"), (True, False))
     print_table(
         ["legal configs", "sampler", "child processes", *_MARKS],

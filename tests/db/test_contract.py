@@ -107,6 +107,17 @@ def test_32_writers_start_together_on_a_new_database_and_lose_no_row(db):
     assert sorted(each.config["tile"] for each in tiletune.trials(db=db)) == list(range(320))
 
 
+def test_a_parameters_text_matches_only_itself(db, folder):
+    modes = ["a", "A", "*", "[a]", "%", "?", "_"]
+    rows = "".join(f"{mode},{time_ms}\n" for time_ms, mode in enumerate(modes, 1))
+    (folder / "t.csv").write_text(f"mode,time_ms\n{rows}")
+    assert call("import", "t.csv", "--db", db).returncode == 0
+    for mode in modes:
+        assert [each.config for each in tiletune.trials(config={"mode": mode}, db=db)] == [
+            {"mode": mode}
+        ]
+
+
 def test_filters_and_formats(db, folder):
     for device, scale in (("Card A", 1), ("Card_B", 2)):
         tiletune.tune(

@@ -11,6 +11,7 @@ are pickled to child processes, which may be on other machines and may crash or 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
+from uuid import UUID
 
 from tiletune.spaces.config import Config
 from tiletune.spaces.hashing import fingerprint
@@ -44,7 +45,11 @@ class MisfitError(CandidateError):
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
-    """`index` is its place among its backend's devices. `uid` is the same in every process."""
+    """`index` is its place among its backend's devices.
+
+    `uid` names the physical GPU or MIG slice, and is the same in every process and under every
+    backend. `free_bytes` is what was unused when the device was listed, if its driver tells.
+    """
 
     backend: str
     index: int
@@ -54,6 +59,7 @@ class Device:
     target: Target
     uid: str = ""
     memory_bytes: int = 0
+    free_bytes: int | None = None
     max_buffer_bytes: int = 0
 
     @property
@@ -63,6 +69,11 @@ class Device:
     @property
     def shares_host_cpu(self) -> bool:
         return self.kind in ("cpu", "emulated")
+
+
+def gpu_uid(uuid: bytes) -> str:
+    """A device's 16-byte UUID, spelt as nvidia-smi spells a GPU's."""
+    return f"GPU-{UUID(bytes=uuid)}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,13 @@ from tiletune.spaces.workload import Buffer
 # reference and its tolerances multiply an output further.
 _HOST_COPIES = {"input": 4, "inout": 12, "output": 12, "scratch": 0}
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# A cache's replacement policy is not strictly least-recently-used.
+_EVICTION_FACTOR = 4
+
+
+def flush_bytes(device: Device) -> int:
+    """The size of the buffer that is read before a launch to empty the device's cache."""
+    return _EVICTION_FACTOR * device.target.cache_bytes
 
 
 def require_fit(buffers: Sequence[Buffer], device: Device) -> None:

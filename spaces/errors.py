@@ -17,6 +17,13 @@ class UnavailableError(TiletuneError):
     """A driver, device or package is missing. The message gives the cure."""
 
 
+class MachineError(UnavailableError):
+    """The device is busy or lost, or memory or disk ran out. No candidate is to blame.
+
+    The work is tried again in a new process, and nothing is stored against the config.
+    """
+
+
 class StorageError(TiletuneError):
     """The database or a file cannot be read or written."""
 

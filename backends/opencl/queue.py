@@ -86,10 +86,19 @@ class OpenCLModule:
             )
         }
 
+    def enqueue(self) -> None:
+        """Queues the launches, without timing them or flushing the cache."""
+        self._enqueue_launches()
+
     def run(self, reset: Callable[[], None]) -> float:
         reset()
         self._queue.flush_cache()
-        events = [
+        events = self._enqueue_launches()
+        cl.wait_for_events(events)
+        return float(events[-1].profile.end - events[0].profile.start) / 1e6
+
+    def _enqueue_launches(self) -> list[cl.Event]:
+        return [
             cl.enqueue_nd_range_kernel(
                 self._queue.commands,
                 kernel,
@@ -98,8 +107,6 @@ class OpenCLModule:
             )
             for kernel, launch in self._launches
         ]
-        cl.wait_for_events(events)
-        return float(events[-1].profile.end - events[0].profile.start) / 1e6
 
 
 def _kernel_argument(argument: Argument) -> Any:

@@ -26,6 +26,8 @@ CUresult context_status() {
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   RETURN_IF_ERROR(driver::check_device(device));
   std::lock_guard lock(driver::mutex);
+  RETURN_IF_ERROR(driver::injected_call(__func__));
+  RETURN_IF_ERROR(driver::claim_device(device));
   static std::map<CUdevice, CUctx_st> primary;
   *context = &(primary[device] = {device});
   return CUDA_SUCCESS;

@@ -8,14 +8,38 @@ namespace {
 
 int device_count;  // Zero until cuInit succeeds.
 
+// A setting lists a value for each device, and its last value holds for the remaining devices.
+std::string device_setting(const std::string& name, CUdevice device, const std::string& usual) {
+  std::vector<std::string> values = split(setting(name), ',');
+  return values.empty() ? usual : values[std::min<size_t>(device, values.size() - 1)];
+}
+
+bool is_mig() { return !setting("MIG").empty(); }
+
+CUuuid uuid_of(CUdevice device) {
+  CUuuid uuid{"CPU emulator"};
+  uuid.bytes[15] = device;
+  std::string digits = device_setting("UUIDS", device, "");
+  for (size_t i = 0; i < 16 && 2 * i < digits.size(); i++)
+    uuid.bytes[i] = stoi(digits.substr(2 * i, 2), nullptr, 16);
+  return uuid;
+}
+
 int attribute_value(CUdevice_attribute attribute, CUdevice device) {
+  auto number = [&](const char* name, int usual) {
+    return stoi(device_setting(name, device, std::to_string(usual)));
+  };
   switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 9;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 4;
-    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return 256 * 1024;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return number("SM", 90) / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return number("SM", 90) % 10;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return multiprocessors;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return number("L2_BYTES", 256 * 1024);
+    case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH: return 1;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+      return number("COMPUTE_MODE", setting("EXCLUSIVE").empty() ? 0 : 3);
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return warpSize;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return emulator::max_block_threads;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 2048;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return multiprocessor_threads;
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return 32;
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X: return max_block.x;
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return max_block.y;
@@ -34,7 +58,7 @@ int attribute_value(CUdevice_attribute attribute, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 2'619'000;
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 5120;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: return 1;
-    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return device + 1;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return is_mig() ? 1 : device + 1;
     default: return 0;
   }
 }
@@ -49,6 +73,7 @@ CUresult check_device(CUdevice device) {
 }  // namespace driver
 
 CUresult cuInit(unsigned) {
+  RETURN_IF_ERROR(driver::injected_call(__func__));
   const char* visible = getenv("CUDA_VISIBLE_DEVICES");
   if (visible && (*visible == '\0' || *visible == '-')) return CUDA_ERROR_NO_DEVICE;
   std::string count = driver::setting("DEVICES");
@@ -57,7 +82,7 @@ CUresult cuInit(unsigned) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
+  *version = stoi(driver::device_setting("DRIVER", 0, std::to_string(CUDA_VERSION)));
   return CUDA_SUCCESS;
 }
 
@@ -72,7 +97,8 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
-  snprintf(name, size, "tiletune CPU emulator");
+  snprintf(name, size, "tiletune CPU emulator%s", driver::is_mig() ? " MIG 1g.10gb" : "");
+  RETURN_IF_ERROR(driver::injected_call(__func__));
   return driver::check_device(device);
 }
 
@@ -92,8 +118,15 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
 }
 
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
-  *uuid = {"CPU emulator"};
-  uuid->bytes[15] = device;
+  *uuid = driver::uuid_of(device);
+  return driver::check_device(device);
+}
+
+// cuda.h renames the call above to cuDeviceGetUuid_v2. Its first version, which CUDA 12 still
+// gives under the plain name, tells the UUID of the whole GPU for each of its MIG slices.
+extern "C" CUresult first_uuid_call(CUuuid* uuid, CUdevice device) asm("cuDeviceGetUuid");
+CUresult first_uuid_call(CUuuid* uuid, CUdevice device) {
+  *uuid = driver::is_mig() ? CUuuid{"MIG parent"} : driver::uuid_of(device);
   return driver::check_device(device);
 }
 

@@ -15,9 +15,10 @@
   if (CUresult error = (call)) return error
 
 // Opens each call that needs a context. After a fault, all of them fail, as on a GPU.
-#define ENTER_CONTEXT()                   \
-  std::lock_guard lock(driver::mutex);    \
-  RETURN_IF_ERROR(driver::context_status())
+#define ENTER_CONTEXT()                      \
+  std::lock_guard lock(driver::mutex);       \
+  RETURN_IF_ERROR(driver::context_status()); \
+  RETURN_IF_ERROR(driver::injected_call(__func__))
 
 namespace driver {
 
@@ -37,7 +38,18 @@ inline std::string setting(const std::string& name) {
 
 const char* error_name(CUresult error);  // build.py generates this from cuda.h.
 
+// injection.cpp
+std::vector<std::string> split(const std::string& text, char separator);
+CUresult injected_error(const std::string& call);
+CUresult claim_device(CUdevice device);
+
+// `symbol` is a call's name, which may end in a version such as _v2.
+inline CUresult injected_call(const std::string& symbol) {
+  return injected_error(symbol.substr(0, symbol.find('_')));
+}
+
 // devices.cpp
+constexpr int multiprocessors = 4, multiprocessor_threads = 2048;
 CUresult check_device(CUdevice device);
 
 // contexts.cpp

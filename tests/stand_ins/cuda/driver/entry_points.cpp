@@ -16,11 +16,13 @@ int refuse_call(const char* name) {
 }  // namespace driver
 
 // cuda.h declares most calls in one version only, whose symbol may have a suffix.
-CUresult cuGetProcAddress(const char* name, void** address, int, cuuint64_t,
+CUresult cuGetProcAddress(const char* name, void** address, int version, cuuint64_t,
                           CUdriverProcAddressQueryResult* status) {
   static void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   for (const char* suffix : {"", "_v2", "_v3", "_v4"})
     if ((*address = dlsym(library, (std::string(name) + suffix).c_str()))) break;
+  if (!strcmp(name, "cuDeviceGetUuid") && version >= 11040)
+    *address = dlsym(library, "cuDeviceGetUuid_v2");
   if (status)
     *status = *address ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
   return CUDA_SUCCESS;

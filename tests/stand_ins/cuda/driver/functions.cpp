@@ -62,6 +62,7 @@ CUresult run_kernel(CUmodule module, emulator::Launch launch, const std::string&
     arguments.push_back(aligned.bytes + parameter_offset(*launch.kernel, i));
   launch.arguments = arguments.data();
   launch.static_shared = module->static_shared();
+  RETURN_IF_ERROR(injected_error(std::string("running ") + launch.kernel->name));
   RETURN_IF_ERROR(emulator::run(launch));
   return check_no_overrun(launch.kernel->name);
 }
@@ -127,9 +128,25 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   launch.reverse_order = setting("ORDER") == "reverse";
   launch.early_copies = setting("ASYNC_COPIES") == "early";
   RETURN_IF_ERROR(check_geometry(function, launch.grid, launch.block, shared_bytes));
+  RETURN_IF_ERROR(injected_error(launch.kernel->name));
   std::string packed;
   RETURN_IF_ERROR(pack_arguments(*launch.kernel, pointers, extra, &packed));
   enqueue(std::string("kernel ") + launch.kernel->name,
           [=] { return run_kernel(function->module, launch, packed); });
   return CUDA_SUCCESS;
+}
+
+// Blocks still run one at a time, so only the launch's own conditions are those of a GPU.
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
+                                   unsigned grid_z, unsigned block_x, unsigned block_y,
+                                   unsigned block_z, unsigned shared_bytes, CUstream stream,
+                                   void** pointers) {
+  using namespace driver;
+  ENTER_CONTEXT();
+  size_t threads = size_t{grid_x} * grid_y * grid_z * block_x * block_y * block_z;
+  if (threads > multiprocessors * multiprocessor_threads)
+    return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+  enqueue("cooperative", [] { return CUDA_SUCCESS; });
+  return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+                        stream, pointers, nullptr);
 }

@@ -26,6 +26,11 @@ struct Allocation {
 std::map<const void*, Allocation, std::greater<>> allocations;
 size_t allocated_bytes;
 
+size_t free_bytes() {
+  std::string at_start = setting("FREE_BYTES");
+  return (at_start.empty() ? memory_bytes : stoull(at_start)) - allocated_bytes;
+}
+
 size_t round_up(size_t size, size_t multiple) { return size + -size % multiple; }
 
 }  // namespace
@@ -54,7 +59,7 @@ CUresult check_no_overrun(const char* kernel) {
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   ENTER_CONTEXT();
   *total = driver::memory_bytes;
-  *free = driver::memory_bytes - driver::allocated_bytes;
+  *free = driver::free_bytes();
   return CUDA_SUCCESS;
 }
 
@@ -62,7 +67,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   using namespace driver;
   ENTER_CONTEXT();
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
-  if (size > memory_bytes - allocated_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (size > free_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
   size_t padded = round_up(size, buffer_alignment), usable = round_up(size, getpagesize());
   size_t mapped = usable + 2 * guard_bytes;
   void* pages =

@@ -69,7 +69,7 @@ class StoredSetup:
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """One config's outcome. `time_ms` is the median of `samples_ms`, and None unless `ok`.
+    """One config's outcome. `time_ms` is the mean of `samples_ms` less outliers, if it is `ok`.
 
     `digest` is equal for trials that ran the same binary in the same way.
     """

@@ -1,7 +1,6 @@
 """Times a whole model with and without a spec, and compares the outputs."""
 
 import contextlib
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +14,7 @@ from tiletune.backends.iree.runner import IreeRunner
 from tiletune.backends.iree.spec import SpecEntry
 from tiletune.backends.memory import require_fit
 from tiletune.execution.bench import Disqualified
+from tiletune.execution.estimates import typical_time
 from tiletune.execution.site import Site
 from tiletune.spaces.errors import InputError
 
@@ -63,7 +63,7 @@ def time_whole_model(
         return replace(result, **{"failure" if race.number else "not_run": str(race.error)})  # type: ignore[arg-type]
     return replace(
         result,
-        default_ms=statistics.median(race.baseline_samples or race.winner_samples),
-        tuned_ms=statistics.median(race.winner_samples),
+        default_ms=typical_time(race.baseline_samples or race.winner_samples),
+        tuned_ms=typical_time(race.winner_samples),
         interval=race.interval,
     )

@@ -1,12 +1,12 @@
 """Chooses the finalists of a search, and turns their race into a verdict."""
 
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from tiletune.backends.interface import Candidate, CandidateError, Program
 from tiletune.db.records import Trial, Verdict, config_key
 from tiletune.execution.bench import Disqualified
+from tiletune.execution.estimates import typical_time
 from tiletune.execution.workers import Workers
 from tiletune.search.ledger import Ledger
 from tiletune.spaces.config import Config
@@ -38,10 +38,10 @@ def decide(
         default_samples = outcome.baseline_samples
         return Verdict(
             best_config=finalists[outcome.winner].config,
-            best_ms=statistics.median(outcome.winner_samples),
+            best_ms=typical_time(outcome.winner_samples),
             best_samples_ms=outcome.winner_samples,
             default_config=program.default,
-            default_ms=statistics.median(default_samples) if default_samples else None,
+            default_ms=typical_time(default_samples) if default_samples else None,
             interval=outcome.interval,
             basis=basis_of(ledger, program.default),
         )

@@ -1,6 +1,5 @@
 """The search loop. It never asks which backend or operation it is running."""
 
-import statistics
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -11,6 +10,7 @@ from tiletune.backends.interface import Candidate, CandidateError, MisfitError, 
 from tiletune.db.records import Trial, config_key
 from tiletune.execution.bench import Measurement
 from tiletune.execution.builder import Build
+from tiletune.execution.estimates import typical_time
 from tiletune.execution.workers import Workers
 from tiletune.search.budget import Budget
 from tiletune.search.ledger import Ledger
@@ -152,4 +152,4 @@ def _measured_trial(built: _Built, measurement: Measurement) -> Trial:
     )
     if isinstance(outcome, CandidateError):
         return replace(trial, status=outcome.status, log=outcome.log)
-    return replace(trial, time_ms=statistics.median(outcome), samples_ms=outcome)
+    return replace(trial, time_ms=typical_time(outcome), samples_ms=outcome)

@@ -14,4 +14,4 @@ def gain(speedup: float, interval: Sequence[float] | None) -> str:
     if interval is None:
         return "no gain"
     low, high = interval
-    return f"{'no gain' if speedup == 1 else f'{speedup:.2f}x'} ({low:.2f} to {high:.2f})"
+    return f"{'no gain above 1% proven' if speedup == 1 else f'{speedup:.2f}x'} ({low:.3f} to {high:.3f})"

@@ -11,6 +11,7 @@ import tiletune
 from tiletune.cli import flags
 from tiletune.cli.output import notify, print_json, print_table
 from tiletune.cli.progress import ProgressLine
+from tiletune.cli.speedups import NO_GAIN, describe_interval
 from tiletune.spaces.errors import NoResultError
 from tiletune.spaces.outcomes import TIME_LABELS
 
@@ -58,8 +59,8 @@ def _print_model(path: Path, found: "ModelResult") -> None:
     if whole.not_run:
         print(f"model: not timed, as {whole.not_run}")
     elif whole.interval:
-        interval = "95% confidence interval {:.2f}x to {:.2f}x".format(*whole.interval)
-        gain = "no gain" if whole.speedup == 1 else f"{whole.tuned_ms:.4g} ms, {whole.speedup:.2f}x"
+        interval = describe_interval(whole.interval)
+        gain = NO_GAIN if whole.speedup == 1 else f"{whole.tuned_ms:.4g} ms, {whole.speedup:.2f}x"
         print(f"model: {whole.default_ms:.4g} ms; with the spec {gain} ({interval}); outputs agree")
     elif whole.default_ms:
         print(f"model: {whole.default_ms:.4g} ms; nothing beats the compiler's own choices")
@@ -70,7 +71,7 @@ def _print_model(path: Path, found: "ModelResult") -> None:
 def _row(each: "TunedDispatch") -> tuple[object, ...]:
     result = each.result
     times = (timed and timed.time_ms for timed in (result.default, result.best))
-    gain = "no gain" if result.speedup == 1 else result.speedup
+    gain = "no gain proven" if result.speedup == 1 else result.speedup
     return " + ".join(each.names), each.calls, len(result.trials), *times, gain
 
 

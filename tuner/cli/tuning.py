@@ -11,6 +11,7 @@ from tiletune.cli import flags, models
 from tiletune.cli.flags import text
 from tiletune.cli.output import print_json
 from tiletune.cli.progress import ProgressLine
+from tiletune.cli.speedups import NO_GAIN, describe_interval
 from tiletune.spaces.config import Value, format_config
 from tiletune.spaces.errors import InputError, NoResultError
 
@@ -109,9 +110,9 @@ def describe(result: "TuneResult") -> str:
             time = "failed" if timed.time_ms is None else f"{timed.time_ms:.4g} ms"
             lines.append(f"{label:<9} {time}  {format_config(timed.config)}")
     if result.speedup and result.interval and result.best and result.default:
-        interval = "95% confidence interval {:.2f}x to {:.2f}x".format(*result.interval)
+        interval = describe_interval(result.interval)
         if result.best.config == result.default.config:
-            lines.append(f"speed-up: no gain, so the default stays (the runner-up's {interval})")
+            lines.append(f"speed-up: {NO_GAIN}, so the default stays (the runner-up's {interval})")
         else:
             lines.append(f"speed-up: {result.speedup:.2f}x ({interval})")
     if setup.checked_against == "default":

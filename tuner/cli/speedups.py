@@ -1,0 +1,13 @@
+"""How a speed-up and its confidence interval are put into words."""
+
+import math
+
+# The finals' rule: a config wins only if its whole interval lies above 1.01.
+NO_GAIN = "no gain above 1% is proven"
+
+
+def describe_interval(interval: tuple[float, float]) -> str:
+    """Rounds outwards, so that a lower end which fell short of 1.01 is not printed as 1.01."""
+    low, high = (round(100 * end, 6) for end in interval)
+    low, high = math.floor(low) / 100, math.ceil(high) / 100
+    return f"95% confidence interval {low:.2f}x to {high:.2f}x"

@@ -13,6 +13,7 @@ from tiletune.db.database import Database
 from tiletune.db.queries import setup_trials
 from tiletune.db.records import Setup, Trial, Verdict, now
 from tiletune.spaces.enumeration import LegalSet
+from tiletune.spaces.outcomes import Status
 
 
 def insert_new(
@@ -67,6 +68,13 @@ class Journal:
     def add_trial(self, trial: Trial) -> None:
         self._insert(schema.trials, rows.trial_row(trial))
 
+    def replace_failure(self, trial: Trial) -> None:
+        """Stores a new outcome for a config that had failed."""
+        trials, row = schema.trials, rows.trial_row(trial) | {"run_id": self.run_id}
+        same = (trials.c.setup_id == self.setup_id) & (trials.c.config_key == row["config_key"])
+        update = trials.update().where(same & (trials.c.status != Status.OK.value)).values(row)
+        self._database.write(lambda connection: connection.execute(update))
+
     def add_verdict(self, verdict: Verdict) -> None:
         self._insert(schema.verdicts, rows.verdict_row(verdict) | {"decided_at": now()})
 
@@ -94,6 +102,9 @@ class Journal:
         }
         sizes = {"total": legal.space.total, "legal": legal.count, "exact": legal.exact}
         self._update_run(space=sizes | {"rules": rules})
+
+    def describe_conditions(self, conditions: Sequence[Mapping[str, Any]]) -> None:
+        self._update_run(conditions=list(conditions))
 
     def end(self, state: str) -> None:
         self._update_run(state=state, ended_at=now())

@@ -7,7 +7,7 @@ from typing import Any
 
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.hashing import fingerprint
-from tiletune.spaces.outcomes import TIME_LABELS, DeviceKind, Status
+from tiletune.spaces.outcomes import TIME_LABELS, Checks, DeviceKind, Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Problem
 
@@ -99,7 +99,8 @@ class Verdict:
 
     `interval` is the 95% confidence interval of the speed-up of the best config other than the
     default. Where that shows no gain, the default is the winner. `basis` identifies the trials
-    that the finalists were drawn from.
+    that the finalists were drawn from. `checks` is None for recorded times, and for a winner that
+    was stored with database revision 0001.
     """
 
     best_config: Config
@@ -109,6 +110,7 @@ class Verdict:
     default_ms: float | None = None
     interval: tuple[float, float] | None = None
     basis: str = ""
+    checks: Checks | None = None
 
     @property
     def speedup(self) -> float | None:
@@ -143,3 +145,4 @@ class Run:
     ended_at: str | None
     measured: int
     space: Mapping[str, Any] | None
+    conditions: Sequence[Mapping[str, Any]] | None = None

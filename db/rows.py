@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tiletune.db.records import Setup, Trial, Verdict, config_key
-from tiletune.spaces.outcomes import Status
+from tiletune.spaces.outcomes import Checks, Status
 from tiletune.spaces.shapes import format_shape, parse_shape
 from tiletune.spaces.targets import Intrinsic, Target
 from tiletune.spaces.workload import Problem
@@ -78,6 +78,9 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
 
 
 def read_verdict(row: sa.Row[Any]) -> Verdict:
-    names = (each.name for each in fields(Verdict) if each.name != "interval")
+    names = (each.name for each in fields(Verdict) if each.name not in ("interval", "checks"))
     interval = None if row.speedup_low is None else (row.speedup_low, row.speedup_high)
-    return Verdict(interval=interval, **{name: getattr(row, name) for name in names})
+    checks = row.checks and Checks(
+        **row.checks | {"other_inputs": tuple(row.checks["other_inputs"])}
+    )
+    return Verdict(interval=interval, checks=checks, **{name: getattr(row, name) for name in names})

@@ -46,6 +46,8 @@ runs = sa.Table(
     sa.Column("ended_at", sa.Text),
     # The size of the space and what each rule refused, if the run searched it.
     sa.Column("space", sa.JSON(none_as_null=True)),
+    # Each GPU's clocks, throttling and other processes, where NVML reports them.
+    sa.Column("conditions", sa.JSON(none_as_null=True)),
 )
 
 trials = sa.Table(
@@ -84,6 +86,7 @@ verdicts = sa.Table(
     sa.Column("speedup_low", sa.Double),
     sa.Column("speedup_high", sa.Double),
     sa.Column("decided_at", sa.Text, nullable=False),
+    sa.Column("checks", sa.JSON(none_as_null=True)),
 )
 
 # Fitted defaults. Of those with one `basis`, the latest stands.

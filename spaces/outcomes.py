@@ -1,5 +1,6 @@
 """The words for how a trial ended and for where its time came from."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
@@ -21,6 +22,20 @@ class Status(StrEnum):
     TIMEOUT = "timeout"
     WRONG_RESULT = "wrong_result"
     NOT_APPLIED = "not_applied"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checks:
+    """What a finalist's outputs have been checked on.
+
+    `launches` counts the checked launches on the timing inputs, and `bitwise_identical` says
+    whether all of them gave the very same bytes. `other_inputs` names the further sets of inputs
+    that it passed.
+    """
+
+    launches: int
+    bitwise_identical: bool
+    other_inputs: tuple[str, ...] = ()
 
 
 def device_kind(name: str, *, is_cpu: bool = False) -> DeviceKind:

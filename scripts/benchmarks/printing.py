@@ -14,4 +14,5 @@ def gain(speedup: float, interval: Sequence[float] | None) -> str:
     if interval is None:
         return "no gain"
     low, high = interval
-    return f"{'no gain above 1% proven' if speedup == 1 else f'{speedup:.2f}x'} ({low:.3f} to {high:.3f})"
+    verdict = "no gain above 1% proven" if speedup == 1 else f"{speedup:.2f}x"
+    return f"{verdict} ({low:.3f} to {high:.3f})"

@@ -20,6 +20,7 @@ from tiletune.cli import (
     tuning,
 )
 from tiletune.cli.output import notify
+from tiletune.cli.streams import forgiving_streams
 from tiletune.spaces.errors import NoResultError, TiletuneError
 
 app = typer.Typer(
@@ -61,8 +62,10 @@ def main() -> None:
     # A scheduler's polite kill ends a run as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="tiletune")
+        with forgiving_streams():
+            app(prog_name="tiletune")
     except TiletuneError as error:
         is_empty = isinstance(error, NoResultError)
-        print(error if is_empty else f"Error: {error}", file=sys.stderr)
+        with forgiving_streams():
+            notify(str(error) if is_empty else f"Error: {error}")
         sys.exit(1 if is_empty else 2)

@@ -7,6 +7,8 @@ from typing import Any
 from tiletune.db.database import Database
 from tiletune.spaces.errors import InputError
 
+MAX_ROWS = 5_000_000
+_STEPS_BETWEEN_SIGNALS = 100_000
 _READING = (
     sqlite3.SQLITE_SELECT,
     sqlite3.SQLITE_READ,
@@ -28,6 +30,8 @@ def run_query(database: Database, query: str) -> Table:
         if database.engine.dialect.name == "sqlite":
             cursor.execute("PRAGMA query_only = ON")
             cursor.connection.set_authorizer(_authorize)
+            # Python handles a signal only while it runs, so SQLite calls it now and then.
+            cursor.connection.set_progress_handler(lambda: False, _STEPS_BETWEEN_SIGNALS)
             cursor.execute(query)
         else:
             cursor.execute("SET TRANSACTION READ ONLY")
@@ -35,8 +39,14 @@ def run_query(database: Database, query: str) -> Table:
             cursor.execute(query, prepare=True)
         if cursor.description is None:
             raise InputError("That is no query. Start with SELECT, as in: SELECT * FROM v_best")
-        return Table(tuple(each[0] for each in cursor.description), cursor.fetchall())
+        columns, rows = tuple(each[0] for each in cursor.description), cursor.fetchmany(MAX_ROWS)
+        if cursor.fetchone() is not None:
+            raise InputError(f"The query gives more than {MAX_ROWS:,} rows. Add a LIMIT.")
+        return Table(columns, rows)
     except (database.engine.dialect.loaded_dbapi.Error, sqlite3.Warning) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+            # The driver drops the exception that ended the progress handler.
+            raise KeyboardInterrupt from None
         raise InputError(
             f"The query failed: {str(error).strip().rstrip('.')}. `sql` runs one read-only "
             "statement, over the views v_trials, v_best and v_runs."

@@ -45,7 +45,7 @@ def located(where: str) -> Iterator[None]:
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among the known ones, with the likely spelling."""
-    names = list(known)
+    names = [str(each) for each in known]
     close = get_close_matches(str(name).lower(), names, n=1)
     suggestion = f" Did you mean {close[0]!r}?" if close else ""
     choices = f"Choose from: {', '.join(names)}." if names else "None is accepted here."

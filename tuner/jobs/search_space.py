@@ -19,8 +19,15 @@ from tiletune.spaces.symbols import Symbol
 
 MAX_PARAMETERS = 200
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-# In a #define line these would end the value, or swallow the next line.
-_LEAVES_ITS_LINE = re.compile(r"[\0\n\r]|/\*|\\\s*$")
+# What would cut a value short in its #define line, or let it swallow the lines that follow.
+_ESCAPES_ANYWHERE = {
+    "a backslash at its end": r"\\\s*$",
+    "a trigraph": r"\?\?[=/'()!<>-]",
+    "a comment": r"/\*",
+}
+# These are looked for once each quoted literal has been replaced by a line break.
+_ESCAPES_OUTSIDE_QUOTES = {"a comment": "//", "a raw string": r'R["\n]', "an unclosed quote": '"'}
+_QUOTED = re.compile(r"""["](\\.|[^"\\])*+"|'(\\.|[^'\\])'""")
 
 
 def checked_name(name: object) -> str:
@@ -29,10 +36,19 @@ def checked_name(name: object) -> str:
     return name
 
 
+def _escape_in(text: str) -> str | None:
+    if not text.replace("\t", " ").isprintable():
+        return "a line break or another unprintable character"
+    code = _QUOTED.sub("\n", text)
+    found = [cause for cause, pattern in _ESCAPES_ANYWHERE.items() if re.search(pattern, text)]
+    found += [cause for cause, mark in _ESCAPES_OUTSIDE_QUOTES.items() if re.search(mark, code)]
+    return found[0] if found else None
+
+
 def checked_value(given: Any) -> Value:
     value = given.item() if isinstance(given, np.generic) else given
-    if isinstance(value, str) and _LEAVES_ITS_LINE.search(value):
-        raise InputError(f"The value {value!r} does not fit on one #define line.")
+    if isinstance(value, str) and (escape := _escape_in(value)):
+        raise InputError(f"The value {value!r} does not fit on one #define line: it has {escape}.")
     if not isinstance(value, Value) or (not isinstance(value, str) and not abs(value) < 2**63):
         raise InputError(f"A value is text, a boolean or a number below 2^63, and not {value!r}.")
     return value

@@ -1,7 +1,7 @@
 """Lists the legal configs of a space, or samples them where there are too many to list."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -75,16 +75,21 @@ class LegalSet:
         return [self.config(row) for row in rows]
 
     def require_any(self) -> None:
-        if len(self):
-            return
-        about = "" if self.exact else "about "
-        culprits = ", ".join(f"{rule} ({about}{n:,})" for rule, n in self.refused.items() if n)
-        verdict = (
-            "No config is legal"
-            if self.exact
-            else "The space is too large to list, and sampling found no legal config"
-        )
-        raise NoResultError(f"{verdict}. Refused by: {culprits}.")
+        if not len(self):
+            raise NoResultError(explain_emptiness(self.refused, exact=self.exact))
+
+
+def explain_emptiness(refused: Mapping[str, int], *, exact: bool) -> str:
+    """Sampling cannot show that no config is legal, so it does not say so."""
+    about = "" if exact else "about "
+    culprits = ", ".join(f"{rule} ({about}{count:,})" for rule, count in refused.items() if count)
+    verdict = (
+        "No config is legal"
+        if exact
+        else "The space is too large to list, and no legal config was found by sampling. "
+        "There may be some: give the parameters fewer values"
+    )
+    return f"{verdict}. Refused by: {culprits}."
 
 
 def enumerate_legal(space: Space) -> LegalSet:

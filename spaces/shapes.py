@@ -16,6 +16,8 @@ MAX_ELEMENTS = 2**62
 
 def parse_shape(shape: str | int | Sequence[int]) -> Shape:
     """Reads `4096x4096`, or takes the extents as numbers."""
+    if isinstance(shape, str) and (shape.startswith("@") or ".." in shape):
+        raise InputError(f"Bad shape {shape!r}: this takes one shape, and no range or file.")
     try:
         if isinstance(shape, str):
             extents = tuple(int(extent) for extent in re.split("[xX\u00d7]", shape))

@@ -128,5 +128,7 @@ def test_sampling_that_finds_nothing_names_the_rules(monkeypatch):
     space = Space(digits(20), (Rule("never", "", lambda *columns: sum(columns) < 0, reads),))
     legal = sample_legal(space)
     assert legal.count == 0
-    with pytest.raises(NoResultError, match=r"sampling found no legal config.*never \(about 100,"):
+    with pytest.raises(
+        NoResultError, match=r"no legal config was found by sampling.*never \(about 100,"
+    ):
         legal.require_any()

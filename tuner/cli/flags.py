@@ -25,6 +25,10 @@ Workload = Annotated[
     ),
 ]
 Shape = Annotated[str | None, text("--shape", "SHAPE", "Such as 4096x4096.")]
+Shapes = Annotated[
+    list[str] | None,
+    text("--shape", "SHAPE", "Such as 4096x4096, 64..4096x1024 or @FILE. May be repeated."),
+]
 Dtype = Annotated[str | None, text("--dtype", "TYPE", "Such as f32, f16 or bf16.")]
 Target = Annotated[str | None, text("--target", "NAME", "Such as sm_90, gfx942 or cpu.")]
 Backend = Annotated[str, text("--backend", "NAME", "auto, cuda, opencl, iree or replay.")]

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,8 +12,12 @@ from tiletune.cli.output import notify, print_json, print_table
 from tiletune.spaces.config import Value, format_config
 from tiletune.spaces.errors import NoResultError, choose
 
+if TYPE_CHECKING:
+    from tiletune.api.inspection import SpaceSummary
+
 app = typer.Typer()
 
+_MAX_VALUES_SHOWN = 128
 ConfigFlag = flags.text("--config", "K=V,...", "What it leaves out is taken from the default.")
 
 
@@ -42,7 +46,7 @@ def devices(backend: flags.Backend = "auto", json: flags.Json = False) -> None:
 def space(
     workload: flags.Workload,
     options: dict[str, Value],
-    shape: flags.Shape = None,
+    shape: flags.Shapes = None,
     dtype: flags.Dtype = None,
     target: flags.Target = None,
     backend: flags.Backend = "auto",
@@ -51,37 +55,64 @@ def space(
     json: flags.Json = False,
 ) -> None:
     """Show a space's size, what each rule refuses, and the default."""
+    from tiletune.spaces.enumeration import explain_emptiness
+    from tiletune.spaces.shape_lists import expand_shapes
+
+    summaries = [
+        tiletune.space(
+            workload,
+            shape=each,
+            dtype=dtype,
+            options=options,
+            target=target,
+            backend=backend,
+            sample=sample,
+            seed=seed,
+        )
+        for each in (expand_shapes(shape) if shape else [None])
+    ]
+    if json:
+        described = list(map(_space_json, summaries))
+        print_json(described if len(described) > 1 else described[0])
+    else:
+        for number, found in enumerate(summaries):
+            print(end="\n" if number else "")
+            _print_space(found)
+    for found in summaries:
+        if not found.legal:
+            where = f"{found.problem}: " if len(summaries) > 1 else ""
+            raise NoResultError(where + explain_emptiness(found.refused, exact=found.exact))
+
+
+def _space_json(found: "SpaceSummary") -> dict[str, Any]:
     from tiletune.plain import problem_json
 
-    found = tiletune.space(
-        workload,
-        shape=shape,
-        dtype=dtype,
-        options=options,
-        target=target,
-        backend=backend,
-        sample=sample,
-        seed=seed,
-    )
-    if json:
-        details = {name: value for name, value in vars(found).items() if name != "problem"}
-        print_json(problem_json(found.problem) | details)
+    details = {name: value for name, value in vars(found).items() if name != "problem"}
+    return problem_json(found.problem) | details
+
+
+def _print_space(found: "SpaceSummary") -> None:
+    place = f" on {found.target}" if found.target else ""
+    if found.exact or found.legal:
+        about = "" if found.exact else "about "
+        size = f"{about}{found.legal:,} of {found.total:,} configs are legal"
     else:
-        place, about = f" on {found.target}" * bool(found.target), "about " * (not found.exact)
-        print(
-            f"{found.problem}{place}: {about}{found.legal:,} of {found.total:,} configs are legal\n"
-        )
-        values = found.parameters.items()
-        print_table(("parameter", "values"), ((n, " ".join(map(str, v))) for n, v in values))
-        print()
-        refusals = ((name, f"{found.refused[name]:,}", why) for name, why in found.rules.items())
-        print_table(("rule", "refused", "reason"), refusals)
-        print(f"\ndefault: {format_config(found.default) if found.default else 'none'}")
-        for config in found.sample:
-            print(f"sample:  {format_config(config)}")
-    if not found.legal:
-        culprits = ", ".join(name for name, count in found.refused.items() if count)
-        raise NoResultError(f"No config is legal. Refused by: {culprits}.")
+        size = f"of {found.total:,} configs, no legal one was found by sampling"
+    print(f"{found.problem}{place}: {size}\n")
+    values = found.parameters.items()
+    print_table(("parameter", "values"), ((name, _listing(each)) for name, each in values))
+    print()
+    refusals = ((name, f"{found.refused[name]:,}", why) for name, why in found.rules.items())
+    print_table(("rule", "refused", "reason"), refusals)
+    print(f"\ndefault: {format_config(found.default) if found.default else 'none'}")
+    for config in found.sample:
+        print(f"sample:  {format_config(config)}")
+
+
+def _listing(values: tuple[Value, ...]) -> str:
+    if len(values) <= _MAX_VALUES_SHOWN:
+        return " ".join(map(str, values))
+    return f"{_listing(values[:8])} ... {values[-1]} ({len(values):,} values; --json lists all)"
 
 
 @app.command()

@@ -1,0 +1,1 @@
+#define SCALED(value) (factor * (value))

@@ -8,6 +8,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from tiletune.backends.cuda.driver import Dimensions
+from tiletune.backends.cuda.errors import driver_error
 from tiletune.spaces.dtypes import Array
 
 _DEFAULT_STREAM = 0
@@ -16,7 +17,7 @@ _DEFAULT_STREAM = 0
 def _call(function: Any, *arguments: Any) -> Any:
     result, *values = function(*arguments)
     if result != cu.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"{function.__name__} failed: {result.name}")
+        raise driver_error(function.__name__, result.name)
     return values[0] if values else None
 
 
@@ -30,23 +31,6 @@ class _Owned:
 
 
 class BindingsDriver:
-    def version(self) -> int:
-        return int(_call(cu.cuDriverGetVersion))
-
-    def device_count(self) -> int:
-        return int(_call(cu.cuDeviceGetCount))
-
-    def device_name(self, index: int) -> str:
-        name: bytes = _call(cu.cuDeviceGetName, 256, _call(cu.cuDeviceGet, index))
-        return name.split(b"\0")[0].decode()
-
-    def device_memory(self, index: int) -> int:
-        return int(_call(cu.cuDeviceTotalMem, _call(cu.cuDeviceGet, index)))
-
-    def attribute(self, index: int, name: str) -> int:
-        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_call(cu.cuDeviceGetAttribute, attribute, _call(cu.cuDeviceGet, index)))
-
     def activate(self, index: int) -> None:
         _call(cu.cuCtxSetCurrent, _call(cu.cuDevicePrimaryCtxRetain, _call(cu.cuDeviceGet, index)))
 
@@ -74,7 +58,11 @@ class BindingsDriver:
 
     def symbol(self, module: Any, name: str) -> tuple[int, int] | None:
         result, address, nbytes = cu.cuModuleGetGlobal(module.handle, name.encode())
-        return (int(address), int(nbytes)) if result == cu.CUresult.CUDA_SUCCESS else None
+        if result == cu.CUresult.CUDA_ERROR_NOT_FOUND:
+            return None
+        if result != cu.CUresult.CUDA_SUCCESS:
+            raise driver_error("cuModuleGetGlobal", result.name)
+        return int(address), int(nbytes)
 
     def launch(
         self,

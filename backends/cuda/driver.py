@@ -1,4 +1,4 @@
-"""The few calls of the CUDA driver that tiletune makes, whichever library makes them."""
+"""The calls of the CUDA driver that run a kernel, whichever library makes them."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from tiletune.backends.cuda import INSTALL_HINT
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import UnavailableError, choose
+from tiletune.spaces.errors import MachineError, UnavailableError, choose
 
 Dimensions = tuple[int, int, int]
 
@@ -18,18 +18,10 @@ _LAUNCHER_MODULES = {"pycuda": "pycuda_driver", "bindings": "bindings_driver"}
 
 
 class Driver(Protocol):
-    """All work goes to the default stream of the device given to `activate`."""
+    """All work goes to the default stream of the device given to `activate`.
 
-    def version(self) -> int: ...
-
-    def device_count(self) -> int: ...
-
-    def device_name(self, index: int) -> str: ...
-
-    def device_memory(self, index: int) -> int: ...
-
-    def attribute(self, index: int, name: str) -> int:
-        """`name` is what follows CU_DEVICE_ATTRIBUTE_."""
+    A call that fails raises what `errors.driver_error` makes of the driver's answer.
+    """
 
     def activate(self, index: int) -> None: ...
 
@@ -84,11 +76,13 @@ def open_driver() -> Driver:
         raise UnavailableError(
             f"The cuda backend needs the extra `cuda`. {INSTALL_HINT} ({error})"
         ) from None
-    # Each library has its own exceptions for a missing libcuda and for a driver without a device.
+    except MachineError:
+        raise
+    # Each library has its own exceptions for a libcuda that it cannot use.
     except Exception as error:
         cause = str(error).strip().splitlines()[0]
-        raise UnavailableError(
-            "No CUDA device was found. Install NVIDIA's driver, version 580 or later, and check "
-            f"nvidia-smi and CUDA_VISIBLE_DEVICES; or use --backend opencl. ({cause})"
+        raise MachineError(
+            f"The launcher {launcher!r} cannot open NVIDIA's driver. Check nvidia-smi, or set "
+            f"TILETUNE_CUDA_LAUNCHER to the other of pycuda and bindings. ({cause})"
         ) from None
     return driver

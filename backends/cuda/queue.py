@@ -7,20 +7,28 @@ from typing import Any
 import numpy as np
 
 from tiletune.backends.cuda.driver import Dimensions, Driver, open_driver
+from tiletune.backends.cuda.errors import DeviceMemoryError, DriverError
 from tiletune.backends.cuda.stopwatch import Stopwatch
-from tiletune.backends.interface import Artifact, CacheMode, Device, MisfitError
+from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Device, MisfitError
 from tiletune.backends.native.toolchain import Argument, Region, bound_arguments
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import InputError
+from tiletune.spaces.errors import InputError, MachineError
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Launch, LocalMemory
+
+_MAX_THREADS_PER_MULTIPROCESSOR = 2048
 
 
 class CudaQueue:
     def __init__(self, device: Device, cache: CacheMode) -> None:
+        self.device = device
         self.driver = open_driver()
-        self.driver.activate(device.index)
-        self.stopwatch = Stopwatch(self.driver, device.target, cache)
+        try:
+            self.driver.activate(device.index)
+            self.stopwatch = Stopwatch(self.driver, device, cache)
+        except (DriverError, CandidateError) as error:
+            # No candidate has been near the device yet.
+            raise MachineError(f"Cannot open {device.name}. Check nvidia-smi. ({error})") from None
 
     def allocate(self, nbytes: int) -> Region:
         return Region(self.driver.allocate(nbytes), 0, nbytes)
@@ -51,7 +59,10 @@ class CudaModule:
         buffers: Mapping[str, Region],
     ) -> None:
         driver = queue.driver
-        self._stopwatch = queue.stopwatch
+        self._device, self._stopwatch = queue.device, queue.stopwatch
+        # The launches hold only addresses, which do not keep the memory alive.
+        self._buffers = dict(buffers)
+        self._stack_bytes = artifact.resources.get("stack_bytes", 0)
         self._module = driver.load_module(artifact.binary)
         self._launches = [
             partial(
@@ -71,11 +82,29 @@ class CudaModule:
         self.resources: dict[str, int] = {}
 
     def run(self, reset: Callable[[], None]) -> float:
-        return self._stopwatch.time(reset, self._enqueue)
+        return self._stopwatch.time(reset, self.enqueue)
 
-    def _enqueue(self) -> None:
-        for launch in self._launches:
-            launch()
+    def enqueue(self) -> None:
+        """Queues the launches, without timing them or flushing the cache."""
+        try:
+            for launch in self._launches:
+                launch()
+        except DeviceMemoryError:
+            _refuse_huge_stack(self._stack_bytes, self._device)
+            raise
+
+
+def _refuse_huge_stack(stack_bytes: int, device: Device) -> None:
+    """A launch reserves a stack for every thread that the GPU can hold, however few it starts.
+
+    A config that needs most of the memory for that is itself why the memory ran out.
+    """
+    reserved = stack_bytes * device.target.compute_units * _MAX_THREADS_PER_MULTIPROCESSOR
+    if reserved > device.memory_bytes // 2:
+        raise CandidateError(
+            Status.RUNTIME_FAILED,
+            f"The GPU has no memory for {stack_bytes:,} bytes of local variables in each thread.",
+        )
 
 
 def _fill_symbol(driver: Driver, module: Any, symbol: str, region: Region) -> None:

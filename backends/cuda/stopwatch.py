@@ -7,29 +7,27 @@ import numpy as np
 
 from tiletune.backends.cuda import nvrtc
 from tiletune.backends.cuda.driver import Driver
-from tiletune.backends.interface import CacheMode
-from tiletune.spaces.targets import Target
+from tiletune.backends.interface import CacheMode, Device
+from tiletune.backends.memory import flush_bytes
 from tiletune.spaces.workload import KernelSource
 
 # About 0.1 ms and 3 ms. The limit ends the retries where launches block, as under a profiler.
 _FIRST_HOLD_CYCLES = 200_000
 _MAX_HOLD_CYCLES = 6_400_000
-# The replacement policy is not strictly least-recently-used.
-_EVICTION_FACTOR = 4
 
 
 class Stopwatch:
-    def __init__(self, driver: Driver, target: Target, cache: CacheMode) -> None:
+    def __init__(self, driver: Driver, device: Device, cache: CacheMode) -> None:
         self._driver = driver
-        self._units = target.compute_units
+        self._units = device.target.compute_units
         text = (files(__package__) / "kernels" / "stopwatch.cu").read_text(encoding="utf-8")
-        artifact = nvrtc.compile_source(KernelSource(text=text), target.name, ())
+        artifact = nvrtc.compile_source(KernelSource(text=text), device.target.name, ())
         self._module = driver.load_module(artifact.binary)
         self._evict = driver.function(self._module, "evict_cache", 0)
         self._hold = driver.function(self._module, "hold_stream", 0)
         self._start, self._end = driver.new_event(), driver.new_event()
         self._hold_cycles = _FIRST_HOLD_CYCLES
-        self._zero_bytes = _EVICTION_FACTOR * target.cache_bytes if cache == "cold" else 0
+        self._zero_bytes = flush_bytes(device) if cache == "cold" else 0
         if self._zero_bytes:
             self._zeros = driver.allocate(self._zero_bytes)
             driver.write(int(self._zeros), np.zeros(self._zero_bytes, np.uint8))

@@ -1,0 +1,156 @@
+"""Asks NVIDIA's driver about its GPUs.
+
+This calls libcuda itself, so that it works without the `cuda` extra: IREE's devices need it too,
+and a GPU must be seen before anyone can say what it lacks. PyCUDA also has no call for a UUID.
+"""
+
+import ctypes
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from tiletune.backends.cuda.errors import DriverError, driver_error
+from tiletune.backends.interface import gpu_uid
+from tiletune.spaces.errors import MachineError, UnavailableError
+from tiletune.spaces.targets import Target, nvidia_target
+
+# The values of CUdevice_attribute in cuda.h.
+_MAX_THREADS_PER_BLOCK = 1
+_MULTIPROCESSOR_COUNT = 16
+_COMPUTE_MODE = 20
+_L2_CACHE_SIZE = 38
+_COMPUTE_CAPABILITY_MAJOR = 75
+_COMPUTE_CAPABILITY_MINOR = 76
+_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
+_CUDA_ERROR_UNKNOWN = 999
+
+
+class NoDriverError(UnavailableError):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gpu:
+    """A whole GPU or a MIG slice. `ordinal` is its number in this process."""
+
+    ordinal: int
+    name: str
+    uid: str
+    target: Target
+    memory_bytes: int
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise NoDriverError(
+            "No CUDA device was found. Install NVIDIA's driver, and check nvidia-smi; start a "
+            f"container with --gpus all. ({error})"
+        ) from None
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if code := getattr(_library(), name)(*arguments):
+        raise driver_error(name, _error_text("cuGetErrorName", code) or f"error {code}")
+
+
+def _result(kind: Any, name: str, *arguments: Any) -> int:
+    """For the calls that write one number through their first argument."""
+    value = kind()
+    _call(name, ctypes.byref(value), *arguments)
+    return int(value.value)
+
+
+def _error_text(call: str, code: int) -> str:
+    text = ctypes.c_char_p()
+    getattr(_library(), call)(code, ctypes.byref(text))
+    return (text.value or b"").decode()
+
+
+def error_names() -> dict[str, str]:
+    """The name of each error, by the driver's own description of it."""
+    return {
+        _error_text("cuGetErrorString", code): name
+        for code in range(1, _CUDA_ERROR_UNKNOWN + 1)
+        if (name := _error_text("cuGetErrorName", code))
+    }
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA version that the driver supports."""
+    return divmod(_result(ctypes.c_int, "cuDriverGetVersion") // 10, 100)
+
+
+def gpus() -> list[Gpu]:
+    """Raises UnavailableError, with the cure, if there is none."""
+    try:
+        _call("cuInit", 0)
+        found = [_describe(each) for each in range(_result(ctypes.c_int, "cuDeviceGetCount"))]
+    except DriverError as error:
+        raise MachineError(f"NVIDIA's driver does not work. Check nvidia-smi. ({error})") from None
+    if not found:
+        raise driver_error("cuDeviceGetCount", "CUDA_ERROR_NO_DEVICE")
+    return found
+
+
+def _describe(ordinal: int) -> Gpu:
+    device = _result(ctypes.c_int, "cuDeviceGet", ordinal)
+
+    def attribute(number: int) -> int:
+        return _result(ctypes.c_int, "cuDeviceGetAttribute", number, device)
+
+    name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    _call("cuDeviceGetName", name, len(name), device)
+    # The first version of this call gives every MIG slice the UUID of the whole GPU.
+    knows_slices = hasattr(_library(), "cuDeviceGetUuid_v2")
+    _call("cuDeviceGetUuid_v2" if knows_slices else "cuDeviceGetUuid", uuid, device)
+    capability = attribute(_COMPUTE_CAPABILITY_MAJOR), attribute(_COMPUTE_CAPABILITY_MINOR)
+    return Gpu(
+        ordinal=ordinal,
+        name=name.value.decode(),
+        uid=gpu_uid(uuid.raw),
+        target=replace(
+            nvidia_target(*capability),
+            max_workgroup_size=attribute(_MAX_THREADS_PER_BLOCK),
+            max_shared_bytes=attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+            compute_units=attribute(_MULTIPROCESSOR_COUNT),
+            cache_bytes=attribute(_L2_CACHE_SIZE),
+        ),
+        memory_bytes=_result(ctypes.c_size_t, "cuDeviceTotalMem_v2", device),
+    )
+
+
+def free_bytes(gpu: Gpu) -> int | None:
+    free = _free_bytes_from_nvml(gpu.uid)
+    return _free_bytes_from_context(gpu.ordinal) if free is None else free
+
+
+def _free_bytes_from_nvml(uid: str) -> int | None:
+    """NVML needs no context, which would take time and memory on every GPU of the machine."""
+    import pynvml
+
+    for name in (uid, uid.replace("GPU-", "MIG-")):
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            return int(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(name)).free)
+    return None
+
+
+def _free_bytes_from_context(ordinal: int) -> int | None:
+    """A device that is busy or full is still listed, since it may be free when its turn comes."""
+    with suppress(MachineError, DriverError):
+        device = _result(ctypes.c_int, "cuDeviceGet", ordinal)
+        # In exclusive-process mode, even a brief context would turn another process away.
+        if _result(ctypes.c_int, "cuDeviceGetAttribute", _COMPUTE_MODE, device):
+            return None
+        context = ctypes.c_void_p(_result(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", device))
+        _call("cuCtxPushCurrent_v2", context)
+        try:
+            return _result(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
+        finally:
+            _call("cuCtxPopCurrent_v2", ctypes.byref(context))
+            _call("cuDevicePrimaryCtxRelease_v2", device)
+    return None

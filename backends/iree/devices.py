@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module, metadata
@@ -9,11 +10,13 @@ from typing import Any
 
 import psutil
 
+from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.backends.iree.compiler import CURE
 from tiletune.backends.iree.host import host_cpu_name
-from tiletune.spaces.errors import UnavailableError
+from tiletune.spaces.errors import MachineError, UnavailableError
 from tiletune.spaces.iree.targets import is_supported
+from tiletune.spaces.outcomes import device_kind
 from tiletune.spaces.targets import TARGETS, Target, nvidia_target
 
 _DRIVERS = {"nvidia": "cuda", "amd": "hip", "cpu": "local-task"}
@@ -52,7 +55,8 @@ def _gpus(runtime: Any, driver_name: str, release: str) -> list[Device]:
         # The vendor's library is missing, or it found no GPU.
         return []
     devices = []
-    for each in found:
+    nvidia_gpus = _nvidia_gpus() if driver_name == "cuda" else {}
+    for ordinal, each in enumerate(found):
         report = driver.dump_device_info(each["device_id"])
         facts = dict(re.findall(r"^- ([\w-]+): (\S+)", report, re.MULTILINE))
         target = _gpu_target(driver_name, facts)
@@ -62,14 +66,23 @@ def _gpus(runtime: Any, driver_name: str, release: str) -> list[Device]:
                 backend="iree",
                 index=0,
                 name=each["name"],
-                kind="gpu",
+                kind=device_kind(each["name"]),
                 driver=f"{release}, {driver_name} {version}".strip(),
                 target=target,
                 uid=each["path"],
                 memory_bytes=int(facts.get("memory-total-global-memory-size", 0)) * _MIB,
             )
+            # IREE's own path is the same for all MIG slices of a GPU.
+            if gpu := nvidia_gpus.get(ordinal):
+                device = replace(device, uid=gpu.uid, free_bytes=libcuda.free_bytes(gpu))
             devices.append(device)
     return devices
+
+
+def _nvidia_gpus() -> dict[int, libcuda.Gpu]:
+    with suppress(UnavailableError):
+        return {gpu.ordinal: gpu for gpu in libcuda.gpus()}
+    return {}
 
 
 def _gpu_target(driver_name: str, facts: dict[str, str]) -> Target | None:
@@ -81,18 +94,37 @@ def _gpu_target(driver_name: str, facts: dict[str, str]) -> Target | None:
 
 
 def open_device(device: Device) -> Any:
-    opened = _open(_DRIVERS[device.target.family], device.uid if device.kind == "gpu" else "")
-    # Gives back what the last problem left in the cache.
-    opened.allocator.trim()
+    driver_name = _DRIVERS[device.target.family]
+    try:
+        opened = _open(driver_name, _path(device))
+    except (RuntimeError, ValueError) as error:
+        raise MachineError(
+            f"IREE cannot open {device.name}. Check that it is there and free. ({error})"
+        ) from None
+    if device.kind == "cpu":
+        # Gives back what the last problem left in the cache.
+        opened.allocator.trim()
     return opened
+
+
+def _path(device: Device) -> str:
+    if device.target.family != "nvidia":
+        return device.uid if device.kind == "gpu" else ""
+    for gpu in libcuda.gpus():
+        if gpu.uid == device.uid:
+            return str(gpu.ordinal)
+    raise MachineError(f"{device.name} is no longer there. Check nvidia-smi.")
 
 
 @cache
 def _open(driver_name: str, path: str) -> Any:
-    """The caching allocator keeps the system's allocator out of every launch but the first."""
     runtime = import_runtime()
     driver = runtime.get_driver(driver_name)
-    opened = driver.create_device_by_uri(f"{driver_name}://{path}", allocators=["caching"])
+    # The caching allocator keeps the system's allocator out of every launch but the first. On
+    # CUDA, IREE 3.14 frees twice each buffer that leaves this cache, and a launch on a GPU takes
+    # its memory from the driver's pools anyway.
+    allocators = ["caching"] if driver_name == _DRIVERS["cpu"] else []
+    opened = driver.create_device_by_uri(f"{driver_name}://{path}", allocators=allocators)
     # Freeing a buffer after its device is a segmentation fault, and Python frees objects in no
     # fixed order, least of all at exit. So a device is never freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(opened))

@@ -1,6 +1,7 @@
 """A stand-in for libcuda that runs kernels on a CPU emulator. See README.md beside this file."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -17,6 +18,15 @@ def environment() -> dict[str, str]:
         "PYTHONPATH": _prepended("PYTHONPATH", SOURCES / "site", ROOT),
         "PATH": os.environ.get("PATH", os.defpath),
     }
+
+
+def seen_by_iree(variables: dict[str, str]) -> dict[str, str]:
+    """Add the name libcuda.so. IREE can then list the devices and allocate, but run nothing."""
+    link = Path(variables["TILETUNE_EMULATOR_HOME"], "unversioned", "libcuda.so")
+    link.parent.mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to("../libcuda.so.1")
+    return variables | {"LD_LIBRARY_PATH": f"{link.parent}:{variables['LD_LIBRARY_PATH']}"}
 
 
 def _prepended(variable: str, *folders: Path) -> str:

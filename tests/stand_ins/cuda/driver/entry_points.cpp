@@ -21,11 +21,19 @@ CUresult cuGetProcAddress(const char* name, void** address, int version, cuuint6
   static void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   for (const char* suffix : {"", "_v2", "_v3", "_v4"})
     if ((*address = dlsym(library, (std::string(name) + suffix).c_str()))) break;
+  if (!strcmp(name, "cuGetProcAddress") && version >= 12000)
+    *address = dlsym(library, "cuGetProcAddress_v2");
   if (!strcmp(name, "cuDeviceGetUuid") && version >= 11040)
     *address = dlsym(library, "cuDeviceGetUuid_v2");
   if (status)
     *status = *address ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
   return CUDA_SUCCESS;
+}
+
+// cuda.h renames the call above to cuGetProcAddress_v2. IREE looks for the first version.
+extern "C" CUresult first_address_call(const char*, void**, int, cuuint64_t) asm("cuGetProcAddress");
+CUresult first_address_call(const char* name, void** address, int version, cuuint64_t flags) {
+  return cuGetProcAddress(name, address, version, flags, nullptr);
 }
 
 CUresult cuGetErrorName(CUresult error, const char** name) {

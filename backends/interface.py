@@ -108,6 +108,9 @@ class Recipe(Protocol):
     def build(self) -> Artifact:
         """Raises CandidateError with `compile_failed` or `not_applied`."""
 
+    def check_compiler(self) -> None:
+        """Builds a trivial kernel in the same way. If that fails too, the machine is at fault."""
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -142,6 +145,9 @@ class Runner(Protocol):
 
     def prepare(self) -> None:
         """Runs the baseline, where its output stands in for a reference."""
+
+    def check_device(self) -> None:
+        """Runs trivial work. If that fails after a candidate did, the machine is at fault."""
 
     def load(self, candidate: Candidate) -> Executable: ...
 

@@ -1,5 +1,6 @@
 """Runs `iree-compile`. The wheel is imported only when a compile is asked for."""
 
+import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from tiletune.backends.interface import CandidateError
-from tiletune.spaces.errors import UnavailableError
+from tiletune.spaces.errors import MachineError, UnavailableError
 from tiletune.spaces.iree.targets import compiled_target
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import Target
@@ -135,6 +136,8 @@ def _run(command: list[str], folder: Path, timeout: float) -> str:
         message = f"iree-compile did not finish in {timeout:g} s."
         raise CandidateError(Status.TIMEOUT, message) from None
     log = process.stderr[:_MAX_LOG_CHARACTERS]
+    if -process.returncode in (signal.SIGKILL, signal.SIGTERM):
+        raise MachineError("iree-compile was killed, as a rule because the host is out of memory.")
     if process.returncode < 0:
         log = f"{CRASH_PREFIX} with signal {-process.returncode}.\n{log}"
     if process.returncode:

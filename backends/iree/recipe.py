@@ -16,6 +16,13 @@ from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import Target
 
+_TRIVIAL_MODULE = """
+func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
+  %y = arith.addf %x, %x : tensor<64xf32>
+  return %y : tensor<64xf32>
+}
+"""
+
 
 @dataclass(frozen=True, kw_only=True)
 class IreeRecipe:
@@ -57,3 +64,6 @@ class IreeRecipe:
         if spec:
             files[SPEC_NAME] = spec.encode()
         return Artifact(files=files, binary_name=BINARY_NAME, log=result.log)
+
+    def check_compiler(self) -> None:
+        compile_module(_TRIVIAL_MODULE, self.target)

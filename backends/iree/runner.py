@@ -65,6 +65,13 @@ class IreeRunner:
         if self.case.compared:
             self.case = self.case.with_baseline(IreeExecutable(self, self._baseline).outputs())
 
+    def check_device(self) -> None:
+        probe = Buffer("probe", (64,), np.dtype(np.uint8), "input")
+        source, destination = (self._upload(np.full(64, fill, np.uint8)) for fill in (1, 0))
+        self._copy(source, destination)
+        if not self.download(destination, probe).all():
+            raise CandidateError(Status.RUNTIME_FAILED, "A copy on the device went wrong.")
+
     def load(self, candidate: Candidate) -> "IreeExecutable":
         repeats = cast(IreeRecipe, candidate.recipe).repeats
         return IreeExecutable(self, candidate.artifact.binary, repeats)

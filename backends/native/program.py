@@ -12,6 +12,7 @@ import numpy as np
 
 from tiletune.backends import memory
 from tiletune.backends.interface import Artifact, CacheMode, Device, Runner
+from tiletune.backends.native.control import build_control
 from tiletune.backends.native.runner import KernelRunner
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.spaces.config import Config, Value
@@ -55,6 +56,9 @@ class KernelRecipe:
         }
         encoded = {name: text.encode() for name, text in texts.items()}
         return replace(artifact, files={**encoded, **artifact.files})
+
+    def check_compiler(self) -> None:
+        build_control(self.toolchain)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from tiletune.backends.interface import CacheMode, Candidate, CandidateError, Device
+from tiletune.backends.native.control import run_control
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.spaces.dtypes import Array
@@ -31,6 +32,7 @@ class KernelRunner:
         cache: CacheMode,
         device: Device,
     ) -> None:
+        self._toolchain = toolchain
         self.queue = toolchain.open(device, cache)
         self.buffers = {each.name: GuardedBuffer(self.queue, each) for each in buffers}
         self._case, self._baseline = case, baseline
@@ -54,6 +56,9 @@ class KernelRunner:
             self.load(Candidate(self._baseline, self._baseline.build())).verify(thorough=True)
             outputs = {name: self._read(name) for name in self._case.compared}
             self._case = self._case.with_baseline(outputs)
+
+    def check_device(self) -> None:
+        run_control(self._toolchain, self.queue)
 
     def _read(self, name: str) -> Array:
         guarded = self.buffers[name]

@@ -36,6 +36,9 @@ class Module(Protocol):
     @property
     def resources(self) -> Mapping[str, int]: ...
 
+    def enqueue(self) -> None:
+        """Queues the launches, without timing them or flushing the cache."""
+
     def run(self, reset: Callable[[], None]) -> float:
         """Calls `reset`, runs the launches, and returns the milliseconds from first to last."""
 

@@ -50,6 +50,9 @@ class ReplayedRow:
             raise CandidateError(self.row.status, self.row.log)
         return Artifact(files={}, binary_name=None, log="A recording has no source or binary.")
 
+    def check_compiler(self) -> None:
+        pass
+
     def verify(self, *, thorough: bool) -> None:
         self._wait(self.row.measure_ms)
         if self.row.status is not Status.OK:
@@ -64,6 +67,9 @@ class ReplayRunner:
         pass
 
     def prepare(self) -> None:
+        pass
+
+    def check_device(self) -> None:
         pass
 
     def load(self, candidate: Candidate) -> ReplayedRow:

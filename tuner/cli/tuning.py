@@ -45,6 +45,7 @@ def _settings(
     timeout: Annotated[
         str | None, text("--timeout", "DURATION", "The limit for one build or launch.")
     ] = None,
+    retry: Annotated[bool, Option("--retry", help="Measure stored failures afresh.")] = False,
     jobs: Annotated[int | None, text("--jobs", "N", "Builds at a time.", "-j")] = None,
     cluster: flags.Cluster = None,
     db: flags.Db = None,

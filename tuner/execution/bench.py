@@ -3,17 +3,19 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from tiletune.backends.interface import Candidate, CandidateError, Device, MisfitError, Runner
 from tiletune.execution import station
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
+from tiletune.execution.health import require_no_shortage
 from tiletune.execution.locks import DeviceLock
 from tiletune.execution.race import Launcher, RaceResult, run_race, time_together
 from tiletune.execution.supervisor import Supervisor
+from tiletune.execution.time_limits import LaunchLimit
 from tiletune.execution.timing import MIN_LAUNCHES_WHEN_SLOW
-from tiletune.spaces.errors import InputError, UnavailableError
+from tiletune.spaces.errors import InputError, MachineError
 from tiletune.spaces.outcomes import Status
 
 Result = TypeVar("Result")
@@ -21,12 +23,9 @@ Result = TypeVar("Result")
 Ask = Callable[..., Any]
 OpenRunner = Callable[[Device], Runner]
 
-# Unless the user sets a limit, it is this until a candidate has passed, and then follows that one.
-FIRST_LAUNCH_SECONDS = 30.0
-_MIN_LAUNCH_SECONDS = 10.0
-_SLOWDOWN_ALLOWED = 20
 _OPEN_SECONDS = 600.0
 _BASELINE_BUILD_SECONDS = 30.0
+_CONTROL_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ class IsolatedBench(Bench):
 
     def __init__(self, device: Device, open_runner: OpenRunner, timeout: float | None) -> None:
         super().__init__(device, open_runner)
-        self._timeout = timeout
+        self._limit = LaunchLimit(timeout)
         self._lock = DeviceLock(device)
         self._supervisor = Supervisor(Status.RUNTIME_FAILED, self._open)
 
@@ -120,41 +119,53 @@ class IsolatedBench(Bench):
             child.call(
                 station.open_resident, self._open_runner, self._device, timeout=_OPEN_SECONDS
             )
-        except ChildKilledError:
-            raise
-        except ChildDiedError as error:
+        except (ChildDiedError, CandidateError) as error:
             # No candidate has run yet, so none is to blame.
-            raise UnavailableError(f"Cannot set up {self._device.name}. {error}") from None
+            raise MachineError(f"Cannot set up {self._device.name}. {error}") from None
         try:
-            seconds = _BASELINE_BUILD_SECONDS + (self._timeout or FIRST_LAUNCH_SECONDS)
+            seconds = _BASELINE_BUILD_SECONDS + self._limit.seconds
             child.call(station.call_resident, "prepare", timeout=seconds)
         except ChildKilledError:
             raise
         except MisfitError as error:
             raise InputError(error.log) from None
         except (ChildDiedError, CandidateError) as error:
+            require_no_shortage(str(error))
             raise InputError(
                 "With no reference, the default config's output is the right answer, but the "
                 f"default fails. Give a reference, or another default.\n{error}"
             ) from None
 
     def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
-        # A kernel on the CPU can damage its process's memory, and crash the next one.
-        doubt = self._device.shares_host_cpu and not is_race
-        with self._lock.timing():
+        def run(seconds: float | None) -> Result:
             return self._supervisor.run(
-                lambda child: work(lambda *call: self._ask(child, *call)), doubt_used_child=doubt
+                lambda child: work(partial(self._ask, child, seconds)),
+                lambda child: self._ask(child, _CONTROL_SECONDS, "check_device"),
+                # A kernel on the CPU can damage its process's memory, and crash the next one.
+                doubt_used_child=self._device.shares_host_cpu and not is_race,
             )
 
-    def _ask(self, child: Child, *call: Any) -> Any:
+        with self._lock.timing():
+            try:
+                return run(None)
+            except CandidateError as error:
+                longer = self._limit.extension()
+                if error.status is not Status.TIMEOUT or longer is None:
+                    raise
+            try:
+                return run(longer)
+            except CandidateError as error:
+                if error.status is Status.TIMEOUT:
+                    self._limit.note_hang()
+                raise
+
+    def _ask(self, child: Child, seconds: float | None, *call: Any) -> Any:
         start = time.monotonic()
         launches = MIN_LAUNCHES_WHEN_SLOW if call[0] == "sample" else 1
-        timeout = launches * (self._timeout or FIRST_LAUNCH_SECONDS)
+        timeout = launches * (seconds or self._limit.seconds)
         answer = child.call(station.call_resident, *call, timeout=timeout)
-        if self._timeout is None:
-            self._timeout = round(
-                _MIN_LAUNCH_SECONDS + _SLOWDOWN_ALLOWED * (time.monotonic() - start)
-            )
+        if call[0] == "load":
+            self._limit.learn(time.monotonic() - start)
         return answer
 
     def close(self) -> None:

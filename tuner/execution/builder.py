@@ -7,9 +7,9 @@ from operator import methodcaller
 from tiletune.backends.interface import Artifact, CandidateError, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.supervisor import Supervisor
+from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS
 from tiletune.spaces.outcomes import Status
 
-DEFAULT_BUILD_SECONDS = 120.0
 # A new child's imports are not the compiler's time.
 _START_SECONDS = 60.0
 
@@ -36,7 +36,10 @@ class Builder:
     def _compile(self, recipe: Recipe) -> Artifact | CandidateError:
         try:
             artifact: Artifact = self._supervisor.run(
-                lambda child: child.call(methodcaller("build"), recipe, timeout=self._timeout)
+                lambda child: child.call(methodcaller("build"), recipe, timeout=self._timeout),
+                lambda child: child.call(
+                    methodcaller("check_compiler"), recipe, timeout=DEFAULT_BUILD_SECONDS
+                ),
             )
         except CandidateError as error:
             return error

@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from tiletune.spaces.errors import TiletuneError
+from tiletune.execution.health import unusable_folder
+from tiletune.spaces.errors import MachineError, TiletuneError
 
 Result = TypeVar("Result")
 
@@ -33,7 +34,7 @@ class ChildTimeoutError(ChildDiedError):
     pass
 
 
-class ChildKilledError(ChildDiedError):
+class ChildKilledError(ChildDiedError, MachineError):
     """By a user or for lack of memory, which says nothing about the work in hand."""
 
 
@@ -44,12 +45,21 @@ class Child:
     """
 
     def __init__(self, environment: Mapping[str, str] | None = None, role: str = "helper") -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="tiletune-"))
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        self._connection, far_end = Pipe()
+        try:
+            self.folder = Path(tempfile.mkdtemp(prefix="tiletune-"))
+            self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        except OSError as error:
+            raise unusable_folder(tempfile.tempdir or "any usual place", error) from None
         self._stopping = threading.Lock()
+        try:
+            self._spawn({**os.environ, **(environment or {})}, role)
+        except OSError as error:
+            raise MachineError(f"Cannot start a process: {error.strerror}.") from None
+
+    def _spawn(self, environment: dict[str, str], role: str) -> None:
+        self._connection, far_end = Pipe()
         self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, "tiletune-watchdog", self._folder],
+            ["/bin/sh", "-c", _WATCHDOG, "tiletune-watchdog", self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -63,7 +73,7 @@ class Child:
                 stderr=self._output,
                 pass_fds=[far_end.fileno()],
                 process_group=self._watchdog.pid,
-                env=self._environment({**os.environ, **(environment or {})}),
+                env=self._environment(environment),
             )
 
     def _environment(self, inherited: dict[str, str]) -> dict[str, str]:
@@ -72,8 +82,8 @@ class Child:
             # Whatever the tuner can import, the child can.
             "PYTHONPATH": os.pathsep.join(filter(None, folders)),
             # What compilers leave behind goes when the child does.
-            "TMPDIR": str(self._folder),
-            "POCL_CACHE_DIR": str(self._folder),
+            "TMPDIR": str(self.folder),
+            "POCL_CACHE_DIR": str(self.folder),
             # Idle BLAS threads spin, and would disturb a timing on the CPU.
             "OPENBLAS_NUM_THREADS": "1",
         }
@@ -105,8 +115,12 @@ class Child:
     def _death(self) -> ChildDiedError:
         code = self._process.returncode
         how = f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        kind = ChildKilledError if -code in (signal.SIGKILL, signal.SIGTERM) else ChildDiedError
-        return kind(f"The process {how}.\n{self.output()}".strip())
+        if -code in (signal.SIGKILL, signal.SIGTERM):
+            return ChildKilledError(
+                f"A process of tiletune's {how}, which is sent from outside, "
+                "as a rule because the host is out of memory."
+            )
+        return ChildDiedError(f"The process {how}.\n{self.output()}".strip())
 
     def stop(self) -> None:
         """Kills the child and all that it started. Another thread may be inside `call`."""
@@ -116,7 +130,7 @@ class Child:
                     os.killpg(self._watchdog.pid, signal.SIGKILL)
                 self._watchdog.communicate()
                 self._process.wait()
-                shutil.rmtree(self._folder, ignore_errors=True)
+                shutil.rmtree(self.folder, ignore_errors=True)
 
     def close(self) -> None:
         self.stop()

@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 import cloudpickle
 
 from tiletune.backends.interface import CandidateError
+from tiletune.execution.health import machine_fault
 from tiletune.spaces.errors import TiletuneError
 
 
@@ -18,7 +19,9 @@ def _answer(request: bytes) -> tuple[object, Exception | None]:
         return function(*arguments), None
     except (CandidateError, TiletuneError) as error:
         return None, error
-    except Exception:
+    except Exception as error:
+        if fault := machine_fault(error):
+            return None, fault
         # A driver's exceptions may not survive pickling, nor its state the fault.
         traceback.print_exc(limit=-2)
         sys.stderr.flush()

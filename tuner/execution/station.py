@@ -18,6 +18,9 @@ class Station:
     def prepare(self) -> None:
         self._runner.prepare()
 
+    def check_device(self) -> None:
+        self._runner.check_device()
+
     def load(self, number: int, candidate: Candidate, thorough: bool) -> Mapping[str, int]:
         """Verifies a candidate and returns its resources. Number 0 unloads all others."""
         if number == 0:

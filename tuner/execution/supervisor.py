@@ -1,68 +1,128 @@
-"""Keeps one child process alive, and decides whether its death is the candidate's fault."""
+"""Keeps one child process alive, and decides whether a failure is the candidate's fault."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import TypeVar
 
-from tiletune.backends.interface import CandidateError
+from tiletune.backends.interface import CandidateError, MisfitError
+from tiletune.execution import health
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError, ChildTimeoutError
+from tiletune.spaces.errors import MachineError
 from tiletune.spaces.outcomes import Status
 
 Result = TypeVar("Result")
+Work = Callable[[Child], Result]
 
-_ATTEMPTS = 3
+log = logging.getLogger("tiletune")
+
+# The waits, in seconds, before work is tried again after a fault of the machine.
+PAUSES = (0.0, 1.0, 3.0, 6.0)
 # Compilers and drivers keep a little of every program, which adds up over a long search.
 _WORK_A_CHILD = 250
+# The other failures come from work that ran to its end, which a broken machine would not allow.
+_DOUBTFUL = (Status.COMPILE_FAILED, Status.RUNTIME_FAILED, Status.TIMEOUT)
+
+
+class UnmeasuredError(MachineError):
+    """The machine works, and keeps failing under this one candidate, as for lack of memory."""
 
 
 class Supervisor:
     """`prepare` sets each new child up. A crash is reported with the status `crash`."""
 
-    def __init__(self, crash: Status, prepare: Callable[[Child], object] = lambda _: None) -> None:
+    def __init__(self, crash: Status, prepare: Work[object] = lambda _: None) -> None:
         self._crash = crash
         self._prepare = prepare
         self._child: Child | None = None
         self._work_done = 0
-        self._closed = False
+        self._closed = threading.Event()
         self._starting = threading.Lock()
 
-    def run(self, work: Callable[[Child], Result], *, doubt_used_child: bool = False) -> Result:
-        """Raises CandidateError if the work fails, crashes or hangs.
+    def run(
+        self, work: Work[Result], control: Work[object], *, doubt_used_child: bool = False
+    ) -> Result:
+        """Raises CandidateError if the work fails, crashes or hangs, and the machine is sound.
 
-        Work is tried again if something outside killed the child, and with `doubt_used_child`, if
-        it crashed a child whose memory an earlier candidate may have damaged.
+        `control` is work of the same kind that cannot fail on a sound machine. Faults of the
+        machine are waited out for a while, and then raised as MachineError. With
+        `doubt_used_child`, a crash counts only in a child that no earlier candidate has run in.
         """
         self._work_done += 1
         if self._work_done % _WORK_A_CHILD == 0:
             self._discard()
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            was_used = self._child is not None
+        for pause in PAUSES:
             try:
-                return work(self._child or self._start())
+                return self._run_controlled(work, control, doubt_used_child)
+            except MachineError as error:
+                if pause:
+                    log.warning("%s Trying again in %g s.", str(error).splitlines()[0], pause)
+                if self._closed.wait(pause):
+                    raise CancelledError from None
+        try:
+            return self._run_controlled(work, control, doubt_used_child)
+        except MachineError as error:
+            self._run_control(control)
+            raise UnmeasuredError(str(error)) from None
+
+    def _run_controlled(self, work: Work[Result], control: Work[object], doubt: bool) -> Result:
+        try:
+            return self._attempt(work, doubt=doubt)
+        except CandidateError as error:
+            if error.status in _DOUBTFUL and not isinstance(error, MisfitError):
+                health.require_no_shortage(error.log)
+                self._run_control(control)
+            raise
+
+    def _run_control(self, control: Work[object]) -> None:
+        try:
+            self._attempt(control)
+        except CandidateError as error:
+            self._discard()
+            raise MachineError(
+                f"Even a trivial kernel fails on this machine, so no config is to blame.\n{error}"
+            ) from None
+
+    def _attempt(self, work: Work[Result], *, doubt: bool = False) -> Result:
+        doubt = doubt and self._child is not None
+        child = self._child or self._start()
+        try:
+            try:
+                return work(child)
             except CandidateError as error:
-                if error.corrupts or error.status is Status.RUNTIME_FAILED:
-                    self._discard()
+                if error.status in _DOUBTFUL:
+                    health.require_writable(child.folder)
                 raise
-            except ChildDiedError as error:
+        except CandidateError as error:
+            if error.corrupts or error.status is Status.RUNTIME_FAILED:
                 self._discard()
-                if isinstance(error, ChildTimeoutError):
-                    raise CandidateError(Status.TIMEOUT, str(error)) from None
-                blameless = isinstance(error, ChildKilledError) or (doubt_used_child and was_used)
-                if self._closed or not (blameless and attempts_left):
-                    raise CandidateError(self._crash, str(error)) from None
-        raise AssertionError("The last attempt returns or raises.")
+            raise
+        except MachineError:
+            self._discard()
+            raise
+        except ChildDiedError as error:
+            self._discard()
+            if self._closed.is_set():
+                raise CancelledError from None
+            if isinstance(error, ChildTimeoutError):
+                raise CandidateError(Status.TIMEOUT, str(error)) from None
+            if doubt:
+                return self._attempt(work)
+            raise CandidateError(self._crash, str(error)) from None
 
     def _start(self) -> Child:
         with self._starting:
-            if self._closed:
+            if self._closed.is_set():
                 raise CancelledError
             role = "builder" if self._crash is Status.COMPILE_FAILED else "runner"
             child = self._child = Child(role=role)
         try:
             self._prepare(child)
-        except BaseException:
+        except BaseException as error:
             self._discard()
+            if isinstance(error, ChildDiedError) and not isinstance(error, ChildKilledError):
+                raise MachineError(f"A new {role} process does not work. {error}") from None
             raise
         return child
 
@@ -74,6 +134,6 @@ class Supervisor:
     def close(self) -> None:
         """Kills the child, also while another thread is inside `run`."""
         with self._starting:
-            self._closed = True
+            self._closed.set()
             if child := self._child:
                 child.stop()

@@ -19,6 +19,7 @@ class Ledger:
         self._journal = journal
         self._trials: dict[str, Trial] = {}
         self._by_digest: dict[str, Trial] = {}
+        self._reopened: dict[str, Trial] = {}
         self.best_ms: float | None = None
         self.measured = 0
         for trial in earlier:
@@ -38,8 +39,23 @@ class Ledger:
         """An earlier trial that ran the same binary in the same way."""
         return self._by_digest.get(digest)
 
+    def reopen(self, failures: Iterable[Trial]) -> None:
+        """Sets failures aside to be measured again. They stay stored until they have been."""
+        for trial in failures:
+            key = config_key(trial.config)
+            self._reopened[key] = self._trials.pop(key)
+            self._by_digest.pop(trial.digest, None)
+
+    def restore_reopened(self) -> None:
+        """Takes back the failures that there was no time to measure again."""
+        while self._reopened:
+            self._remember(self._reopened.popitem()[1])
+
     def add(self, trial: Trial) -> None:
-        self._journal.add_trial(trial)
+        if self._reopened.pop(config_key(trial.config), None):
+            self._journal.replace_failure(trial)
+        else:
+            self._journal.add_trial(trial)
         self._remember(trial)
         self.measured += 1
 

@@ -1,5 +1,6 @@
 """The search loop. It never asks which backend or operation it is running."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -11,12 +12,18 @@ from tiletune.db.records import Trial, config_key
 from tiletune.execution.bench import Measurement
 from tiletune.execution.builder import Build
 from tiletune.execution.estimates import typical_time
+from tiletune.execution.supervisor import UnmeasuredError
 from tiletune.execution.workers import Workers
 from tiletune.search.budget import Budget
 from tiletune.search.ledger import Ledger
-from tiletune.spaces.config import Config
-from tiletune.spaces.errors import InputError
+from tiletune.spaces.config import Config, format_config
+from tiletune.spaces.errors import InputError, MachineError
 from tiletune.spaces.outcomes import Status
+
+log = logging.getLogger("tiletune")
+
+# One config may want more memory than is free. Several in a row mean that the machine is short.
+_MAX_SKIPPED_IN_A_ROW = 3
 
 
 class Proposals(Protocol):
@@ -53,13 +60,19 @@ class SearchLoop:
         self._waiting: deque[_Built] = deque()
         self._timing: dict[Future[Measurement], _Built] = {}
         self._is_hopeless = False
+        self._skipped_in_a_row = 0
 
-    def run(self, required: Iterable[Config]) -> None:
-        """Measures the required configs whatever the budget, and proposals while it lasts."""
+    def run(self, required: Iterable[Config], retried: Iterable[Config] = ()) -> None:
+        """Measures the required configs whatever the budget, and proposals while it lasts.
+
+        The retried configs come before any proposal, and only a limit on time stops them.
+        """
         distinct = {config_key(config): config for config in required}.values()
         self._required = [config for config in distinct if not self.ledger.find(config)]
-        for config in self._required:
+        self._retried = deque(config for config in retried if config not in self._required)
+        for config in (*self._required, *self._retried):
             self.proposals.reserve(config)
+        for config in self._required:
             self._start_build(config)
         self._propose()
         while self._building or self._timing:
@@ -75,14 +88,19 @@ class SearchLoop:
         return len(self._building) + len(self._waiting) + len(self._timing)
 
     def _propose(self) -> None:
-        while (
-            self._in_flight < self.workers.lookahead
-            and self.budget.allows(len(self.ledger) + self._in_flight + 1)
-            and not self._is_hopeless
-            and not (self.budget.until_converged and self.proposals.converged())
-            and (config := self.proposals.ask()) is not None
-        ):
+        while self._in_flight < self.workers.lookahead and (config := self._next()) is not None:
             self._start_build(config)
+
+    def _next(self) -> Config | None:
+        if self._is_hopeless or self.budget.out_of_time:
+            return None
+        if self._retried:
+            return self._retried.popleft()
+        if not self.budget.allows(len(self.ledger) + self._in_flight + 1):
+            return None
+        if self.budget.until_converged and self.proposals.converged():
+            return None
+        return self.proposals.ask()
 
     def _start_build(self, config: Config) -> None:
         recipe = self.program.recipe(config)
@@ -99,17 +117,28 @@ class SearchLoop:
         futures: list[Future[Any]] = [*self._building, *self._timing]
         wait(futures, return_when=FIRST_COMPLETED)
         for future in filter(Future.done, futures):
-            if future in self._timing:
+            if isinstance(error := future.exception(), UnmeasuredError):
+                timing = self._timing.pop(future, None)
+                self._skip(timing.config if timing else self._building.pop(future)[0], error)
+            elif future in self._timing:
                 self._refuse_misfit(self._timing[future].config, future.result().outcome)
                 self._record(_measured_trial(self._timing.pop(future), future.result()))
             else:
                 self._refuse_misfit(self._building[future][0], future.result().outcome)
                 self._accept_build(*self._building.pop(future), future.result())
 
+    def _skip(self, config: Config, error: UnmeasuredError) -> None:
+        """Stores nothing, so that a later run may try the config again."""
+        self._skipped_in_a_row += 1
+        if config in self._required or self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
+            raise MachineError(str(error))
+        log.warning("Skipped %s, with nothing stored. %s", format_config(config), error)
+        self.proposals.tell(config, None)
+
     def _accept_build(self, config: Config, recipe: Recipe, build: Build) -> None:
         if isinstance(build.outcome, CandidateError):
-            status, log = build.outcome.status, build.outcome.log
-            self._record(Trial(config=config, status=status, log=log, build_ms=build.milliseconds))
+            status, why = build.outcome.status, build.outcome.log
+            self._record(Trial(config=config, status=status, log=why, build_ms=build.milliseconds))
             return
         candidate = Candidate(recipe, build.outcome)
         built = _Built(config, candidate, candidate.digest, build.milliseconds)
@@ -133,6 +162,7 @@ class SearchLoop:
             raise InputError(outcome.log)
 
     def _record(self, trial: Trial) -> None:
+        self._skipped_in_a_row = 0
         self.ledger.add(trial)
         self.proposals.tell(trial.config, trial.time_ms)
         self._is_hopeless |= self.ledger.starts_hopelessly()

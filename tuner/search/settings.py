@@ -37,6 +37,7 @@ class Settings:
     warm_start: bool = True
     cache: str | None = None
     timeout: float | str | None = None
+    retry: bool = False
     jobs: int | None = None
     cluster: Any = None
     db: Location = None

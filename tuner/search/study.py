@@ -10,7 +10,7 @@ from tiletune.backends import load_backend
 from tiletune.backends.interface import CacheMode
 from tiletune.db.database import Database
 from tiletune.db.journal import Journal
-from tiletune.db.records import Setup, Verdict
+from tiletune.db.records import Setup, Trial, Verdict
 from tiletune.execution.site import Site
 from tiletune.execution.workers import Workers
 from tiletune.sampling.prior import Prior
@@ -19,14 +19,17 @@ from tiletune.search.finals import basis_of, decide, retime
 from tiletune.search.ledger import Ledger
 from tiletune.search.loop import Proposals, SearchLoop
 from tiletune.search.result import TimedConfig, TuneResult
+from tiletune.search.retries import due_for_retry, failed_alike
 from tiletune.search.settings import Settings
 from tiletune.search.warm_start import find_priors
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError, StorageError
+from tiletune.spaces.errors import InputError, MachineError, StorageError
 from tiletune.spaces.workload import Workload
 
 log = logging.getLogger("tiletune")
+
+_NOTHING_BLAMED = "No config was blamed for this, and the same command resumes the search."
 
 
 def _absolute(origin: str) -> str:
@@ -92,15 +95,33 @@ class Study:
             contextlib.ExitStack() as stack,
         ):
             verdict = journal.latest_verdict()
-            proposals, priors = self._proposals(database, journal, ledger, budget)
-            is_searching = not isinstance(proposals, _NoProposals) or not all(
-                map(ledger.find, required)
+            failed_default = ledger.find(default)
+            retried = due_for_retry(ledger.trials, default, self._settings)
+            is_spent = not budget.allows(len(ledger) + 1)
+            ledger.reopen(retried)
+            proposals, priors = (
+                (_NoProposals(), {}) if is_spent else self._proposals(database, journal, ledger)
             )
+            is_searching = not is_spent or bool(retried) or not all(map(ledger.find, required))
             if is_searching or not verdict or verdict.basis != basis_of(ledger, default):
                 workers = stack.enter_context(contextlib.closing(self._workers()))
-                self._loop(workers, proposals, ledger, budget).run(required)
+                loop = self._loop(workers, proposals, ledger, budget)
+                loop.run(required, [trial.config for trial in retried])
+                if failed_default and failed_default in retried:
+                    self._retry_if_recovered(failed_default, workers, ledger, budget)
+                ledger.restore_reopened()
                 verdict = self._settle(workers, journal, ledger)
             return self._result(journal, ledger, verdict, tuple(priors))
+
+    def _retry_if_recovered(
+        self, failure: Trial, workers: Workers, ledger: Ledger, budget: Budget
+    ) -> None:
+        now = ledger.find(failure.config)
+        if now and now.time_ms and not self._settings.retry:
+            alike = failed_alike(ledger.trials, failure)
+            ledger.reopen(alike)
+            configs = [trial.config for trial in alike]
+            self._loop(workers, _NoProposals(), ledger, budget).run((), configs)
 
     def measure(self, configs: Sequence[Config]) -> list[float | None]:
         """Verifies legal configs, and gives each one's time over the winner's. None if it fails.
@@ -150,14 +171,14 @@ class Study:
             except BaseException as error:
                 with contextlib.suppress(StorageError):
                     journal.end("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+                if isinstance(error, MachineError):
+                    error.args = (f"{error}\n{_NOTHING_BLAMED}",)
                 raise
             journal.end("finished")
 
     def _proposals(
-        self, database: Database, journal: Journal, ledger: Ledger, budget: Budget
+        self, database: Database, journal: Journal, ledger: Ledger
     ) -> tuple[Proposals, dict[str, Prior]]:
-        if not budget.allows(len(ledger) + 1):
-            return _NoProposals(), {}
         from tiletune.sampling.proposer import Proposer
 
         settings = self._settings

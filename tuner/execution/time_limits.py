@@ -1,0 +1,43 @@
+"""How long a build or a launch may take."""
+
+import re
+
+DEFAULT_BUILD_SECONDS = 120.0
+# Unless the user sets a limit, it is this until a candidate has passed, and then follows that one.
+FIRST_LAUNCH_SECONDS = 30.0
+MIN_LAUNCH_SECONDS = 10.0
+_SLOWDOWN_ALLOWED = 20
+_EXTENSION = 3
+_STATED_LIMIT = re.compile(r"(?:No answer|did not finish) in ([\d.e+-]+) s")
+
+
+class LaunchLimit:
+    """The user's limit, or else one that follows the time of the first candidate that passes."""
+
+    def __init__(self, given: float | None) -> None:
+        self._given = given
+        self._learnt: float | None = None
+        self._has_seen_a_hang = False
+
+    @property
+    def seconds(self) -> float:
+        return self._given or self._learnt or FIRST_LAUNCH_SECONDS
+
+    def learn(self, seconds: float) -> None:
+        self._learnt = self._learnt or round(MIN_LAUNCH_SECONDS + _SLOWDOWN_ALLOWED * seconds)
+
+    def extension(self) -> float | None:
+        """The longer limit for a second try, as the first may have met a stall of the machine.
+
+        There is none past the user's own limit, or once this kernel is known to hang.
+        """
+        return None if self._given or self._has_seen_a_hang else _EXTENSION * self.seconds
+
+    def note_hang(self) -> None:
+        self._has_seen_a_hang = True
+
+
+def stated_limit(log: str) -> float:
+    """The limit in seconds that a timeout's log names. Infinite if it names none."""
+    found = _STATED_LIMIT.search(log)
+    return float(found[1]) if found else float("inf")

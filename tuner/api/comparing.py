@@ -1,23 +1,22 @@
 """`compare`: two runs, devices or compilers, problem by problem."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from tiletune.api.queries import select
 from tiletune.db import queries
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.records import Setup, Verdict
+from tiletune.execution.estimates import estimate_time
 from tiletune.spaces.config import parse_assignments
 from tiletune.spaces.errors import InputError, NoResultError, choose
 
 Side = int | str | Mapping[str, Any]
 
 _KEYS = ("run", "db", "device", "compiler", "driver", "backend", "target")
-_RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -110,10 +109,9 @@ def _compare(first: Contender, second: Contender, threshold: float) -> Compariso
     if not (before and after):
         outcome = "broken" if before else "mended" if after else "same"
         return Comparison(first=first, second=second, ratio=None, interval=None, outcome=outcome)
-    rng = np.random.default_rng(0)
     ratio = after.best_ms / before.best_ms
-    spread = _resampled(after.best_samples_ms, rng) / _resampled(before.best_samples_ms, rng)
-    low, high = map(float, ratio * np.quantile(spread, [0.025, 0.975]))
+    margin = math.hypot(_margin(before.best_samples_ms), _margin(after.best_samples_ms))
+    low, high = ratio / math.exp(margin), ratio * math.exp(margin)
     outcome = (
         "slower" if low > 1 + threshold else "faster" if high < 1 / (1 + threshold) else "same"
     )
@@ -122,7 +120,7 @@ def _compare(first: Contender, second: Contender, threshold: float) -> Compariso
     )
 
 
-def _resampled(samples: Sequence[float], rng: np.random.Generator) -> Any:
-    """Bootstrapped medians, as shares of the median."""
-    times = np.array(samples or [1.0])
-    return np.median(rng.choice(times, (_RESAMPLES, len(times))), axis=1) / np.median(times)
+def _margin(samples: Sequence[float]) -> float:
+    """A recording or an import may have one time and no spread, and is taken as exact."""
+    times = [each for each in samples if each > 0]
+    return estimate_time(times).margin if len(set(times)) > 1 else 0.0

@@ -1,10 +1,19 @@
 """Re-times finalists and default interleaved, so that drift and noise hit all of them alike."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tiletune.execution.estimates import (
+    LARGEST_TICK_MS,
+    Estimate,
+    estimate_ratio,
+    launches_to_resolve,
+    typical_time,
+)
 from tiletune.spaces.dtypes import Array
 
 # Takes a contestant's number, runs it once and returns the milliseconds.
@@ -12,12 +21,37 @@ Launcher = Callable[[int], float]
 
 # Two builds of one kernel can differ by about this much, from their placement in memory alone.
 MIN_GAIN = 1.01
-_BATCH_ROUNDS = 6
-_HEAT_ROUNDS, _HEAT_MS = 36, 1500.0
-_MIN_FINAL_ROUNDS, _FINAL_ROUNDS, _FINAL_MS = 12, 240, 2000.0
-_NARROW_INTERVAL = 1.01
-_RESAMPLES = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Stage:
+    """A stage aims at `margin` for `rounds` rounds, and after that only at `overtime_margin`.
+
+    Overtime is for short kernels, where one tick of the clock is a large share of a launch. It
+    ends once the stage has taken `_OVERTIME_SECONDS`, since a launch then costs the host more
+    time than the device.
+    """
+
+    batch: int
+    rounds: int
+    margin: float
+    overtime_rounds: int
+    overtime_margin: float
+    device_ms: float
+
+
+_HEAT = _Stage(
+    batch=6, rounds=36, margin=0.005, overtime_rounds=720, overtime_margin=0.024, device_ms=1500
+)
+# A margin of 1.4% tells a gain of 4% from one of 1% in 99 races of 100.
+_FINAL = _Stage(
+    batch=12, rounds=240, margin=0.005, overtime_rounds=2400, overtime_margin=0.014, device_ms=2000
+)
+_OVERTIME_SECONDS = 3.0
+# The times are looked at many times, so a lead counts as clear only well beyond its margin.
+_CLEAR_IN_HEAT, _CLEAR_IN_FINAL = 1.5, 3.0
 _WITHIN_REACH = 2.0
+_TABLE_ERROR = 0.01
 
 
 @dataclass(frozen=True)
@@ -39,12 +73,39 @@ def interleave(launch: Launcher, contestants: Sequence[int], rounds: int) -> Arr
     return times
 
 
-def speedup_interval(baseline: Array, challenger: Array) -> tuple[float, float]:
-    """The 95% bootstrap interval of the ratio of medians, resampling whole rounds."""
-    rounds = np.random.default_rng(0).integers(len(baseline), size=(_RESAMPLES, len(baseline)))
-    ratios = np.median(baseline[rounds], axis=1) / np.median(challenger[rounds], axis=1)
-    low, high = np.quantile(ratios, [0.025, 0.975])
-    return float(low), float(high)
+class _Rounds:
+    """The times of one stage so far: a row for each round, and a column for each contestant."""
+
+    def __init__(self, launch: Launcher, contestants: Sequence[int], stage: _Stage) -> None:
+        self._launch, self._stage = launch, stage
+        self._deadline = time.monotonic() + _OVERTIME_SECONDS
+        self.contestants = list(contestants)
+        self.times = interleave(launch, contestants, stage.batch)
+        self._device_ms = self.times.sum()
+
+    @property
+    def in_overtime(self) -> bool:
+        return len(self.times) >= self._stage.rounds
+
+    def is_precise(self, estimate: Estimate) -> bool:
+        stage = self._stage
+        return estimate.margin <= (stage.overtime_margin if self.in_overtime else stage.margin)
+
+    def extend(self) -> bool:
+        """Runs about a quarter as many rounds again. False if the stage has used up its budget."""
+        stage, count = self._stage, len(self.times)
+        is_late = self.in_overtime and time.monotonic() > self._deadline
+        if is_late or count >= stage.overtime_rounds or self._device_ms >= stage.device_ms:
+            return False
+        batches = max(1, count // (4 * stage.batch))
+        more = interleave(self._launch, self.contestants, batches * stage.batch)
+        self.times = np.vstack([self.times, more])
+        self._device_ms += more.sum()
+        return True
+
+    def keep(self, columns: Sequence[int]) -> None:
+        self.contestants = [self.contestants[column] for column in columns]
+        self.times = self.times[:, columns]
 
 
 def run_race(launch: Launcher, count: int, baseline: int | None) -> RaceResult:
@@ -55,34 +116,63 @@ def run_race(launch: Launcher, count: int, baseline: int | None) -> RaceResult:
     others = [number for number in range(count) if number != baseline]
     challenger = _heat(launch, others) if others else 0
     if baseline is None or not others:
-        samples = interleave(launch, [challenger], _MIN_FINAL_ROUNDS)[:, 0].tolist()
+        samples = _time_evenly(launch, [challenger], _FINAL.batch, _FINAL.batch)[:, 0].tolist()
         return RaceResult(challenger, samples, None if baseline is None else samples, None)
     pair = [baseline, challenger]
-    times = interleave(launch, pair, _MIN_FINAL_ROUNDS)
-    low, high = speedup_interval(*times.T)
-    while high / low > _NARROW_INTERVAL and len(times) < _FINAL_ROUNDS and times.sum() < _FINAL_MS:
-        times = np.vstack([times, interleave(launch, pair, 2 * _BATCH_ROUNDS)])
-        low, high = speedup_interval(*times.T)
-    place = 1 if low > MIN_GAIN else 0
-    return RaceResult(pair[place], times[:, place].tolist(), times[:, 0].tolist(), (low, high))
-
-
-def time_together(launch: Launcher, count: int) -> list[float]:
-    """Median times. Only those that two rounds put within reach of the fastest get more."""
-    medians = interleave(launch, range(count), 2).min(axis=0)
-    close = np.flatnonzero(medians <= _WITHIN_REACH * medians.min()).tolist()
-    times = interleave(launch, close, _BATCH_ROUNDS)
-    while len(times) < _HEAT_ROUNDS and times.sum() < _FINAL_MS and np.ptp(times, axis=0).any():
-        times = np.vstack([times, interleave(launch, close, _BATCH_ROUNDS)])
-    medians[close] = np.median(times, axis=0)
-    return [float(each) for each in medians]
+    times, speedup = _final(launch, pair)
+    place = 1 if speedup.interval[0] > MIN_GAIN else 0
+    return RaceResult(pair[place], times[:, place].tolist(), times[:, 0].tolist(), speedup.interval)
 
 
 def _heat(launch: Launcher, contestants: list[int]) -> int:
+    """Drops those that are clearly behind, until the rest are known to be close to the leader."""
     if len(contestants) == 1:
         return contestants[0]
-    times = interleave(launch, contestants, _BATCH_ROUNDS)
-    while len(times) < _HEAT_ROUNDS and times.sum() < _HEAT_MS and np.ptp(times, axis=0).any():
-        times = np.vstack([times, interleave(launch, contestants, _BATCH_ROUNDS)])
-    relative = times / np.median(times, axis=1, keepdims=True)
-    return contestants[int(np.median(relative, axis=0).argmin())]
+    rounds = _Rounds(launch, contestants, _HEAT)
+    while True:
+        columns = rounds.times.T
+        first = int(np.argmin([typical_time(each) for each in columns]))
+        leader = rounds.contestants[first]
+        lags = {
+            place: lag
+            for place, times in enumerate(columns)
+            if place != first
+            and (lag := estimate_ratio(times, columns[first])).log <= _CLEAR_IN_HEAT * lag.margin
+        }
+        rounds.keep(sorted([first, *lags]))
+        if all(map(rounds.is_precise, lags.values())) or not rounds.extend():
+            return leader
+
+
+def _final(launch: Launcher, pair: list[int]) -> tuple[Array, Estimate]:
+    """It never stops because the interval has just passed MIN_GAIN, which luck often brings."""
+    rounds = _Rounds(launch, pair, _FINAL)
+    while True:
+        speedup = estimate_ratio(*rounds.times.T)
+        is_clear = abs(speedup.log - math.log(MIN_GAIN)) > _CLEAR_IN_FINAL * speedup.margin
+        if rounds.is_precise(speedup) or (rounds.in_overtime and is_clear) or not rounds.extend():
+            break
+    # A recording gives the same time at every launch, and its ratio is exact.
+    is_exact = not np.ptp(rounds.times, axis=0).any()
+    return rounds.times, replace(speedup, margin=0.0) if is_exact else speedup
+
+
+def time_together(launch: Launcher, count: int) -> list[float]:
+    """Typical times. Only those that two rounds put within reach of the fastest get more."""
+    typical = interleave(launch, range(count), 2).min(axis=0)
+    close = np.flatnonzero(typical <= _WITHIN_REACH * typical.min() + LARGEST_TICK_MS).tolist()
+    times = _time_evenly(launch, close, _HEAT.batch, _HEAT.rounds)
+    typical[close] = [typical_time(column) for column in times.T]
+    return [float(each) for each in typical]
+
+
+def _time_evenly(launch: Launcher, contestants: list[int], batch: int, wanted: int) -> Array:
+    """Runs `wanted` rounds, or as many more as the clock's ticks call for."""
+    rounds = _Rounds(launch, contestants, replace(_FINAL, batch=batch, rounds=wanted))
+    while True:
+        fastest = rounds.times[:, rounds.times.sum(axis=0).argmin()]
+        needed = launches_to_resolve(fastest, _TABLE_ERROR)
+        if np.ptp(rounds.times, axis=0).any():
+            needed = max(needed, wanted)
+        if len(rounds.times) >= needed or not rounds.extend():
+            return rounds.times

@@ -4,6 +4,7 @@ Replayed or simulated, so that the machine's load does not matter:
   scores      the score after 10 to 200 trials on recorded tables, beside the peers
   time        simulated time to 95% of the optimum, against Kernel Tuner's serial loop
   builds      the share of sampled configs that build for sm_90, and that are right
+  races       how often the finals are right under a clock that ticks
 Timed, so run nothing else beside them:
   proposals   milliseconds a proposal
   spaces      seconds and memory to enumerate spaces, beside Kernel Tuner
@@ -13,6 +14,7 @@ Timed, so run nothing else beside them:
   live        the same kernel, space and time for tiletune and for Kernel Tuner
   defaults    fitted defaults on held-out shapes
   iree        tuned against IREE's own choice, for matmuls and for the example model
+  equals      how often a gain is declared among configs that do the same work
   scaling     simulated trials a second with 1 and with 16 workers
 
 Those with Kernel Tuner need: scripts/run uv pip install --group benchmarks
@@ -32,6 +34,8 @@ BENCHMARKS = {
     "scores": "scores",
     "time": "time_to_target",
     "builds": "operations",
+    "races": "races",
+    "equals": "races",
     "proposals": "costs",
     "spaces": "costs",
     "overhead": "overhead",

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import shutil
+from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 
 import pyopencl as cl
@@ -11,10 +13,10 @@ from tiletune.spaces.errors import UnavailableError
 
 # PoCL links the library of built-in functions that suits the CPU's features, and the kernel must
 # be compiled for the same vector registers. Best first, as PoCL chooses.
-_MODELS_BY_FEATURE = {"avx512f": b"skylake-avx512", "avx2": b"haswell", "avx": b"sandybridge"}
+_MODELS_BY_FEATURE = {"avx512f": "skylake-avx512", "avx2": "haswell", "avx": "sandybridge"}
 # What its LLVM calls newer CPUs: it knows no Zen 5, and takes Zen 4 for Zen 3, without AVX-512.
-_MISTAKEN_MODELS = ("generic", "znver3")
-_DEVICE_RECORD_WORDS = 256
+_UNKNOWN, _ZEN_3 = "generic", "znver3"
+DEVICE_RECORD_WORDS = 256
 
 
 def is_pocl(device: cl.Device) -> bool:
@@ -30,6 +32,26 @@ def require_linker() -> None:
         )
 
 
+def is_pypi_version(device: cl.Device) -> bool:
+    return is_pocl(device) and bool(device.driver_version.startswith("3.0"))
+
+
+def corrected_model(reported: str, features: Collection[str]) -> str | None:
+    """The model to build for, where PoCL 3.0 misjudges a CPU with these features."""
+    if reported == _UNKNOWN or (reported == _ZEN_3 and "avx512f" in features):
+        return next((name for key, name in _MODELS_BY_FEATURE.items() if key in features), "x86-64")
+    return None
+
+
+def cpu_correction(device: cl.Device) -> tuple[str, str] | None:
+    """The name that PoCL has for this CPU and the one that it needs, where they differ."""
+    if not is_pypi_version(device):
+        return None
+    reported = device.version.rpartition("-")[2]
+    model = corrected_model(reported, Path("/proc/cpuinfo").read_text().split())
+    return (reported, model) if model else None
+
+
 def name_unknown_cpu(device: cl.Device) -> None:
     """Lets PoCL 3.0, the version on PyPI, build on CPUs newer than its LLVM, such as Zen 4.
 
@@ -38,24 +60,30 @@ def name_unknown_cpu(device: cl.Device) -> None:
     it, so this finds the pointer to the name in PoCL's record of the device and aims it at an
     older model with the same vector instructions.
     """
-    name = device.version.rpartition("-")[2]
-    if name not in _MISTAKEN_MODELS or not device.driver_version.startswith("3.0"):
-        return
-    features = Path("/proc/cpuinfo").read_text().split()
-    if name != "generic" and "avx512f" not in features:
-        return
-    mistaken = name.encode() + b"\0"
-    model = next((name for key, name in _MODELS_BY_FEATURE.items() if key in features), b"x86-64")
+    if correction := cpu_correction(device):
+        reported, model = correction
+        if not replace_string(device.int_ptr, reported, model):
+            raise UnavailableError(
+                f"PoCL 3.0 takes this CPU for {reported!r}, and cannot build for it. Install a "
+                "newer PoCL (on Debian or Ubuntu: apt install pocl-opencl-icd)."
+            )
+
+
+@cache
+def replace_string(address: int, old: str, new: str) -> bool:
+    """Aims the record's first pointer to `old` at `new`, and says whether there was one."""
+    wanted = old.encode() + b"\0"
     strdup = ctypes.CDLL(None).strdup
     strdup.restype = ctypes.c_void_p
-    record = (ctypes.c_ssize_t * _DEVICE_RECORD_WORDS).from_address(device.int_ptr)
+    record = (ctypes.c_ssize_t * DEVICE_RECORD_WORDS).from_address(address)
     # Through this file, a word that is no pointer gives an error and not a crash.
     with Path("/proc/self/mem").open("rb", buffering=0) as memory:
-        for position in range(_DEVICE_RECORD_WORDS):
+        for position in range(DEVICE_RECORD_WORDS):
             try:
-                text = os.pread(memory.fileno(), len(mistaken), record[position])
+                text = os.pread(memory.fileno(), len(wanted), record[position])
             except OSError:
                 continue
-            if text == mistaken:
-                record[position] = strdup(model)
-                return
+            if text == wanted:
+                record[position] = strdup(new.encode())
+                return True
+    return False

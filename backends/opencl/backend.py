@@ -1,5 +1,6 @@
 """The `opencl` backend. pyopencl loads every driver, so it is imported only where one is used."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -12,6 +13,14 @@ from tiletune.backends.native.toolchain import Queue
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Launch, Workload
 
+# pyopencl and the drivers add these flags to every build, so they belong in its key.
+_FLAG_VARIABLES = (
+    "PYOPENCL_BUILD_OPTIONS",
+    "POCL_EXTRA_BUILD_FLAGS",
+    "AMD_OCL_BUILD_OPTIONS",
+    "AMD_OCL_BUILD_OPTIONS_APPEND",
+)
+
 
 @dataclass(frozen=True)
 class OpenCLToolchain:
@@ -23,7 +32,10 @@ class OpenCLToolchain:
 
     @property
     def description(self) -> str:
-        return f"{self.device.driver} on {self.device.name}" if self.device else "no compiler"
+        if self.device is None:
+            return "no compiler"
+        added = filter(None, map(os.environ.get, _FLAG_VARIABLES))
+        return " ".join([f"{self.device.driver} on {self.device.name}", *added])
 
     def compile(
         self, source: KernelSource, launches: Sequence[Launch], dtypes: Mapping[str, np.dtype[Any]]
@@ -33,7 +45,7 @@ class OpenCLToolchain:
             return Artifact(files={}, binary_name=None, log=log)
         from tiletune.backends.opencl.compiler import compile_source
 
-        return compile_source(self.device.index, source, launches, dtypes)
+        return compile_source(self.device, source, launches, dtypes)
 
     def open(self, device: Device, cache: CacheMode) -> Queue:
         from tiletune.backends.opencl.queue import OpenCLQueue

@@ -1,52 +1,38 @@
 """Builds OpenCL C with a device's own driver."""
 
+import contextlib
 import re
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from tiletune.backends.interface import Artifact, CandidateError, MisfitError
+from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError
 from tiletune.backends.native.signatures import Declared, require_fitting
-from tiletune.backends.opencl import devices, pocl
-from tiletune.spaces.errors import unknown
+from tiletune.backends.opencl import devices, errors, pocl
+from tiletune.spaces.errors import MachineError, unknown
+from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource, Launch
 
 _ARGUMENT_INFO = "-cl-kernel-arg-info"
+_FIX_THE_FOLDER = "Make room there, or set TMPDIR to another folder."
 
 
 def compile_source(
-    device_index: int,
+    device: Device,
     source: KernelSource,
     launches: Sequence[Launch],
     dtypes: Mapping[str, np.dtype[Any]],
 ) -> Artifact:
-    context = devices.context(device_index)
+    context = devices.compiler_context(device)
     (handle,) = context.devices
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for name, text in source.headers.items():
-            header = Path(folder, name)
-            header.parent.mkdir(parents=True, exist_ok=True)
-            header.write_text(text, encoding="utf-8")
-        program = cl.Program(context, source.text)
-        flags = [*source.flags, _ARGUMENT_INFO, "-I", folder]
-        try:
-            if pocl.is_pocl(handle):
-                # A linked program's binary would double the cost, for machine code that is never
-                # run: PoCL generates it anew for the workgroup size of the first launch.
-                program.compile(flags)
-            else:
-                # pyopencl's own cache is switched off: the artifact cache does that job.
-                program.build(flags, cache_dir=False)
-        except cl.Error as error:
-            log = _build_log(program, handle) if pocl.is_pocl(handle) else _compiler_messages(error)
-            raise CandidateError(Status.COMPILE_FAILED, log or str(error)) from None
+    with errors.machine_faults(device.name):
+        program = _compile(context, source)
         binary = bytes(program.get_info(cl.program_info.BINARIES)[0])
         log = _build_log(program, handle)
         # Only a user's kernel comes with types to check.
@@ -55,6 +41,74 @@ def compile_source(
             for launch in launches:
                 require_fitting(launch, _declared_parameters(linked, launch.kernel), dtypes)
     return Artifact(files={"kernel.bin": binary}, binary_name="kernel.bin", log=log)
+
+
+def _compile(context: cl.Context, source: KernelSource) -> cl.Program:
+    (handle,) = context.devices
+    text, flags = _spaced_defines_as_text(source)
+    # NVIDIA's own cache of builds looks at the source and the flags, and not at the headers.
+    flags += [_ARGUMENT_INFO, "-I", ".", f"-DTILETUNE_HEADERS={fingerprint(dict(source.headers))}"]
+    program = cl.Program(context, text)
+    try:
+        with (
+            _among_headers(source.headers),
+            errors.machine_faults(handle.name.strip()),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            if pocl.is_pocl(handle):
+                # A linked program's binary would double the cost, for machine code that is never
+                # run: PoCL generates it anew for the workgroup size of the first launch.
+                return program.compile(flags)
+            # pyopencl's own cache is switched off: the artifact cache does that job.
+            return program.build(flags, cache_dir=False)
+    except cl.Error as error:
+        log = _build_log(program, handle) if pocl.is_pocl(handle) else _compiler_messages(error)
+        raise CandidateError(Status.COMPILE_FAILED, log or str(error)) from None
+
+
+def _spaced_defines_as_text(source: KernelSource) -> tuple[str, list[str]]:
+    """Drivers split their flags at spaces, and do not agree on quotes."""
+    lines, flags = [], []
+    for flag in source.flags:
+        if flag.startswith("-D") and re.search(r"[\s\"']", flag):
+            name, _, value = flag.removeprefix("-D").partition("=")
+            lines.append(f"#define {name} {value}\n")
+        else:
+            flags.append(flag)
+    return "".join(lines) + source.text, flags
+
+
+@contextlib.contextmanager
+def _among_headers(headers: Mapping[str, str]) -> Iterator[None]:
+    """Makes a folder that holds only these headers the current one.
+
+    Drivers search the current folder first, where they would find files that the recipe's key does
+    not cover. Nor is there a way to quote a path with a space that all of them understand.
+    """
+    try:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            for name, text in headers.items():
+                Path(name).parent.mkdir(parents=True, exist_ok=True)
+                Path(name).write_text(text, encoding="utf-8")
+            yield
+    except OSError as error:
+        raise MachineError(
+            f"Cannot write to the temporary folder: {error}. {_FIX_THE_FOLDER}"
+        ) from None
+
+
+def load_binary(context: cl.Context, binary: bytes) -> cl.Program:
+    (handle,) = context.devices
+    try:
+        with errors.machine_faults(handle.name.strip()), warnings.catch_warnings(action="ignore"):
+            program = cl.Program(context, [handle], [binary])
+            if pocl.is_pocl(handle):
+                return cl.link_program(context, [program], [_ARGUMENT_INFO])
+            return program.build()
+    except cl.Error as error:
+        hint = "PoCL gives no log for this. Is every function that the kernel calls defined?"
+        log = f"{error}\n{hint}" if pocl.is_pocl(handle) else _compiler_messages(error)
+        raise CandidateError(Status.COMPILE_FAILED, log) from None
 
 
 def _declared_parameters(program: cl.Program, name: str) -> list[Declared]:
@@ -72,21 +126,10 @@ def _declared_parameters(program: cl.Program, name: str) -> list[Declared]:
     return declared
 
 
-def load_binary(context: cl.Context, binary: bytes) -> cl.Program:
-    program = cl.Program(context, context.devices, [binary])
-    if not pocl.is_pocl(context.devices[0]):
-        return program.build()
-    try:
-        return cl.link_program(context, [program], [_ARGUMENT_INFO])
-    except cl.Error as error:
-        hint = "PoCL gives no log for this. Is every function that the kernel calls defined?"
-        raise CandidateError(Status.COMPILE_FAILED, f"{error}\n{hint}") from None
-
-
 def _build_log(program: cl.Program, handle: cl.Device) -> str:
     log = str(program.get_build_info(handle, cl.program_build_info.LOG)).strip()
     # Temporary names would make equal failures look different.
-    return re.sub(r"/\S*/(tempfile[\w-]*\.cl|tmp\w{8}/)", "", log)
+    return re.sub(r"/[^:\n]*/tempfile[\w-]*\.cl|(?<!\S)\./", "", log)
 
 
 def _compiler_messages(error: Exception) -> str:

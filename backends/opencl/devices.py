@@ -1,4 +1,4 @@
-"""Finds OpenCL devices, and describes each as a target."""
+"""Finds OpenCL devices, describes each as a target, and opens them."""
 
 import re
 from dataclasses import replace
@@ -7,8 +7,8 @@ from functools import cache
 import pyopencl as cl
 
 from tiletune.backends.interface import Device
-from tiletune.backends.opencl import pocl
-from tiletune.spaces.errors import UnavailableError
+from tiletune.backends.opencl import errors, pocl, vendors
+from tiletune.spaces.errors import MachineError, UnavailableError
 from tiletune.spaces.outcomes import device_kind
 from tiletune.spaces.targets import TARGETS, Target, nvidia_target
 
@@ -16,25 +16,75 @@ _NO_DRIVER = (
     "No OpenCL device was found. Install your GPU's OpenCL driver, or PoCL for the CPU "
     "(on Debian or Ubuntu: apt install pocl-opencl-icd)."
 )
+# NVIDIA's and AMD's drivers report the first-level cache. Where nothing tells of the last level,
+# it is taken to be as large as on the vendor's largest GPU, since too small a flush does nothing.
+_LARGEST_CACHE_BYTES = {"nvidia": 128 << 20, "amd": 256 << 20, "other": 16 << 20}
+
+# By the device's index. A context stays open until its process ends.
+_contexts: dict[int, cl.Context] = {}
 
 
 @cache
 def _handles() -> list[cl.Device]:
+    handles, failures = [], []
     try:
-        handles = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+        platforms = cl.get_platforms()
     except cl.Error as error:
-        raise UnavailableError(f"{_NO_DRIVER} ({error})") from None
+        raise UnavailableError(f"{_NO_DRIVER} ({errors.summary(error)})") from None
+    for platform in platforms:
+        # One vendor's broken driver must not hide another's devices.
+        try:
+            handles += platform.get_devices()
+        except cl.Error as error:
+            failures.append(f"({platform.name}: {errors.summary(error)})")
     if not handles:
-        raise UnavailableError(_NO_DRIVER)
-    return handles
+        raise UnavailableError(" ".join([_NO_DRIVER, *failures]))
+    # The system's own driver for the CPU is preferred to one that may need a patch.
+    return sorted(handles, key=pocl.is_pypi_version)
 
 
-@cache
-def context(index: int) -> cl.Context:
-    handle = _handles()[index]
-    if pocl.is_pocl(handle):
-        pocl.name_unknown_cpu(handle)
-    return cl.Context([handle])
+def context(device: Device) -> cl.Context:
+    # When a GPU is lost, the devices after it move up, and one of them takes its index.
+    if device.index not in _indices_of(device):
+        raise _lost(device)
+    if device.index not in _contexts:
+        _contexts[device.index] = _open(_handles()[device.index])
+    return _contexts[device.index]
+
+
+def compiler_context(device: Device) -> cl.Context:
+    """Any device of the same model builds the same binary, so one that is open already will do."""
+    indices = _indices_of(device)
+    if not indices:
+        raise _lost(device)
+    index = max(indices, key=lambda index: (index in _contexts, index == device.index))
+    return context(replace(device, index=index))
+
+
+def _indices_of(device: Device) -> list[int]:
+    try:
+        return [index for index, each in enumerate(_handles()) if each.name.strip() == device.name]
+    except UnavailableError:
+        return []
+
+
+def _lost(device: Device) -> MachineError:
+    return MachineError(
+        f"The OpenCL driver no longer lists {device.name} as {device.id}. "
+        "Check the device and its driver with `tiletune devices`."
+    )
+
+
+def _open(handle: cl.Device) -> cl.Context:
+    pocl.name_unknown_cpu(handle)
+    try:
+        return cl.Context([handle])
+    except cl.Error as error:
+        raise MachineError(
+            f"Cannot open {handle.name.strip()}: {errors.summary(error)}. It is out of memory, or "
+            "another process holds it in exclusive-process mode. Wait for that process to end, or "
+            "choose another device with --device."
+        ) from None
 
 
 def find_devices() -> list[Device]:
@@ -45,7 +95,8 @@ def find_devices() -> list[Device]:
 
 def _describe(index: int, handle: cl.Device) -> Device:
     is_cpu = bool(handle.type & cl.device_type.CPU)
-    architecture = TARGETS["cpu"] if is_cpu else _gpu_architecture(handle)
+    uid = "host" if is_cpu else vendors.uid(handle) or f"opencl-{index}"
+    architecture = TARGETS["cpu"] if is_cpu else _gpu_architecture(handle, uid)
     return Device(
         backend="opencl",
         index=index,
@@ -58,32 +109,30 @@ def _describe(index: int, handle: cl.Device) -> Device:
             max_shared_bytes=min(architecture.max_shared_bytes, handle.local_mem_size),
             compute_units=handle.max_compute_units,
         ),
-        uid="host" if is_cpu else _gpu_uid(index, handle),
+        uid=uid,
         memory_bytes=handle.global_mem_size,
+        free_bytes=None if is_cpu else vendors.free_bytes(handle, uid),
         max_buffer_bytes=handle.max_mem_alloc_size,
     )
 
 
-def _gpu_architecture(handle: cl.Device) -> Target:
-    if "cl_nv_device_attribute_query" in handle.extensions:
-        return nvidia_target(handle.compute_capability_major_nv, handle.compute_capability_minor_nv)
+def _gpu_architecture(handle: cl.Device, uid: str) -> Target:
+    if vendors.is_nvidia(handle):
+        return replace(
+            nvidia_target(handle.compute_capability_major_nv, handle.compute_capability_minor_nv),
+            cache_bytes=vendors.nvidia_cache_bytes(uid) or _LARGEST_CACHE_BYTES["nvidia"],
+        )
     # AMD's driver names a device by its architecture, as in "gfx90a:sramecc+:xnack-".
     name = re.sub(r"\W+", "_", handle.name.split(":")[0].strip().lower())
     if name in TARGETS:
         return TARGETS[name]
-    is_amd = "cl_amd_device_attribute_query" in handle.extensions
+    is_amd = vendors.is_amd(handle)
+    largest_cache = _LARGEST_CACHE_BYTES["amd" if is_amd else "other"]
     return Target(
         name=name,
         family="amd" if is_amd else "other",
-        subgroup_size=handle.wavefront_width_amd if is_amd else min(32, handle.max_work_group_size),
+        subgroup_size=vendors.subgroup_size(handle),
         max_shared_bytes=handle.local_mem_size,
         compute_units=handle.max_compute_units,
-        cache_bytes=handle.global_mem_cache_size,
+        cache_bytes=max(handle.global_mem_cache_size, largest_cache),
     )
-
-
-def _gpu_uid(index: int, handle: cl.Device) -> str:
-    """The PCI bus where the driver tells it, since that is the same under every backend."""
-    if "cl_nv_device_attribute_query" in handle.extensions:
-        return f"pci-{handle.pci_domain_id_nv}-{handle.pci_bus_id_nv}"
-    return f"opencl-{index}"

@@ -1,62 +1,84 @@
-"""Memory, launches and event timing on an OpenCL device."""
+"""Memory and launches on an OpenCL device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from tiletune.backends.interface import Artifact, CacheMode, Device
+from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Device
 from tiletune.backends.native.toolchain import Argument, Region, bound_arguments
-from tiletune.backends.opencl import devices
+from tiletune.backends.opencl import devices, errors
 from tiletune.backends.opencl.compiler import load_binary
+from tiletune.backends.opencl.stopwatch import Stopwatch
 from tiletune.spaces.dtypes import Array
+from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Launch, LocalMemory
 
-# Drivers often report the first-level cache, so a flush moves at least this much.
-_MIN_FLUSH_BYTES = 64 << 20
+_OUT_OF_RESOURCES_HINT = (
+    " The kernel needs too many registers or too much local memory, or it made an illegal access."
+)
 
 
 class OpenCLQueue:
     def __init__(self, device: Device, cache: CacheMode) -> None:
-        self.context = devices.context(device.index)
+        self._device = device
+        self._kernel_ran = False
+        self.context = devices.context(device)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.commands = cl.CommandQueue(self.context, properties=profiling)
-        self._flush_buffers: list[Region] = []
-        if cache == "cold":
-            nbytes = max(device.target.cache_bytes, _MIN_FLUSH_BYTES)
-            self._flush_buffers = [self.allocate(nbytes), self.allocate(nbytes)]
-            self.write(self._flush_buffers[1], np.ones(nbytes, np.uint8))
+        with self._sorting_faults():
+            self.commands = cl.CommandQueue(self.context, properties=profiling)
+            self.stopwatch = Stopwatch(self.commands, device, cache)
+
+    @contextmanager
+    def _sorting_faults(self) -> Iterator[None]:
+        """Raises a driver's error as the machine's, or else as that of the kernel that ran."""
+        try:
+            with errors.machine_faults(self._device.name, no_kernel_ran=not self._kernel_ran):
+                yield
+        except cl.Error as error:
+            if not self._kernel_ran:
+                raise
+            hint = _OUT_OF_RESOURCES_HINT if error.code == cl.status_code.OUT_OF_RESOURCES else ""
+            raise CandidateError(Status.RUNTIME_FAILED, f"{error}.{hint}") from None
+
+    @contextmanager
+    def launching(self) -> Iterator[None]:
+        self._kernel_ran = True
+        with self._sorting_faults():
+            yield
 
     def allocate(self, nbytes: int) -> Region:
-        return Region(cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes), 0, nbytes)
+        with self._sorting_faults():
+            return Region(cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes), 0, nbytes)
 
     def write(self, region: Region, data: Array) -> None:
-        cl.enqueue_copy(self.commands, region.allocation, data, dst_offset=region.offset)
+        with self._sorting_faults():
+            cl.enqueue_copy(self.commands, region.allocation, data, dst_offset=region.offset)
 
     def read(self, region: Region) -> Array:
         data = np.empty(region.nbytes, np.uint8)
-        cl.enqueue_copy(self.commands, data, region.allocation, src_offset=region.offset)
+        with self._sorting_faults():
+            cl.enqueue_copy(self.commands, data, region.allocation, src_offset=region.offset)
         return data
 
     def copy(self, destination: Region, source: Region) -> None:
-        cl.enqueue_copy(
-            self.commands,
-            destination.allocation,
-            source.allocation,
-            byte_count=source.nbytes,
-            src_offset=source.offset,
-            dst_offset=destination.offset,
-        )
-
-    def flush_cache(self) -> None:
-        if self._flush_buffers:
-            self.copy(*self._flush_buffers)
+        with self._sorting_faults():
+            cl.enqueue_copy(
+                self.commands,
+                destination.allocation,
+                source.allocation,
+                byte_count=source.nbytes,
+                src_offset=source.offset,
+                dst_offset=destination.offset,
+            )
 
     def load(
         self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, Region]
     ) -> "OpenCLModule":
-        return OpenCLModule(self, artifact, launches, buffers)
+        with errors.machine_faults(self._device.name):
+            return OpenCLModule(self, artifact, launches, buffers)
 
 
 class OpenCLModule:
@@ -88,14 +110,12 @@ class OpenCLModule:
 
     def enqueue(self) -> None:
         """Queues the launches, without timing them or flushing the cache."""
-        self._enqueue_launches()
+        with self._queue.launching():
+            self._enqueue_launches()
 
     def run(self, reset: Callable[[], None]) -> float:
-        reset()
-        self._queue.flush_cache()
-        events = self._enqueue_launches()
-        cl.wait_for_events(events)
-        return float(events[-1].profile.end - events[0].profile.start) / 1e6
+        with self._queue.launching():
+            return self._queue.stopwatch.time(reset, self._enqueue_launches)
 
     def _enqueue_launches(self) -> list[cl.Event]:
         return [

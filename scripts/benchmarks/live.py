@@ -56,7 +56,7 @@ def _kernel_tuner(seed: int) -> tuple[dict, int, float]:
     from tiletune.backends.opencl import devices
 
     # PoCL needs the same help on a new CPU, whoever calls it.
-    devices.context(0)
+    devices.context(devices.find_devices()[0])
     random.seed(seed)
     np.random.seed(seed)
     arguments, answer = _arrays(seed)

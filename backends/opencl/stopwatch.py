@@ -1,0 +1,76 @@
+"""Times launches with device events, leaving out the host's latency and, if asked, a warm cache."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from importlib.resources import files
+
+import numpy as np
+import pyopencl as cl
+
+from tiletune.backends import memory
+from tiletune.backends.interface import CacheMode, Device
+from tiletune.backends.opencl.compiler import compile_source, load_binary
+from tiletune.spaces.workload import KernelSource
+
+# At some 25 cycles a step, about 0.15 ms.
+_HOLD_STEPS = 10_000
+_VECTOR_BYTES = 16
+# A whole number of the largest workgroups, since the driver chooses their size.
+_FLUSH_GRANULE_BYTES = 4096 * _VECTOR_BYTES
+
+
+class Stopwatch:
+    def __init__(self, commands: cl.CommandQueue, device: Device, cache: CacheMode) -> None:
+        self._commands, self._device = commands, device
+        self._sink = cl.Buffer(commands.context, cl.mem_flags.READ_WRITE, 4)
+        self._preludes = [self._cache_eviction()] if cache == "cold" else []
+        if not device.shares_host_cpu:
+            self._preludes.append(
+                self._launch("hold_queue", 1, np.uint32(1), np.uint32(_HOLD_STEPS))
+            )
+        # Drivers allocate at first use. A lack of memory should show now, before any candidate.
+        self._enqueue_preludes()
+        commands.finish()
+
+    def _cache_eviction(self) -> Callable[[], object]:
+        nbytes = min(memory.flush_bytes(self._device), self._device.max_buffer_bytes)
+        nbytes -= nbytes % _FLUSH_GRANULE_BYTES
+        zeros = self._zeros = cl.Buffer(self._commands.context, cl.mem_flags.READ_WRITE, nbytes)
+        cl.enqueue_fill_buffer(self._commands, zeros, np.uint32(0), 0, nbytes)
+        if not self._device.shares_host_cpu:
+            return self._launch("evict_cache", nbytes // _VECTOR_BYTES, zeros)
+        # A copy needs no build, which on a CPU would add most of a second to every runner's start.
+        half = nbytes // 2
+        return partial(
+            cl.enqueue_copy, self._commands, zeros, zeros, byte_count=half, dst_offset=half
+        )
+
+    @cached_property
+    def _program(self) -> cl.Program:
+        text = (files(__package__) / "kernels" / "stopwatch.cl").read_text(encoding="utf-8")
+        artifact = compile_source(self._device, KernelSource(text=text), (), {})
+        return load_binary(self._commands.context, artifact.binary)
+
+    def _launch(self, name: str, work_items: int, *arguments: object) -> Callable[[], object]:
+        kernel = cl.Kernel(self._program, name)
+        kernel.set_args(*arguments, self._sink)
+        return partial(cl.enqueue_nd_range_kernel, self._commands, kernel, (work_items,), None)
+
+    def _enqueue_preludes(self) -> None:
+        for enqueue in self._preludes:
+            enqueue()
+
+    def time(self, reset: Callable[[], None], enqueue: Callable[[], Sequence[cl.Event]]) -> float:
+        """Returns the milliseconds from the start of the first launch to the end of the last."""
+        reset()
+        # Nothing starts until everything is queued, so the device never waits for Python.
+        gate = cl.UserEvent(self._commands.context)
+        try:
+            cl.enqueue_barrier(self._commands, wait_for=[gate])
+            self._enqueue_preludes()
+            events = enqueue()
+            self._commands.flush()
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        cl.wait_for_events(events)
+        return float(events[-1].profile.end - events[0].profile.start) / 1e6

@@ -1,0 +1,115 @@
+"""What core OpenCL does not tell of a GPU: its UUID, its last-level cache and its free memory."""
+
+import ctypes
+import struct
+from pathlib import Path
+
+import pynvml
+import pyopencl as cl
+
+from tiletune.backends.interface import gpu_uid
+
+# From cl_ext.h. pyopencl has no query for these, and refuses numbers that it does not know.
+_DEVICE_UUID_KHR = 0x106A
+_DEVICE_PCI_BUS_INFO_KHR = 0x410F
+_DEVICE_WAVEFRONT_WIDTH_AMD = 0x4043
+# From cuda.h.
+_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+
+
+def is_nvidia(handle: cl.Device) -> bool:
+    return "cl_nv_device_attribute_query" in handle.extensions
+
+
+def is_amd(handle: cl.Device) -> bool:
+    return "cl_amd_device_attribute_query" in handle.extensions
+
+
+def subgroup_size(handle: cl.Device) -> int:
+    width = is_amd(handle) and _device_info(handle, _DEVICE_WAVEFRONT_WIDTH_AMD, 4)
+    return int(struct.unpack("I", width)[0] if width else min(32, handle.max_work_group_size))
+
+
+def uid(handle: cl.Device) -> str | None:
+    """The UUID, which CUDA and IREE know the GPU by too, or else its address on the bus."""
+    if "cl_khr_device_uuid" in handle.extensions:
+        uuid = _device_info(handle, _DEVICE_UUID_KHR, 16)
+        if uuid and any(uuid):
+            return gpu_uid(uuid)
+    address = _pci_address(handle)
+    if address and is_amd(handle):
+        try:
+            # HIP's UUID is these 16 characters.
+            return gpu_uid((_PCI_DEVICES / address / "unique_id").read_bytes().strip())
+        except (OSError, ValueError):
+            # Many Radeon cards have no such number.
+            pass
+    return address and f"pci-{address}"
+
+
+def _pci_address(handle: cl.Device) -> str | None:
+    try:
+        if "cl_khr_pci_bus_info" in handle.extensions and (
+            info := _device_info(handle, _DEVICE_PCI_BUS_INFO_KHR, 16)
+        ):
+            domain, bus, slot, function = struct.unpack("4I", info)
+        elif is_nvidia(handle):
+            domain, bus = handle.pci_domain_id_nv, handle.pci_bus_id_nv
+            slot, function = divmod(handle.pci_slot_id_nv, 8)
+        elif is_amd(handle):
+            topology = handle.topology_amd
+            domain, bus, slot, function = 0, topology.bus & 0xFF, topology.device, topology.function
+        else:
+            return None
+    except cl.Error:
+        return None
+    return f"{domain:04x}:{bus:02x}:{slot:02x}.{function:x}"
+
+
+def _device_info(handle: cl.Device, parameter: int, nbytes: int) -> bytes | None:
+    # Symbols are looked up through pyopencl's library, which finds the ICD loader that it uses.
+    loader = ctypes.CDLL(cl._cl.__file__)
+    value = ctypes.create_string_buffer(nbytes)
+    status = loader.clGetDeviceInfo(
+        ctypes.c_void_p(handle.int_ptr), parameter, ctypes.c_size_t(nbytes), value, None
+    )
+    return None if status else value.raw
+
+
+def nvidia_cache_bytes(uid: str) -> int | None:
+    """The L2's size, from the CUDA driver that NVIDIA's OpenCL is built on. It takes no context.
+
+    This does not use cuda-bindings, since OpenCL needs none of the `cuda` extra.
+    """
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+        # The first version gives a MIG slice the UUID of its whole GPU. OpenCL may give either.
+        uuid_calls = cuda.cuDeviceGetUuid_v2, cuda.cuDeviceGetUuid
+    except (OSError, AttributeError):
+        return None
+    count, device, size = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    uuid = ctypes.create_string_buffer(16)
+    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
+        return None
+    for ordinal in range(count.value):
+        cuda.cuDeviceGet(ctypes.byref(device), ordinal)
+        if any(not call(uuid, device) and gpu_uid(uuid.raw) == uid for call in uuid_calls):
+            cuda.cuDeviceGetAttribute(
+                ctypes.byref(size), _CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device
+            )
+    return size.value or None
+
+
+def free_bytes(handle: cl.Device, uid: str) -> int | None:
+    try:
+        if is_amd(handle):
+            # The first of two numbers is the total, in KiB. The second is the largest block.
+            return int(handle.global_free_memory_amd[0]) * 1024
+        if is_nvidia(handle):
+            pynvml.nvmlInit()
+            free = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(uid)).free
+            return int(min(free, handle.global_mem_size))
+    except (cl.Error, pynvml.NVMLError):
+        pass
+    return None

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tiletune.spaces.errors import InputError, located
+from tiletune.spaces.shape_tables import read_shape_lines
 from tiletune.spaces.shapes import Shape, parse_shape
-from tiletune.spaces.user_files import read_text
 
 MAX_SHAPES = 10_000
 _RANGE = re.compile(r"\s*(\d{1,19})\s*\.\.\s*(\d{1,19})\s*(?:([+*])\s*(\d{1,19})\s*)?")
-_DIMENSION_NAMES = (("rows", "columns"), ("batch", "m", "n", "k"), ("m", "n", "k"))
 
 
 def expand_shapes(items: str | Iterable[str | int | Sequence[int]]) -> list[Shape]:
@@ -56,34 +55,18 @@ def _extents(text: str, whole: str) -> Sequence[int]:
 
 
 def _read_file(path: Path) -> list[Shape]:
-    """One shape a line, as `128x256` or as a table's columns, below any title and header."""
-    shapes: list[Shape] = []
-    heading: list[str] = []
-    for number, line in enumerate(read_text(path, max_mib=1).splitlines(), start=1):
-        text = line.partition("#")[0].replace('"', "").strip()
-        cells = [cell.strip().lower() for cell in re.split(r"[,;\t|]", text)]
-        if not any(cells):
-            continue
-        if not shapes and not any(cell.lstrip("-")[:1].isdigit() for cell in cells):
-            heading = cells
-            continue
-        with located(f"{path}, line {number}"):
-            shapes += _expand(_joined(cells, heading))
-        _limit(len(shapes))
+    shapes: dict[Shape, None] = {}
+    seen: set[str] = set()
+    listed = 0
+    for where, text in read_shape_lines(path):
+        if text not in seen:
+            seen.add(text)
+            with located(where):
+                found = _expand(text)
+            shapes |= dict.fromkeys(found)
+            listed += len(found)
+            # Ranges that overlap add few shapes, and still take time to list.
+            _limit(max(len(shapes), listed // 20))
     if not shapes:
         raise InputError(f"{path} holds no shape. Write one a line, such as 128x4096.")
-    return shapes
-
-
-def _joined(cells: list[str], heading: list[str]) -> str:
-    """Where the header names the dimensions, it gives their order, and other columns are notes."""
-    for names in _DIMENSION_NAMES:
-        if set(names) <= set(heading):
-            cells = [dict(zip(heading, cells, strict=False)).get(name, "") for name in names]
-            break
-    else:
-        cells = re.split("[x\u00d7]", "x".join(cells).strip("x"))
-    text = "x".join(cell if ".." in cell else "x".join(cell.split()) for cell in cells)
-    if re.search(r"x0\d", text):
-        raise InputError("Write numbers without a separator of thousands.")
-    return re.sub(r"(?<=\d)\.0(?=x|$)", "", text)
+    return list(shapes)

@@ -1,0 +1,100 @@
+"""Files of shapes, as people and their tools write them."""
+
+import pytest
+
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.shape_lists import expand_shapes
+from tiletune.spaces.shapes import format_shape
+
+READ = {
+    'm,n,k\n128,256,64\n"1,280","4,096","2,000"': "128x256x64 1280x4096x2000",
+    '"1,280","4,096"': "1280x4096",
+    "m;n;k\n1.280;4.096;64": "1280x4096x64",
+    "rows;columns\n1.000.000;4.000": "1000000x4000",
+    "rows;columns\n1 280;4\u202f096\n8,0;1'024": "1280x4096 8x1024",
+    "rows\tcolumns\n1,280\t4,000": "1280x4000",
+    "rows,columns\n4.096E+03,16.0\n1e6,2.000": "4096x16 1000000x2",
+    "#,m,n,k\n1,128,256,64\n#2,64,64,64": "128x256x64 64x64x64",
+    ",m,n,k\n0,128,256,64": "128x256x64",
+    ",name,m,n,k\n0,k,128,256,64": "128x256x64",
+    ",m,n\n0,1,2": "1x2",
+    ",0,1\n0,128,256": "128x256",
+    "0,1,2\n8,4,2": "8x4x2",
+    "cols,rows\n4096,64": "64x4096",
+    "n_cols,Num Rows\n4096,64": "64x4096",
+    "#cols,#rows\n4096,64": "64x4096",
+    "K,N,M,Batch size\n1,2,3,4": "4x3x2x1",
+    "dim1,dim0\n1,2": "2x1",
+    "size_y,size_x\n1,2": "2x1",
+    "height,width\n1080,1920": "1080x1920",
+    "N,C,H,W\n1,3,224,112": "1x3x224x112",
+    "batch,filters,channels,height,width\n1,2,3,4,5": "1x4x5x3x2",
+    "# k,m,n\n1,2,3": "2x3x1",
+    "# k m n\n1 2 3": "2x3x1",
+    "K  M  N\n1  2  3": "2x3x1",
+    "cols x rows\n16x8": "8x16",
+    "| n | m | k |\n|---|--:|---|\n| 1 | 2 | 3 |": "2x1x3",
+    "2024 shapes\nm,n,k\n128,256,64": "128x256x64",
+    "2024 shapes\n128x256": "128x256",
+    "Llama 3,70,B\nm,n,k\n1,2,3": "1x2x3",
+    "Shapes,,\n1,2,3": "1x2x3",
+    "Our layers\n3 5": "3x5",
+    "Shapes for the 4096x4096 model\n8x8": "8x8",
+    "size\n1024\n2048": "1024 2048",
+    'layer,shape,calls\nfc #1,"(128, 256)",3\nfc2,"1,024x8",1': "128x256 1024x8",
+    "name,m,n,k,dtype,# heads\nq 1,1,2,3,f16,12": "1x2x3",
+    "m,n,k\n1,2,3 # small, 7\n# 4,5,6\nm,n,k\n7,8,9": "1x2x3 7x8x9",
+    "m,n,k\n1,2,3\n\ufeffk,n,m\n1,2,3": "1x2x3 3x2x1",
+    "m,n,k\n1x2x3\n2..4,5,6": "1x2x3 2x5x6 4x5x6",
+    "(128, 256),\n[1,2,3]\n4,\t5": "128x256 1x2x3 4x5",
+}
+REFUSED = {
+    "width,height\n1920,1080": "line 1: The header 'width,height' is not understood",
+    "inner,outer\n4,8": "line 1: The header",
+    "n,m\n4,8": "line 1: The header",
+    "k n\n4 8": "line 1: The header",
+    "m,n,k,k\n1,2,3,4": "line 1: The header",
+    "rows,depth\n4,8": "line 1: The header",
+    "groups,m,n,k\n2,4,8,16": "line 2: The column 'groups', which holds '2', is not understood",
+    "m,n,k\n1,280,256,64": "line 2: '64' is in a column without a heading",
+    "m,n,k\n1,2": "line 2: The column 'k' has no value",
+    "m,n,k\n1,2,3\nTotal,2,3": "line 3: Bad shape",
+    "rows;columns\n4.000;8": "line 2: '4.000' may be 4 or 4000",
+    "rows,columns\n4.10E+03,8": "line 2: '4.10e+03' may have been rounded",
+    "rows,columns\n1.5,8": "line 2: Bad shape",
+    "rows,columns\n1.280,8": "line 2: Bad shape",
+    "rows,columns\n1e999999999,8": "line 2: Bad shape",
+    '"128,256"': "line 1: '128,256' may be one number or several",
+    "1,280x4,512": "mixes separators",
+    "1,024,8": "'024' starts with 0",
+    "2024\nm,n,k\n1,2,3": "line 1: Numbers stand above the header",
+    "fc1,128,256\n4,8": "line 1: Bad shape",
+    "fc1 128x256\n4x8": "line 1: Bad shape",
+    "128x256 f16\n4x8": "line 1: Bad shape",
+    "m,n,k": "holds no shape",
+    "1," * 1001: "at most 2,000 characters",
+    "".join(f"{n}..9000+1\n" for n in range(1, 9000)): "Too many shapes",
+}
+
+
+def read(folder, text):
+    (folder / "shapes.csv").write_text(text)
+    return " ".join(map(format_shape, expand_shapes("@shapes.csv")))
+
+
+@pytest.mark.parametrize("text", READ, ids=ascii)
+def test_a_file_gives_its_shapes(folder, text):
+    assert read(folder, text) == READ[text]
+
+
+@pytest.mark.parametrize("text", REFUSED, ids=lambda text: ascii(text[:30]))
+def test_what_is_not_understood_is_named(folder, text):
+    with pytest.raises(InputError) as caught:
+        read(folder, text)
+    assert REFUSED[text] in str(caught.value)
+
+
+def test_columns_that_are_passed_over_are_reported(folder, caplog):
+    with caplog.at_level("INFO", "tiletune"):
+        read(folder, "m,n,k,dtype\n1,2,3,f16")
+    assert "no part of a shape: dtype" in caplog.text

@@ -1,11 +1,12 @@
-"""Stands in for a shape's extents, so that a rule's own code writes it down as a condition.
+"""Stands in for a shape's extents, so that the code of rules and launches writes them down.
 
 A term is an integer, `["dim", axis]`, or an operator followed by terms. Truth is any integer but 0.
 """
 
+import math
 import operator
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -55,8 +56,19 @@ class Symbol:
     def _refuse(self, *_: object) -> NoReturn:
         raise UntraceableError
 
-    __bool__ = __index__ = __float__ = __hash__ = __abs__ = _refuse
-    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __lshift__ = __rshift__ = _refuse
+    __bool__ = __index__ = __float__ = __hash__ = __abs__ = __str__ = __format__ = _refuse
+    __pow__ = __rpow__ = __lshift__ = __rshift__ = _refuse
+
+    def __truediv__(self, divisor: Any) -> "Quotient":
+        return Quotient(self, divisor)
+
+    def __rtruediv__(self, dividend: Any) -> "Quotient":
+        return Quotient(dividend, self)
+
+    def __floor__(self) -> "Symbol":
+        return self
+
+    __ceil__ = __floor__
 
     def __neg__(self) -> Any:
         """Rounding up is written -(-a // b), which reads better as (a + b - 1) // b."""
@@ -90,6 +102,35 @@ class Symbol:
         return apply("if", *operands) if function is np.where else self._refuse()
 
 
+class Quotient:
+    """A true division, which becomes a term only once it is rounded up or down."""
+
+    def __init__(self, dividend: Any, divisor: Any) -> None:
+        self._dividend, self._divisor = (
+            int(each) if isinstance(each, float) and each.is_integer() else each
+            for each in (dividend, divisor)
+        )
+
+    def __floor__(self) -> Any:
+        return self._dividend // self._divisor
+
+    def __ceil__(self) -> Any:
+        return -(-self._dividend // self._divisor)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise UntraceableError
+
+    __bool__ = __eq__ = __ne__ = __hash__ = __str__ = __format__ = _refuse
+
+
+@dataclass(frozen=True)
+class Suffixed:
+    """An integer literal of C, such as `4096L`, whose digits depend on the shape."""
+
+    number: Symbol
+    suffix: str
+
+
 def _method(name: str, *, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
     return lambda self, other: apply(name, *(self, other)[:: -1 if reflected else 1])
 
@@ -106,6 +147,32 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
 
 def extents(rank: int) -> tuple[Any, ...]:
     return tuple(Symbol(["dim", axis]) for axis in range(rank))
+
+
+def has_symbols(*values: Any) -> bool:
+    return any(isinstance(each, Symbol) for each in values)
+
+
+def smaller(first: Any, second: Any) -> Any:
+    """`min`, for integers and symbols alike. So are the next three."""
+    return apply("min", first, second) if has_symbols(first, second) else min(first, second)
+
+
+def larger(first: Any, second: Any) -> Any:
+    return apply("max", first, second) if has_symbols(first, second) else max(first, second)
+
+
+def common_divisor(first: Any, second: Any) -> Any:
+    return apply("gcd", first, second) if has_symbols(first, second) else math.gcd(first, second)
+
+
+def suffixed(number: Any, suffix: str) -> Any:
+    return Suffixed(number, suffix) if has_symbols(number) else f"{number}{suffix}"
+
+
+def sizes_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Its integers, and the symbols that stand for integers."""
+    return {name: value for name, value in config.items() if isinstance(value, int | Symbol)}
 
 
 def _plain(value: Any) -> Any:
@@ -140,17 +207,18 @@ def apply(name: str, *operands: Any) -> Any:
     return 1 if name == "gcd" and 1 in terms else Symbol([name, *terms])
 
 
+def trace_values(space: Space, config: Mapping[str, Value]) -> dict[str, Any]:
+    """The config with all of its derived values. `space` was made of symbols."""
+    values: dict[str, Any] = {name: config[name] for name in space.names}
+    for each in space.derived:
+        values[each.name] = _plain(each.compute(*(values[name] for name in each.reads)))
+    return values
+
+
 def trace_rules(space: Space, config: Mapping[str, Value]) -> dict[str, Term]:
     """By name, the condition of each rule that the shape decides. `space` was made of symbols."""
-    derived = {each.name: each for each in space.derived}
-    values: dict[str, Any] = {name: config[name] for name in space.names}
-
-    def call(function: Callable[..., Any], reads: tuple[str, ...]) -> Any:
-        for name in filter(lambda name: name not in values, reads):
-            values[name] = call(derived[name].compute, derived[name].reads)
-        return _plain(function(*map(partial(operator.getitem, values), reads)))
-
-    outcomes = {rule.name: call(rule.holds, rule.reads) for rule in space.rules}
+    values = trace_values(space, config)
+    outcomes = {e.name: _plain(e.holds(*(values[name] for name in e.reads))) for e in space.rules}
     return {
         name: outcome.term if isinstance(outcome, Symbol) else 0
         for name, outcome in outcomes.items()

@@ -5,7 +5,6 @@ steps of `tile_k` through `stages` buffers of shared memory. With `split_k` abov
 workgroups share the walk, and a second launch adds their results in a fixed order.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -19,6 +18,7 @@ from tiletune.spaces.operations.matmul_space import Extents, matmul_space
 from tiletune.spaces.operations.operation import Operation, OptionReader, flag
 from tiletune.spaces.shapes import ceil_div, format_shape
 from tiletune.spaces.space import Space
+from tiletune.spaces.symbols import common_divisor, sizes_in
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import Buffer, KernelPlan, Language, Launch
@@ -83,15 +83,15 @@ class Matmul(Operation):
         return universal_config(choose_scheme(self.dtype, target, language), target)
 
     def plan(self, config: Config, target: Target, language: Language) -> KernelPlan:
-        sizes = {name: value for name, value in config.items() if isinstance(value, int)}
+        sizes = sizes_in(config)
         split = sizes["split_k"]
         defines: dict[str, Value] = {
             "INPUT": self.dtype,
             "ACCUMULATOR": self.accumulator_dtype,
-            "BATCH": self.batch,
-            "SIZE_M": self.m,
-            "SIZE_N": self.n,
-            "SIZE_K": self.k,
+            "BATCH": self._extents.batch,
+            "SIZE_M": self._extents.m,
+            "SIZE_N": self._extents.n,
+            "SIZE_K": self._extents.k,
             "TRANSPOSE_B": int(self.transpose_b),
             **{name.upper(): sizes[name] for name in _SIZES_IN_SOURCE},
             "GROUP_M": sizes["band_height"],
@@ -107,7 +107,7 @@ class Matmul(Operation):
         if split == 1:
             return KernelPlan(defines=defines, launches=(multiply,))
         results = self._extents.results
-        width, threads = math.gcd(results, 4), min(128, target.max_workgroup_size)
+        width, threads = common_divisor(results, 4), min(128, target.max_workgroup_size)
         merge = Launch(
             kernel="merge_splits",
             grid=(ceil_div(results, width * threads),),

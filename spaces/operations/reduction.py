@@ -18,6 +18,7 @@ from tiletune.spaces.operations.operation import Operation, OptionReader, one_of
 from tiletune.spaces.operations.reduction_case import reduction_case
 from tiletune.spaces.shapes import ceil_div, next_power_of_two, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.symbols import sizes_in, suffixed
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import Buffer, KernelPlan, Language, Launch
@@ -185,7 +186,7 @@ class Reduction(Operation):
 
     def plan(self, config: Config, target: Target, language: Language) -> KernelPlan:
         rows, columns = self.shape
-        sizes = {name: value for name, value in config.items() if isinstance(value, int)}
+        sizes = sizes_in(config)
         lanes, split = target.subgroup_size, sizes["split"]
         row_threads, vector = sizes["row_threads"], sizes["vector_width"]
         layout = NestedLayout(
@@ -200,8 +201,8 @@ class Reduction(Operation):
         defines = {
             f"OP_{self.op.upper()}": 1,
             "ELEMENT": self.dtype,
-            "ROWS": f"{rows}L",
-            "COLUMNS": f"{columns}L",
+            "ROWS": suffixed(rows, "L"),
+            "COLUMNS": suffixed(columns, "L"),
             "WORKGROUP_SIZE": sizes["workgroup_size"],
             "ROW_THREADS": row_threads,
             "PARTIAL_REDUCTION": sizes["partial_reduction"],

@@ -7,7 +7,7 @@ which it walks in panels of `slice_tile` columns if that is not 0.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from tiletune.spaces.operations.scatter_indices import MAX_ROWS, read_indices
 from tiletune.spaces.operations.scatter_plan import scatter_plan
 from tiletune.spaces.shapes import MAX_RANK, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.symbols import smaller
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import Buffer, KernelPlan, Language
@@ -57,9 +58,17 @@ class Scatter(Operation):
         if batch > MAX_ROWS:
             raise InputError(f"Too many updates: {batch:,}, and the limit is {MAX_ROWS:,}.")
         self.op = str(self.options["op"])
-        self.rows = int(self.options.get("rows", min(2 * batch, MAX_ROWS)))
+        self.rows = self._rows_for(batch)
         self.indices = read_indices(self.options["indices"], batch, self.rows)
         self.options["indices"] = self.indices.label
+
+    def _rows_for(self, batch: Any) -> Any:
+        return int(self.options["rows"]) if "rows" in self.options else smaller(2 * batch, MAX_ROWS)
+
+    def with_symbols(self, extents: tuple[Any, ...]) -> Self:
+        symbolic = super().with_symbols(extents)
+        symbolic.rows = self._rows_for(extents[0])
+        return symbolic
 
     @property
     def unique_indices(self) -> bool:

@@ -8,6 +8,7 @@ owner heads a linked list of all the row's updates, and sums them.
 from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.shapes import ceil_div
+from tiletune.spaces.symbols import larger, smaller
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Buffer, KernelPlan, Launch
 
@@ -25,14 +26,14 @@ def scatter_plan(
     else:
         tiles = ceil_div(batch * panels * slice_tile, tile)
     # Past the limit of a launch, each workgroup takes several tiles.
-    workgroups = min(tiles, target.max_workgroup_count)
+    workgroups = smaller(tiles, target.max_workgroup_count)
     defines = {
         f"PIPELINE_{pipeline.upper()}": 1,
         f"OP_{op.upper()}": 1,
         f"CONFLICTS_{conflicts.upper()}": 1,
         "ELEMENT": dtype,
         f"ELEMENT_{dtype.upper()}": 1,
-        "WIDE_OFFSETS": max(tiles * tile, rows * width) >= 2**31,
+        "WIDE_OFFSETS": larger(tiles * tile, rows * width) >= 2**31,
         "BATCH": batch,
         "SLICE": width,
         "ROWS": rows,

@@ -1,9 +1,10 @@
 """What a user gives for a rule or a size: a number, an expression or a function."""
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tiletune.jobs.expressions import Expression
 from tiletune.jobs.tracing import Tracer
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.errors import InputError, located, unknown
-from tiletune.spaces.symbols import UntraceableError
+from tiletune.spaces.symbols import UntraceableError, has_symbols
 
 FormulaLike = int | float | str | Callable[..., Any]
 
@@ -41,6 +42,8 @@ class Formula:
 
     def count(self, values: Mapping[str, Any]) -> int:
         """A fraction is cut off, as in C."""
+        if has_symbols(*values.get("problem_size", ())):
+            return cast(int, math.floor(self.on_symbols(values)))
         value = self.value(values)
         if not isinstance(value, Real) or not 0 <= float(value) < 2**62:
             raise InputError(
@@ -58,7 +61,7 @@ class Formula:
             if self.expression:
                 return Tracer(values).trace(self.expression.tree)
             return self._evaluate(values)
-        except (TypeError, InputError):
+        except (AttributeError, TypeError, ValueError, InputError):
             raise UntraceableError from None
 
     def on_columns(self, columns: Mapping[str, Array], constants: Mapping[str, Any]) -> Array:

@@ -13,6 +13,7 @@ from tiletune.spaces import target_rules
 from tiletune.spaces.errors import InputError
 from tiletune.spaces.shapes import Shape, ceil_div
 from tiletune.spaces.space import Derived, Rule
+from tiletune.spaces.symbols import has_symbols
 from tiletune.spaces.targets import Target
 
 Extents = FormulaLike | Sequence[FormulaLike] | None
@@ -37,6 +38,8 @@ class Geometry:
             grid = tuple(map(ceil_div, extents, workgroup))
         elif self.counts == "divisors":
             grid = tuple(map(ceil_div, _padded(shape[:3]), extents))
+        if has_symbols(*shape):
+            return grid, workgroup
         rank = max(axis for axis in range(3) if not axis or grid[axis] * workgroup[axis] > 1) + 1
         return grid[:rank], workgroup[:rank]
 
@@ -53,7 +56,7 @@ class Geometry:
         for group, formulas in groups.items():
             names[group] = tuple(f"{group} {place}" for place in range(len(formulas)))
             for name, formula in zip(names[group], formulas, strict=True):
-                compute = OnColumns(formula, constants)
+                compute = _Count(formula, constants)
                 derived.append(Derived(name, compute, compute.reads, hidden=True))
         threads, memory = target_rules.max_threads(target), target_rules.max_shared_memory(target)
         deepest = _MAX_CUDA_DEPTH if target.family == "nvidia" else target.max_workgroup_size
@@ -70,6 +73,14 @@ class Geometry:
             Rule(threads.name, threads.reason, threads_fit, names["workgroup"]),
             Rule(memory.name, memory.reason, lambda *b: memory.holds(sum(b)), names["bytes"]),
         )
+
+
+class _Count(OnColumns):
+    """Over symbols, a quotient is cut off as the launch will cut it."""
+
+    def __call__(self, *columns: Any) -> Any:
+        value = super().__call__(*columns)
+        return math.floor(value) if has_symbols(*self.constants["problem_size"]) else value
 
 
 def _padded(extents: Sequence[Any]) -> tuple[Any, ...]:

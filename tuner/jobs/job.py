@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from tiletune.spaces.errors import InputError, located
 from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Parameter, Space
+from tiletune.spaces.symbols import has_symbols
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case, Expected, Tolerance, as_bytes
 from tiletune.spaces.workload import (
@@ -142,7 +143,7 @@ class JobWorkload:
         chosen = {each.name: config[each.name] for each in job.parameters}
         values = self._constants | chosen
         with located(self.origin):
-            grid, workgroup = job.geometry.launch(values, self.problem.shape)
+            grid, workgroup = job.geometry.launch(values, values["problem_size"])
             launch = Launch(
                 kernel=job.kernel,
                 grid=grid,
@@ -151,7 +152,7 @@ class JobWorkload:
                 shared_bytes=job.geometry.shared_bytes.count(values),
                 symbols={name: each.buffer.name for name, each in self._arguments.symbols.items()},
             )
-            if launch.shared_bytes and language == "opencl":
+            if language == "opencl" and launch.shared_bytes:
                 raise InputError("OpenCL has no dynamic shared memory. Pass a local argument.")
         defines: dict[str, Value] = {"kernel_tuner": 1}
         if job.geometry.counts == "divisors":
@@ -233,6 +234,9 @@ def _bind(
         return name
     if isinstance(argument, LocalArgument):
         return LocalMemory(argument.nbytes.count(values))
+    if has_symbols(*values["problem_size"]):
+        # An export says where a scalar goes, and leaves its value to the caller.
+        return cast(np.generic, argument.dtype.type())
     return argument.at(values)
 
 

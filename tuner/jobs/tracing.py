@@ -1,6 +1,7 @@
 """Evaluates an expression whose sizes are symbols, without ever asking what they are."""
 
 import ast
+import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,11 +45,23 @@ class Tracer:
                 return self._choice(first, *branches)
             case ast.IfExp(test, body, orelse):
                 return self._choice(test, body, orelse)
-            case ast.Call(ast.Name(id="min" | "max" | "gcd" as name), [first, second]):
-                return apply(name, trace(first), trace(second))
+            case ast.Call(ast.Name(id=name), arguments):
+                return _call(name, [trace(each) for each in arguments])
         raise UntraceableError
 
     def _choice(self, test: ast.expr, then: ast.expr, otherwise: ast.expr) -> Any:
         if isinstance(condition := self.trace(test), Symbol):
             return apply("if", condition, self.trace(then), self.trace(otherwise))
         return self.trace(then if condition else otherwise)
+
+
+def _call(name: str, arguments: list[Any]) -> Any:
+    match name, arguments:
+        case "min" | "max" | "gcd", [first, second]:
+            return apply(name, first, second)
+        case "ceil" | "floor", [number]:
+            return getattr(math, name)(number)
+        case "int", [number]:
+            down, up = math.floor(number), math.ceil(number)
+            return down if down is up else apply("if", down >= 0, down, up)
+    raise UntraceableError

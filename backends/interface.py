@@ -202,6 +202,14 @@ class Backend(Protocol):
 
 
 @runtime_checkable
+class BuildsOnDevice(Protocol):
+    """A backend whose compiler is part of the device's driver, and needs a context there."""
+
+    def open_compiler(self, device: Device) -> None:
+        """Makes this process's context. Raises MachineError if the device refuses."""
+
+
+@runtime_checkable
 class BringsDevice(Protocol):
     """A workload that was measured already, and so names its own device."""
 

@@ -68,6 +68,11 @@ class OpenCLBackend:
 
         return find_devices()
 
+    def open_compiler(self, device: Device) -> None:
+        from tiletune.backends.opencl.devices import compiler_context
+
+        compiler_context(device)
+
     def program(self, workload: Workload, target: Target, device: Device | None) -> KernelProgram:
         return KernelProgram(cast(KernelWorkload, workload), target, OpenCLToolchain(device))
 

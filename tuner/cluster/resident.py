@@ -2,8 +2,9 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -14,6 +15,7 @@ from tiletune.backends.interface import Device, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.bench import Bench, IsolatedBench
 from tiletune.execution.builder import Build, Builder, build_in_process
+from tiletune.execution.device_builder import DeviceBuilder
 from tiletune.execution.locks import DeviceLock
 
 # A tuner that was killed never says that it is done.
@@ -38,6 +40,7 @@ class NeedsInputs:
 class _Resident:
     def __init__(self) -> None:
         self.bench: Bench | None = None
+        self.opening = threading.Lock()
         self.builders: list[Builder] = []
         self.idle_builders: list[Builder] = []
         self.tasks = 0
@@ -70,32 +73,50 @@ def _resident(search: Search) -> Iterator[_Resident]:
 def build(search: Search, recipe: Recipe) -> Build:
     if not load_backend(search.device.backend).isolated:
         return build_in_process(recipe)
+    new = partial(Builder, ArtifactCache(), search.timeout, DeviceLock(search.device))
     with _resident(search) as resident:
-        with _changing:
-            if not resident.idle_builders:
-                resident.builders.append(Builder(ArtifactCache(), search.timeout))
-                resident.idle_builders.append(resident.builders[-1])
-            builder = resident.idle_builders.pop()
-        try:
-            with DeviceLock(search.device).building():
-                return builder.build(recipe)
-        finally:
-            resident.idle_builders.append(builder)
+        return _build(resident, new, recipe)
+
+
+def build_beside_bench(search: Search, inputs: bytes | None, recipe: Recipe) -> Build | NeedsInputs:
+    """For a compiler that needs a context on the GPU, which the runner must get first."""
+    with _resident(search) as resident:
+        bench = _bench(resident, search, inputs)
+        if not isinstance(bench, IsolatedBench):
+            return NeedsInputs(get_worker().address)
+        lock = DeviceLock(bench.device)
+        new = partial(DeviceBuilder, ArtifactCache(), search.timeout, lock, bench)
+        return _build(resident, new, recipe)
+
+
+def _build(resident: _Resident, new_builder: Callable[[], Builder], recipe: Recipe) -> Build:
+    with _changing:
+        if not resident.idle_builders:
+            resident.builders.append(new_builder())
+            resident.idle_builders.append(resident.builders[-1])
+        builder = resident.idle_builders.pop()
+    try:
+        return builder.build(recipe)
+    finally:
+        resident.idle_builders.append(builder)
 
 
 def on_bench(search: Search, inputs: bytes | None, method: str, *arguments: Any) -> Any:
     """Calls a method of the worker's bench. The inputs are sent only when it asks for them."""
-    address = get_worker().address
     with _resident(search) as resident:
-        if resident.bench is None:
-            if inputs is None:
-                return NeedsInputs(address)
-            device, open_runner = search.devices[address], cloudpickle.loads(inputs)
+        bench = _bench(resident, search, inputs)
+        return getattr(bench, method)(*arguments) if bench else NeedsInputs(get_worker().address)
+
+
+def _bench(resident: _Resident, search: Search, inputs: bytes | None) -> Bench | None:
+    with resident.opening:
+        if resident.bench is None and inputs is not None:
+            device, open_runner = search.devices[get_worker().address], cloudpickle.loads(inputs)
             if load_backend(device.backend).isolated:
                 resident.bench = IsolatedBench(device, open_runner, search.timeout)
             else:
                 resident.bench = Bench(device, open_runner)
-        return getattr(resident.bench, method)(*arguments)
+        return resident.bench
 
 
 def release(search_id: str, address: str | None = None) -> None:

@@ -19,6 +19,7 @@ from tiletune.cluster import resident
 from tiletune.cluster.roster import RESOURCE, WAIT_SECONDS, Member, Roster
 from tiletune.execution.bench import Disqualified, Measurement, OpenRunner
 from tiletune.execution.builder import Build
+from tiletune.execution.device_builder import builds_on
 from tiletune.execution.race import RaceResult
 from tiletune.execution.workers import MAX_DEFAULT_JOBS
 from tiletune.spaces.errors import UnavailableError
@@ -60,6 +61,8 @@ class ClusterWorkers:
         return min(devices + max(min(threads, MAX_DEFAULT_JOBS * devices), 1), MAX_IN_FLIGHT)
 
     def build(self, recipe: Recipe) -> Future[Build]:
+        if builds_on(self._device) and not self._device.shares_host_cpu:
+            return self._threads.submit(self._with_inputs, resident.build_beside_bench, recipe)
         return self._threads.submit(self._run, self._roster.builders, resident.build, recipe)
 
     def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
@@ -74,8 +77,11 @@ class ClusterWorkers:
         return self._threads.submit(self._on_bench, "retime", candidates)
 
     def _on_bench(self, *call: Any) -> Any:
+        return self._with_inputs(resident.on_bench, *call)
+
+    def _with_inputs(self, task: Callable[..., Any], *call: Any) -> Any:
         while True:
-            answer = self._run(self._roster.timers, resident.on_bench, None, *call)
+            answer = self._run(self._roster.timers, task, None, *call)
             if not isinstance(answer, resident.NeedsInputs):
                 return answer
             supplying = self._supplying.setdefault(answer.address, threading.Lock())
@@ -85,7 +91,7 @@ class ClusterWorkers:
             try:
                 if not is_on_its_way:
                     asking = partial(self._timer_at, answer.address)
-                    return self._run(asking, resident.on_bench, self._inputs, *call)
+                    return self._run(asking, task, self._inputs, *call)
             finally:
                 supplying.release()
 
@@ -98,7 +104,7 @@ class ClusterWorkers:
         self, able: Callable[[Device], list[Member]], task: Callable[..., Any], *arguments: Any
     ) -> Any:
         # A timing goes before the builds that wait, and has its worker's device to itself.
-        needs = {} if task is resident.build else {"resources": {RESOURCE: 1}, "priority": 1}
+        needs = {"resources": {RESOURCE: 1}, "priority": 1} if task is resident.on_bench else {}
         for _ in range(_MAX_LOSSES):
             members = self._wait_for(able)
             devices = {each.address: each.device for each in members if each.device}

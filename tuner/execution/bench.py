@@ -1,13 +1,24 @@
 """Verifies and times candidates on one device."""
 
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from tiletune.backends.interface import Candidate, CandidateError, Device, MisfitError, Runner
+from tiletune.backends.interface import (
+    Artifact,
+    Candidate,
+    CandidateError,
+    Device,
+    MisfitError,
+    Recipe,
+    Runner,
+)
 from tiletune.execution import station
+from tiletune.execution.builder import compile_in
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.health import require_no_shortage
 from tiletune.execution.locks import DeviceLock
@@ -47,12 +58,12 @@ class Bench:
     """Runs in this process, for a backend that runs no kernel. IsolatedBench is for the others."""
 
     def __init__(self, device: Device, open_runner: OpenRunner) -> None:
-        self._device = device
+        self.device = device
         self._open_runner = open_runner
 
     @cached_property
     def _station(self) -> station.Station:
-        return station.Station(self._open_runner(self._device))
+        return station.Station(self._open_runner(self.device))
 
     def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
         return work(lambda method, *arguments: getattr(self._station, method)(*arguments))
@@ -113,15 +124,40 @@ class IsolatedBench(Bench):
         self._limit = LaunchLimit(timeout)
         self._lock = DeviceLock(device)
         self._supervisor = Supervisor(Status.RUNTIME_FAILED, self._open)
+        self._was_opened = False
+        self._opening = threading.Lock()
+        # Whether the device has refused a builder a context beside the runner's.
+        self.is_exclusive = False
+
+    @contextmanager
+    def idle(self) -> Iterator[None]:
+        """Meanwhile the runner holds its context, and no process times anything on the device."""
+        with self._lock.timing():
+            self._supervisor.run(lambda _: None, lambda _: None)
+            yield
+
+    def open_once(self) -> None:
+        with self._opening:
+            if not self._was_opened:
+                with self.idle():
+                    self._was_opened = True
+
+    def build(self, recipe: Recipe, timeout: float) -> Artifact:
+        """Compiles in the runner's process."""
+        try:
+            with self._lock.timing():
+                return compile_in(self._supervisor, recipe, timeout)
+        except CandidateError as error:
+            if error.status is Status.RUNTIME_FAILED:
+                raise CandidateError(Status.COMPILE_FAILED, error.log) from None
+            raise
 
     def _open(self, child: Child) -> None:
         try:
-            child.call(
-                station.open_resident, self._open_runner, self._device, timeout=_OPEN_SECONDS
-            )
+            child.call(station.open_resident, self._open_runner, self.device, timeout=_OPEN_SECONDS)
         except (ChildDiedError, CandidateError) as error:
             # No candidate has run yet, so none is to blame.
-            raise MachineError(f"Cannot set up {self._device.name}. {error}") from None
+            raise MachineError(f"Cannot set up {self.device.name}. {error}") from None
         try:
             seconds = _BASELINE_BUILD_SECONDS + self._limit.seconds
             child.call(station.call_resident, "prepare", timeout=seconds)
@@ -142,7 +178,7 @@ class IsolatedBench(Bench):
                 lambda child: work(partial(self._ask, child, seconds)),
                 lambda child: self._ask(child, _CONTROL_SECONDS, "check_device"),
                 # A kernel on the CPU can damage its process's memory, and crash the next one.
-                doubt_used_child=self._device.shares_host_cpu and not is_race,
+                doubt_used_child=self.device.shares_host_cpu and not is_race,
             )
 
         with self._lock.timing():

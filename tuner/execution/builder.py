@@ -1,17 +1,20 @@
 """Builds recipes in a child process, through the artifact cache."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from operator import methodcaller
 
 from tiletune.backends.interface import Artifact, CandidateError, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
+from tiletune.execution.child import Child
+from tiletune.execution.locks import DeviceLock
 from tiletune.execution.supervisor import Supervisor
 from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS
 from tiletune.spaces.outcomes import Status
 
 # A new child's imports are not the compiler's time.
-_START_SECONDS = 60.0
+START_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -21,33 +24,48 @@ class Build:
 
 
 class Builder:
-    def __init__(self, cache: ArtifactCache, timeout: float | None) -> None:
+    """`lock` is that of the device whose timings a build could disturb."""
+
+    def __init__(
+        self, cache: ArtifactCache, timeout: float | None, lock: DeviceLock | None = None
+    ) -> None:
         self._cache = cache
         self._timeout = timeout or DEFAULT_BUILD_SECONDS
-        self._supervisor = Supervisor(
-            Status.COMPILE_FAILED, lambda child: child.call(int, timeout=_START_SECONDS)
-        )
+        self._lock = lock
+        self._supervisor = Supervisor(Status.COMPILE_FAILED, self._prepare)
+
+    def _prepare(self, child: Child) -> None:
+        child.call(int, timeout=START_SECONDS)
 
     def build(self, recipe: Recipe) -> Build:
         start = time.perf_counter()
-        outcome = self._cache.load(recipe.key) or self._compile(recipe)
+        outcome = self._cache.load(recipe.key) or self._compile_and_store(recipe)
         return Build(outcome, (time.perf_counter() - start) * 1e3)
 
-    def _compile(self, recipe: Recipe) -> Artifact | CandidateError:
+    def _compile_and_store(self, recipe: Recipe) -> Artifact | CandidateError:
         try:
-            artifact: Artifact = self._supervisor.run(
-                lambda child: child.call(methodcaller("build"), recipe, timeout=self._timeout),
-                lambda child: child.call(
-                    methodcaller("check_compiler"), recipe, timeout=DEFAULT_BUILD_SECONDS
-                ),
-            )
+            artifact = self._compile(recipe)
         except CandidateError as error:
             return error
         self._cache.store(recipe.key, artifact)
         return artifact
 
+    def _compile(self, recipe: Recipe) -> Artifact:
+        with self._lock.building() if self._lock else nullcontext():
+            return compile_in(self._supervisor, recipe, self._timeout)
+
     def close(self) -> None:
         self._supervisor.close()
+
+
+def compile_in(supervisor: Supervisor, recipe: Recipe, timeout: float) -> Artifact:
+    artifact: Artifact = supervisor.run(
+        lambda child: child.call(methodcaller("build"), recipe, timeout=timeout),
+        lambda child: child.call(
+            methodcaller("check_compiler"), recipe, timeout=DEFAULT_BUILD_SECONDS
+        ),
+    )
+    return artifact
 
 
 def build_in_process(recipe: Recipe) -> Build:

@@ -10,6 +10,7 @@ from tiletune.backends.interface import Candidate, Device, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.bench import Bench, Disqualified, IsolatedBench, Measurement, OpenRunner
 from tiletune.execution.builder import Build, Builder, build_in_process
+from tiletune.execution.device_builder import new_builder
 from tiletune.execution.locks import DeviceLock
 from tiletune.execution.race import RaceResult
 
@@ -95,20 +96,17 @@ class LocalWorkers:
     ) -> None:
         cache = ArtifactCache()
         self._lock = DeviceLock(devices[0])
-        self._builders = _Pool([Builder(cache, timeout) for _ in range(jobs)])
-        self._benches: _Pool[Bench] = _Pool(
-            [IsolatedBench(device, open_runner, timeout) for device in devices]
+        benches = [IsolatedBench(device, open_runner, timeout) for device in devices]
+        self._benches: _Pool[Bench] = _Pool(benches)
+        self._builders: _Pool[Builder] = _Pool(
+            [new_builder(cache, timeout, self._lock, benches[0]) for _ in range(jobs)]
         )
         self.device_count = len(devices)
         self.alternates = devices[0].shares_host_cpu
         self.lookahead = max(jobs, _MIN_BATCH) if self.alternates else jobs + len(devices)
 
     def build(self, recipe: Recipe) -> Future[Build]:
-        def build_unless_timing(builder: Builder) -> Build:
-            with self._lock.building():
-                return builder.build(recipe)
-
-        return self._builders.submit(build_unless_timing)
+        return self._builders.submit(lambda builder: builder.build(recipe))
 
     def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
         return self._benches.submit(lambda bench: bench.measure(candidate, best_ms))
@@ -123,8 +121,9 @@ class LocalWorkers:
 
     def close(self) -> None:
         self._lock.cancel()
-        self._builders.close()
+        # A builder may be waiting for a bench.
         self._benches.close()
+        self._builders.close()
 
 
 class InlineWorkers:

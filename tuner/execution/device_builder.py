@@ -1,0 +1,82 @@
+"""Builds with a compiler that needs a context on the device, as OpenCL's does.
+
+A GPU in exclusive-process mode gives a context to one process only. So the runner always takes its
+own first, and where a builder is then refused one, the runner's process does the builds.
+"""
+
+import logging
+from typing import cast
+
+from tiletune.backends import load_backend
+from tiletune.backends.interface import Artifact, BuildsOnDevice, Device, Recipe
+from tiletune.execution.artifact_cache import ArtifactCache
+from tiletune.execution.bench import IsolatedBench
+from tiletune.execution.builder import START_SECONDS, Builder
+from tiletune.execution.child import Child, ChildKilledError
+from tiletune.execution.locks import DeviceLock
+from tiletune.spaces.errors import MachineError
+
+log = logging.getLogger("tiletune")
+
+
+class _ContextRefusedError(Exception):
+    """Not a MachineError, which a supervisor would try to wait out."""
+
+
+class DeviceBuilder(Builder):
+    def __init__(
+        self, cache: ArtifactCache, timeout: float | None, lock: DeviceLock, bench: IsolatedBench
+    ) -> None:
+        super().__init__(cache, timeout, lock)
+        self._bench = bench
+
+    def _compile(self, recipe: Recipe) -> Artifact:
+        self._bench.open_once()
+        if not self._bench.is_exclusive:
+            try:
+                return super()._compile(recipe)
+            except _ContextRefusedError:
+                pass
+        return self._bench.build(recipe, self._timeout)
+
+    def _prepare(self, child: Child) -> None:
+        super()._prepare(child)
+        if self._bench.device.shares_host_cpu:
+            # The lock that a build holds keeps timings out already.
+            self._open_context(child)
+        else:
+            # Making a context stalls the device, and would disturb a timing.
+            with self._bench.idle():
+                self._open_context(child)
+
+    def _open_context(self, child: Child) -> None:
+        bench = self._bench
+        if bench.is_exclusive:
+            raise _ContextRefusedError
+        try:
+            child.call(_open_compiler, bench.device, timeout=START_SECONDS)
+        except ChildKilledError:
+            raise
+        except MachineError:
+            bench.is_exclusive = True
+            log.info(
+                "%s admits no second process, so builds and timings take turns in one.",
+                bench.device.name,
+            )
+            raise _ContextRefusedError from None
+
+
+def new_builder(
+    cache: ArtifactCache, timeout: float | None, lock: DeviceLock, bench: IsolatedBench
+) -> Builder:
+    if builds_on(bench.device):
+        return DeviceBuilder(cache, timeout, lock, bench)
+    return Builder(cache, timeout, lock)
+
+
+def builds_on(device: Device) -> bool:
+    return isinstance(load_backend(device.backend), BuildsOnDevice)
+
+
+def _open_compiler(device: Device) -> None:
+    cast(BuildsOnDevice, load_backend(device.backend)).open_compiler(device)

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 import sqlalchemy as sa
 
-from tiletune.db import engines, migrations
+from tiletune.db import engines, migrations, network_folders
 from tiletune.db.engines import Location
 from tiletune.spaces.errors import InputError, StorageError
 
@@ -22,9 +22,11 @@ class Database:
     def __init__(self, location: Location = None, *, create: bool = False) -> None:
         url = engines.resolve_url(location)
         self.name = engines.public_name(url)
+        self._mount = None
         if url.get_backend_name() == "sqlite":
             _check_path(Path(self.name), create=create)
-        self.engine = engines.create_engine(url)
+            self._mount = _prepare_network_folder(Path(self.name), create=create)
+        self.engine = engines.create_engine(url, is_remote=self._mount is not None)
         self._writer = self.engine.execution_options(writes=True)
         self._was_reached = False
         try:
@@ -41,7 +43,7 @@ class Database:
             )
         if revision != migrations.REVISIONS[-1]:
             self.write(self._migrate)
-        if create:
+        if create and not self._mount:
             engines.use_write_ahead_log(self.engine)
 
     def _revision(self, connection: sa.Connection) -> str | None:
@@ -73,6 +75,8 @@ class Database:
 
     def write(self, action: Callable[[sa.Connection], Result]) -> Result:
         """All or nothing. After a lost connection the action runs again, so it must bear that."""
+        if self._mount:
+            self._mount.require_safe_writes(Path(self.name))
         return self._transact(self._writer, action)
 
     def _transact(self, engine: sa.Engine, action: Callable[[sa.Connection], Result]) -> Result:
@@ -99,6 +103,18 @@ class Database:
 
     def __exit__(self, *_: object) -> None:
         self.engine.dispose()
+
+
+def _prepare_network_folder(path: Path, *, create: bool) -> network_folders.NetworkMount | None:
+    mount = network_folders.network_mount(path)
+    if mount:
+        mount.require_locks(path)
+        # A reader takes a log that it finds into the file, while another host may be using it.
+        if create or Path(f"{path.resolve()}-wal").exists():
+            mount.require_safe_writes(path)
+        if path.exists():
+            network_folders.leave_write_ahead_log(path.resolve())
+    return mount
 
 
 def _check_path(path: Path, *, create: bool) -> None:

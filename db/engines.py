@@ -41,10 +41,13 @@ def public_name(url: sa.URL) -> str:
     return str(sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database))
 
 
-def create_engine(url: sa.URL) -> sa.Engine:
+def create_engine(url: sa.URL, *, is_remote: bool = False) -> sa.Engine:
+    """`is_remote` is for a file in a network folder, which has no write-ahead log."""
     if url.get_backend_name() == "sqlite":
         engine = sa.create_engine(url, connect_args={"timeout": _BUSY_SECONDS})
         sa.event.listen(engine, "connect", _configure_sqlite)
+        if not is_remote:
+            sa.event.listen(engine, "connect", _sync_less)
         sa.event.listen(engine, "begin", _begin_sqlite)
         return engine
     try:
@@ -60,6 +63,9 @@ def _configure_sqlite(connection: Any, _record: Any) -> None:
     # The driver would begin transactions late, and none for schema changes.
     connection.isolation_level = None
     connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _sync_less(connection: Any, _record: Any) -> None:
     # With a write-ahead log, this survives any crash of the process and spares a sync per trial.
     connection.execute("PRAGMA synchronous = NORMAL")
 

@@ -163,7 +163,15 @@ class Program(Protocol):
         """The baseline, with derived values. A compiler's own choice may lie outside the space."""
 
     @property
-    def source_hash(self) -> str: ...
+    def variant(self) -> str:
+        """Tells apart builds of one kernel that the workload's problem does not."""
+
+    @property
+    def source_hash(self) -> str:
+        """A hash of what all configs share: the source, the inputs and the expected outputs."""
+
+    def plan_hash(self, config: Config) -> str:
+        """A hash of all else that decides what a config builds and launches."""
 
     @property
     def compiler(self) -> str:

@@ -1,7 +1,7 @@
 """Writes one run's results. Each trial is committed on its own, so a crash loses none."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -12,6 +12,7 @@ from tiletune.db import rows, schema
 from tiletune.db.database import Database
 from tiletune.db.queries import setup_trials
 from tiletune.db.records import Setup, Trial, Verdict, now
+from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import LegalSet
 from tiletune.spaces.outcomes import Status
 
@@ -43,9 +44,19 @@ def register_run(
 
 
 class Journal:
+    """`trial_key` gives the hash of what a config builds, launches and checks."""
+
     def __init__(
-        self, database: Database, setup: Setup, *, sampler: str, seed: int, budget: int | None
+        self,
+        database: Database,
+        setup: Setup,
+        *,
+        sampler: str,
+        seed: int,
+        budget: int | None,
+        trial_key: Callable[[Config], str] = lambda config: "",
     ) -> None:
+        self._trial_key = trial_key
         self._database = database
         uid = uuid.uuid4().hex
         self.setup_id = database.write(lambda connection: register_setup(connection, setup))
@@ -66,7 +77,7 @@ class Journal:
         return None if row is None else rows.read_verdict(row)
 
     def add_trial(self, trial: Trial) -> None:
-        self._insert(schema.trials, rows.trial_row(trial))
+        self._insert(schema.trials, rows.trial_row(trial) | {"key": self._trial_key(trial.config)})
 
     def replace_failure(self, trial: Trial) -> None:
         """Stores a new outcome for a config that had failed."""

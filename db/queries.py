@@ -19,7 +19,10 @@ from tiletune.spaces.outcomes import Status
 
 _newer = setups.alias("newer")
 _is_stale = sa.exists().where(
-    _newer.c.lineage == setups.c.lineage, _newer.c.used_at > setups.c.used_at
+    _newer.c.lineage == setups.c.lineage,
+    _newer.c.used_at > setups.c.used_at,
+    # A setup from before variants had names may be an older version of any of them.
+    (setups.c.variant == _newer.c.variant) | (setups.c.variant == ""),
 )
 
 

@@ -26,7 +26,9 @@ class Setup:
     """All that a measurement depends on besides its config.
 
     `parameters` (the searched names), `origin` (the workload's file, if it has one) and
-    `checked_against` describe the setup, and are no part of its key.
+    `checked_against` describe the setup, and are no part of its key. `variant` tells apart the
+    builds of one user's kernel that are current side by side. It is empty for built-in operations,
+    and for what tiletune 0.1.0 stored.
     """
 
     problem: Problem
@@ -41,9 +43,15 @@ class Setup:
     parameters: tuple[str, ...] = ()
     origin: str = ""
     checked_against: str = "reference"
+    variant: str = ""
+
+    @property
+    def title(self) -> str:
+        """The problem with its variant."""
+        return f"{self.problem} {self.variant}".rstrip()
 
     def __str__(self) -> str:
-        return f"{self.problem} on {self.device} ({self.backend}; {TIME_LABELS[self.device_kind]})"
+        return f"{self.title} on {self.device} ({self.backend}; {TIME_LABELS[self.device_kind]})"
 
     @property
     def lineage(self) -> str:

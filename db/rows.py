@@ -23,6 +23,7 @@ _SETUP_TEXTS = (
     "timing",
     "origin",
     "checked_against",
+    "variant",
 )
 _TRIAL_FIELDS = tuple(each.name for each in fields(Trial))
 

@@ -5,7 +5,8 @@ import sqlalchemy as sa
 metadata = sa.MetaData()
 
 # Everything but the config that a measurement depends on. `key` hashes all of it, and `lineage`
-# all but source, compiler and driver: of a lineage's setups, those not used last are stale.
+# all but variant, source, compiler and driver: of a lineage's setups of one variant, those not used
+# last are stale.
 setups = sa.Table(
     "setups",
     metadata,
@@ -29,6 +30,7 @@ setups = sa.Table(
     sa.Column("origin", sa.Text, nullable=False),
     sa.Column("checked_against", sa.Text, nullable=False),
     sa.Column("used_at", sa.Text, nullable=False),
+    sa.Column("variant", sa.Text, nullable=False, server_default=""),
 )
 
 runs = sa.Table(
@@ -66,6 +68,8 @@ trials = sa.Table(
     sa.Column("build_ms", sa.Double),
     sa.Column("measure_ms", sa.Double),
     sa.Column("log", sa.Text, nullable=False),
+    # A hash of what the trial built, launched and checked. Empty for imports, and before 0003.
+    sa.Column("key", sa.Text, nullable=False, server_default=""),
     sa.UniqueConstraint("setup_id", "config_key", name="uq_trials_config"),
     sa.Index("ix_trials_fastest", "setup_id", "status", "time_ms"),
 )

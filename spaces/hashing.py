@@ -12,7 +12,7 @@ def fingerprint(*parts: object) -> str:
     """A hash of bytes and JSON values."""
     digest = hashlib.sha256()
     for part in parts:
-        data = part if isinstance(part, bytes) else canonical_json(part).encode()
+        data = part if isinstance(part, bytes | memoryview) else canonical_json(part).encode()
         digest.update(len(data).to_bytes(8, "little"))
         digest.update(data)
     return digest.hexdigest()[:32]

@@ -125,8 +125,13 @@ class KernelWorkload(Protocol):
     @property
     def languages(self) -> tuple[Language, ...]: ...
 
-    def revision(self) -> str:
-        """Changes whenever something other than the source text may change a measurement."""
+    @property
+    def variant(self) -> str:
+        """Tells apart builds of one kernel that `problem` does not."""
+
+    @property
+    def case_hash(self) -> str:
+        """For one problem, changes with the inputs, the expected outputs and their tolerance."""
 
     @property
     def checked_against(self) -> str:

@@ -28,6 +28,7 @@ def setup_json(setup: Setup) -> Json:
         "source_hash": setup.source_hash,
         "timing": setup.timing,
         "checked_against": setup.checked_against,
+        "variant": setup.variant,
     }
 
 

@@ -22,6 +22,8 @@ from tiletune.spaces.workload import Buffer, Problem
 
 # Stands for the executable's name, which differs between equal dispatches.
 PLACEHOLDER = "tiletune_dispatch"
+# Raise it whenever a dispatch gets other inputs or tolerances, so that results go stale.
+_CASE_VERSION = "1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +114,7 @@ class DispatchGroup:
             matcher=matcher,
             signature=self._signature,
             case=self._case,
+            case_hash=_CASE_VERSION,
             target=target,
             repeats=timing_repeats(self.root, self._signature, target) if device else 1,
             checked_against="default",

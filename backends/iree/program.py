@@ -1,10 +1,8 @@
 """An MLIR module with one root op to tune."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property, partial
-from importlib import import_module
-from inspect import getsource
 
 from tiletune.backends.interface import CacheMode, CandidateError, Device, Runner
 from tiletune.backends.iree.compiler import compile_module, describe_compiler, target_flags
@@ -36,17 +34,22 @@ def is_compilers_choice(config: Config) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class IreeProgram:
-    """`matcher` is as in `SpecEntry`, and `repeats` as in `IreeRecipe`."""
+    """`matcher` is as in `SpecEntry`, and `repeats` as in `IreeRecipe`.
+
+    `case_hash` changes with what `case` gives for this module.
+    """
 
     module: str
     root: RootOp
     matcher: str
     signature: Signature
     case: Callable[[], Case]
+    case_hash: str
     target: Target
     flags: tuple[str, ...] = ()
     repeats: int = 1
     checked_against: str = "reference"
+    variant: str = ""
 
     @cached_property
     def _tuning(self) -> Tuning:
@@ -71,11 +74,15 @@ class IreeProgram:
         matched = (each for each in read_dispatches(result.configured) if each.is_matched_by(probe))
         return next((dispatch.summary for dispatch in matched), {}) | COMPILERS_CHOICE
 
-    @property
+    @cached_property
     def source_hash(self) -> str:
-        """Includes the code that says what a config means."""
-        meaning = getsource(import_module(type(self._tuning).__module__))
-        return fingerprint(self.module, self.matcher, meaning)
+        return fingerprint(self.module, self.repeats, self.case_hash)
+
+    def plan_hash(self, config: Config) -> str:
+        if is_compilers_choice(config):
+            return ""
+        info = self._tuning.compilation_info(self.space.complete(config, hidden=True))
+        return fingerprint(astuple(info), self.matcher, self._early_passes)
 
     @cached_property
     def compiler(self) -> str:

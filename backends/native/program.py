@@ -17,9 +17,10 @@ from tiletune.backends.native.runner import KernelRunner
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.source_text import without_comments
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
-from tiletune.spaces.workload import KernelPlan, KernelSource, KernelWorkload
+from tiletune.spaces.workload import KernelPlan, KernelSource, KernelWorkload, Launch, LocalMemory
 
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
@@ -88,20 +89,37 @@ class KernelProgram:
         source = self.workload.source(self.toolchain.language)
         return _shipped_source(source, self.toolchain) if isinstance(source, str) else source
 
+    @property
+    def variant(self) -> str:
+        return self.workload.variant
+
     @cached_property
     def source_hash(self) -> str:
-        source = self._source
+        source, names = self._source, sorted(self._source.headers)
+        texts = without_comments([source.text, *(source.headers[name] for name in names)])
+        return fingerprint(texts, names, source.flags, self.workload.case_hash)
+
+    def plan_hash(self, config: Config) -> str:
+        plan = self._plan(config)
+        places = {e.name: n for n, e in enumerate((*self.workload.buffers(), *plan.scratch))}
         return fingerprint(
-            source.text, dict(source.headers), source.flags, self.workload.revision()
+            sorted(_define_lines(plan.defines).splitlines()),
+            plan.prelude,
+            None if plan.text in (None, self._source.text) else without_comments([plan.text]),
+            [_launch_values(each, places) for each in plan.launches],
+            [(str(each.dtype), each.nbytes, each.role) for each in plan.scratch],
         )
+
+    def _plan(self, config: Config) -> KernelPlan:
+        values = self.space.complete(config, hidden=True)
+        return self.workload.plan(values, self.target, self.toolchain.language)
 
     @property
     def compiler(self) -> str:
         return " ".join([self.toolchain.description, *self._source.flags])
 
     def recipe(self, config: Config) -> KernelRecipe:
-        values = self.space.complete(config, hidden=True)
-        plan = self.workload.plan(values, self.target, self.toolchain.language)
+        plan = self._plan(config)
         # After #line, the compiler's messages count the lines of the file that the author knows.
         restart = f"#line 1 {json.dumps(self._source.filename)}\n"
         above = _define_lines(plan.defines) + plan.prelude + restart
@@ -124,6 +142,25 @@ class KernelProgram:
         buffers, case = self.workload.buffers(), self.workload.case()
         baseline = self.recipe(self.default)
         return partial(KernelRunner, self.toolchain, buffers, case, baseline, cache)
+
+
+def _launch_values(launch: Launch, places: Mapping[str, int]) -> list[object]:
+    """A launch as the device sees it: buffers by their places, and scalars by their bytes."""
+
+    def value(argument: str | np.generic | LocalMemory) -> object:
+        if isinstance(argument, str):
+            return places[argument]
+        if isinstance(argument, LocalMemory):
+            return ["local", int(argument.nbytes)]
+        return [str(argument.dtype), argument.tobytes().hex()]
+
+    return [
+        launch.kernel.replace(", ", ","),
+        [[*map(int, extents), 1, 1][:3] for extents in (launch.grid, launch.workgroup)],
+        int(launch.shared_bytes),
+        list(map(value, launch.arguments)),
+        {symbol: places[name] for symbol, name in launch.symbols.items()},
+    ]
 
 
 def _define_lines(defines: Mapping[str, Value]) -> str:

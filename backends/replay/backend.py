@@ -82,6 +82,7 @@ class ReplayProgram:
     default: Config | None = None
     compiler: str = "recorded"
     checked_against: str = "recording"
+    variant: str = ""
 
     @property
     def space(self) -> Space:
@@ -90,6 +91,9 @@ class ReplayProgram:
     @property
     def source_hash(self) -> str:
         return self.recording.content_hash
+
+    def plan_hash(self, config: Config) -> str:
+        return ""
 
     def recipe(self, config: Config) -> ReplayedRow:
         return ReplayedRow(self.recording.by_key[self.recording.key(config)], self.recording.paced)

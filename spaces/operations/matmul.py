@@ -45,7 +45,6 @@ class Matmul(Operation):
     ranks = (3, 4)
     dtypes = ("f32", "f16", "bf16", "i8")
     option_readers: ClassVar[Mapping[str, OptionReader]] = {"transpose_b": flag}
-    planning_modules = (choose_scheme.__module__, matmul_space.__module__)
 
     def __init__(
         self,

@@ -2,14 +2,11 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
-from inspect import getsource
 from typing import Any, ClassVar, Self
 
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.errors import InputError, choose, unknown
-from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.shapes import format_shape, parse_shape
 from tiletune.spaces.workload import Language, Problem
 
@@ -40,8 +37,10 @@ class Operation:
     option_readers: ClassVar[Mapping[str, OptionReader]] = {}
     languages: tuple[Language, ...] = ("cuda", "opencl")
     checked_against = "reference"
-    # Modules besides the subclass's own whose code decides what a config compiles to.
-    planning_modules: ClassVar[tuple[str, ...]] = ()
+    variant = ""
+    # The problem decides the data, which can take minutes to make, so a version stands for them.
+    # Raise it whenever `case` gives other inputs or expects other outputs.
+    case_hash = "1"
 
     def __init__(
         self,
@@ -66,10 +65,6 @@ class Operation:
     @property
     def problem(self) -> Problem:
         return Problem(self.name, self.shape, self.dtype, self.options)
-
-    def revision(self) -> str:
-        modules = (type(self).__module__, *self.planning_modules)
-        return fingerprint(*(getsource(import_module(module)) for module in modules))
 
     def with_symbols(self, extents: tuple[Any, ...]) -> Self:
         """A copy whose `space` has rules over symbols. Raises UntraceableError if it cannot."""

@@ -39,7 +39,6 @@ class Reduction(Operation):
     option_readers: ClassVar[Mapping[str, OptionReader]] = {
         "op": one_of("sum", "max", "min", "argmax", "argmin")
     }
-    planning_modules = (NestedLayout.__module__,)
 
     @property
     def op(self) -> str:

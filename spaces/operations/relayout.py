@@ -50,12 +50,6 @@ class Relayout(Operation):
         "chain": lambda name, given: "transpose" if given is None else given,
         "pad_value": lambda name, given: given,
     }
-    planning_modules = (
-        "tiletune.spaces.index_expressions",
-        "tiletune.spaces.index_map",
-        *(f"{__name__}_{part}" for part in ("chain", "packing", "steps", "walk")),
-        *(f"{__name__}_{part}" for part in ("plan", "space", "swizzle")),
-    )
 
     def __init__(
         self,

@@ -48,7 +48,6 @@ class Scatter(Operation):
         "indices": lambda name, given: "unique" if given is None else given,
         "rows": _row_count,
     }
-    planning_modules = (scatter_plan.__module__,)
 
     def __init__(
         self, shape: str | int | Sequence[int] | None, dtype: str | None, options: Mapping[str, Any]

@@ -179,7 +179,7 @@ def test_the_views_keep_their_columns(db):
     }
     for view, columns in promised.items():
         table = tiletune.sql(f"SELECT * FROM {view}", db=db)
-        assert (table.columns, len(table.rows)) == (tuple(columns.split()), 1)
+        assert (table.columns, len(table.rows)) == ((*columns.split(), "variant"), 1)
 
 
 def test_databases_merge_without_duplicates(db, folder):

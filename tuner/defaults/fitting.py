@@ -171,7 +171,7 @@ class Fitter:
         pairs = [
             (best, study)
             for best, study in zip(family.winners, studies, strict=True)
-            if self.include_stale or best.setup.key == study.setup.key
+            if self.include_stale or best.setup.key == study.identity.find(self.database).key
         ]
         if len(pairs) < len(studies):
             message = (

@@ -24,14 +24,15 @@ class Formula:
     def __init__(self, given: FormulaLike, names: Collection[str], where: str) -> None:
         self.where = where
         self.expression: Expression | None = None
+        self.function = given if callable(given) else None
         with located(where):
             if callable(given):
                 self.reads, self._evaluate = _by_name(given, names)
-                self.text, self.identity = _describe(given), _identify(given)
+                self.text = _describe(given)
             else:
                 self.expression = Expression(str(given), names)
                 self.reads, self.text = self.expression.reads, self.expression.text
-                self._evaluate, self.identity = self.expression.evaluate, self.text
+                self._evaluate = self.expression.evaluate
 
     def value(self, values: Mapping[str, Any]) -> Any:
         with located(self.where):
@@ -108,15 +109,6 @@ def _call_with_all(function: Callable[..., Any], name: str, values: Mapping[str,
         raise unknown("name", error.args[0], values) from error
     except TypeError as error:
         raise unknown("name", name, values) from error
-
-
-def _identify(function: Callable[..., Any]) -> str:
-    """Changes with a function's code, and with the numbers that it takes from around it."""
-    if not inspect.isfunction(function):
-        return _describe(function)
-    code, around = function.__code__, inspect.getclosurevars(function)
-    used = (*code.co_consts, *around.nonlocals.values(), *around.globals.values())
-    return f"{code.co_code.hex()} {code.co_names} {[e for e in used if isinstance(e, Real | str)]}"
 
 
 def _describe(function: Callable[..., Any]) -> str:

@@ -16,18 +16,19 @@ from tiletune.jobs.arguments import (
     LocalArgument,
     ScalarArgument,
 )
+from tiletune.jobs.case_hash import hash_case
 from tiletune.jobs.formulas import Formula
 from tiletune.jobs.geometry import AXES, Geometry
 from tiletune.jobs.search_space import find_default, make_rules
+from tiletune.jobs.variants import name_variant
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.errors import InputError, located
-from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Parameter, Space
 from tiletune.spaces.symbols import has_symbols
 from tiletune.spaces.targets import Target
-from tiletune.spaces.verification import Case, Expected, Tolerance, as_bytes
+from tiletune.spaces.verification import Case, Tolerance
 from tiletune.spaces.workload import (
     Buffer,
     KernelPlan,
@@ -92,7 +93,7 @@ class JobWorkload:
         self._constants = job.constants(shape)
 
     @cached_property
-    def _arguments(self) -> Arguments:
+    def arguments(self) -> Arguments:
         with located(self.origin):
             arguments = self.job.arguments(self.problem.shape)
             kinds = {type(each) for each in arguments.passed.values()}
@@ -106,7 +107,7 @@ class JobWorkload:
 
     @property
     def _arrays(self) -> list[ArrayArgument]:
-        every = (*self._arguments.passed.values(), *self._arguments.symbols.values())
+        every = (*self.arguments.passed.values(), *self.arguments.symbols.values())
         return list({a.buffer.name: a for a in every if isinstance(a, ArrayArgument)}.values())
 
     def source(self, language: Language) -> KernelSource:
@@ -117,7 +118,7 @@ class JobWorkload:
         return space, find_default(space, self.job.default, strict=self.job.strict_default)
 
     def space(self, target: Target, language: Language) -> Space:
-        constants, passed = self._constants, self._arguments.passed.values()
+        constants, passed = self._constants, self.arguments.passed.values()
         local_bytes = [each.nbytes for each in passed if isinstance(each, LocalArgument)]
         derived, limits = self.job.geometry.limits(target, constants, local_bytes)
         return Space(self.job.parameters, make_rules(self.job.rules, constants) + limits, derived)
@@ -148,9 +149,9 @@ class JobWorkload:
                 kernel=job.kernel,
                 grid=grid,
                 workgroup=workgroup,
-                arguments=tuple(_bind(*each, values) for each in self._arguments.passed.items()),
+                arguments=tuple(_bind(*each, values) for each in self.arguments.passed.items()),
                 shared_bytes=job.geometry.shared_bytes.count(values),
-                symbols={name: each.buffer.name for name, each in self._arguments.symbols.items()},
+                symbols={name: each.buffer.name for name, each in self.arguments.symbols.items()},
             )
             if language == "opencl" and launch.shared_bytes:
                 raise InputError("OpenCL has no dynamic shared memory. Pass a local argument.")
@@ -172,7 +173,7 @@ class JobWorkload:
         return _latest_case(self)
 
     def make_case(self) -> Case:
-        arguments = self._arguments
+        arguments = self.arguments
         with located(self.origin):
             inputs = {each.buffer.name: each.make() for each in self._arrays}
             if arguments.expected is None:
@@ -194,31 +195,16 @@ class JobWorkload:
 
     @property
     def checked_against(self) -> str:
-        return "reference" if self._arguments.expected else "default"
+        return "reference" if self.arguments.expected else "default"
 
-    def revision(self) -> str:
-        """Covers the data too: times may depend on it, and a mended reference must count."""
-        job, case = self.job, self.case()
-        roles = {each.name: each.role for each in self.buffers()}
-        formulas = (*job.geometry.workgroup, *job.geometry.extents, job.geometry.shared_bytes)
-        return fingerprint(
-            [
-                job.kernel,
-                dict(job.defines),
-                job.geometry.counts,
-                job.tolerance,
-                repr(self.buffers()),
-            ],
-            [each.identity for each in formulas],
-            [_identity(*each) for each in self._arguments.passed.items()],
-            [*case.compared, dict(job.default) if case.compared else None],
-            *(
-                as_bytes(array).tobytes()
-                for n, array in case.inputs.items()
-                if roles[n] != "output"
-            ),
-            *(part for each in case.expected.values() for part in _parts(each)),
-        )
+    @property
+    def variant(self) -> str:
+        job = self.job
+        return name_variant(job.kernel, job.defines, job.source.flags, self.buffers())
+
+    @cached_property
+    def case_hash(self) -> str:
+        return hash_case(self.buffers(), self.case())
 
 
 @lru_cache(maxsize=1)
@@ -238,19 +224,6 @@ def _bind(
         # An export says where a scalar goes, and leaves its value to the caller.
         return cast(np.generic, argument.dtype.type())
     return argument.at(values)
-
-
-def _identity(name: str, argument: Argument) -> str:
-    if isinstance(argument, ArrayArgument):
-        return name
-    value = argument.nbytes if isinstance(argument, LocalArgument) else argument.value
-    kind = getattr(argument, "dtype", "local")
-    return f"{kind} {value.identity if isinstance(value, Formula) else value!r}"
-
-
-def _parts(expected: Expected) -> list[bytes]:
-    arrays = (expected.values, expected.atol, expected.rtol, expected.total_error or 0)
-    return [as_bytes(np.asarray(each)).tobytes() for each in arrays]
 
 
 def _apply_unroll_factors(text: str, config: Config, language: Language) -> tuple[str, Config]:

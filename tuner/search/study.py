@@ -16,6 +16,7 @@ from tiletune.execution.workers import Workers
 from tiletune.sampling.prior import Prior
 from tiletune.search.budget import Budget, Progress
 from tiletune.search.finals import basis_of, decide, retime
+from tiletune.search.identity import Identity
 from tiletune.search.ledger import Ledger
 from tiletune.search.loop import Proposals, SearchLoop
 from tiletune.search.result import TimedConfig, TuneResult
@@ -69,12 +70,15 @@ class Study:
             target=device.target,
             driver=device.driver,
             compiler=self.program.compiler,
-            source_hash=self.program.source_hash,
+            # Only the database can tell which of its sources today's is, so `_open` fills this in.
+            source_hash="",
             timing=self._cache_mode,
             parameters=self.program.space.searched_names,
             origin=_absolute(getattr(workload, "origin", "")),
             checked_against=self.program.checked_against,
+            variant=self.program.variant,
         )
+        self.identity = Identity(self.program, self.setup)
 
     @cached_property
     def _cache_mode(self) -> CacheMode:
@@ -151,21 +155,20 @@ class Study:
 
     @contextlib.contextmanager
     def _open(self, budget: Budget, sampler: str) -> Iterator[tuple[Database, Journal, Ledger]]:
-        settings, program = self._settings, self.program
+        settings, identity = self._settings, self.identity
+        # A reference that fails should leave no database behind.
+        _ = identity.shared_hash
         with Database(settings.db, create=True) as database:
+            self.setup = identity.claim(database)
             journal = Journal(
                 database,
                 self.setup,
                 sampler=sampler,
                 seed=int(settings.seed),
                 budget=budget.trials and int(budget.trials),
+                trial_key=identity.trial_key,
             )
-            # The user may have narrowed the space since. What lies outside it cannot win.
-            earlier = (
-                trial
-                for trial in journal.earlier_trials()
-                if trial.config == program.default or trial.config in program.space
-            )
+            earlier = (each for each in journal.earlier_trials() if identity.admits(each.config))
             try:
                 yield database, journal, Ledger(journal, earlier)
             except BaseException as error:

@@ -44,6 +44,7 @@ def operation_program(workload: Workload, target: Target, *, for_timing: bool) -
         matcher=description.matcher,
         signature=signature,
         case=operation.case,
+        case_hash=operation.case_hash,
         target=target,
         repeats=timing_repeats(description.root, signature, target) if for_timing else 1,
     )

@@ -51,6 +51,7 @@ def einsum_program(equation, target):
         root=root,
         matcher=contraction_matcher(root, maps),
         signature=signature,
+        case_hash="",
         case=lambda: case,
         target=TARGETS[target],
     )

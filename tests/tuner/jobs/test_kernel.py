@@ -116,13 +116,3 @@ def test_kernel_tuners_conventions_includes_local_memory_and_sizes(folder):
     assert tiletune.tune(kernel(), shape=32).measured == 0
     (folder / "inner.h").write_text("#define FACTOR 3\n")
     assert tiletune.tune(kernel(), shape=32).trials[0].status == "wrong_result"
-
-
-def test_new_data_or_a_mended_reference_is_another_setup():
-    def revision(**fields):
-        return trap_kernel([9], **fields).workloads(None)[0].revision()
-
-    changes = [{"reference": lambda in_: 3 * in_}, {"atol": 1}, {"grid": [8]}, {}]
-    changes += [{"arguments": ARGUMENTS | each} for each in ({"n": 1}, {"in_": DATA + 1})]
-    assert len({revision(**each) for each in changes}) == len(changes)
-    assert revision() == revision(expected=[2 * DATA, None, None], reference=None)

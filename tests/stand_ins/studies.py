@@ -1,0 +1,34 @@
+"""Finds a workload's setup as `tune` does, and fills it with made-up times in place of a search."""
+
+from functools import cache
+
+import tiletune
+from tiletune.api.tuning import read_request
+from tiletune.db.database import Database
+from tiletune.db.journal import Journal
+from tiletune.db.records import Trial, Verdict
+from tiletune.execution.site import LocalSite
+from tiletune.search.study import Study
+from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.outcomes import Status
+
+
+@cache
+def _devices():
+    return tiletune.devices("opencl").devices[:1]
+
+
+def pretend_to_tune(workload, *, shape=None, db=None):
+    """Gives every legal config a trial, and returns how many had one already."""
+    (loaded,), settings = read_request(workload, [shape], None, None, {"backend": "opencl"})
+    study = Study(loaded, LocalSite(_devices(), None), settings)
+    with Database(db, create=True) as database:
+        identity, legal = study.identity, enumerate_legal(study.program.space)
+        about = {"sampler": "test", "seed": 0, "budget": None, "trial_key": identity.trial_key}
+        journal = Journal(database, identity.claim(database), **about)
+        reused = [each for each in journal.earlier_trials() if identity.admits(each.config)]
+        for place, config in enumerate(legal.sample(legal.count, seed=0)):
+            journal.add_trial(Trial(config=config, status=Status.OK, time_ms=2.0 + place))
+        journal.add_verdict(Verdict(best_config=study.program.default, best_ms=1.0))
+        journal.end("finished")
+    return len(reused)

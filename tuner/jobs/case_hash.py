@@ -1,0 +1,46 @@
+"""A hash of a kernel's inputs and of what its outputs must become."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.verification import Case, Expected, as_bytes
+from tiletune.spaces.workload import Buffer
+
+
+def hash_case(buffers: Sequence[Buffer], case: Case) -> str:
+    """Goes by the buffers' order. Their names are the user's own, and no device sees them."""
+    parts: list[object] = []
+    for buffer in buffers:
+        name = buffer.name
+        parts.append([str(buffer.dtype), buffer.nbytes, buffer.role])
+        # An output is poisoned, so what the user's array happened to hold counts for nothing.
+        if buffer.role != "output":
+            parts.append(as_bytes(case.inputs[name]).data)
+        if name in case.expected:
+            parts += _expected_parts(case.expected[name], buffer.dtype)
+        if name in case.compared:
+            limits = (case.compared[name].atol, case.compared[name].rtol)
+            parts.append([None if each is None else float(each) for each in limits])
+    return fingerprint(*parts)
+
+
+def _expected_parts(expected: Expected, dtype: np.dtype[Any]) -> list[object]:
+    values = _narrowed(expected.values, dtype)
+    total = None if expected.total_error is None else float(expected.total_error)
+    atol = np.asarray(expected.atol, np.float64)
+    described = [str(values.dtype), float(expected.rtol), total]
+    return [described, as_bytes(values).data, as_bytes(atol).data]
+
+
+def _narrowed(values: Array, dtype: np.dtype[Any]) -> Array:
+    """In the output's own type if that holds them, so that equal values hash alike in any type."""
+    if values.dtype == dtype:
+        return values
+    with np.errstate(all="ignore"):
+        narrow = values.astype(dtype)
+        is_same = (narrow == values) | ((narrow != narrow) & (values != values))
+    return narrow if is_same.all() else values

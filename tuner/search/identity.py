@@ -1,0 +1,101 @@
+"""Decides which stored results answer today's question.
+
+A formula for a launch can be any Python, and only its values tell whether it has changed. So each
+trial is stored with a key of what it built, launched and checked. A stored setup is resumed if its
+trials would get the same keys today. Otherwise a new setup begins, and makes it stale.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from tiletune.backends.interface import Program
+from tiletune.db.database import Database
+from tiletune.db.records import Setup, config_key
+from tiletune.db.trial_keys import KeyedTrial, add_keys, keyed_trials, other_sources
+from tiletune.search.first_release import FirstRelease
+from tiletune.spaces.config import Config
+from tiletune.spaces.hashing import fingerprint
+
+
+@dataclass(frozen=True)
+class _Match:
+    """`id` is None for a setup that is new. `unkeyed` are its trials from tiletune 0.1.0."""
+
+    source_hash: str
+    id: int | None = None
+    unkeyed: Sequence[KeyedTrial] = ()
+
+
+@dataclass
+class Identity:
+    """`setup` is today's, in all but its `source_hash`."""
+
+    program: Program
+    setup: Setup
+    _keys: dict[str, str] = field(default_factory=dict, init=False)
+    _admitted: dict[str, bool] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def shared_hash(self) -> str:
+        """What all of the trials have in common. For a user's kernel, this runs the reference."""
+        program = self.program
+        if program.checked_against == "default" and program.default is not None:
+            # The expected outputs are whatever the default config writes.
+            return fingerprint(program.source_hash, program.plan_hash(program.default))
+        return program.source_hash
+
+    def admits(self, config: Config) -> bool:
+        """The user may have narrowed the space since. What lies outside it cannot win."""
+        name = config_key(config)
+        if name not in self._admitted:
+            self._admitted[name] = config == self.program.default or config in self.program.space
+        return self._admitted[name]
+
+    def trial_key(self, config: Config) -> str:
+        name = config_key(config)
+        if name not in self._keys:
+            self._keys[name] = fingerprint(self.shared_hash, self.program.plan_hash(config))
+        return self._keys[name]
+
+    def find(self, database: Database) -> Setup:
+        """The stored setup that a search would resume, or else the one that it would begin."""
+        return replace(self.setup, source_hash=self._match(database).source_hash)
+
+    def claim(self, database: Database) -> Setup:
+        """As `find`, and gives keys to the trials that lack them."""
+        match = self._match(database)
+        if match.id is not None and match.unkeyed:
+            keys = {each.id: self.trial_key(each.config) for each in match.unkeyed}
+            add_keys(database, match.id, keys, reopen_finals=self._first_release.needs_finals)
+        return replace(self.setup, source_hash=match.source_hash)
+
+    @cached_property
+    def _first_release(self) -> FirstRelease:
+        return FirstRelease(self.program, self.setup)
+
+    def _match(self, database: Database) -> _Match:
+        default = self.program.default
+        # The default's key keeps most changed launches apart even in separate databases.
+        new_hash = self.shared_hash if default is None else self.trial_key(default)
+        differing: dict[str, str] = {}
+        for id, stored in other_sources(database, self.setup).items():
+            source_hash, trials = stored.source_hash, keyed_trials(database, id)
+            admitted = [each for each in trials if self.admits(each.config)]
+            changed = next((e for e in admitted if not self._is_current(e, source_hash)), None)
+            if changed:
+                differing[source_hash] = self.trial_key(changed.config)
+            elif any(map(self._is_evidence, admitted)):
+                return _Match(source_hash, id, [each for each in admitted if not each.key])
+        while new_hash in differing:
+            new_hash = fingerprint(new_hash, differing[new_hash])
+        return _Match(new_hash)
+
+    def _is_current(self, trial: KeyedTrial, source_hash: str) -> bool:
+        if trial.key:
+            return trial.key == self.trial_key(trial.config)
+        return self._first_release.stands_for(source_hash)
+
+    def _is_evidence(self, trial: KeyedTrial) -> bool:
+        """Finals can settle a doubt about an unkeyed trial only if that trial passed."""
+        return bool(trial.key or trial.time_ms) or not self._first_release.needs_finals

@@ -22,7 +22,8 @@ def _private_environment(tmp_path_factory):
     """Keeps tests, and the processes that they start, away from the user's cache and database."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILETUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        # Device locks live in this folder. Tests assert on no timing, and need not take turns.
+        # Tests assert on no timing, and need not take turns on a device.
+        patch.setenv("TILETUNE_LOCKS", str(tmp_path_factory.mktemp("locks")))
         patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("temporary")))
         patch.setattr(tempfile, "tempdir", None)
         patch.setenv("OPENBLAS_NUM_THREADS", "1")

@@ -5,7 +5,6 @@ The kernel releases these locks when their process dies, so none is ever left be
 
 import fcntl
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -13,9 +12,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tiletune.backends.interface import Device
+from tiletune.spaces.errors import MachineError
 from tiletune.spaces.hashing import fingerprint
 
 _POLL_SECONDS = 0.002
+# Not TMPDIR, which batch systems set apart for each job.
+_SHARED_FOLDER = "/tmp"
 
 
 class DeviceLock:
@@ -48,12 +50,7 @@ class DeviceLock:
 
     @contextmanager
     def _hold(self, name: str, mode: int) -> Iterator[None]:
-        # Any user can lock a folder that another made, which is not true of a file in /tmp.
-        folder = Path(tempfile.gettempdir(), f"tiletune-lock-{name}")
-        if not folder.exists():
-            folder.mkdir(exist_ok=True)
-            folder.chmod(0o755)
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = _open_lock(name)
         try:
             while not _try_lock(descriptor, mode):
                 if self._cancelled.wait(_POLL_SECONDS):
@@ -61,6 +58,22 @@ class DeviceLock:
             yield
         finally:
             os.close(descriptor)
+
+
+def _open_lock(name: str) -> int:
+    root = os.environ.get("TILETUNE_LOCKS") or _SHARED_FOLDER
+    # Any user can lock a folder that another made, which is not true of a file in /tmp.
+    folder = Path(root, f"tiletune-lock-{name}")
+    try:
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o755)
+        return os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise MachineError(
+            f"Cannot make a device's lock in {root}: {error.strerror}. Set TILETUNE_LOCKS to a "
+            "local folder that all of this machine's users can write to."
+        ) from None
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

@@ -76,7 +76,7 @@ tiletune.tune(trap_kernel([9, 2], outputs=[], in_place=["out"]), timeout="1h", j
 def test_a_stopped_tuner_keeps_its_trials_and_leaves_no_process(folder, monkeypatch, how):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     # Its hung kernel holds the lock on this machine's CPU.
-    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setenv("TILETUNE_LOCKS", str(folder))
     handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     with subprocess.Popen(
         [sys.executable, "-c", handler + HANGING], stdout=subprocess.PIPE

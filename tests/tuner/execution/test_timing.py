@@ -62,7 +62,7 @@ def take_lock(device, kind):
     ],
 )
 def test_another_process_never_disturbs_a_timing(tmp_path, monkeypatch, kind, uid, work, waits):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("TILETUNE_LOCKS", str(tmp_path))
 
     def device(uid):
         return Device(
@@ -70,7 +70,6 @@ def test_another_process_never_disturbs_a_timing(tmp_path, monkeypatch, kind, ui
         )
 
     with DeviceLock(device("a")).timing(), Child() as child:
-        child.call(exec, f"import tempfile; tempfile.tempdir = {str(tmp_path)!r}", {}, timeout=60)
         # Imports happen now, and so are not mistaken for waiting.
         child.call(repr, (take_lock, device(uid)), timeout=60)
         if waits:

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 
 from tiletune.backends.interface import Device
-from tiletune.spaces.errors import InputError
+from tiletune.spaces.errors import InputError, MachineError
 from tiletune.spaces.workload import Buffer
 
 # An input stands in the tuner, in the runner, and twice on its way between them. A float64
@@ -22,9 +22,23 @@ def flush_bytes(device: Device) -> int:
     return _EVICTION_FACTOR * device.target.cache_bytes
 
 
-def require_fit(buffers: Sequence[Buffer], device: Device) -> None:
+def _device_bytes(buffers: Sequence[Buffer], device: Device) -> int:
     # A buffer that is reset before each launch keeps its first contents beside it.
-    on_device = sum(each.nbytes * (2 if each.role == "inout" else 1) for each in buffers)
+    own = sum(each.nbytes * (2 if each.role == "inout" else 1) for each in buffers)
+    return own + (0 if device.kind == "cpu" else flush_bytes(device))
+
+
+def has_room_for_checks(
+    buffers: Sequence[Buffer], checked: Sequence[Buffer], device: Device
+) -> bool:
+    """Whether the device can hold poison and two bounds for these outputs, and still scratch."""
+    extra = sum(3 * each.nbytes for each in checked if each.role != "input")
+    available = device.memory_bytes if device.free_bytes is None else device.free_bytes
+    return not available or _device_bytes(buffers, device) + 2 * extra <= available
+
+
+def require_fit(buffers: Sequence[Buffer], device: Device) -> None:
+    on_device = _device_bytes(buffers, device)
     largest = max((each.nbytes for each in buffers), default=0)
     on_host = sum(each.nbytes * _HOST_COPIES[each.role] for each in buffers)
     if device.shares_host_cpu:
@@ -39,6 +53,12 @@ def require_fit(buffers: Sequence[Buffer], device: Device) -> None:
                 f"The problem is too large: it needs {needed / 2**30:,.1f} GiB, "
                 f"and {place} holds {available / 2**30:,.1f} GiB."
             )
+    if device.free_bytes is not None and on_device > device.free_bytes:
+        raise MachineError(
+            f"The problem needs {on_device / 2**20:,.0f} MiB on {device.name}, and only "
+            f"{device.free_bytes / 2**20:,.0f} of its {device.memory_bytes / 2**20:,.0f} MiB are "
+            "free. Wait for the processes that hold the rest, or choose another device."
+        )
 
 
 def _host_bytes() -> int:

@@ -130,11 +130,11 @@ class Executable(Protocol):
     def resources(self) -> Mapping[str, int]:
         """What only the device can tell. Stored with the artifact's own."""
 
-    def verify(self, *, thorough: bool) -> None:
-        """Runs once, which is also the warm-up, and raises CandidateError for a wrong result.
+    def verify(self, *, thorough: bool = True) -> None:
+        """Runs once onto poison. Raises CandidateError for a wrong output or a changed input."""
 
-        `thorough` is set for finalists, and adds the checks too slow for every candidate.
-        """
+    def checked_launch(self) -> tuple[float, tuple[int, ...]]:
+        """A timed launch whose outputs are checked. Gives milliseconds and their checksums."""
 
     def launch(self) -> float:
         """Runs once from fresh state, and returns the milliseconds."""
@@ -146,10 +146,32 @@ class Runner(Protocol):
     def prepare(self) -> None:
         """Runs the baseline, where its output stands in for a reference."""
 
+    def poison_what_is_overwritten(self) -> bool:
+        """Learns from the baseline which elements of its outputs can start as poison."""
+
+    def other_inputs(self) -> Mapping[str, bool]:
+        """Names the further sets of inputs. True where the baseline must pass one first."""
+
+    def use_inputs(self, name: str | None) -> bool:
+        """Changes to a set of inputs, or with None back to the timing ones. False if it is void."""
+
     def check_device(self) -> None:
         """Runs trivial work. If that fails after a candidate did, the machine is at fault."""
 
     def load(self, candidate: Candidate) -> Executable: ...
+
+
+class TimingInputsOnly:
+    """Part of a `Runner` that has one set of inputs, and whose outputs are overwritten whole."""
+
+    def poison_what_is_overwritten(self) -> bool:
+        return True
+
+    def other_inputs(self) -> Mapping[str, bool]:
+        return {}
+
+    def use_inputs(self, name: str | None) -> bool:
+        return name is None
 
 
 class Program(Protocol):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,12 +40,7 @@ class Expected:
         flat_output, flat_values = output.reshape(-1), self.values.reshape(-1)
         if flat_output.dtype == flat_values.dtype and same_bytes(flat_output, flat_values):
             return None
-        atol = np.broadcast_to(self.atol, self.values.shape)
-        wrong = np.empty(flat_values.size, dtype=bool)
-        for start in range(0, flat_values.size, _CHUNK_ELEMENTS):
-            part = slice(start, start + _CHUNK_ELEMENTS)
-            allowed = atol.flat[part] if np.ndim(self.atol) else self.atol
-            wrong[part] = ~self._close(flat_output[part], flat_values[part], allowed)
+        wrong = self.wrong_elements(flat_output)
         if not wrong.any():
             return self._excess_in_total(flat_output, flat_values)
         first = int(wrong.argmax())
@@ -54,6 +49,17 @@ class Expected:
             f"{int(wrong.sum()):,} of {wrong.size:,} elements are wrong; the first, at {position}, "
             f"is {flat_output[first]} and should be {flat_values[first]}"
         )
+
+    def wrong_elements(self, output: Array) -> Array:
+        """A flat mask."""
+        flat_output, flat_values = output.reshape(-1), self.values.reshape(-1)
+        atol = np.broadcast_to(self.atol, self.values.shape)
+        wrong = np.empty(flat_values.size, dtype=bool)
+        for start in range(0, flat_values.size, _CHUNK_ELEMENTS):
+            part = slice(start, start + _CHUNK_ELEMENTS)
+            allowed = atol.flat[part] if np.ndim(self.atol) else self.atol
+            wrong[part] = ~self._close(flat_output[part], flat_values[part], allowed)
+        return wrong
 
     def _excess_in_total(self, output: Array, values: Array) -> str | None:
         if self.total_error is None:
@@ -87,11 +93,22 @@ class Tolerance:
     def around(self, values: Array) -> Expected:
         if self.atol is not None or self.rtol is not None or not is_float(self.dtype):
             return Expected(values, self.atol or 0.0, self.rtol or 0.0)
-        share = unit_roundoff(self.dtype) * _ROUNDINGS_BY_BYTES[self.dtype.itemsize]
-        spaced = values.reshape(-1)[:: values.size // _CHUNK_ELEMENTS | 1]
-        sample = np.abs(spaced.astype(np.float64))
-        sample = sample[np.isfinite(sample) & (sample > 0)]
-        return Expected(values, share * float(np.median(sample)) if sample.size else 0.0, share)
+        share = rounding_share(self.dtype)
+        return Expected(values, share * typical_size(values), share)
+
+
+def rounding_share(dtype: np.dtype[Any]) -> float:
+    return unit_roundoff(dtype) * _ROUNDINGS_BY_BYTES[dtype.itemsize]
+
+
+def typical_size(values: Array, quantile: float | None = None) -> float:
+    """The median magnitude, or a quantile of it, of the values that are finite and not zero."""
+    spaced = values.reshape(-1)[:: values.size // _CHUNK_ELEMENTS | 1]
+    sample = np.abs(spaced.astype(np.float64))
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    if not sample.size:
+        return 0.0
+    return float(np.median(sample) if quantile is None else np.quantile(sample, quantile))
 
 
 @dataclass(frozen=True)
@@ -99,15 +116,19 @@ class Case:
     """The contents of the buffers that a kernel reads, and what those it writes must become.
 
     `compared` buffers have no reference, and must become what the baseline makes of them.
+    `outputs` are `inout` buffers that the user calls outputs: what the baseline overwrites in them
+    is poisoned. It may leave the `optional_outputs` among them unwritten.
     """
 
     inputs: Mapping[str, Array]
     expected: Mapping[str, Expected]
     compared: Mapping[str, Tolerance] = field(default_factory=dict)
+    outputs: tuple[str, ...] = ()
+    optional_outputs: tuple[str, ...] = ()
 
     def with_baseline(self, outputs: Mapping[str, Array]) -> "Case":
         learnt = {name: each.around(outputs[name]) for name, each in self.compared.items()}
-        return Case(self.inputs, {**self.expected, **learnt})
+        return replace(self, expected={**self.expected, **learnt})
 
 
 def as_bytes(array: Array) -> Array:

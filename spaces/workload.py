@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 import numpy as np
 
 from tiletune.spaces.config import Config, Value
+from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
@@ -158,3 +159,6 @@ class KernelWorkload(Protocol):
 
     def case(self) -> Case:
         """Makes the inputs and the reference. Always gives the same ones."""
+
+    def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
+        """The further sets of inputs that finalists meet, by name."""

@@ -64,6 +64,7 @@ def best_json(best: Best) -> Json:
         "default": default if verdict.default_config else None,
         "speedup": verdict.speedup,
         "interval": verdict.interval,
+        "checks": verdict.checks and asdict(verdict.checks),
         "confirmed": best.confirmed,
         "stale": best.stale,
     }
@@ -75,6 +76,7 @@ def result_json(result: "TuneResult") -> Json:
         "default": result.default and vars(result.default),
         "speedup": result.speedup,
         "interval": result.interval,
+        "checks": result.checks and asdict(result.checks),
         "measured": result.measured,
         "run": result.run_id,
         "warm_start": result.warm_start,

@@ -3,14 +3,17 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from tiletune.backends.interface import Candidate, CandidateError, Device
+from tiletune.backends.answers import Answer, checksum
+from tiletune.backends.interface import Candidate, CandidateError, Device, TimingInputsOnly
 from tiletune.backends.iree.devices import import_runtime, open_device
 from tiletune.backends.iree.recipe import IreeRecipe
-from tiletune.spaces.dtypes import Array
+from tiletune.spaces.baselines import only_nan
+from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.verification import Case, as_bytes, same_bytes
 from tiletune.spaces.workload import Buffer
@@ -40,7 +43,7 @@ class Signature:
         return self.with_role("output", "inout")
 
 
-class IreeRunner:
+class IreeRunner(TimingInputsOnly):
     """`baseline` is the module whose outputs are right, for a case that only compares."""
 
     def __init__(
@@ -48,7 +51,7 @@ class IreeRunner:
     ) -> None:
         self._baseline = baseline
         self.signature = signature
-        self.case = case
+        self._use(case)
         self.runtime = import_runtime()
         self.device = open_device(device)
         self.instance = self.runtime.VmInstance()
@@ -61,9 +64,18 @@ class IreeRunner:
         for buffer in signature.arguments:
             self.arguments.push_ref(self._view(self.storage[buffer.name], buffer).ref)
 
+    def _use(self, case: Case) -> None:
+        self.case = case
+        self.answers = {
+            each.name: Answer(case.expected[each.name], each.dtype)
+            for each in self.signature.results
+            if each.name in case.expected
+        }
+        self._poisons: dict[str, Any] = {}
+
     def prepare(self) -> None:
         if self.case.compared:
-            self.case = self.case.with_baseline(IreeExecutable(self, self._baseline).outputs())
+            self._use(self.case.with_baseline(IreeExecutable(self, self._baseline).outputs()))
 
     def check_device(self) -> None:
         probe = Buffer("probe", (64,), np.dtype(np.uint8), "input")
@@ -80,9 +92,9 @@ class IreeRunner:
         """What a buffer holds before a launch: its input, or for an output, poison."""
         if buffer.name in self.case.inputs:
             return self.case.inputs[buffer.name]
-        if buffer.name in self.case.expected:
-            return self.case.expected[buffer.name].poison(buffer.dtype)
-        return np.zeros(buffer.shape, buffer.dtype)
+        if buffer.name in self.answers:
+            return self.answers[buffer.name].poison
+        return np.full(buffer.shape, np.nan if is_float(buffer.dtype) else 0, buffer.dtype)
 
     def _upload(self, array: Array) -> Any:
         return self.device.allocator.allocate_buffer_copy(
@@ -112,7 +124,9 @@ class IreeRunner:
 
     def poison(self, storage: Mapping[str, Any]) -> None:
         for buffer in self.signature.with_role("output"):
-            self._copy(self._upload(self._first(buffer)), storage[buffer.name])
+            if buffer.name not in self._poisons:
+                self._poisons[buffer.name] = self._upload(self._first(buffer))
+            self._copy(self._poisons[buffer.name], storage[buffer.name])
 
 
 class IreeExecutable:
@@ -150,20 +164,36 @@ class IreeExecutable:
 
     def outputs(self) -> dict[str, Array]:
         """Runs once, onto poison, and returns the results."""
+        return self._run_onto_poison()[1]
+
+    def _run_onto_poison(self) -> tuple[float, dict[str, Array]]:
         runner = self._runner
         # Results that the module allocates land in the memory of the last ones that were freed.
         runner.poison(runner.storage if runner.signature.outputs_in_place else self._invoke()[1])
-        storage = self._invoke()[1]
+        seconds, storage = self._invoke()
         results = runner.signature.results
-        return {each.name: runner.download(storage[each.name], each) for each in results}
+        outputs = {each.name: runner.download(storage[each.name], each) for each in results}
+        return seconds * 1000 / self._repeats, outputs
 
-    def verify(self, *, thorough: bool) -> None:
+    def verify(self, *, thorough: bool = True) -> None:
         runner, outputs = self._runner, self.outputs()
         for buffer in runner.signature.with_role("input"):
             now = runner.download(runner.storage[buffer.name], buffer)
             if not same_bytes(now, runner.case.inputs[buffer.name]):
                 message = f"The input {buffer.name!r} was overwritten."
                 raise CandidateError(Status.WRONG_RESULT, message, corrupts=True)
-        for name, expected in runner.case.expected.items():
-            if mismatch := expected.mismatch(outputs[name]):
+        self._check(outputs)
+        if name := only_nan({name: outputs[name] for name in runner.case.compared}):
+            message = f"{name!r} holds only NaN, on made-up inputs, so nothing can be checked."
+            raise CandidateError(Status.WRONG_RESULT, message)
+
+    def checked_launch(self) -> tuple[float, tuple[int, ...]]:
+        milliseconds, outputs = self._run_onto_poison()
+        return milliseconds, self._check(outputs)
+
+    def _check(self, outputs: dict[str, Array]) -> tuple[int, ...]:
+        checksums = {name: checksum(outputs[name]) for name in self._runner.answers}
+        for name, answer in self._runner.answers.items():
+            if mismatch := answer.mismatch(checksums[name], partial(outputs.__getitem__, name)):
                 raise CandidateError(Status.WRONG_RESULT, f"In {name!r}, {mismatch}.")
+        return tuple(checksums.values())

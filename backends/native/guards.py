@@ -5,7 +5,8 @@ import zlib
 import numpy as np
 
 from tiletune.backends.native.toolchain import Queue
-from tiletune.spaces.verification import same_bytes
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.verification import as_bytes, same_bytes
 from tiletune.spaces.workload import Buffer
 
 # Also keeps the buffer as aligned as any device asks of an allocation.
@@ -29,6 +30,12 @@ class GuardedBuffer:
         self._canary = words.view(np.uint8)
         for guard in self._guards.values():
             queue.write(guard, self._canary)
+
+    def write(self, array: Array) -> None:
+        self._queue.write(self.region, as_bytes(array))
+
+    def read(self) -> Array:
+        return self._queue.read(self.region).view(self.buffer.dtype)
 
     def stray_write(self) -> str | None:
         for place, guard in self._guards.items():

@@ -140,8 +140,8 @@ class KernelProgram:
 
     def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
         buffers, case = self.workload.buffers(), self.workload.case()
-        baseline = self.recipe(self.default)
-        return partial(KernelRunner, self.toolchain, buffers, case, baseline, cache)
+        others, baseline = self.workload.other_inputs(case), self.recipe(self.default)
+        return partial(KernelRunner, self.toolchain, buffers, case, others, baseline, cache)
 
 
 def _launch_values(launch: Launch, places: Mapping[str, int]) -> list[object]:

@@ -1,25 +1,23 @@
-"""Keeps a problem's buffers on a device, and checks and times kernels on them."""
+"""Holds a device and a problem's data, and learns the right answer where there is no reference."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, cast
-
-import numpy as np
 
 from tiletune.backends.interface import CacheMode, Candidate, CandidateError, Device
 from tiletune.backends.native.control import run_control
-from tiletune.backends.native.guards import GuardedBuffer
+from tiletune.backends.native.executable import KernelExecutable
+from tiletune.backends.native.storage import Contents, Storage
 from tiletune.backends.native.toolchain import Toolchain
+from tiletune.spaces import baselines
 from tiletune.spaces.dtypes import Array
+from tiletune.spaces.other_inputs import SIGNED, WIDE, OtherInputs, loosely_around
 from tiletune.spaces.outcomes import Status
-from tiletune.spaces.verification import Case, as_bytes, same_bytes
+from tiletune.spaces.verification import Case, Expected, same_bytes
 from tiletune.spaces.workload import Buffer
 
 if TYPE_CHECKING:
     from tiletune.backends.native.program import KernelRecipe
-
-# Reading larger inputs back would take longer than timing a candidate. They are compared for
-# finalists and after a wrong result.
-_ALWAYS_COMPARED_INPUT_BYTES = 128 << 20
 
 
 class KernelRunner:
@@ -28,108 +26,113 @@ class KernelRunner:
         toolchain: Toolchain,
         buffers: Sequence[Buffer],
         case: Case,
+        others: Mapping[str, OtherInputs],
         baseline: "KernelRecipe",
         cache: CacheMode,
         device: Device,
     ) -> None:
-        self._toolchain = toolchain
+        self._toolchain, self._buffers, self._target = toolchain, buffers, device.target
+        self._case, self._others, self._baseline_recipe = case, others, baseline
         self.queue = toolchain.open(device, cache)
-        self.buffers = {each.name: GuardedBuffer(self.queue, each) for each in buffers}
-        self._case, self._baseline = case, baseline
-        self._inputs = [each.name for each in buffers if each.role == "input"]
-        self._poisons = {
-            each.name: as_bytes(case.expected[each.name].poison(each.dtype))
-            for each in buffers
-            if each.role == "output" and each.name in case.expected
-        }
-        self._first_contents = {
-            each.name: self.queue.allocate(each.nbytes) for each in buffers if each.role == "inout"
-        }
-        for name, region in self._first_contents.items():
-            self.queue.write(region, as_bytes(case.inputs[name]))
-        self.write_inputs()
-        input_bytes = sum(case.inputs[name].nbytes for name in self._inputs)
-        self.always_compares_inputs = input_bytes <= _ALWAYS_COMPARED_INPUT_BYTES
+        self._storage = Storage(buffers, toolchain, self.queue, device)
+        # The key None stands for the timing inputs. A set that does not count has no contents.
+        self._contents: dict[str | None, Contents | None] = {}
+        self._is_probed = False
+        self._keep_for_timing(Contents(buffers, case.inputs, case.expected))
+
+    def _keep_for_timing(self, contents: Contents) -> None:
+        self._contents[None] = contents
+        self._storage.use(contents)
+
+    @cached_property
+    def _baseline(self) -> KernelExecutable:
+        return self.load(Candidate(self._baseline_recipe, self._baseline_recipe.build()))
+
+    def _baseline_outputs(
+        self, given: Mapping[str, Array], names: Sequence[str]
+    ) -> dict[str, Array]:
+        self._storage.use(Contents(self._buffers, given, {}))
+        self._baseline.verify()
+        return {name: self._storage.buffers[name].read() for name in names}
+
+    def _baseline_passes(self, contents: Contents) -> bool:
+        self._storage.use(contents)
+        try:
+            self._baseline.verify()
+        except CandidateError as error:
+            if error.corrupts or error.status is not Status.WRONG_RESULT:
+                raise
+            return False
+        return True
 
     def prepare(self) -> None:
-        if self._case.compared:
-            self.load(Candidate(self._baseline, self._baseline.build())).verify(thorough=True)
-            outputs = {name: self._read(name) for name in self._case.compared}
-            self._case = self._case.with_baseline(outputs)
+        case = self._case
+        if not case.compared:
+            return
+        outputs = self._baseline_outputs(case.inputs, [*case.compared])
+        if name := baselines.only_nan(outputs):
+            raise baselines.no_baseline(f"fills its output {name!r} with NaN")
+        if not case.outputs and all(same_bytes(outputs[n], case.inputs[n]) for n in outputs):
+            raise baselines.no_baseline(f"does not change {', '.join(map(repr, outputs))}")
+        self._case = case.with_baseline(outputs)
+        self._keep_for_timing(Contents(self._buffers, case.inputs, self._case.expected))
+
+    def poison_what_is_overwritten(self) -> bool:
+        case = self._case
+        names = [name for name in case.outputs if name in case.expected]
+        if self._is_probed or not names:
+            return True
+        self._is_probed = True
+        given = {name: case.inputs[name] for name in case.expected if name in case.inputs}
+        other = {name: baselines.other_contents(given[name]) for name in names}
+        onto_given = self._baseline_outputs(case.inputs, [*given])
+        onto_other = self._baseline_outputs({**case.inputs, **other}, names)
+        poisoned, unwritten = {}, []
+        for name in names:
+            kept = baselines.untouched(given[name], onto_given[name])
+            kept &= baselines.untouched(other[name], onto_other[name])
+            overwritten = ~kept & ~case.expected[name].wrong_elements(onto_other[name])
+            poisoned[name] = baselines.poisoned_where(overwritten, given[name], case.expected[name])
+            unwritten += [name] * bool(kept.all())
+        unchanged = [n for n in given if n not in names and same_bytes(given[n], onto_given[n])]
+        if case.compared:
+            writes_nothing = len(unwritten) + len(unchanged) == len(given)
+            for name in unwritten:
+                if writes_nothing or name not in case.optional_outputs:
+                    raise baselines.no_baseline(f"never writes its output {name!r}")
+        # An element may be read before it is overwritten, and then the poison spoils another.
+        contents = Contents(self._buffers, {**case.inputs, **poisoned}, case.expected)
+        if self._baseline_passes(contents):
+            self._contents[None] = contents
+        return self.use_inputs(None)
+
+    def other_inputs(self) -> dict[str, bool]:
+        return {name: each.conditional for name, each in self._others.items()}
+
+    def use_inputs(self, name: str | None) -> bool:
+        if name is not None and name not in self._contents:
+            # The wide range has both signs and zeros too.
+            is_covered = name == SIGNED and self._contents.get(WIDE)
+            self._contents[name] = None if is_covered else self._contents_of(self._others[name])
+        if contents := self._contents[name]:
+            self._storage.use(contents)
+        return contents is not None
+
+    def _contents_of(self, other: OtherInputs) -> Contents | None:
+        given = {**self._case.inputs, **{name: make() for name, make in other.inputs.items()}}
+        expected: dict[str, Expected] = dict(other.expected)
+        if other.compared:
+            for name, output in self._baseline_outputs(given, [*other.compared]).items():
+                learnt = loosely_around(output, other.compared[name])
+                if learnt is None:
+                    return None
+                expected[name] = learnt
+        contents = Contents(self._buffers, given, expected)
+        return contents if not other.conditional or self._baseline_passes(contents) else None
 
     def check_device(self) -> None:
         run_control(self._toolchain, self.queue)
 
-    def _read(self, name: str) -> Array:
-        guarded = self.buffers[name]
-        return self.queue.read(guarded.region).view(guarded.buffer.dtype)
-
-    def load(self, candidate: Candidate) -> "KernelExecutable":
-        return KernelExecutable(self, candidate)
-
-    def write_inputs(self) -> None:
-        for name in self._inputs:
-            self.queue.write(self.buffers[name].region, as_bytes(self._case.inputs[name]))
-
-    def poison_outputs(self) -> None:
-        for name, poison in self._poisons.items():
-            self.queue.write(self.buffers[name].region, poison)
-
-    def reset_in_place_buffers(self) -> None:
-        for name, contents in self._first_contents.items():
-            self.queue.copy(self.buffers[name].region, contents)
-
-    def changed_input(self) -> str | None:
-        for name in self._inputs:
-            if not same_bytes(self.queue.read(self.buffers[name].region), self._case.inputs[name]):
-                return f"The kernel wrote to its input {name!r}."
-        return None
-
-    def wrong_output(self) -> str | None:
-        for name, expected in self._case.expected.items():
-            if mismatch := expected.mismatch(self._read(name)):
-                return f"In {name!r}, {mismatch}."
-        return None
-
-
-class KernelExecutable:
-    def __init__(self, runner: KernelRunner, candidate: Candidate) -> None:
+    def load(self, candidate: Candidate) -> KernelExecutable:
         plan = cast("KernelRecipe", candidate.recipe).plan
-        self._runner = runner
-        self._scratch = {each.name: GuardedBuffer(runner.queue, each) for each in plan.scratch}
-        self._buffers = runner.buffers | self._scratch
-        regions = {name: guarded.region for name, guarded in self._buffers.items()}
-        self._module = runner.queue.load(candidate.artifact, plan.launches, regions)
-
-    @property
-    def resources(self) -> Mapping[str, int]:
-        return self._module.resources
-
-    def launch(self) -> float:
-        return self._module.run(self._runner.reset_in_place_buffers)
-
-    def verify(self, *, thorough: bool) -> None:
-        runner = self._runner
-        wrong = self._run_and_compare()
-        if not (wrong or thorough or runner.always_compares_inputs):
-            return
-        changed = runner.changed_input()
-        if changed and not runner.always_compares_inputs:
-            # An earlier candidate may have done it.
-            runner.write_inputs()
-            wrong, changed = self._run_and_compare(), runner.changed_input()
-        if changed:
-            runner.write_inputs()
-        if fault := changed or wrong:
-            raise CandidateError(Status.WRONG_RESULT, fault)
-
-    def _run_and_compare(self) -> str | None:
-        self._runner.poison_outputs()
-        for guarded in self._scratch.values():
-            self._runner.queue.write(guarded.region, np.full(guarded.region.nbytes, 0xFF, np.uint8))
-        self.launch()
-        for guarded in self._buffers.values():
-            if stray := guarded.stray_write():
-                # There is no telling what else it hit.
-                raise CandidateError(Status.WRONG_RESULT, stray, corrupts=True)
-        return self._runner.wrong_output()
+        return KernelExecutable(self.queue, self._storage, plan, candidate.artifact, self._target)

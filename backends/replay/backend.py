@@ -12,6 +12,7 @@ from tiletune.backends.interface import (
     CandidateError,
     Device,
     Runner,
+    TimingInputsOnly,
 )
 from tiletune.backends.replay.recording import Recording, Row
 from tiletune.spaces.config import Config
@@ -53,16 +54,19 @@ class ReplayedRow:
     def check_compiler(self) -> None:
         pass
 
-    def verify(self, *, thorough: bool) -> None:
+    def verify(self, *, thorough: bool = True) -> None:
         self._wait(self.row.measure_ms)
         if self.row.status is not Status.OK:
             raise CandidateError(self.row.status, self.row.log)
+
+    def checked_launch(self) -> tuple[float, tuple[int, ...]]:
+        return self.launch(), ()
 
     def launch(self) -> float:
         return cast(float, self.row.time_ms)
 
 
-class ReplayRunner:
+class ReplayRunner(TimingInputsOnly):
     def __init__(self, device: Device) -> None:
         pass
 

@@ -16,6 +16,8 @@ from tiletune.spaces.operations.matmul_default import default_config, universal_
 from tiletune.spaces.operations.matmul_schemes import choose_scheme
 from tiletune.spaces.operations.matmul_space import Extents, matmul_space
 from tiletune.spaces.operations.operation import Operation, OptionReader, flag
+from tiletune.spaces.operations.scaled_rows import scaled_rows
+from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import ceil_div, format_shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.symbols import common_divisor, sizes_in
@@ -131,3 +133,6 @@ class Matmul(Operation):
     def case(self) -> Case:
         a, b, _ = self.buffers()
         return matmul_case(a.shape, b.shape, self.element, transpose_b=self.transpose_b)
+
+    def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
+        return scaled_rows(case, ["a"])

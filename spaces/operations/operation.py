@@ -7,7 +7,9 @@ from typing import Any, ClassVar, Self
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.errors import InputError, choose, unknown
+from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import format_shape, parse_shape
+from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import Language, Problem
 
 # Turns what the user gave, or None, into the option's value. The value None leaves the option out.
@@ -65,6 +67,9 @@ class Operation:
     @property
     def problem(self) -> Problem:
         return Problem(self.name, self.shape, self.dtype, self.options)
+
+    def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
+        return {}
 
     def with_symbols(self, extents: tuple[Any, ...]) -> Self:
         """A copy whose `space` has rules over symbols. Raises UntraceableError if it cannot."""

@@ -16,6 +16,8 @@ from tiletune.spaces.dtypes import DTYPES, Array
 from tiletune.spaces.layouts import NestedLayout
 from tiletune.spaces.operations.operation import Operation, OptionReader, one_of
 from tiletune.spaces.operations.reduction_case import reduction_case
+from tiletune.spaces.operations.scaled_rows import scaled_rows
+from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import ceil_div, next_power_of_two, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 from tiletune.spaces.symbols import sizes_in, suffixed
@@ -263,3 +265,6 @@ class Reduction(Operation):
 
     def case(self) -> Case:
         return reduction_case(self.op, self.shape, self.element)
+
+    def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
+        return scaled_rows(case, ["input", "initial"]) if self.op == "sum" else {}

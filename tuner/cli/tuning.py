@@ -116,6 +116,10 @@ def describe(result: "TuneResult") -> str:
             lines.append(f"speed-up: {NO_GAIN}, so the default stays (the runner-up's {interval})")
         else:
             lines.append(f"speed-up: {result.speedup:.2f}x ({interval})")
+    if checks := result.checks:
+        agreement = "identical bit for bit" if checks.bitwise_identical else "not all bit-identical"
+        others = f"; also on {', '.join(checks.other_inputs)} inputs" * bool(checks.other_inputs)
+        lines.append(f"checked:  right in {checks.launches} launches, {agreement}{others}")
     if setup.checked_against == "default":
         lines.append("check:    weaker than usual: against the default's output, not a reference")
     return "\n".join(lines)

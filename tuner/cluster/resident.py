@@ -13,9 +13,10 @@ from distributed import get_worker
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Device, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.bench import Bench, IsolatedBench
+from tiletune.execution.bench import Bench
 from tiletune.execution.builder import Build, Builder, build_in_process
 from tiletune.execution.device_builder import DeviceBuilder
+from tiletune.execution.isolated_bench import IsolatedBench
 from tiletune.execution.locks import DeviceLock
 
 # A tuner that was killed never says that it is done.

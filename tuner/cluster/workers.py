@@ -17,10 +17,9 @@ from distributed import KilledWorker
 from tiletune.backends.interface import Candidate, Device, Recipe
 from tiletune.cluster import resident
 from tiletune.cluster.roster import RESOURCE, WAIT_SECONDS, Member, Roster
-from tiletune.execution.bench import Disqualified, Measurement, OpenRunner
+from tiletune.execution.bench import Disqualified, Finals, Measurement, OpenRunner
 from tiletune.execution.builder import Build
 from tiletune.execution.device_builder import builds_on
-from tiletune.execution.race import RaceResult
 from tiletune.execution.workers import MAX_DEFAULT_JOBS
 from tiletune.spaces.errors import UnavailableError
 
@@ -70,7 +69,7 @@ class ClusterWorkers:
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None
-    ) -> Future[RaceResult | Disqualified]:
+    ) -> Future[Finals | Disqualified]:
         return self._threads.submit(self._on_bench, "race", candidates, baseline)
 
     def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:

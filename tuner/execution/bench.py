@@ -1,42 +1,27 @@
 """Verifies and times candidates on one device."""
 
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from tiletune.backends.interface import (
-    Artifact,
-    Candidate,
-    CandidateError,
-    Device,
-    MisfitError,
-    Recipe,
-    Runner,
-)
-from tiletune.execution import station
-from tiletune.execution.builder import compile_in
-from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
-from tiletune.execution.health import require_no_shortage
-from tiletune.execution.locks import DeviceLock
-from tiletune.execution.race import Launcher, RaceResult, run_race, time_together
-from tiletune.execution.supervisor import Supervisor
-from tiletune.execution.time_limits import LaunchLimit
-from tiletune.execution.timing import MIN_LAUNCHES_WHEN_SLOW
-from tiletune.spaces.errors import InputError, MachineError
-from tiletune.spaces.outcomes import Status
+from tiletune.backends.interface import Candidate, CandidateError, Device, Runner
+from tiletune.execution.conditions import Reading
+from tiletune.execution.estimates import typical_time
+from tiletune.execution.race import RaceResult, run_race, time_together
+from tiletune.execution.station import Station
+from tiletune.spaces.outcomes import Checks
 
 Result = TypeVar("Result")
 # Calls a method of the station by name.
 Ask = Callable[..., Any]
 OpenRunner = Callable[[Device], Runner]
 
-_OPEN_SECONDS = 600.0
-_BASELINE_BUILD_SECONDS = 30.0
-_CONTROL_SECONDS = 60.0
+# A kernel that is wrong in one launch of ten passes this many with a chance of 0.64%.
+CONFIRMING_LAUNCHES = 48
+# A config that is this many times slower than the fastest is not chosen as a default.
+_WITHIN_REACH = 2.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +29,15 @@ class Measurement:
     outcome: list[float] | CandidateError
     milliseconds: float
     resources: Mapping[str, int] = field(default_factory=dict)
+    readings: Sequence[Reading] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finals(RaceResult):
+    """A race whose winner has been confirmed. Recorded times come with no `checks`."""
+
+    checks: Checks | None
+    readings: Sequence[Reading] = ()
 
 
 @dataclass(frozen=True)
@@ -57,153 +51,115 @@ class Disqualified:
 class Bench:
     """Runs in this process, for a backend that runs no kernel. IsolatedBench is for the others."""
 
+    runs_kernels = False
+
     def __init__(self, device: Device, open_runner: OpenRunner) -> None:
         self.device = device
         self._open_runner = open_runner
+        # The runner's other sets of inputs, and whether each is conditional.
+        self._other_inputs: Mapping[str, bool] = {}
+        # The number of the candidate that the device is working on, which a failure is laid to.
+        self._running = 0
 
     @cached_property
-    def _station(self) -> station.Station:
-        return station.Station(self._open_runner(self.device))
+    def _station(self) -> Station:
+        return Station(self._open_runner(self.device))
 
     def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
         return work(lambda method, *arguments: getattr(self._station, method)(*arguments))
 
+    def _try_baseline(self, ask: Ask, method: str, *arguments: Any) -> bool:
+        """A call that runs the baseline on contents which it may not be meant for."""
+        return bool(ask(method, *arguments))
+
+    def _take_readings(self) -> Sequence[Reading]:
+        return ()
+
     def measure(self, candidate: Candidate, best_ms: float | None) -> Measurement:
-        start = time.perf_counter()
+        start, digest = time.perf_counter(), candidate.digest
 
         def verify_and_time(ask: Ask) -> Measurement:
             began = time.perf_counter()
-            resources = ask("load", 0, candidate, False)
-            samples = ask("sample", best_ms)
+            resources = ask("load", candidate, ())
+            samples = ask("sample", digest, best_ms)
+            # A wrong config that is fast would draw the search after it, and use up its budget.
+            names = [name for name, conditional in self._other_inputs.items() if conditional]
+            if names and (best_ms is None or typical_time(samples) < best_ms):
+                self._meet_other_inputs(ask, [digest], names)
             return Measurement(samples, (time.perf_counter() - began) * 1e3, resources)
 
         try:
-            return self._on_device(verify_and_time, is_race=False)
+            measurement = self._on_device(verify_and_time, is_race=False)
         except CandidateError as error:
-            return Measurement(error, (time.perf_counter() - start) * 1e3)
+            measurement = Measurement(error, (time.perf_counter() - start) * 1e3)
+        return replace(measurement, readings=self._take_readings())
 
-    def race(
-        self, candidates: Sequence[Candidate], baseline: int | None
-    ) -> RaceResult | Disqualified:
-        return self._together(
-            candidates, lambda launch: run_race(launch, len(candidates), baseline)
-        )
+    def race(self, candidates: Sequence[Candidate], baseline: int | None) -> Finals | Disqualified:
+        def race_and_confirm(ask: Ask, digests: Sequence[str]) -> Finals:
+            launch = partial(self._ask_about, ask, digests, "race_launch")
+            result = run_race(launch, len(digests), baseline)
+            checks = self._confirm(ask, digests, result.winner, CONFIRMING_LAUNCHES)
+            return Finals(**vars(result), checks=checks, readings=self._take_readings())
+
+        return self._together(candidates, race_and_confirm)
 
     def retime(self, candidates: Sequence[Candidate]) -> list[float] | Disqualified:
-        return self._together(candidates, lambda launch: time_together(launch, len(candidates)))
+        def time_and_confirm(ask: Ask, digests: Sequence[str]) -> list[float]:
+            launch = partial(self._ask_about, ask, digests, "race_launch")
+            times = time_together(launch, len(digests))
+            for number, digest in enumerate(digests):
+                if times[number] <= _WITHIN_REACH * min(times):
+                    missing = CONFIRMING_LAUNCHES - ask("checks", digest).launches
+                    self._confirm(ask, digests, number, missing)
+            return times
+
+        return self._together(candidates, time_and_confirm)
 
     def _together(
-        self, candidates: Sequence[Candidate], timing: Callable[[Launcher], Result]
+        self, candidates: Sequence[Candidate], timing: Callable[[Ask, Sequence[str]], Result]
     ) -> Result | Disqualified:
-        running = 0
+        digests = [each.digest for each in candidates]
 
         def verify_and_time(ask: Ask) -> Result:
-            def ask_about(method: str, number: int, *arguments: Any) -> Any:
-                nonlocal running
-                running = number
-                return ask(method, number, *arguments)
-
-            for number, candidate in enumerate(candidates):
-                ask_about("load", number, candidate, True)
-            return timing(lambda number: ask_about("launch", number))
+            for self._running, candidate in enumerate(candidates):
+                ask("load", candidate, digests)
+            self._meet_other_inputs(ask, digests, [*self._other_inputs])
+            self._ask_about(ask, digests, "warm_up", 0)
+            return timing(ask, digests)
 
         try:
             return self._on_device(verify_and_time, is_race=True)
         except CandidateError as error:
-            return Disqualified(running, error)
+            return Disqualified(self._running, error)
+
+    def _ask_about(
+        self, ask: Ask, digests: Sequence[str], method: str, number: int, *arguments: Any
+    ) -> Any:
+        self._running = number
+        return ask(method, digests[number], *arguments)
+
+    def _meet_other_inputs(self, ask: Ask, digests: Sequence[str], names: Sequence[str]) -> None:
+        for name in names:
+            if not self._try_baseline(ask, "use_inputs", name):
+                continue
+            try:
+                for number in range(len(digests)):
+                    self._ask_about(ask, digests, "verify", number, name)
+            except CandidateError as error:
+                log = f"On the {name} inputs, not those that it was timed on:\n{error.log}"
+                raise CandidateError(error.status, log, error.corrupts) from None
+        ask("use_inputs", None)
+
+    def _confirm(
+        self, ask: Ask, digests: Sequence[str], number: int, launches: int
+    ) -> Checks | None:
+        """It runs alone between two comparisons of the inputs, so that a change is its own."""
+        if not self.runs_kernels:
+            return None
+        for method in ("verify", *["checked_launch"] * launches, "verify"):
+            self._ask_about(ask, digests, method, number)
+        checks: Checks = ask("checks", digests[number])
+        return checks
 
     def close(self) -> None:
         pass
-
-
-class IsolatedBench(Bench):
-    """Keeps the runner in a child process, which is replaced after a fault."""
-
-    def __init__(self, device: Device, open_runner: OpenRunner, timeout: float | None) -> None:
-        super().__init__(device, open_runner)
-        self._limit = LaunchLimit(timeout)
-        self._lock = DeviceLock(device)
-        self._supervisor = Supervisor(Status.RUNTIME_FAILED, self._open)
-        self._was_opened = False
-        self._opening = threading.Lock()
-        # Whether the device has refused a builder a context beside the runner's.
-        self.is_exclusive = False
-
-    @contextmanager
-    def idle(self) -> Iterator[None]:
-        """Meanwhile the runner holds its context, and no process times anything on the device."""
-        with self._lock.timing():
-            self._supervisor.run(lambda _: None, lambda _: None)
-            yield
-
-    def open_once(self) -> None:
-        with self._opening:
-            if not self._was_opened:
-                with self.idle():
-                    self._was_opened = True
-
-    def build(self, recipe: Recipe, timeout: float) -> Artifact:
-        """Compiles in the runner's process."""
-        try:
-            with self._lock.timing():
-                return compile_in(self._supervisor, recipe, timeout)
-        except CandidateError as error:
-            if error.status is Status.RUNTIME_FAILED:
-                raise CandidateError(Status.COMPILE_FAILED, error.log) from None
-            raise
-
-    def _open(self, child: Child) -> None:
-        try:
-            child.call(station.open_resident, self._open_runner, self.device, timeout=_OPEN_SECONDS)
-        except (ChildDiedError, CandidateError) as error:
-            # No candidate has run yet, so none is to blame.
-            raise MachineError(f"Cannot set up {self.device.name}. {error}") from None
-        try:
-            seconds = _BASELINE_BUILD_SECONDS + self._limit.seconds
-            child.call(station.call_resident, "prepare", timeout=seconds)
-        except ChildKilledError:
-            raise
-        except MisfitError as error:
-            raise InputError(error.log) from None
-        except (ChildDiedError, CandidateError) as error:
-            require_no_shortage(str(error))
-            raise InputError(
-                "With no reference, the default config's output is the right answer, but the "
-                f"default fails. Give a reference, or another default.\n{error}"
-            ) from None
-
-    def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
-        def run(seconds: float | None) -> Result:
-            return self._supervisor.run(
-                lambda child: work(partial(self._ask, child, seconds)),
-                lambda child: self._ask(child, _CONTROL_SECONDS, "check_device"),
-                # A kernel on the CPU can damage its process's memory, and crash the next one.
-                doubt_used_child=self.device.shares_host_cpu and not is_race,
-            )
-
-        with self._lock.timing():
-            try:
-                return run(None)
-            except CandidateError as error:
-                longer = self._limit.extension()
-                if error.status is not Status.TIMEOUT or longer is None:
-                    raise
-            try:
-                return run(longer)
-            except CandidateError as error:
-                if error.status is Status.TIMEOUT:
-                    self._limit.note_hang()
-                raise
-
-    def _ask(self, child: Child, seconds: float | None, *call: Any) -> Any:
-        start = time.monotonic()
-        launches = MIN_LAUNCHES_WHEN_SLOW if call[0] == "sample" else 1
-        timeout = launches * (seconds or self._limit.seconds)
-        answer = child.call(station.call_resident, *call, timeout=timeout)
-        if call[0] == "load":
-            self._limit.learn(time.monotonic() - start)
-        return answer
-
-    def close(self) -> None:
-        self._lock.cancel()
-        self._supervisor.close()

@@ -1,41 +1,114 @@
-"""The device's side of a bench: a runner and the candidates that are loaded on it."""
+"""The device's side of a bench: a runner and the candidates that are loaded on it.
 
-from collections.abc import Callable, Mapping
+Candidates are named by their digests.
+"""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from tiletune.backends.interface import Candidate, Device, Executable, Runner
 from tiletune.execution.timing import collect_samples
+from tiletune.execution.warm_up import WarmUp
+from tiletune.spaces.outcomes import Checks
 
 # Below a device clock's resolution. A time of zero would make ratios meaningless.
 _SHORTEST_MS = 1e-6
+# Where outputs are large and compared on the host, checks could make a race last minutes.
+_CHECK_SECONDS_A_RACE = 10.0
+
+
+@dataclass
+class _Loaded:
+    executable: Executable
+    checked_launches: int = 0
+    checksums: set[tuple[int, ...]] = field(default_factory=set)
+    passed_inputs: list[str] = field(default_factory=list)
 
 
 class Station:
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self._loaded: dict[int, Executable] = {}
+    """A station that replays recorded times has no `warm_up`."""
 
-    def prepare(self) -> None:
+    def __init__(self, runner: Runner, warm_up: WarmUp | None = None) -> None:
+        self._runner = runner
+        self._warm_up = warm_up
+        self._loaded: dict[str, _Loaded] = {}
+        self._check_seconds = 0.0
+
+    def prepare(self) -> Mapping[str, bool]:
+        """Returns the runner's other sets of inputs."""
         self._runner.prepare()
+        return self._runner.other_inputs()
+
+    def poison_what_is_overwritten(self) -> bool:
+        return self._runner.poison_what_is_overwritten()
+
+    def use_inputs(self, name: str | None) -> bool:
+        return self._runner.use_inputs(name)
 
     def check_device(self) -> None:
         self._runner.check_device()
 
-    def load(self, number: int, candidate: Candidate, thorough: bool) -> Mapping[str, int]:
-        """Verifies a candidate and returns its resources. Number 0 unloads all others."""
-        if number == 0:
-            self._loaded.clear()
-        executable = self._runner.load(candidate)
-        executable.verify(thorough=thorough)
-        self._loaded[number] = executable
-        return dict(executable.resources)
+    def load(self, candidate: Candidate, together_with: Collection[str]) -> Mapping[str, int]:
+        """Verifies a candidate and returns its resources. Unloads all that are not named."""
+        self._runner.use_inputs(None)
+        self._check_seconds = 0.0
+        self._loaded = {name: each for name, each in self._loaded.items() if name in together_with}
+        digest = candidate.digest
+        if digest not in self._loaded:
+            executable = self._runner.load(candidate)
+            executable.verify()
+            self._loaded[digest] = _Loaded(executable)
+        return dict(self._loaded[digest].executable.resources)
 
-    def sample(self, best_ms: float | None) -> list[float]:
-        """All of number 0's launches in one call, since each call to a child has a cost."""
-        return collect_samples(lambda: self.launch(0), best_ms)
+    def verify(self, digest: str, inputs: str | None = None) -> None:
+        """`inputs` names the set that is in use, if it is not the timing inputs."""
+        loaded = self._loaded[digest]
+        if inputs not in loaded.passed_inputs:
+            loaded.executable.verify()
+            loaded.passed_inputs += [inputs] if inputs else []
 
-    def launch(self, number: int) -> float:
-        return max(self._loaded[number].launch(), _SHORTEST_MS)
+    def warm_up(self, digest: str) -> None:
+        if self._warm_up:
+            self._warm_up.run(self._loaded[digest].executable.launch)
+
+    def sample(self, digest: str, best_ms: float | None) -> list[float]:
+        """All of a trial's launches in one call, since each call to a child has a cost."""
+        self.warm_up(digest)
+        return collect_samples(lambda: self._launch(digest), best_ms)
+
+    def _launch(self, digest: str) -> float:
+        return self._timed(self._loaded[digest].executable.launch())
+
+    def _timed(self, milliseconds: float) -> float:
+        if self._warm_up:
+            self._warm_up.note_work()
+        return max(milliseconds, _SHORTEST_MS)
+
+    def race_launch(self, digest: str) -> float:
+        """Checks end for all contestants at once, if they do, so that none has an advantage."""
+        if self._check_seconds > _CHECK_SECONDS_A_RACE:
+            return self._launch(digest)
+        start = time.perf_counter()
+        milliseconds = self.checked_launch(digest)
+        self._check_seconds += time.perf_counter() - start - milliseconds / 1e3
+        return milliseconds
+
+    def checked_launch(self, digest: str) -> float:
+        loaded = self._loaded[digest]
+        milliseconds, checksums = loaded.executable.checked_launch()
+        loaded.checked_launches += 1
+        loaded.checksums.add(checksums)
+        return self._timed(milliseconds)
+
+    def checks(self, digest: str) -> Checks:
+        loaded = self._loaded[digest]
+        return Checks(
+            launches=loaded.checked_launches,
+            bitwise_identical=len(loaded.checksums) == 1,
+            other_inputs=tuple(loaded.passed_inputs),
+        )
 
 
 # A child process holds one station from its first call to its death.
@@ -43,7 +116,7 @@ _resident: list[Station] = []
 
 
 def open_resident(open_runner: Callable[[Device], Runner], device: Device) -> None:
-    _resident[:] = [Station(open_runner(device))]
+    _resident[:] = [Station(open_runner(device), WarmUp(is_gpu=not device.shares_host_cpu))]
 
 
 def call_resident(method: str, *arguments: Any) -> Any:

@@ -8,11 +8,11 @@ from typing import Generic, Protocol, TypeVar
 
 from tiletune.backends.interface import Candidate, Device, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.bench import Bench, Disqualified, IsolatedBench, Measurement, OpenRunner
+from tiletune.execution.bench import Bench, Disqualified, Finals, Measurement, OpenRunner
 from tiletune.execution.builder import Build, Builder, build_in_process
 from tiletune.execution.device_builder import new_builder
+from tiletune.execution.isolated_bench import IsolatedBench
 from tiletune.execution.locks import DeviceLock
-from tiletune.execution.race import RaceResult
 
 Member = TypeVar("Member", Builder, Bench)
 Result = TypeVar("Result")
@@ -40,7 +40,7 @@ class Workers(Protocol):
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None
-    ) -> Future[RaceResult | Disqualified]:
+    ) -> Future[Finals | Disqualified]:
         """On a single device."""
 
     def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
@@ -113,7 +113,7 @@ class LocalWorkers:
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None
-    ) -> Future[RaceResult | Disqualified]:
+    ) -> Future[Finals | Disqualified]:
         return self._benches.submit(lambda bench: bench.race(candidates, baseline))
 
     def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
@@ -144,7 +144,7 @@ class InlineWorkers:
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None
-    ) -> Future[RaceResult | Disqualified]:
+    ) -> Future[Finals | Disqualified]:
         return _finished(self._bench.race(candidates, baseline))
 
     def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:

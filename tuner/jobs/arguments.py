@@ -22,10 +22,14 @@ class Local:
 
 @dataclass(frozen=True)
 class ArrayArgument:
-    """`make` is called only once the problem is known to fit."""
+    """`make` is called only once the problem is known to fit.
+
+    The values of a `random` array are ours to choose, and finalists meet others too.
+    """
 
     buffer: Buffer
     make: Callable[[], Array]
+    random: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,16 @@ class Arguments:
     """`symbols` are arrays for CUDA's `__constant__` variables of those names.
 
     `expected` takes the arrays and scalars by name. With none, the default config's output is the
-    right answer in the arrays that are `compared`.
+    right answer in the arrays that are `compared`. `outputs` and `optional_outputs` are those of a
+    `Case`.
     """
 
     passed: Mapping[str, Argument]
     symbols: Mapping[str, ArrayArgument] = field(default_factory=dict)
     expected: Callable[[dict[str, Any]], Mapping[str, Expected]] | None
     compared: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    optional_outputs: tuple[str, ...] = ()
 
 
 def typed_scalar(value: Any, dtype: np.dtype[Any], where: str) -> np.generic:

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self, cast
 
@@ -19,16 +19,20 @@ from tiletune.jobs.arguments import (
 from tiletune.jobs.case_hash import hash_case
 from tiletune.jobs.formulas import Formula
 from tiletune.jobs.geometry import AXES, Geometry
+from tiletune.jobs.other_cases import other_cases
 from tiletune.jobs.search_space import find_default, make_rules
 from tiletune.jobs.variants import name_variant
+from tiletune.spaces.baselines import only_nan
 from tiletune.spaces.config import Config, Value
+from tiletune.spaces.dtypes import Array
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.errors import InputError, located
+from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Parameter, Space
 from tiletune.spaces.symbols import has_symbols
 from tiletune.spaces.targets import Target
-from tiletune.spaces.verification import Case, Tolerance
+from tiletune.spaces.verification import Case, Expected, Tolerance
 from tiletune.spaces.workload import (
     Buffer,
     KernelPlan,
@@ -176,18 +180,31 @@ class JobWorkload:
         arguments = self.arguments
         with located(self.origin):
             inputs = {each.buffer.name: each.make() for each in self._arrays}
+            case = Case(
+                inputs, {}, outputs=arguments.outputs, optional_outputs=arguments.optional_outputs
+            )
             if arguments.expected is None:
                 limits = self.job.tolerance
                 compared = {
                     name: Tolerance(inputs[name].dtype, *limits) for name in arguments.compared
                 }
-                return Case(inputs, {}, compared)
-            # The reference may work in place, so it gets copies.
-            given: dict[str, Any] = {name: array.copy() for name, array in inputs.items()}
-            for name, each in arguments.passed.items():
-                if isinstance(each, ScalarArgument) and not self._varies(each):
-                    given[name] = each.at(self._constants)
-            return Case(inputs, arguments.expected(given))
+                return replace(case, compared=compared)
+            expected = self._reference(inputs)
+            if name := only_nan({name: each.values for name, each in expected.items()}):
+                raise InputError(f"The expected {name!r} is only NaN, which would check nothing.")
+            return replace(case, expected=expected)
+
+    def _reference(self, inputs: Mapping[str, Array]) -> Mapping[str, Expected]:
+        arguments = self.arguments
+        # The reference may work in place, so it gets copies.
+        given: dict[str, Any] = {name: array.copy() for name, array in inputs.items()}
+        for name, each in arguments.passed.items():
+            if isinstance(each, ScalarArgument) and not self._varies(each):
+                given[name] = each.at(self._constants)
+        return arguments.expected(given) if arguments.expected else {}
+
+    def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
+        return other_cases(self.arguments, case, self._reference, self.job.tolerance)
 
     def _varies(self, scalar: ScalarArgument) -> bool:
         reads = scalar.value.reads if isinstance(scalar.value, Formula) else ()

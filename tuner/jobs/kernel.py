@@ -92,7 +92,7 @@ class Kernel:
         if not (outputs or in_place):
             raise InputError("Name the arrays that the kernel writes, in `outputs` or `in_place`.")
         has_answer = bool(self.reference or expected)
-        # With no answer to hold it against, poison that stays would only mark what is unwritten.
+        # With no answer, it takes a run of the default to tell which elements can be poisoned.
         roles = dict.fromkeys(outputs, "output" if has_answer else "inout")
         roles |= dict.fromkeys(in_place, "inout")
         passed = {n: self._argument(n, v, roles.get(n, "input")) for n, v in given.items()}
@@ -107,6 +107,7 @@ class Kernel:
             symbols={n: _array(f"constant {n}", v, "input") for n, v in self.constants.items()},
             expected=answer if has_answer else None,
             compared=tuple(roles),
+            outputs=() if has_answer else tuple(n for n in outputs if n not in in_place),
         )
 
     def _argument(self, name: str, value: Any, role: str) -> parts.Argument:

@@ -59,7 +59,7 @@ class T1Arguments:
     def __call__(self, shape: Shape) -> parts.Arguments:
         constants = size_constants(shape, ()) | dict(self.listed)
         passed: dict[str, parts.Argument] = {}
-        symbols, marked = {}, []
+        symbols, marked, outputs = {}, [], []
         is_cuda = self.kernel.Language.lower() == "cuda"
         for place, given in enumerate(self.kernel.Arguments):
             name = given.Name or f"argument_{place}"
@@ -78,6 +78,7 @@ class T1Arguments:
                 if memory == "Vector":
                     passed[name] = array
                     marked += [name] * given.Output
+                    outputs += [name] * _is_output(given)
         arrays = {n: a.buffer for n, a in passed.items() if isinstance(a, parts.ArrayArgument)}
         written = [name for name, buffer in arrays.items() if buffer.role != "input"]
         answer = partial(self._expected, arrays, constants)
@@ -86,6 +87,9 @@ class T1Arguments:
             symbols=symbols,
             expected=answer if self.kernel.ReferenceArguments else None,
             compared=tuple(marked or written),
+            outputs=tuple(outputs),
+            # KTT's kernels have buffers that only some configs use.
+            optional_outputs=tuple(name for name in outputs if name not in marked),
         )
 
     def _not_an_array(self, given: t1.Argument, memory: str) -> parts.Argument:
@@ -108,10 +112,11 @@ class T1Arguments:
         else:
             raise InputError("The key 'Size' is missing.")
         is_read_only = supported("AccessType", given.AccessType, _ACCESS_TYPES) == "ReadOnly"
-        # The fill is what an element holds if the kernel leaves it alone, so none is poisoned.
+        # The fill is what an element holds if the kernel leaves it alone, so it is restored.
         is_input = memory == "Symbol" or (is_read_only and not given.Output)
         buffer = Buffer(name, parse_shape(size), dtype, "input" if is_input else "inout")
-        return parts.ArrayArgument(buffer, self._fill(given, buffer, constants))
+        is_random = given.FillType.strip().lower() == "random" and given.RandomSeed is None
+        return parts.ArrayArgument(buffer, self._fill(given, buffer, constants), is_random)
 
     def _size(self, given: t1.Extent, constants: dict[str, Any]) -> int:
         """Outside `max` and `min`, a parameter stands for its largest value."""
@@ -149,6 +154,13 @@ class T1Arguments:
                 buffer = arrays[given.TargetName]
                 expected[buffer.name] = _tolerating(self._fill(given, buffer, constants)(), given)
         return expected
+
+
+def _is_output(given: t1.Argument) -> bool:
+    """A kernel may count on the fill of a buffer that is said to be read as well."""
+    access = given.AccessType.strip().lower()
+    is_read = access == "readwrite" and "AccessType" in given.model_fields_set
+    return access == "writeonly" or (given.Output and not is_read)
 
 
 def local_bytes(given: t1.Argument) -> str:

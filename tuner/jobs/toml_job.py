@@ -106,11 +106,13 @@ def _arguments(job: _Job, folder: Path, shape: Shape) -> parts.Arguments:
             found = _run_reference(folder, job.reference, constants | values, passed)
         return expectations(found, written, job.atol, job.rtol)
 
+    declared = tuple(each.name for each in job.arguments if each.role.strip().lower() == "output")
     return parts.Arguments(
         passed=passed,
         symbols=symbols,
         expected=answer if has_answer and written else None,
         compared=tuple(each.name for each in written),
+        outputs=() if has_answer else declared,
     )
 
 
@@ -138,7 +140,7 @@ def _array(
     given: _Argument, folder: Path, constants: dict[str, Any], has_answer: bool
 ) -> parts.ArrayArgument:
     role: Any = _ROLES[choose("role", given.role, _ROLES)]
-    # With no answer to hold it against, poison that stays would only mark what is unwritten.
+    # With no answer, it takes a run of the default to tell which elements can be poisoned.
     role = "inout" if role == "output" and not has_answer else role
     dtype, shape = DTYPES[parse_dtype(given.dtype or "f32", DTYPES)], cast(Shape, ())
     if given.shape is not None:
@@ -155,9 +157,9 @@ def _array(
         return parts.ArrayArgument(buffer, partial(fills.file_fill, buffer, stored, path))
     buffer = Buffer(given.name, shape, dtype, role)
     fill = ("random" if role == "input" else 0) if given.fill is None else given.fill
-    if str(fill).lower() == "random":
-        high = 100 if dtype.kind in "iu" else 1
-        return parts.ArrayArgument(buffer, partial(fills.random_fill, buffer, high))
+    if str(fill).lower() in ("random", "random-positive"):
+        make = partial(fills.random_fill, buffer, 100 if dtype.kind in "iu" else 1)
+        return parts.ArrayArgument(buffer, make, random=str(fill).lower() == "random")
     formula = Formula(fill, (*constants, fills.INDEX), "fill")
     return parts.ArrayArgument(buffer, partial(fills.formula_fill, buffer, formula, constants))
 

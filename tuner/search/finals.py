@@ -1,6 +1,7 @@
 """Chooses the finalists of a search, and turns their race into a verdict."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tiletune.backends.interface import Candidate, CandidateError, Program
@@ -35,6 +36,7 @@ def decide(
         if isinstance(outcome, Disqualified):
             ledger.disqualify(finalists[outcome.number], outcome.error)
             continue
+        ledger.readings += outcome.readings
         default_samples = outcome.baseline_samples
         return Verdict(
             best_config=finalists[outcome.winner].config,
@@ -44,8 +46,23 @@ def decide(
             default_ms=typical_time(default_samples) if default_samples else None,
             interval=outcome.interval,
             basis=basis_of(ledger, program.default),
+            checks=outcome.checks,
         )
     return None
+
+
+def check_again(
+    program: Program, workers: Workers, ledger: Ledger, stored: Verdict
+) -> Verdict | None:
+    """Checks a winner that was stored without checks. It keeps its place if it passes."""
+    winner = ledger.find(stored.best_config)
+    if winner:
+        built = _candidates(program, workers, [winner])
+        outcome = workers.race(built, None).result() if isinstance(built, list) else built
+        if not isinstance(outcome, Disqualified):
+            return replace(stored, checks=outcome.checks)
+        ledger.disqualify(winner, outcome.error)
+    return decide(program, workers, ledger, None)
 
 
 def _finalists(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tiletune.backends.interface import CandidateError
 from tiletune.db.journal import Journal
 from tiletune.db.records import Trial, config_key
+from tiletune.execution.conditions import Reading
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status
 
@@ -22,6 +23,7 @@ class Ledger:
         self._reopened: dict[str, Trial] = {}
         self.best_ms: float | None = None
         self.measured = 0
+        self.readings: list[Reading] = []
         for trial in earlier:
             self._remember(trial)
 

@@ -122,6 +122,7 @@ class SearchLoop:
                 self._skip(timing.config if timing else self._building.pop(future)[0], error)
             elif future in self._timing:
                 self._refuse_misfit(self._timing[future].config, future.result().outcome)
+                self.ledger.readings += future.result().readings
                 self._record(_measured_trial(self._timing.pop(future), future.result()))
             else:
                 self._refuse_misfit(self._building[future][0], future.result().outcome)

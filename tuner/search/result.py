@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tiletune.db.records import Setup, Trial
 from tiletune.search.ledger import failure_kind
 from tiletune.spaces.config import Config
+from tiletune.spaces.outcomes import Checks
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class TuneResult:
     """`best` is None if no config passed, and the default if none beat it beyond the noise.
 
     `interval` is the 95% confidence interval of the speed-up of the best other config. `trials`
-    includes those of earlier runs, and `measured` counts the new ones.
+    includes those of earlier runs, and `measured` counts the new ones. `checks` says what the
+    winner has been checked on, and is None for recorded times.
     """
 
     setup: Setup
@@ -33,6 +35,7 @@ class TuneResult:
     trials: tuple[Trial, ...]
     warm_start: tuple[str, ...]
     run_id: int
+    checks: Checks | None = None
 
     @property
     def device(self) -> str:

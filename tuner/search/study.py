@@ -11,11 +11,12 @@ from tiletune.backends.interface import CacheMode
 from tiletune.db.database import Database
 from tiletune.db.journal import Journal
 from tiletune.db.records import Setup, Trial, Verdict
+from tiletune.execution import conditions
 from tiletune.execution.site import Site
 from tiletune.execution.workers import Workers
 from tiletune.sampling.prior import Prior
 from tiletune.search.budget import Budget, Progress
-from tiletune.search.finals import basis_of, decide, retime
+from tiletune.search.finals import basis_of, check_again, decide, retime
 from tiletune.search.identity import Identity
 from tiletune.search.ledger import Ledger
 from tiletune.search.loop import Proposals, SearchLoop
@@ -36,6 +37,14 @@ _NOTHING_BLAMED = "No config was blamed for this, and the same command resumes t
 def _absolute(origin: str) -> str:
     """A later command may run in another folder."""
     return str(Path(origin).resolve()) if origin and Path(origin).is_file() else origin
+
+
+def _report_conditions(journal: Journal, readings: Sequence[conditions.Reading]) -> None:
+    if summaries := conditions.summarize(readings):
+        journal.describe_conditions(summaries)
+    for summary in summaries:
+        for doubt in conditions.doubts(summary):
+            log.warning(doubt)
 
 
 class _NoProposals:
@@ -107,7 +116,7 @@ class Study:
                 (_NoProposals(), {}) if is_spent else self._proposals(database, journal, ledger)
             )
             is_searching = not is_spent or bool(retried) or not all(map(ledger.find, required))
-            if is_searching or not verdict or verdict.basis != basis_of(ledger, default):
+            if is_searching or not self._stands(verdict, ledger):
                 workers = stack.enter_context(contextlib.closing(self._workers()))
                 loop = self._loop(workers, proposals, ledger, budget)
                 loop.run(required, [trial.config for trial in retried])
@@ -144,13 +153,25 @@ class Study:
             best_ms = (times[-1] if winner else None) or min(filter(None, times), default=1.0)
             return [each and each / best_ms for each in times[: len(configs)]]
 
+    def _stands(self, verdict: Verdict | None, ledger: Ledger) -> bool:
+        """Whether a stored verdict is of these very trials, and its winner has been checked."""
+        return (
+            verdict is not None
+            and verdict.basis == basis_of(ledger, self.program.default)
+            and (verdict.checks is not None or not self._backend.isolated)
+        )
+
     def _settle(self, workers: Workers, journal: Journal, ledger: Ledger) -> Verdict | None:
-        """Holds the finals, unless the stored verdict is of these very trials."""
+        """Holds the finals, unless the stored verdict stands."""
         verdict = journal.latest_verdict()
-        if not verdict or verdict.basis != basis_of(ledger, self.program.default):
+        if self._stands(verdict, ledger):
+            return verdict
+        if verdict and verdict.basis == basis_of(ledger, self.program.default):
+            verdict = check_again(self.program, workers, ledger, verdict)
+        else:
             verdict = decide(self.program, workers, ledger, verdict)
-            if verdict:
-                journal.add_verdict(verdict)
+        if verdict:
+            journal.add_verdict(verdict)
         return verdict
 
     @contextlib.contextmanager
@@ -169,14 +190,16 @@ class Study:
                 trial_key=identity.trial_key,
             )
             earlier = (each for each in journal.earlier_trials() if identity.admits(each.config))
+            ledger = Ledger(journal, earlier)
             try:
-                yield database, journal, Ledger(journal, earlier)
+                yield database, journal, ledger
             except BaseException as error:
                 with contextlib.suppress(StorageError):
                     journal.end("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
                 if isinstance(error, MachineError):
                     error.args = (f"{error}\n{_NOTHING_BLAMED}",)
                 raise
+            _report_conditions(journal, ledger.readings)
             journal.end("finished")
 
     def _proposals(
@@ -243,4 +266,5 @@ class Study:
             trials=tuple(ledger.trials),
             warm_start=sources,
             run_id=journal.run_id,
+            checks=verdict.checks if verdict else None,
         )

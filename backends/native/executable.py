@@ -1,0 +1,98 @@
+"""One candidate, loaded on a device beside a problem's buffers."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from tiletune.backends.interface import Artifact, CandidateError
+from tiletune.backends.native.guards import GuardedBuffer
+from tiletune.backends.native.storage import Storage
+from tiletune.backends.native.toolchain import Queue
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.targets import Target
+from tiletune.spaces.workload import KernelPlan
+
+# On every NVIDIA GPU since Maxwell, but for some Tegra chips.
+_REGISTERS_A_WORKGROUP = 65536
+
+
+class KernelExecutable:
+    def __init__(
+        self, queue: Queue, storage: Storage, plan: KernelPlan, artifact: Artifact, target: Target
+    ) -> None:
+        self._storage = storage
+        self._token = object()
+        self._scratch = {each.name: GuardedBuffer(queue, each) for each in plan.scratch}
+        self._buffers = storage.buffers | self._scratch
+        regions = {name: guarded.region for name, guarded in self._buffers.items()}
+        _require_within_limits(artifact.resources, plan, target)
+        self._module = queue.load(artifact, plan.launches, regions)
+        _require_within_limits(self._module.resources, plan, target)
+
+    @property
+    def resources(self) -> Mapping[str, int]:
+        return self._module.resources
+
+    def launch(self) -> float:
+        self._storage.launchers.add(self._token)
+        return self._module.run(self._storage.reset_in_place_buffers)
+
+    def verify(self, *, thorough: bool = True) -> None:
+        self._check(compare_inputs=True)
+
+    def checked_launch(self) -> tuple[float, tuple[int, ...]]:
+        return self._check(compare_inputs=False)
+
+    def _check(self, *, compare_inputs: bool) -> tuple[float, tuple[int, ...]]:
+        milliseconds, checksums, fault = self._run_and_compare()
+        if fault or compare_inputs:
+            has_run_alone = len(self._storage.launchers) == 1
+            changed = self._storage.restore_inputs()
+            if changed and not has_run_alone:
+                milliseconds, checksums, fault = self._run_and_compare()
+                changed = self._storage.restore_inputs()
+            if changed:
+                fault = f"The kernel wrote to its input {changed[0]!r}."
+        if fault:
+            raise CandidateError(Status.WRONG_RESULT, fault)
+        return milliseconds, checksums
+
+    def _run_and_compare(self) -> tuple[float, tuple[int, ...], str | None]:
+        self._storage.poison_outputs()
+        for guarded in self._scratch.values():
+            guarded.write(np.full(guarded.region.nbytes, 0xFF, np.uint8))
+        milliseconds = self.launch()
+        for guarded in self._buffers.values():
+            if stray := guarded.stray_write():
+                # There is no telling what else it hit.
+                raise CandidateError(Status.WRONG_RESULT, stray, corrupts=True)
+        return milliseconds, *self._storage.check_outputs()
+
+
+def _require_within_limits(resources: Mapping[str, int], plan: KernelPlan, target: Target) -> None:
+    """Rules see only what a config declares, and some drivers launch whatever they are given.
+
+    Resources are the largest of any kernel in the plan, so they meet its smallest launch.
+    """
+    dynamic_bytes = min(each.shared_bytes for each in plan.launches)
+    threads = min(math.prod(each.workgroup) for each in plan.launches)
+    for limit, used, allowed, unit in (
+        (
+            "max_shared_memory",
+            resources.get("shared_bytes", 0) + dynamic_bytes,
+            target.max_shared_bytes,
+            "bytes of shared memory",
+        ),
+        (
+            "max_registers",
+            resources.get("registers", 0) * threads,
+            _REGISTERS_A_WORKGROUP,
+            "registers",
+        ),
+    ):
+        if used > allowed:
+            raise CandidateError(
+                Status.COMPILE_FAILED,
+                f"{limit}: a workgroup uses {used:,} {unit}, and {target.name} has {allowed:,}.",
+            )

@@ -1,0 +1,114 @@
+"""A problem's buffers on a device: fills them before a launch, and checks them after it."""
+
+from collections.abc import Mapping, Sequence
+
+from tiletune.backends import memory
+from tiletune.backends.answers import Answer
+from tiletune.backends.interface import Device
+from tiletune.backends.native.guards import GuardedBuffer
+from tiletune.backends.native.inspectors import DeviceInspector, HostInspector, Inspector
+from tiletune.backends.native.toolchain import Queue, Toolchain
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.verification import Expected, as_bytes
+from tiletune.spaces.workload import Buffer
+
+# Below this size, reading a buffer back costs less over a search than building a kernel for it.
+ON_DEVICE_BYTES = 4 << 20
+
+
+class Contents:
+    """What the buffers hold before a launch, and must hold after it. Outputs start as poison."""
+
+    def __init__(
+        self,
+        buffers: Sequence[Buffer],
+        given: Mapping[str, Array],
+        expected: Mapping[str, Expected],
+    ) -> None:
+        self.answers = {
+            each.name: Answer(expected[each.name], each.dtype)
+            for each in buffers
+            if each.name in expected
+        }
+        self.before = dict(given) | {
+            each.name: self.answers[each.name].poison
+            for each in buffers
+            if each.role == "output" and each.name in expected
+        }
+
+
+class Storage:
+    def __init__(
+        self, buffers: Sequence[Buffer], toolchain: Toolchain, queue: Queue, device: Device
+    ) -> None:
+        self._queue = queue
+        self.buffers = {each.name: GuardedBuffer(queue, each) for each in buffers}
+        large = [each for each in buffers if each.nbytes >= ON_DEVICE_BYTES]
+        if not memory.has_room_for_checks(buffers, large, device):
+            large = []
+        self._inspectors: dict[str, Inspector] = {
+            name: DeviceInspector(guarded, toolchain, queue, device)
+            if guarded.buffer in large
+            else HostInspector(guarded)
+            for name, guarded in self.buffers.items()
+        }
+        # A copy on the device restores a buffer far sooner than a write from the host.
+        self._copies = {
+            each.name: queue.allocate(each.nbytes)
+            for each in buffers
+            if each.role == "inout" or (each.role == "output" and each in large)
+        }
+        self._input_checksums: dict[str, int] = {}
+        self._contents = Contents((), {}, {})
+        # Stands for the candidates that have run since the inputs were last compared.
+        self.launchers: set[object] = set()
+
+    def _named(self, role: str) -> list[str]:
+        return [name for name, each in self.buffers.items() if each.buffer.role == role]
+
+    def use(self, contents: Contents) -> None:
+        earlier, self._contents = self._contents.before, contents
+        for name, array in contents.before.items():
+            if array is earlier.get(name):
+                continue
+            if name in self._copies:
+                self._queue.write(self._copies[name], as_bytes(array))
+            elif name in self._named("input"):
+                self._write_input(name)
+
+    def _write_input(self, name: str) -> None:
+        self.buffers[name].write(self._contents.before[name])
+        self._input_checksums[name] = self._inspectors[name].inspect(None)[0]
+
+    def poison_outputs(self) -> None:
+        for name in self._named("output"):
+            if name in self._copies:
+                self._queue.copy(self.buffers[name].region, self._copies[name])
+            elif name in self._contents.before:
+                self.buffers[name].write(self._contents.before[name])
+
+    def reset_in_place_buffers(self) -> None:
+        for name in self._named("inout"):
+            self._queue.copy(self.buffers[name].region, self._copies[name])
+
+    def restore_inputs(self) -> list[str]:
+        """Writes again the inputs that have changed, and returns their names."""
+        changed = [
+            name
+            for name, expected in self._input_checksums.items()
+            if self._inspectors[name].inspect(None)[0] != expected
+        ]
+        for name in changed:
+            self._write_input(name)
+        self.launchers.clear()
+        return changed
+
+    def check_outputs(self) -> tuple[tuple[int, ...], str | None]:
+        """The outputs' checksums, and how the first wrong one is wrong."""
+        checksums = []
+        for name, answer in self._contents.answers.items():
+            found, mismatch = self._inspectors[name].inspect(answer)
+            if mismatch:
+                return (), f"In {name!r}, {mismatch}."
+            checksums.append(found)
+        return tuple(checksums), None

@@ -1,0 +1,61 @@
+"""Further inputs for finalists, which show mistakes that numbers from 0 to 1 hide."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tiletune.spaces.dtypes import Array, is_float
+from tiletune.spaces.shapes import Shape
+from tiletune.spaces.verification import Expected, Tolerance, rounding_share, typical_size
+
+WIDE, SIGNED, NEGATIVE = "wide-range", "signed", "negative"
+_ZEROS_ONE_IN = 16
+# Powers of two. Past 2^6.5 the exponential overflows an f32, and products must still fit an f16.
+_EXPONENTS, _HALF_PRECISION_EXPONENTS = (-8, 7), (-6, 4)
+_LOOSER_BY = 16
+_LOOSEST_SHARE = 0.03
+
+
+@dataclass(frozen=True)
+class OtherInputs:
+    """`inputs` makes the arrays that differ from the timing inputs.
+
+    Buffers that are `compared` must become what the baseline makes of them. A `conditional` set
+    counts only if the baseline passes it, since the kernel may not be meant for such numbers.
+    """
+
+    inputs: Mapping[str, Callable[[], Array]]
+    expected: Mapping[str, Expected] = field(default_factory=dict)
+    compared: Mapping[str, Tolerance] = field(default_factory=dict)
+    conditional: bool = True
+
+
+def draw(kind: str, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Always the same values for one kind of input and one array's name."""
+    rng = np.random.default_rng(zlib.crc32(f"{kind} {name}".encode()))
+    values = rng.random(shape, np.float64 if dtype.itemsize > 4 else np.float32)
+    if kind == NEGATIVE:
+        return np.asarray(-0.125 - values).astype(dtype)
+    if kind == WIDE:
+        low, high = _EXPONENTS if dtype.itemsize > 2 else _HALF_PRECISION_EXPONENTS
+        values = np.exp2(low + (high - low) * values)
+    factors = np.array([0, 0] + [1, -1] * (_ZEROS_ONE_IN - 1), values.dtype)
+    return np.asarray(values * factors[rng.integers(0, len(factors), shape, np.uint8)], dtype)
+
+
+def loosely_around(values: Array, tolerance: Tolerance) -> Expected | None:
+    """Sums of both signs cancel, which magnifies rounding, and the mistakes sought are gross.
+
+    None if a value is not finite in its type: the inputs then lie outside the kernel's domain.
+    """
+    if not is_float(tolerance.dtype):
+        return tolerance.around(values)
+    with np.errstate(over="ignore"):
+        if not np.isfinite(values.astype(tolerance.dtype)).all():
+            return None
+    usual = rounding_share(tolerance.dtype)
+    share = max(usual, min(_LOOSER_BY * usual, _LOOSEST_SHARE), tolerance.rtol or 0.0)
+    return Expected(values, max(share * typical_size(values, 0.9), tolerance.atol or 0.0), share)

@@ -1,0 +1,163 @@
+"""A bench whose runner lives in a child process, which is replaced after a fault."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError, Recipe
+from tiletune.execution import station
+from tiletune.execution.bench import Ask, Bench, OpenRunner, Result
+from tiletune.execution.builder import compile_in
+from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
+from tiletune.execution.conditions import Monitor, Reading
+from tiletune.execution.health import require_no_shortage
+from tiletune.execution.locks import DeviceLock
+from tiletune.execution.supervisor import Supervisor
+from tiletune.execution.time_limits import LaunchLimit
+from tiletune.execution.timing import MIN_LAUNCHES_WHEN_SLOW
+from tiletune.execution.warm_up import MAX_WARM_UP_SECONDS
+from tiletune.spaces.errors import InputError, MachineError
+from tiletune.spaces.outcomes import Status
+
+_OPEN_SECONDS = 600.0
+_CONTROL_SECONDS = 60.0
+# What a call may take beyond its launches: to build the baseline, make arrays or warm up.
+_EXTRA_SECONDS = {
+    "prepare": 30.0,
+    "poison_what_is_overwritten": 30.0,
+    "use_inputs": 15.0,
+    "sample": MAX_WARM_UP_SECONDS,
+    "warm_up": MAX_WARM_UP_SECONDS,
+}
+_LAUNCHES = {"sample": MIN_LAUNCHES_WHEN_SLOW + 1, "poison_what_is_overwritten": 3}
+_TIMED_CALLS = ("sample", "race_launch")
+
+
+class IsolatedBench(Bench):
+    runs_kernels = True
+
+    def __init__(self, device: Device, open_runner: OpenRunner, timeout: float | None) -> None:
+        super().__init__(device, open_runner)
+        self._limit = LaunchLimit(timeout)
+        self._lock = DeviceLock(device)
+        self._monitor = Monitor(device)
+        self._supervisor = Supervisor(Status.RUNTIME_FAILED, self._open)
+        self._baseline_call: str | None = None
+        self._fatal_to_baseline: set[str] = set()
+        self._is_new_child = True
+        self._was_opened = False
+        self._opening = threading.Lock()
+        # Whether the device has refused a builder a context beside the runner's.
+        self.is_exclusive = False
+
+    @contextmanager
+    def idle(self) -> Iterator[None]:
+        """Meanwhile the runner holds its context, and no process times anything on the device."""
+        with self._lock.timing():
+            self._supervisor.run(lambda _: None, lambda _: None)
+            yield
+
+    def open_once(self) -> None:
+        with self._opening:
+            if not self._was_opened:
+                with self.idle():
+                    self._was_opened = True
+
+    def build(self, recipe: Recipe, timeout: float) -> Artifact:
+        """Compiles in the runner's process."""
+        try:
+            with self._lock.timing():
+                return compile_in(self._supervisor, recipe, timeout)
+        except CandidateError as error:
+            if error.status is Status.RUNTIME_FAILED:
+                raise CandidateError(Status.COMPILE_FAILED, error.log) from None
+            raise
+
+    def _open(self, child: Child) -> None:
+        self._is_new_child = True
+        try:
+            child.call(station.open_resident, self._open_runner, self.device, timeout=_OPEN_SECONDS)
+        except (ChildDiedError, CandidateError) as error:
+            # No candidate has run yet, so none is to blame.
+            raise MachineError(f"Cannot set up {self.device.name}. {error}") from None
+        try:
+            self._other_inputs = self._ask(child, self._limit.extension(), "prepare")
+        except ChildKilledError:
+            raise
+        except MisfitError as error:
+            raise InputError(error.log) from None
+        except (ChildDiedError, CandidateError) as error:
+            require_no_shortage(str(error))
+            raise InputError(
+                "With no reference, the default config's output is the right answer, but the "
+                f"default fails. Give a reference, or another default.\n{error}"
+            ) from None
+
+    def _try_baseline(self, ask: Ask, method: str, *arguments: Any) -> bool:
+        if method in self._fatal_to_baseline:
+            return False
+        self._baseline_call = method
+        answer = bool(ask(method, *arguments))
+        self._baseline_call = None
+        return answer
+
+    def _take_readings(self) -> Sequence[Reading]:
+        return self._monitor.take_readings()
+
+    def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
+        with self._lock.timing():
+            try:
+                return self._supervised(work, None, is_race=is_race)
+            except CandidateError as error:
+                longer = self._limit.extension()
+                if error.status is not Status.TIMEOUT or longer is None:
+                    raise
+            try:
+                return self._supervised(work, longer, is_race=is_race)
+            except CandidateError as error:
+                if error.status is Status.TIMEOUT:
+                    self._limit.note_hang()
+                raise
+
+    def _supervised(
+        self, work: Callable[[Ask], Result], seconds: float | None, *, is_race: bool
+    ) -> Result:
+        def in_child(child: Child) -> Result:
+            ask = partial(self._ask, child, seconds)
+            self._baseline_call = None
+            if self._is_new_child:
+                self._try_baseline(ask, "poison_what_is_overwritten")
+                self._is_new_child = False
+            return work(ask)
+
+        while True:
+            try:
+                return self._supervisor.run(
+                    in_child,
+                    lambda child: self._ask(child, _CONTROL_SECONDS, "check_device"),
+                    # A kernel on the CPU can damage its process's memory, and crash the next one.
+                    doubt_used_child=self.device.shares_host_cpu and not is_race,
+                )
+            except CandidateError:
+                if self._baseline_call is None:
+                    raise
+                # The baseline crashed or hung, so the work is done again without such calls.
+                self._fatal_to_baseline.add(self._baseline_call)
+
+    def _ask(self, child: Child, seconds: float | None, method: str, *arguments: Any) -> Any:
+        start = time.monotonic()
+        timeout = _LAUNCHES.get(method, 1) * (seconds or self._limit.seconds)
+        timeout += _EXTRA_SECONDS.get(method, 0.0)
+        answer = child.call(station.call_resident, method, *arguments, timeout=timeout)
+        if method == "load":
+            self._limit.learn(time.monotonic() - start)
+        if method in _TIMED_CALLS:
+            self._monitor.read()
+        return answer
+
+    def close(self) -> None:
+        self._lock.cancel()
+        self._supervisor.close()

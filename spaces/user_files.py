@@ -25,9 +25,20 @@ def read_text(path: Path, *, max_mib: int) -> str:
         raise InputError(f"Cannot read {path}: {cause}.") from None
 
 
-def parse_json(text: str, path: Path) -> Any:
+def _with_distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        for key, value in pairs:
+            if found[key] != value:
+                raise InputError(f"the key {key!r} is given twice, with different values")
+    return found
+
+
+def parse_json(text: str, path: Path, *, last_key_wins: bool = False) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=None if last_key_wins else _with_distinct_keys)
+    except InputError as error:
+        raise InputError(f"{path}: {error}.") from None
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
     except RecursionError:

@@ -16,10 +16,16 @@ _SUFFIXES = re.compile(r"(\.(gz|csv|tsv|txt|json|cache|t4))+$", re.IGNORECASE)
 def load(path: Path, shape: Shape | None = None) -> list[Recording]:
     text = read_text(path, max_mib=MAX_FILE_MIB)
     name = _SUFFIXES.sub("", path.name) or path.name
-    if re.match(r"\s*[{\[]", text):
+    if re.match(r"\s*<(\?xml|TuningData)", text):
+        raise InputError(f"{path} is XML. Have KTT save its results as JSON.")
+    # A table's title or its first heading may start with a bracket too.
+    is_table = re.search(r"\.[ct]sv(\.gz)?$", path.name.lower()) and not re.match(
+        r'\s*(\{\s*"|\[\[)', text
+    )
+    if re.match(r"\s*[{\[]", text) and not is_table:
         from tiletune.backends.replay.documents import read_document
 
-        found = [read_document(text, path, name)]
+        found = read_document(text, path, name)
     else:
         found = read_table(text, path, name)
     found = [each for each in found if each.rows and shape in (None, each.problem.shape)]

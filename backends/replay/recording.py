@@ -1,6 +1,7 @@
 """Results that were measured elsewhere, as a workload whose legal configs are its rows."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,12 +11,14 @@ import numpy as np
 from tiletune.backends.interface import Device
 from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.errors import InputError
-from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.hashing import canonical_json, fingerprint
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.space import Parameter, Rule, Space
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Problem
 
+# PostgreSQL refuses NUL, and UTF-8 has no code for half of a surrogate pair.
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # A file does not give its device's limits, and its rows are legal by having been recorded.
 UNKNOWN_TARGET = Target(
     name="recorded",
@@ -25,6 +28,26 @@ UNKNOWN_TARGET = Target(
     compute_units=0,
     cache_bytes=0,
 )
+MAX_RESULTS = 1_000_000
+MAX_CELLS = 30_000_000
+
+
+def require_few_results(count: int, columns: int = 1) -> None:
+    if count > MAX_RESULTS or count * columns > MAX_CELLS:
+        raise InputError(
+            f"a file holds at most {MAX_RESULTS:,} results, and {MAX_CELLS:,} values in all"
+        )
+
+
+def describe_notes(notes: Mapping[str, object]) -> str:
+    """What a file says of a result besides its time, such as its energy, is kept as its log."""
+    return ", ".join(f"{name}={value}" for name, value in notes.items())
+
+
+def _is_storable(value: object) -> bool:
+    if isinstance(value, str):
+        return value.isprintable() or not _UNSTORABLE.search(value)
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +58,7 @@ class Row:
     status: Status
     time_ms: float | None = None
     samples_ms: Sequence[float] = ()
+    resources: Mapping[str, int] = field(default_factory=dict)
     build_ms: float | None = None
     measure_ms: float | None = None
     log: str = ""
@@ -47,8 +71,12 @@ class Row:
         if not self.config:
             raise InputError("a result has no parameters")
         for name, value in self.config.items():
-            if not isinstance(value, Value) or value != value or "\0" in f"{name}{value}":
+            if not (_is_storable(name) and _is_storable(value)):
                 raise InputError(f"the parameter {name!r} is {value!r}, not a number or text")
+        if not math.isfinite(sum(self.samples_ms) + (self.build_ms or 0) + (self.measure_ms or 0)):
+            raise InputError("one of its times is not a finite number")
+        if not _is_storable(self.log.replace("\0", "")):
+            raise InputError("its log is not valid Unicode")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +89,13 @@ class Recording:
     origin: str
     tool: str
     paced: bool = False
+
+    def __post_init__(self) -> None:
+        problem = self.problem
+        texts = (problem.workload, problem.dtype, self.device_name, *problem.options)
+        for value in (*texts, *problem.options.values()):
+            if not _is_storable(value):
+                raise InputError(f"{value!r} cannot name a problem or a device")
 
     @property
     def device(self) -> Device:
@@ -87,13 +122,24 @@ class Recording:
         found: dict[tuple[Value, ...], Row] = {}
         names = set(self.names)
         for row in (each for each in self.rows if each.config.keys() == names):
-            first = found.setdefault(self.key(row.config), row)
-            if (first.status, first.time_ms) != (row.status, row.time_ms):
-                raise InputError(
-                    f"{self.origin} has two different results for {format_config(row.config)}. "
-                    "Keep one, or add the column that tells them apart."
-                )
+            self._require_same(found.setdefault(self.key(row.config), row), row)
         return found
+
+    @cached_property
+    def partial_rows(self) -> list[Row]:
+        """The rows that lack some of `names`, each config once."""
+        found: dict[str, Row] = {}
+        names = set(self.names)
+        for row in (each for each in self.rows if each.config.keys() != names):
+            self._require_same(found.setdefault(canonical_json(row.config), row), row)
+        return list(found.values())
+
+    def _require_same(self, first: Row, row: Row) -> None:
+        if (first.status, first.time_ms) != (row.status, row.time_ms):
+            raise InputError(
+                f"{self.origin} has two different results for {format_config(row.config)}. "
+                "Keep one, or add the column that tells them apart."
+            )
 
     @cached_property
     def content_hash(self) -> str:
@@ -103,7 +149,8 @@ class Recording:
             f"{[key[place] for place in order]}{row.status}{row.time_ms}"
             for key, row in self.by_key.items()
         )
-        return fingerprint(sorted(self.names), sorted(results))
+        others = (f"{canonical_json(r.config)}{r.status}{r.time_ms}" for r in self.partial_rows)
+        return fingerprint(sorted(self.names), sorted([*results, *others]))
 
     @cached_property
     def space(self) -> Space:

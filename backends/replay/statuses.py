@@ -1,6 +1,9 @@
-"""The words that other tuners have for how a trial ended."""
+"""The words that other tuners, and people, have for how a trial ended."""
 
-from tiletune.spaces.errors import unknown
+import re
+from functools import lru_cache
+
+from tiletune.spaces.errors import InputError, unknown
 from tiletune.spaces.outcomes import Status
 
 T4_WORDS = {
@@ -11,22 +14,58 @@ T4_WORDS = {
     Status.WRONG_RESULT: "correctness",
 }
 # None is a config that broke a constraint: it was never tried, and is no result.
+_OTHER_WORDS: dict[Status | None, str] = {
+    Status.OK: "pass passed success",
+    Status.COMPILE_FAILED: "CompilationFailedConfig CompilationFailed compile_error",
+    Status.RUNTIME_FAILED: "RuntimeFailedConfig ErrorConfig ComputationFailed DeviceLimitsExceeded "
+    "runtime_error fail failed error crash crashed",
+    Status.TIMEOUT: "timed_out",
+    Status.WRONG_RESULT: "ValidationFailed wrong incorrect mismatch",
+    None: "InvalidConfig constraints",
+}
+_VERDICTS = {
+    **dict.fromkeys(("1", "1.0", "true", "yes", "y", "ok", "pass", "passed", "correct"), True),
+    **dict.fromkeys(("0", "0.0", "false", "no", "n", "fail", "failed", "wrong"), False),
+}
+_FAILURE = re.compile(
+    r"(?<!no )(?<!not )\b(fail(s|ed|ure)?|wrong|incorrect|invalid|mismatch|crash(es|ed)?|error"
+    r"|timeout|timed out)\b",
+    re.IGNORECASE,
+)
+
+
+@lru_cache(maxsize=256)
+def _spelled(word: str) -> str:
+    return re.sub(r"[\s_-]", "", word).lower()
+
+
 _STATUSES: dict[str, Status | None] = {
-    **{status.value: status for status in Status},
+    **{_spelled(status): status for status in Status},
     **{word: status for status, word in T4_WORDS.items()},
-    "compilationfailedconfig": Status.COMPILE_FAILED,
-    "runtimefailedconfig": Status.RUNTIME_FAILED,
-    "errorconfig": Status.RUNTIME_FAILED,
-    "invalidconfig": None,
-    "constraints": None,
+    **{_spelled(w): status for status, words in _OTHER_WORDS.items() for w in words.split()},
 }
 
 
 def is_status(word: object) -> bool:
-    return str(word).strip().lower() in _STATUSES
+    return isinstance(word, str) and not word[:1].isdigit() and _spelled(word) in _STATUSES
 
 
 def read_status(word: object) -> Status | None:
     if not is_status(word):
         raise unknown("status", word, Status)
-    return _STATUSES[str(word).strip().lower()]
+    return _STATUSES[_spelled(str(word))]
+
+
+def is_verdict(word: str) -> bool:
+    return word.strip().lower() in _VERDICTS
+
+
+def read_verdict(heading: str, word: str) -> bool:
+    """Whether a cell of a column such as `correct` says that the output was right."""
+    if not is_verdict(word):
+        raise InputError(f"{heading} is {word!r}, which is neither true nor false")
+    return _VERDICTS[word.strip().lower()]
+
+
+def tells_of_failure(note: str) -> bool:
+    return bool(_FAILURE.search(note)) or (is_status(note) and read_status(note) is not Status.OK)

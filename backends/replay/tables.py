@@ -1,172 +1,245 @@
 """Reads a recorded table: a column for each parameter, then time_ms, status and the costs."""
 
-import csv
-import io
 import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from tiletune.backends.replay.recording import Recording, Row
-from tiletune.backends.replay.statuses import is_status, read_status
-from tiletune.spaces.config import Config, Value
+from tiletune.backends.replay import headings
+from tiletune.backends.replay.headings import NOTE, PARAMETER, UNIT, VERDICT, Column
+from tiletune.backends.replay.recording import Recording, Row, describe_notes
+from tiletune.backends.replay.statuses import is_status, read_status, read_verdict, tells_of_failure
+from tiletune.backends.replay.table_layout import Rows, place_of, result_rows, settle_columns
+from tiletune.backends.replay.table_numbers import (
+    MISSING,
+    NumberStyle,
+    ParameterReader,
+    read_milliseconds,
+    split_unit,
+)
+from tiletune.backends.replay.table_text import TableText, split_table
+from tiletune.backends.replay.units import find_unit, read_unit
+from tiletune.spaces.config import Config
 from tiletune.spaces.errors import InputError
+from tiletune.spaces.numerals import decimal_marks
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import parse_shape
-from tiletune.spaces.spreadsheet import read_cell
+from tiletune.spaces.spreadsheet import read_cell, read_text_cell
 from tiletune.spaces.workload import Problem
 
 log = logging.getLogger("tiletune")
 
-RESULT_COLUMNS = ("time_ms", "status", "compile_ms", "bench_ms")
-PROBLEM_COLUMNS = ("workload", "shape", "dtype", "options", "device", "backend")
-NOTE_COLUMNS = ("device_kind", "log")
-# Marks a parameter whose name is also that of one of the columns above.
-PARAMETER_PREFIX = "config."
-RESERVED_NAMES = frozenset((*RESULT_COLUMNS, *PROBLEM_COLUMNS, *NOTE_COLUMNS, "time"))
-
-_TIME_HEADING = re.compile(r"time([ _-]?\(?ms\)?)?", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?", re.IGNORECASE)
-_MISSING = ("", "na", "n/a", "nan", "null", "none", "-")
-_MAX_TITLE_LINES = 100
+_TIMES = ("time_ms", "compile_ms", "bench_ms")
+_GROUPING = (*headings.PROBLEM_COLUMNS, headings.SETUP_COLUMN)
+# `tiletune trials --csv` has a column for each option.
+_OPTION_PREFIX = "options."
 
 
 def read_table(text: str, path: Path, name: str) -> list[Recording]:
     """One recording for each problem and device. `name` stands in for those it does not give."""
-    groups: dict[tuple[str, ...], list[Row]] = {}
-    line = 0
     try:
-        records = list(_records(text))
-        notes = _note_columns([cells for _, cells, _ in records])
-        if notes:
-            log.info(
-                "In %s, these columns are not taken for parameters: %s.", path, ", ".join(notes)
+        return _recordings(split_table(text), path, name)
+    except InputError as error:
+        comma = "," if str(error).startswith("line ") else ":"
+        raise InputError(f"{path}{comma} {str(error).rstrip('.')}.") from None
+
+
+def _recordings(table: TableText, path: Path, name: str) -> list[Recording]:
+    is_export = headings.is_export(table.header)
+    columns = headings.read_header(table.header)
+    rows = result_rows(table.rows, columns, str(path), is_export=is_export)
+    columns = settle_columns(columns, rows, is_export=is_export)
+    _require_unit(columns, rows, table.title)
+    if notes := [each.heading for each in columns if each.role == NOTE]:
+        log.info(
+            "In %s, these columns are kept as notes, and are no parameters: %s.",
+            path,
+            ", ".join(notes),
+        )
+    reader = _RowReader(columns, rows, table.separator, is_export=is_export)
+    grouping = [
+        place
+        for place, each in enumerate(columns)
+        if each.role in _GROUPING or (each.role == NOTE and each.name.startswith(_OPTION_PREFIX))
+    ]
+    groups: dict[tuple[str, ...], tuple[int, list[Row]]] = {}
+    for line, cells in rows:
+        try:
+            if row := reader.read(cells):
+                key = tuple(read_text_cell(cells[place]) for place in grouping)
+                groups.setdefault(key, (line, []))[1].append(row)
+        except InputError as error:
+            raise InputError(f"line {line}: {error}") from None
+    labels = [dict(zip((columns[n].name for n in grouping), key, strict=True)) for key in groups]
+    recordings = [
+        _recording(label, line, found, path, name)
+        for label, (line, found) in zip(labels, groups.values(), strict=True)
+    ]
+    return _named_apart(recordings, labels)
+
+
+def _require_unit(columns: Sequence[Column], rows: Rows, title: Sequence[str]) -> None:
+    """Only a column that is called just `time` is in milliseconds without saying so."""
+    place = place_of("time_ms", columns) or 0
+    time = columns[place]
+    if time.unit is not None or place_of(UNIT, columns) is not None:
+        return
+    is_plain = time.heading.lower() == "time"
+    cells = [(line, *split_unit(each[place])) for line, each in rows]
+    words = [*re.findall(r"[^\W\d]{2,}", " ".join(title)), *{unit for _, _, unit in cells}]
+    other_units = [word for word in words if find_unit(word) and word not in ("US", "second")]
+    for line, number, unit in cells:
+        if (other_units or not is_plain) and not unit and re.match(r"[\d.]", number):
+            mention = f", and the file speaks of {other_units[0]!r}" if other_units else ""
+            raise InputError(
+                f"line {line}: {time.heading} is {number!r} without a unit{mention}. Name the "
+                "column time_s, time_ms, time_us or time_ns"
             )
-        for line, cells, decimal_comma in records:  # noqa: B007
-            if row := _row({n: c for n, c in cells.items() if n not in notes}, decimal_comma):
-                key = tuple(str(read_cell(cells.get(column, ""))) for column in PROBLEM_COLUMNS)
-                groups.setdefault(key, []).append(row)
-        line = 0
-        return [_recording(key, rows, path, name) for key, rows in groups.items()]
-    except (InputError, csv.Error) as error:
-        place = f", line {line}" if line and not str(error).startswith("line") else ""
-        raise InputError(f"{path}{place}: {str(error).rstrip('.')}.") from None
 
 
-def _note_columns(rows: list[dict[str, str]]) -> list[str]:
-    """Those after the time, such as GFLOP/s, unless it takes them to tell the rows apart."""
-    headings = list(dict.fromkeys(name for cells in rows for name in cells)) or ["time_ms"]
-    after = [name for name in headings[headings.index("time_ms") :] if name not in RESERVED_NAMES]
-    telling = [n for n in headings if n in PROBLEM_COLUMNS or n not in (*after, *RESERVED_NAMES)]
-    is_enough = after and telling and len({tuple(map(r.get, telling)) for r in rows}) == len(rows)
-    return after if is_enough else []
+class _RowReader:
+    def __init__(
+        self, columns: Sequence[Column], rows: Rows, separator: str, *, is_export: bool
+    ) -> None:
+        self._columns = columns
+        self._places: dict[str, list[int]] = {}
+        for place, each in enumerate(columns):
+            self._places.setdefault(each.role, []).append(place)
+        times = {
+            place: list({split_unit(cells[place])[0] for _, cells in rows})
+            for role in _TIMES
+            for place in self._places.get(role, ())
+        }
+        style = NumberStyle(separator, set().union(*map(decimal_marks, times.values())))
+        self._marks = {place: style.decimal_mark(texts) for place, texts in times.items()}
+        self._parameters = []
+        for place in self._places.get(PARAMETER, ()):
+            distinct = list({cells[place] for _, cells in rows})
+            read = ParameterReader(distinct, style, is_export=is_export).read
+            self._parameters.append(
+                (place, columns[place].name, cache(partial(self._cell, place, read)))
+            )
+
+    def _cell(self, place: int, read: Callable[[str], Any], cell: str) -> Any:
+        try:
+            return read(cell)
+        except InputError as error:
+            raise InputError(f"{self._columns[place].heading} is {error}") from None
+
+    def _cells(self, role: str, cells: list[str]) -> list[tuple[str, str]]:
+        """The heading and the text of each cell of this role that is not empty."""
+        places = self._places.get(role, ())
+        return [(self._columns[n].heading, cells[n]) for n in places if cells[n].strip()]
+
+    def read(self, cells: list[str]) -> Row | None:
+        """None for a config that was never tried."""
+        status = self._status(cells)
+        if status is None:
+            return None
+        notes = {heading: read_text_cell(cell) for heading, cell in self._cells(NOTE, cells)}
+        if status is Status.OK and not self._cells("status", cells):
+            _refuse_failure_in(notes)
+        own_log = "".join(read_text_cell(cell) for _, cell in self._cells("log", cells))
+        return Row(
+            config=self._config(cells),
+            status=status,
+            time_ms=self._milliseconds("time_ms", cells) if status is Status.OK else None,
+            build_ms=self._milliseconds("compile_ms", cells),
+            measure_ms=self._milliseconds("bench_ms", cells),
+            log=own_log or describe_notes(notes),
+        )
+
+    def _status(self, cells: list[str]) -> Status | None:
+        time = cells[self._places["time_ms"][0]]
+        words = [cell for _, cell in self._cells("status", cells)] + [time] * is_status(time)
+        for status in map(read_status, words):
+            if status is not Status.OK:
+                return status
+        verdicts = [
+            read_verdict(self._columns[n].heading, cells[n]) for n in self._places.get(VERDICT, ())
+        ]
+        return Status.OK if all(verdicts) else Status.WRONG_RESULT
+
+    def _config(self, cells: list[str]) -> Config:
+        config: Config = {}
+        for place, name, read in self._parameters:
+            if cells[place].strip():
+                config[name] = read(cells[place])
+            elif "workload" not in self._places:
+                raise InputError(f"the parameter {name} has no value")
+        return config
+
+    def _milliseconds(self, role: str, cells: list[str]) -> float | None:
+        if role not in self._places:
+            return None
+        (place,) = self._places[role]
+        unit = self._columns[place].unit
+        if role == "time_ms":
+            for heading, word in self._cells(UNIT, cells):
+                if unit not in (None, read_unit(word)):
+                    raise InputError(f"{heading} is {word!r}, and the time's heading disagrees")
+                unit = read_unit(word)
+            if unit is None and UNIT in self._places and not split_unit(cells[place])[1]:
+                raise InputError("the time has no unit")
+        read = partial(read_milliseconds, unit=unit or 0, mark=self._marks[place])
+        found: float | None = self._cell(place, read, cells[place])
+        return found
 
 
-def _recording(key: tuple[str, ...], rows: list[Row], path: Path, name: str) -> Recording:
-    workload, shape, dtype, options, device, _ = key
+def _refuse_failure_in(notes: dict[str, str]) -> None:
+    """A row that failed must not become the best because its note was not read."""
+    for heading, text in notes.items():
+        is_message = "err" in heading.lower() and isinstance(read_cell(text), str)
+        is_flag = heading.lower() in ("error", "failed", "wrong") and text.lower() in ("1", "true")
+        if (
+            tells_of_failure(text)
+            or is_flag
+            or (is_message and text.lower() not in (*MISSING, "no", "ok"))
+        ):
+            raise InputError(
+                f"{heading} is {text[:80]!r}, which may mean that the config failed. Add a column "
+                "status"
+            )
+
+
+def _recording(
+    label: dict[str, str], line: int, rows: list[Row], path: Path, name: str
+) -> Recording:
     try:
-        parsed = dict(json.loads(options or "{}"))
-    except (ValueError, TypeError):
-        raise InputError(f"the options {options!r} are not a JSON object") from None
+        options = dict(json.loads(label.get("options") or "{}"))
+        shape = parse_shape(label["shape"].removesuffix(".0")) if label.get("shape") else ()
+    except InputError as error:
+        raise InputError(f"line {line}: {error}") from None
+    except (ValueError, TypeError, RecursionError):
+        raise InputError(
+            f"line {line}: the options {label['options']!r} are not a JSON object"
+        ) from None
+    for column, text in label.items():
+        if column.startswith(_OPTION_PREFIX) and text:
+            options[column.removeprefix(_OPTION_PREFIX)] = read_cell(text)
     return Recording(
-        problem=Problem(workload or name, parse_shape(shape) if shape else (), dtype, parsed),
-        device_name=device or name,
+        problem=Problem(label.get("workload") or name, shape, label.get("dtype", ""), options),
+        device_name=label.get("device") or name,
         rows=rows,
         origin=str(path),
         tool="recorded table",
     )
 
 
-def _records(text: str) -> Iterator[tuple[int, dict[str, str], bool]]:
-    """Each row's line and cells by heading, and whether a comma in a number is its point."""
-    separator, skipped, headings = _find_header(text)
-    lines = io.StringIO(text, newline="")
-    for _ in range(skipped):
-        lines.readline()
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    header = next(reader)
-    for cells in reader:
-        if any(map(str.strip, cells)) and cells != header and not cells[0].startswith("#"):
-            line = skipped + reader.line_num
-            pairs = list(zip(headings, cells, strict=False))
-            unnamed = [cell for heading, cell in pairs if not heading] + cells[len(headings) :]
-            if any(map(str.strip, unnamed)):
-                raise InputError(f"line {line} has a value in a column without a heading")
-            if "time_ms" not in headings[: len(cells)]:
-                raise InputError(f"line {line} ends before its time")
-            yield line, {heading: cell for heading, cell in pairs if heading}, separator != ","
-
-
-def _find_header(text: str) -> tuple[str, int, list[str]]:
-    """The header is the first line with a time column, and shows the separator."""
-    lines = io.StringIO(text, newline="")
-    for number, line in zip(range(_MAX_TITLE_LINES), lines, strict=False):
-        for separator in ",;\t|":
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [str(read_cell(cell)) for cell in cells]
-            if len(names) > 1 and any(map(_TIME_HEADING.fullmatch, names)):
-                return separator, number, _headings(names)
-    raise InputError("no header with a column time_ms was found")
-
-
-def _headings(names: list[str]) -> list[str]:
-    # Parameters are macros, whose case matters, unless the whole header was given another one.
-    recased = any(
-        all(name == recase(name) for name in names)
-        for recase in (str.upper, str.title, str.capitalize)
-    )
-    headings = []
-    for name in names:
-        spelled = re.sub(r"\s+", "_", name)
-        lowered = "time_ms" if _TIME_HEADING.fullmatch(name) else spelled.lower()
-        headings.append(
-            lowered if recased or spelled != name or lowered in RESERVED_NAMES else spelled
+def _named_apart(recordings: list[Recording], labels: list[dict[str, str]]) -> list[Recording]:
+    """Under one name, the results of one backend would make those of another stale."""
+    keys = [(str(each.problem), each.device_name) for each in recordings]
+    counts = Counter(keys)
+    named = []
+    for each, key, label in zip(recordings, keys, labels, strict=True):
+        how = ", ".join(filter(None, map(label.get, ("backend", headings.SETUP_COLUMN))))
+        is_shared = counts[key] > 1 and how
+        named.append(
+            replace(each, device_name=f"{each.device_name} ({how})") if is_shared else each
         )
-    for heading, count in Counter(filter(None, headings)).items():
-        if count > 1:
-            raise InputError(f"the header has the column {heading!r} twice")
-    return headings
-
-
-def _value(cell: str, decimal_comma: bool) -> Value:
-    is_number = decimal_comma and _DECIMAL_COMMA.fullmatch(cell.strip())
-    return read_cell(cell.replace(",", ".") if is_number else cell)
-
-
-def _milliseconds(cells: Mapping[str, str], column: str, decimal_comma: bool) -> float | None:
-    cell = cells.get(column, "")
-    if cell.strip().lower() in _MISSING:
-        return None
-    value = _value(cell, decimal_comma)
-    if isinstance(value, str | bool):
-        raise InputError(f"{column} is {cell!r}, which is not a plain number")
-    return float(value)
-
-
-def _row(cells: Mapping[str, str], decimal_comma: bool) -> Row | None:
-    time = cells["time_ms"]
-    word = cells.get("status", "").strip() or (time if is_status(time) else Status.OK)
-    status = read_status(word)
-    if status is None:
-        return None
-    config: Config = {}
-    for heading, cell in cells.items():
-        if heading in RESERVED_NAMES:
-            continue
-        if cell.strip():
-            value = _value(cell, decimal_comma)
-            # A spreadsheet may write 16 as 16.0, and a macro cares.
-            whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-            config[heading.removeprefix(PARAMETER_PREFIX)] = int(value) if whole else value
-        elif "workload" not in cells:
-            raise InputError(f"the parameter {heading} has no value")
-    return Row(
-        config=config,
-        status=status,
-        time_ms=_milliseconds(cells, "time_ms", decimal_comma) if status is Status.OK else None,
-        build_ms=_milliseconds(cells, "compile_ms", decimal_comma),
-        measure_ms=_milliseconds(cells, "bench_ms", decimal_comma),
-        log=str(read_cell(cells.get("log", ""))),
-    )
+    return named

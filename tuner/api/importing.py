@@ -33,7 +33,7 @@ def import_results(
     device: str | None = None,
     db: Location = None,
 ) -> list[Imported]:
-    """Stores Kernel Tuner caches, T4 files and recorded tables. If one is bad, none is stored.
+    """Stores Kernel Tuner caches, T4 and KTT files, and tables. If one is bad, none is stored.
 
     `workload` and `device` replace the names that the files give.
     """
@@ -79,8 +79,7 @@ def _setup(recording: Recording) -> Setup:
 
 
 def _trials(recording: Recording) -> list[Trial]:
-    partial = [row for row in recording.rows if row.config.keys() != set(recording.names)]
-    return [Trial(**vars(row)) for row in (*recording.by_key.values(), *partial)]
+    return [Trial(**vars(row)) for row in (*recording.by_key.values(), *recording.partial_rows)]
 
 
 def stored_recordings(name: str, shape: Shape | None, db: Location) -> Sequence[Recording]:

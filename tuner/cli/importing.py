@@ -21,7 +21,7 @@ def import_results(
     db: flags.Db = None,
     json: flags.Json = False,
 ) -> None:
-    """Store Kernel Tuner caches, T4 files and recorded tables. They may be gzipped."""
+    """Store Kernel Tuner caches, T4 and KTT files, and recorded tables. They may be gzipped."""
     from tiletune.plain import setup_json
 
     found = tiletune.import_results(*files, workload=workload, device=device, db=db)

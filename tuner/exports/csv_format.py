@@ -1,13 +1,17 @@
 """Trials as a recorded table, which `import` and the replay backend read."""
 
-from tiletune.backends.replay import tables
+from collections import Counter
+from collections.abc import Mapping
+
+from tiletune.backends.replay.headings import EXPORTED_COLUMNS, SETUP_COLUMN, exported_heading
 from tiletune.db.queries import find_trials
-from tiletune.db.records import StoredTrial
+from tiletune.db.records import Setup, StoredTrial, Trial
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.plain import setup_json
+from tiletune.spaces.config import Value
 from tiletune.spaces.errors import NoResultError
 from tiletune.spaces.hashing import canonical_json
-from tiletune.spaces.spreadsheet import csv_text
+from tiletune.spaces.spreadsheet import EMPTY_TEXT, Verbatim, csv_text
 
 
 def render(request: ExportRequest) -> Export:
@@ -18,8 +22,9 @@ def render(request: ExportRequest) -> Export:
 
 
 def trials_csv(trials: list[StoredTrial]) -> str:
-    names = list(dict.fromkeys(name for trial in trials for name in trial.config))
-    columns = (*tables.RESULT_COLUMNS, *tables.PROBLEM_COLUMNS, *tables.NOTE_COLUMNS)
+    counts = Counter(name for trial in trials for name in trial.config)
+    labels = _setup_labels({trial.run_id: trial.setup for trial in trials})
+    columns = [*EXPORTED_COLUMNS, *([SETUP_COLUMN] if labels else [])]
 
     def row(trial: StoredTrial) -> list[object]:
         options = trial.setup.problem.options
@@ -29,9 +34,34 @@ def trials_csv(trials: list[StoredTrial]) -> str:
             "status": trial.status.value,
             "compile_ms": trial.build_ms,
             "bench_ms": trial.measure_ms,
-            "log": "" if trial.time_ms else trial.log,
+            "log": exported_log(trial, trial.setup),
+            SETUP_COLUMN: labels.get(trial.run_id),
         }
-        return [*map(trial.config.get, names), *(cells[column] for column in columns)]
+        values = (
+            _value_cell(trial.config.get(name), has_gaps=count < len(trials))
+            for name, count in counts.items()
+        )
+        return [*values, *(cells[column] for column in columns)]
 
-    marked = (tables.PARAMETER_PREFIX * (n.lower() in tables.RESERVED_NAMES) + n for n in names)
-    return csv_text([*marked, *columns], map(row, trials))
+    return csv_text([*map(exported_heading, counts), *columns], map(row, trials))
+
+
+def exported_log(trial: Trial, setup: Setup) -> str:
+    """A compiler's remarks on a config that passed are left out. An import's notes are not."""
+    return "" if trial.time_ms and setup.device_kind != "imported" else trial.log
+
+
+def _value_cell(value: Value | None, *, has_gaps: bool) -> object:
+    # In a column with gaps, 16.0 is read as 16, because pandas rewrites its integers so.
+    if has_gaps and isinstance(value, float) and str(value).endswith(".0"):
+        return Verbatim(f"{value}e0")
+    return EMPTY_TEXT if value == "" else value
+
+
+def _setup_labels(setups: Mapping[int, Setup]) -> dict[int, str]:
+    """A label for each run whose setup the other columns do not tell from another."""
+    places = {run: (str(each.problem), each.device, each.backend) for run, each in setups.items()}
+    keys = {setups[run].key: place for run, place in places.items()}
+    counts = Counter(keys.values())
+    shared = {run: setups[run] for run, place in places.items() if counts[place] > 1}
+    return {run: f"{each.timing} {each.key[:8]}" for run, each in shared.items()}

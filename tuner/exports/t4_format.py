@@ -1,10 +1,12 @@
 """One problem's trials in T4, the field's format for results."""
 
 import json
+from collections.abc import Sequence
 
 from tiletune.backends.replay.statuses import T4_WORDS
 from tiletune.db.queries import find_setups, setup_trials
-from tiletune.db.records import Trial
+from tiletune.db.records import Setup, Trial
+from tiletune.exports.csv_format import exported_log
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.plain import Json, setup_json
 from tiletune.spaces.errors import InputError, NoResultError
@@ -21,24 +23,30 @@ def render(request: ExportRequest) -> Export:
     trials = setup_trials(request.database, found[0].id) if found else []
     if not trials:
         raise NoResultError("There is no trial to export.")
+    return Export(trials_t4(found[0].setup, trials), len(trials))
+
+
+def trials_t4(setup: Setup, trials: Sequence[Trial]) -> str:
     document = {
         "schema_version": "1.0.0",
-        "metadata": {"timeunit": "milliseconds", **setup_json(found[0].setup)},
-        "results": list(map(_result, trials)),
+        "metadata": {"timeunit": "milliseconds", **setup_json(setup)},
+        "results": [_result(trial, setup) for trial in trials],
     }
-    return Export(json.dumps(document, indent=1) + "\n", len(trials))
+    return json.dumps(document, indent=1) + "\n"
 
 
-def _result(trial: Trial) -> Json:
-    built = {} if trial.build_ms is None else {"compilation_time": trial.build_ms}
+def _result(trial: Trial, setup: Setup) -> Json:
+    costs = {"compilation_time": trial.build_ms, "benchmark": trial.measure_ms}
+    spent = {name: cost for name, cost in costs.items() if cost is not None}
     time = {"name": "time", "value": trial.time_ms, "unit": "ms"}
     return {
         "configuration": trial.config,
-        "times": built | {"runtimes": list(trial.samples_ms)},
+        "times": spent | {"runtimes": list(trial.samples_ms)},
         "invalidity": T4_WORDS.get(trial.status, "compile"),
         "correctness": int(trial.time_ms is not None),
         "objectives": ["time"],
         "measurements": [time] if trial.time_ms else [],
         "status": trial.status.value,
-        "log": "" if trial.time_ms else trial.log,
+        "log": exported_log(trial, setup),
+        "resources": dict(trial.resources),
     }

@@ -1,0 +1,94 @@
+"""Reads a cache of Kernel Tuner's."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from tiletune.backends.replay.entries import read_entries, require_time_agrees
+from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
+from tiletune.backends.replay.statuses import read_status
+from tiletune.backends.replay.units import milliseconds_in
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.numerals import POINT, readings
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.shapes import Shape, parse_shape
+from tiletune.spaces.workload import Problem
+
+# Before version 0.4, Kernel Tuner wrote this time for a config that failed.
+_OLD_FAILURE_TIME = 1e20
+_BOOKKEEPING = ("verification_time", "strategy_time", "framework_time", "timestamp", "__error__")
+# Kernel Tuner itself writes milliseconds and no unit. Tools that convert to its format add one.
+_UNIT_KEYS = AliasChoices("timeunit", "time_unit", "unit", "units")
+
+
+class _Cache(BaseModel):
+    device_name: str = ""
+    kernel_name: str = ""
+    problem_size: Any = None
+    objective: str | list[str] | None = None
+    unit: str | dict[str, str] = Field("ms", validation_alias=_UNIT_KEYS)
+    tune_params_keys: list[str]
+    cache: dict[str, Any]
+
+
+class _Times(BaseModel):
+    time: float | str | None = None
+    times: list[float] = []
+    compile_time: float | None = None
+    benchmark_time: float | None = None
+
+
+def read_cache(document: Any, path: Path, name: str) -> list[Recording]:
+    cache = _Cache.model_validate(document)
+    require_few_results(len(cache.cache), len(cache.tune_params_keys))
+    unit = cache.unit if isinstance(cache.unit, str) else cache.unit.get("time", "ms")
+    entries = ((f"entry {key!r}", entry) for key, entry in cache.cache.items())
+    found = read_entries(entries, lambda entry: _read_entry(entry, cache.tune_params_keys, unit))
+    for objective in (
+        [cache.objective] if isinstance(cache.objective, str) else cache.objective or ()
+    ):
+        require_time_agrees(objective, [(row, entry.get(objective)) for row, entry in found])
+    recording = Recording(
+        problem=Problem(cache.kernel_name or name, _shape(cache.problem_size)),
+        device_name=cache.device_name or name,
+        rows=[row for row, _ in found],
+        origin=str(path),
+        tool="Kernel Tuner cache",
+    )
+    return [recording]
+
+
+def _shape(problem_size: Any) -> Shape:
+    """A size may also be an expression of the parameters, which is no shape."""
+    with contextlib.suppress(InputError):
+        return parse_shape(problem_size)
+    return ()
+
+
+def _read_entry(entry: Any, parameters: list[str], unit: str) -> tuple[Row, Any] | None:
+    times = _Times.model_validate(entry)
+    time = times.time
+    if isinstance(time, str) and readings(time).get(POINT) == time:
+        time = float(time)
+    failure = entry.get("__error__") or (time if isinstance(time, str) else None)
+    status = read_status(failure or ("runtime" if time == _OLD_FAILURE_TIME else "ok"))
+    if missing := [key for key in parameters if key not in entry]:
+        raise InputError(f"it lacks the parameter {missing[0]}")
+    if status is None:
+        return None
+    known = {*parameters, *_BOOKKEEPING, *_Times.model_fields}
+    notes = {key: value for key, value in entry.items() if key not in known}
+    scale = milliseconds_in(str(next((notes[k] for k in _UNIT_KEYS.choices if k in notes), unit)))
+    passed = status is Status.OK
+    row = Row(
+        config={key: entry[key] for key in parameters},
+        status=status,
+        time_ms=time * scale if passed and isinstance(time, float) else None,
+        samples_ms=[each * scale for each in times.times] if passed else (),
+        build_ms=times.compile_time and times.compile_time * scale,
+        measure_ms=times.benchmark_time and times.benchmark_time * scale,
+        log=str(failure or describe_notes(notes)),
+    )
+    return row, entry

@@ -1,0 +1,152 @@
+"""Reads T4, the field's format for results."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from tiletune.backends.replay.entries import read_entries, require_time_agrees
+from tiletune.backends.replay.headings import names_a_time, unit_in_name
+from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
+from tiletune.backends.replay.statuses import is_status, read_status
+from tiletune.backends.replay.units import find_unit, milliseconds_in, read_unit
+from tiletune.spaces.config import Value
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.numerals import POINT, readings
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.shapes import parse_shape
+from tiletune.spaces.workload import Problem
+
+_UNIT_KEYS = AliasChoices("timeunit", "time_unit", "timeUnit", "TimeUnit", "unit")
+
+
+class _Times(BaseModel):
+    runtimes: list[float] = []
+    compilation: float | None = Field(
+        default=None, validation_alias=AliasChoices("compilation_time", "compilation")
+    )
+    benchmark: float | None = None
+
+
+class _Measurement(BaseModel):
+    name: str
+    value: Any = None
+    unit: str | None = None
+
+
+class _Result(BaseModel):
+    configuration: dict[str, Any]
+    times: _Times = _Times()
+    invalidity: str
+    correctness: float | None = None
+    objectives: list[str] = []
+    measurements: list[_Measurement] = []
+    # These are tiletune's additions.
+    status: str = ""
+    log: str = ""
+    resources: dict[str, int] = {}
+
+
+class _Metadata(BaseModel):
+    timeunit: str = Field(default="", validation_alias=_UNIT_KEYS)
+    workload: str = ""
+    shape: str = ""
+    dtype: str = ""
+    options: dict[str, Value] = {}
+    device: str = ""
+
+
+class _Document(BaseModel):
+    timeunit: str = Field(default="", validation_alias=_UNIT_KEYS)
+    metadata: _Metadata = Field(
+        default=_Metadata(), validation_alias=AliasChoices("metadata", "Metadata")
+    )
+    results: list[Any]
+
+
+def read_t4(document: Any, path: Path, name: str) -> list[Recording]:
+    t4 = _Document.model_validate(document)
+    require_few_results(len(t4.results))
+    about = t4.metadata
+    unit = about.timeunit or t4.timeunit
+    scale = milliseconds_in(unit) if unit else None
+    entries = ((f"result {number}", each) for number, each in enumerate(t4.results, start=1))
+    found = read_entries(entries, lambda entry: _read_result(entry, scale))
+    for objective in dict.fromkeys(each for _, scores in found for each in scores):
+        require_time_agrees(objective, [(row, scores.get(objective)) for row, scores in found])
+    shape = parse_shape(about.shape) if about.shape else ()
+    recording = Recording(
+        problem=Problem(about.workload or name, shape, about.dtype, about.options),
+        device_name=about.device or name,
+        rows=[row for row, _ in found],
+        origin=str(path),
+        tool="T4 file",
+    )
+    return [recording]
+
+
+def _time_measurement(result: _Result) -> _Measurement | None:
+    """That called the time, or else the objective that is a time, or else the only time."""
+    times = [each for each in result.measurements if names_a_time(each.name)]
+    named = [each for each in times if each.name.lower() == "time"]
+    wanted = [
+        each
+        for each in result.measurements
+        if each.name in result.objectives
+        and (each in times or find_unit(each.unit or "") is not None)
+    ]
+    found = named or wanted or times
+    if len(found) > 1 and not named and not wanted:
+        listed = " and ".join(repr(each.name) for each in found)
+        raise InputError(
+            f"the measurements {listed} could each be the time. Name one in objectives"
+        )
+    return found[0] if found else None
+
+
+def _own_scale(time: _Measurement) -> float | None:
+    """Milliseconds in the measurement's own unit, if it has one."""
+    exponent = read_unit(time.unit) if time.unit else unit_in_name(time.name)
+    return None if exponent is None else float(10**exponent)
+
+
+def _read_result(entry: Any, file_scale: float | None) -> tuple[Row, dict[str, Any]] | None:
+    """The row, and its score by each objective other than the time."""
+    result = _Result.model_validate(entry)
+    time = _time_measurement(result)
+    failure = time.value if time and is_status(time.value) else ""
+    statuses = map(read_status, (*filter(None, (result.status, failure)), result.invalidity))
+    status = next((each for each in statuses if each is not Status.OK), Status.OK)
+    if status is None:
+        return None
+    if status is Status.OK and result.correctness is not None and not result.correctness >= 1:
+        status = Status.WRONG_RESULT
+    own_scale = _own_scale(time) if time else None
+    # The entries of `times` have no unit of their own.
+    scale = file_scale or own_scale or 1.0
+    passed, times = status is Status.OK, result.times
+    others = {each.name: each for each in result.measurements if each is not time}
+    notes = {name: f"{each.value} {each.unit or ''}".strip() for name, each in others.items()}
+    row = Row(
+        config=result.configuration,
+        status=status,
+        time_ms=_time_ms(time, own_scale or scale, times.runtimes, scale) if passed else None,
+        samples_ms=[each * scale for each in times.runtimes] if passed else (),
+        resources=result.resources,
+        build_ms=times.compilation and times.compilation * scale,
+        measure_ms=times.benchmark and times.benchmark * scale,
+        log=result.log or failure or describe_notes(notes),
+    )
+    objectives = (name for name in result.objectives if not time or name != time.name)
+    return row, {name: others[name].value if name in others else None for name in objectives}
+
+
+def _time_ms(
+    time: _Measurement | None, own_scale: float, runtimes: list[float], runtimes_scale: float
+) -> float | None:
+    if time is None or time.value is None:
+        return sum(runtimes) / len(runtimes) * runtimes_scale if runtimes else None
+    values = time.value if isinstance(time.value, list) else [time.value]
+    if not values or any(readings(str(each)).get(POINT) != str(each) for each in values):
+        raise InputError(f"{time.name} is {str(time.value)[:80]!r}, which is not a plain number")
+    return sum(float(str(each)) for each in values) / len(values) * own_scale

@@ -1,0 +1,125 @@
+"""Splits the text of a recorded table into its title, its header and its rows."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tiletune.backends.replay.headings import is_export, names_a_time
+from tiletune.backends.replay.recording import require_few_results
+from tiletune.backends.replay.statuses import is_status
+from tiletune.spaces.errors import InputError
+from tiletune.spaces.numerals import readings
+from tiletune.spaces.spreadsheet import read_text_cell
+
+MAX_TITLE_LINES = 100
+_SEPARATORS = ",;\t|"
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_MARKDOWN_RULE = re.compile(r"[ :]*---[ :-]*")
+
+
+@dataclass(frozen=True)
+class TableText:
+    """Each of `rows` has the number of the line that it starts on."""
+
+    separator: str
+    title: list[str]
+    header: list[str]
+    rows: list[tuple[int, list[str]]]
+
+
+def split_table(text: str) -> TableText:
+    separator, title = _find_header(text)
+    records = _records(text, separator, skipped=len(title))
+    _, header = next(records)
+    # A table that was joined from several files repeats its header, and a byte-order mark.
+    repeats = (header, [f"\ufeff{header[0]}", *header[1:]])
+    rows = []
+    for line, cells in records:
+        if "".join(cells).strip() and cells not in repeats and not _is_rule(cells):
+            rows.append((line, cells))
+            require_few_results(len(rows), len(header))
+    for number, line_text in enumerate(title, start=1):
+        cells = _cells(line_text, separator)
+        if len(cells) == len(header) and all(map(readings, cells)):
+            raise InputError(f"line {number} holds numbers, and stands above the header")
+    return TableText(separator, title, header, rows)
+
+
+def _is_rule(cells: list[str]) -> bool:
+    return "---" in cells[-1] + cells[len(cells) // 2] and all(
+        _MARKDOWN_RULE.fullmatch(cell) for cell in cells if cell
+    )
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (match[0] for match in _LINE.finditer(text))
+
+
+def _records(text: str, separator: str, *, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    # The empty line that is added ends up in a cell only if a quote was never closed.
+    lines = itertools.chain(itertools.islice(_lines(text), skipped, None), ["\n"])
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    pending, line = None, skipped + 1
+    try:
+        for cells in reader:
+            if pending:
+                yield pending
+            pending, line = (line, cells), skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {line} cannot be read, or leaves a quote open: {error}") from None
+    if pending and pending[1]:
+        raise InputError(f"line {pending[0]} opens a quote that is never closed")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _header_separator(line: str) -> str | None:
+    """The separator under which the line has a time column, and no number."""
+    for separator in _SEPARATORS:
+        cells = [read_text_cell(cell) for cell in _cells(line, separator)]
+        names = [re.sub(r"^#+ *", "", cell) for cell in cells if cell]
+        if len(names) > 1 and any(map(names_a_time, names)) and not any(map(readings, names)):
+            return separator
+    return None
+
+
+def _find_header(text: str) -> tuple[str, list[str]]:
+    """The separator, and the lines above the header."""
+    # In an export, a parameter's name may hold a line break.
+    if is_export(next(_records(text, ",", skipped=0), (0, []))[1] if ",log" in text else []):
+        return ",", []
+    lines = list(itertools.islice(_lines(text), MAX_TITLE_LINES))
+    found = None
+    for place, line in enumerate(lines):
+        separator = _header_separator(line)
+        is_comment = line.startswith("#")
+        # A title such as "Kernel, time" is followed by the real header, and not by a result.
+        if found and separator:
+            is_result = any(map(is_status, _cells(line, separator)))
+            if is_result or (is_comment and not lines[found[1]].startswith("#")):
+                break
+        if separator:
+            found = separator, place
+        elif found and not is_comment and line.strip(_SEPARATORS + " \r\n"):
+            break
+    if found is None:
+        raise InputError(f"no header with a column time_ms was found{_hint(lines)}")
+    return found[0], lines[: found[1]]
+
+
+def _hint(lines: list[str]) -> str:
+    for number, line in enumerate(lines, start=1):
+        for cell in re.split(f"[{_SEPARATORS}]", line[:10_000]):
+            if "time" in cell.lower() and len(cell) < 80:
+                return (
+                    f". On line {number}, {cell.strip()!r} is not understood: name the column "
+                    "time_s, time_ms, time_us or time_ns, and separate columns by commas"
+                )
+    return ""

@@ -1,0 +1,129 @@
+"""Results in JSON: Kernel Tuner's caches, T4, and KTT's own format."""
+
+import json
+
+import pytest
+
+import tiletune
+from tiletune.backends.replay.reading import load
+from tiletune.spaces.errors import InputError
+
+
+def measured(name, value, unit=""):
+    return {"name": name, "value": value, "unit": unit}
+
+
+def t4(*measurements, metadata=None, **fields):
+    result = {"configuration": {"bx": 32}, "invalidity": "correct", "measurements": measurements}
+    return {"metadata": metadata or {}, "results": [result | fields]}
+
+
+def cache(*entries, **fields):
+    rows = {str(n): {"bx": n} | entry for n, entry in enumerate(entries, start=1)}
+    return {"tune_params_keys": ["bx"], "cache": rows, **fields}
+
+
+def rows(folder, document):
+    path = folder / "results.json"
+    path.write_text(document if isinstance(document, str) else json.dumps(document))
+    return load(path)[0].rows
+
+
+SAMPLES = {"runtimes": [200, 300]}
+QUARTER_MILLISECOND = {
+    "unit of the measurement": t4(measured("time", 250, "us")),
+    "unit of the file": t4(measured("time", 250), metadata={"timeunit": "Microseconds"}),
+    "the measurement's unit first": t4(measured("time", 0.25, "ms"), metadata={"timeunit": "s"}),
+    "unit in the name": t4(measured("time_ns", 250_000)),
+    "the objective is the time": t4(
+        measured("Overhead", 9, "us"), measured("Work", 250, "us"), objectives=["Work"]
+    ),
+    "KTT's name": t4(measured("TotalDuration", 250, "Microseconds"), times=SAMPLES),
+    "only samples": t4(times=SAMPLES, metadata={"timeunit": "us"}),
+    "a list": t4(measured("time", [200, 300], "us")),
+    "a number as text": t4(measured("time", "0.25"), times={"runtimes": [9]}),
+    "a cache with a unit": cache({"time": 250, "times": [200, 300]}, timeunit="microseconds"),
+    "an entry with a unit": cache({"time": 250, "unit": "us"}),
+    "a cache with text": cache({"time": "0.25"}),
+}
+
+
+@pytest.mark.parametrize("name", QUARTER_MILLISECOND)
+def test_units_are_honoured(folder, name):
+    (row,) = rows(folder, QUARTER_MILLISECOND[name])
+    assert row.time_ms == 0.25
+    assert name == "a number as text" or list(row.samples_ms) in ([], [0.2, 0.3])
+
+
+def test_a_result_that_is_not_correct_has_no_time(folder):
+    (row,) = rows(folder, t4(measured("time", 1), correctness=0))
+    assert (row.status, row.time_ms) == ("wrong_result", None)
+
+
+def test_another_objective_is_kept_where_the_fastest_config_is_its_best(folder):
+    entries = ({"time": 1.0, "GFLOP/s": 8, "energy": 9}, {"time": 2.0, "GFLOP/s": 4, "energy": 3})
+    assert rows(folder, cache(*entries, objective="GFLOP/s"))[0].log == "GFLOP/s=8, energy=9"
+    with pytest.raises(
+        InputError, match="objective is 'energy', by which the fastest config, bx=1"
+    ):
+        rows(folder, cache(*entries, objective="energy"))
+
+
+def by_energy():
+    first, second = (
+        t4(measured("time", time), measured("energy", energy, "J"), objectives=["energy"])
+        for time, energy in ((1, 9), (2, 3))
+    )
+    return {"results": first["results"] + second["results"]}
+
+
+REFUSED = {
+    "result 1: 'cycles' is no unit of time": t4(measured("time", 1, "cycles")),
+    "'ticks' is no unit of time": t4(measured("time", 1), metadata={"timeunit": "ticks"}),
+    "result 1: time is 'fast'": t4(measured("time", "fast"), times=SAMPLES),
+    "result 1: time is 'True'": t4(measured("time", True)),
+    "could each be the time": t4(measured("gpu_time", 1), measured("wall_time", 2)),
+    "result 1: Unknown status ''": t4(measured("time", 1), invalidity=""),
+    "its objective is 'energy'": by_energy(),
+    "whether more or less is better": cache({"time": 1, "score": 2}, objective="score"),
+    "which some results lack": cache({"time": 1}, objective="energy"),
+    "the parameter 'bx' is inf": cache({"bx": 1e999, "time": 1}),
+    "the parameter 'bx' is '\\ud800'": cache({"bx": "\ud800", "time": 1}),
+    "not a finite number": cache({"time": 1, "times": [float("nan")]}),
+    "cannot name a problem or a device": cache({"time": 1}, device_name="a\0"),
+    "the key 'results' is given twice": '{"results": [1], "results": []}',
+    "an export of winners": {"format": "tiletune", "winners": []},
+    "is XML": '<?xml version="1.0"?><TuningData/>',
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_is_not_understood_is_named(folder, cause):
+    with pytest.raises(InputError, match=r"results\.json") as caught:
+        rows(folder, REFUSED[cause])
+    assert cause in str(caught.value)
+
+
+def test_ktts_results_are_imported_kernel_by_kernel(folder):
+    outcomes = [
+        ("a", "Ok", 500.0),
+        ("a", "Ok", 250.0),
+        ("a", "ComputationFailed", 0.0),
+        ("a", "ValidationFailed", 1.0),
+        ("b", "Ok", 2000.0),
+    ]
+    results = [
+        {"KernelName": kernel, "Status": status, "TotalDuration": time}
+        | {"Configuration": [{"Name": "WIDTH", "Value": width}]}
+        for width, (kernel, status, time) in enumerate(outcomes)
+    ]
+    metadata = {"Device": "dev", "TimeUnit": "Microseconds"}
+    (folder / "ktt.json").write_text(json.dumps({"Metadata": metadata, "Results": results}))
+    found = tiletune.import_results("ktt.json")
+    assert [(each.configs, each.failures, each.best_ms) for each in found] == [
+        (4, 2, 0.25),
+        (1, 0, 2),
+    ]
+    (best,) = tiletune.best("a", device="dev")
+    assert best.verdict.best_config == {"WIDTH": 1}
+    assert tiletune.trials(status="wrong_result")[0].config == {"WIDTH": 3}

@@ -13,6 +13,7 @@ from tiletune.db import rows
 from tiletune.db.database import Database
 from tiletune.db.records import Best, Run, StoredSetup, StoredTrial, Trial, Verdict
 from tiletune.db.schema import runs, setups, trials, verdicts
+from tiletune.db.variants import pick_variant
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.errors import InputError
 from tiletune.spaces.outcomes import Status
@@ -31,13 +32,14 @@ class Selection:
     """Which setups to look at.
 
     `workload` is a name, or the file that was tuned. `device`, `compiler` and `driver` match part
-    of a name.
+    of a name, and `variant` some of its words.
     """
 
     workload: str | None = None
     shape: str | None = None
     dtype: str | None = None
     options: Mapping[str, Value] = field(default_factory=dict)
+    variant: str | None = None
     backend: str | None = None
     device: str | None = None
     kind: str | None = None
@@ -62,7 +64,7 @@ def find_setups(database: Database, selection: Selection) -> list[StoredSetup]:
         query = query.where(setups.c.device_kind == selection.kind)
     if not selection.include_stale:
         query = query.where(~_is_stale)
-    return [
+    found = [
         StoredSetup(row.id, rows.read_setup(row), bool(row.stale), row.used_at)
         for row in _fetch(database, query)
         if all(
@@ -70,6 +72,7 @@ def find_setups(database: Database, selection: Selection) -> list[StoredSetup]:
             for name, wanted in selection.options.items()
         )
     ]
+    return found if selection.variant is None else pick_variant(found, selection.variant)
 
 
 def _fetch(database: Database, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:

@@ -27,6 +27,9 @@ class Contender:
     verdict: Verdict | None
 
 
+_ByLineage = dict[tuple[str, str], Contender]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     """`ratio` is the second side's time over the first's, and `interval` its 95% interval.
@@ -70,16 +73,14 @@ def compare(
     return [_compare(*pair, threshold) for pair in pairs]
 
 
-def _contenders(
-    side: Side, selection: queries.Selection, db: Location
-) -> dict[str, dict[str, Contender]]:
-    """By problem and lineage. Of a lineage's setups on this side, the one used last stands."""
+def _contenders(side: Side, selection: queries.Selection, db: Location) -> dict[str, _ByLineage]:
+    """By problem, then lineage and variant. Of such setups, the one used last stands."""
     text = str(side).strip()
     if not isinstance(side, Mapping):
         is_number = text.isdecimal()
         side = parse_assignments(text) if "=" in text else {"run" if is_number else "device": text}
     given = {choose("key of a side", key, _KEYS): str(value) for key, value in side.items()}
-    found: dict[str, dict[str, Contender]] = {}
+    found: dict[str, _ByLineage] = {}
     with Database(given.pop("db", db)) as database:
         run = queries.find_run(database, given.pop("run")) if "run" in given else None
         narrowed = replace(selection, **given)  # type: ignore[arg-type]
@@ -87,21 +88,30 @@ def _contenders(
         for stored in sorted(queries.find_setups(database, narrowed), key=lambda e: e.used_at):
             if run is None or run.setup.key == stored.setup.key:
                 of_problem = found.setdefault(str(stored.setup.problem), {})
-                of_problem[stored.setup.lineage] = Contender(stored.setup, winners.get(stored.id))
+                lineage = stored.setup.lineage
+                if stored.setup.variant:
+                    # This one makes stale what was stored before variants had names.
+                    of_problem.pop((lineage, ""), None)
+                of_problem[lineage, stored.setup.variant] = Contender(
+                    stored.setup, winners.get(stored.id)
+                )
     if not found:
         raise InputError(f"No result matches the side {text!r}.")
     return found
 
 
-def _pairs(
-    ours: dict[str, Contender], theirs: dict[str, Contender]
-) -> list[tuple[Contender, Contender]]:
-    """Where a side has several devices, each is held against itself."""
+def _pairs(ours: _ByLineage, theirs: _ByLineage) -> list[tuple[Contender, Contender]]:
+    """Where a side has several devices or variants, each is held against itself."""
     if len(ours) == len(theirs) == 1:
         return [(*ours.values(), *theirs.values())]  # type: ignore[list-item]
     if shared := [lineage for lineage in ours if lineage in theirs]:
         return [(ours[lineage], theirs[lineage]) for lineage in shared]
-    return [(first, second) for first in ours.values() for second in theirs.values()]
+    return [
+        (first, second)
+        for first in ours.values()
+        for second in theirs.values()
+        if len({first.setup.variant, second.setup.variant} - {""}) < 2
+    ]
 
 
 def _compare(first: Contender, second: Contender, threshold: float) -> Comparison:

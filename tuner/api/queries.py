@@ -79,9 +79,9 @@ def best(
 ) -> list[Best]:
     """The winner of each problem on each device; with `config`, the fastest with these values.
 
-    The filters are shape, dtype, options, backend, target, kind (such as gpu or imported), and
-    part of the name of the device, compiler or driver. Stale results are left out unless
-    `include_stale` is set.
+    The filters are shape, dtype, options, backend, target, kind (such as gpu or imported), words
+    of a kernel's variant, and part of the name of the device, compiler or driver. Stale results are
+    left out unless `include_stale` is set.
     """
     selection = select(workload, **filters)
     if status is not None and choose("status", status, Status) != Status.OK:

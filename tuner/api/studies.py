@@ -22,7 +22,7 @@ def optuna_study(run: int, *, storage: Any = None, db: Location = None) -> optun
         found = queries.find_run(database, run)
         trials = queries.setup_trials(database, found.setup_id, until_run=found.id)
     try:
-        return study_of(found.setup, trials, f"run {found.id}: {found.setup.problem}", storage)
+        return study_of(found.setup, trials, f"run {found.id}: {found.setup.title}", storage)
     except optuna.exceptions.DuplicatedStudyError:
         raise InputError(f"The storage has a study of run {found.id} already.") from None
 

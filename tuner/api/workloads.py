@@ -89,8 +89,15 @@ def rebuild_workload(
     for each in load_workloads(place, size, None, None, setup.backend):
         is_ours = not isinstance(each, BringsDevice) or each.device.name == setup.device
         if is_ours and replace(each.problem, shape=problem.shape) == problem:
-            return runnable(each)
-    raise InputError(f"{place} no longer describes {problem}.")
+            workload = runnable(each)
+            if setup.variant in ("", variant_of(workload)):
+                return workload
+    raise InputError(f"{place} no longer describes {setup.title}.")
+
+
+def variant_of(workload: Workload) -> str:
+    """Only a user's kernel has variants."""
+    return getattr(workload, "variant", "")
 
 
 def load_workload(

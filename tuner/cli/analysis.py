@@ -41,7 +41,7 @@ def compare(
 
 
 def _comparison_row(each: "Comparison") -> list[object]:
-    row: list[object] = [each.first.setup.problem]
+    row: list[object] = [each.first.setup.title]
     for side in (each.first, each.second):
         place = f"{side.setup.device} ({side.setup.backend}, {side.setup.device_kind})"
         row += [place, side.verdict and side.verdict.best_ms]

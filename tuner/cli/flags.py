@@ -102,6 +102,9 @@ def _filters(
     option: Annotated[
         list[str] | None, text("--option", "NAME=VALUE", "Any option of an operation.")
     ] = None,
+    variant: Annotated[
+        str | None, text("--variant", "WORDS", "Of your kernel, such as T=float or f16.")
+    ] = None,
     backend: Annotated[str | None, text("--backend", "NAME", "Such as cuda.")] = None,
     device: Annotated[str | None, text("--device", "TEXT", "Part of the device's name.")] = None,
     kind: Annotated[
@@ -119,6 +122,7 @@ def _filters(
         "shape": shape,
         "dtype": dtype,
         "options": _operation_options(op=op, option=option),
+        "variant": variant,
         "backend": backend,
         "device": device,
         "kind": kind,

@@ -25,7 +25,7 @@ Where = Annotated[
 
 def _place(setup: "Setup", stale: bool) -> tuple[str, str]:
     labels = [setup.backend, setup.device_kind, *["stale"] * stale]
-    return str(setup.problem), f"{setup.device} ({', '.join(labels)})"
+    return setup.title, f"{setup.device} ({', '.join(labels)})"
 
 
 @app.command()

@@ -10,7 +10,14 @@ from typing import Any
 from tiletune.api.placement import discover
 from tiletune.api.queries import select
 from tiletune.api.sites import open_sites
-from tiletune.api.workloads import WorkloadLike, is_file_name, load_workloads, rebuild_workload
+from tiletune.api.workloads import (
+    WorkloadLike,
+    is_file_name,
+    load_workloads,
+    rebuild_workload,
+    runnable,
+    variant_of,
+)
 from tiletune.backends import load_backend
 from tiletune.backends.interface import BringsDevice
 from tiletune.backends.iree.program import COMPILERS_CHOICE, is_compilers_choice
@@ -51,19 +58,30 @@ class Family:
     def basis(self) -> str:
         return fingerprint([(each.setup.key, each.verdict.best_config) for each in self.winners])
 
+    @property
+    def variant(self) -> str:
+        return max(each.setup.variant for each in self.winners)
+
     def __str__(self) -> str:
         setup = self.winners[0].setup
-        return f"{replace(setup.problem, shape=())} on {setup.device}"
+        shapeless = replace(setup, problem=replace(setup.problem, shape=()), variant=self.variant)
+        return f"{shapeless.title} on {setup.device}"
 
 
 def find_families(database: Database, selection: Selection) -> list[Family]:
-    groups: dict[str, dict[tuple[int, ...], Best]] = {}
+    groups: dict[str, dict[str, dict[tuple[int, ...], Best]]] = {}
     for best in sorted(find_best(database, selection), key=lambda each: not each.stale):
         described, shape = setup_json(best.setup), best.setup.problem.shape
         if best.confirmed:
             key = canonical_json([*map(described.get, _SHARED), len(shape)])
-            groups.setdefault(key, {})[shape] = best
-    return [Family([group[s] for s in sorted(group)]) for _, group in sorted(groups.items())]
+            groups.setdefault(key, {}).setdefault(best.setup.variant, {})[shape] = best
+    families = []
+    for _, variants in sorted(groups.items()):
+        # What was stored before variants had names may be any of them. The fit finds out which.
+        unnamed = variants.pop("", {})
+        for group in [unnamed | variants[name] for name in sorted(variants)] or [unnamed]:
+            families.append(Family([group[shape] for shape in sorted(group)]))
+    return families
 
 
 def fit_defaults(
@@ -81,20 +99,23 @@ def fit_defaults(
     if not (1 <= max_configs <= 64 and 0 <= depth <= 8):
         raise InputError("max_configs must be from 1 to 64, and depth from 0 to 8.")
     settings = Settings.of({name: filters.pop(name, None) for name in _SETTINGS})
-    name, given = _name_of(workload)
+    name, variant, given = _name_of(workload)
     selection = select(name, **filters)
     with Database(settings.db) as database:
         families = find_families(database, selection)
+        families = [each for each in families if not variant or each.variant in ("", variant)]
         if not families:
             raise NoResultError("No confirmed winner matches. Run `tiletune tune` first.")
         fitter = Fitter(database, settings, given, max_configs, depth, selection.include_stale)
         return [fitter.fit(family) for family in families]
 
 
-def _name_of(workload: WorkloadLike | None) -> tuple[str | None, WorkloadLike | None]:
+def _name_of(workload: WorkloadLike | None) -> tuple[str | None, str, WorkloadLike | None]:
+    """The name, the variant, and the user's kernel if it is one."""
     if workload is None or (isinstance(workload, str) and not is_file_name(workload)):
-        return workload, None
-    return load_workloads(workload, None, None, None, "auto")[0].problem.workload, workload
+        return workload, "", None
+    loaded = runnable(load_workloads(workload, None, None, None, "auto")[0])
+    return loaded.problem.workload, variant_of(loaded), workload
 
 
 @dataclass(frozen=True)
@@ -110,7 +131,9 @@ class Fitter:
 
     def stored_or_fitted(self, family: Family) -> Selector:
         document = find_selector(self.database, family.basis)
-        return Selector.model_validate(document) if document else self.fit(family)
+        if document is None:
+            return self.fit(family)
+        return Selector.model_validate(document | {"variant": family.variant})
 
     def fit(self, family: Family) -> Selector:
         setup = family.winners[0].setup
@@ -130,7 +153,7 @@ class Fitter:
             config = table.configs[column]
             options.append(Option(config=config, rules=guards.rules(config, verified_at)))
         selector = Selector(
-            **setup_json(setup),
+            **setup_json(replace(setup, variant=family.variant)),
             rank=len(setup.problem.shape),
             shapes=[list(shape) for shape in table.shapes],
             quality=table.cross_validate(self.max_configs, self.depth),
@@ -171,7 +194,8 @@ class Fitter:
         pairs = [
             (best, study)
             for best, study in zip(family.winners, studies, strict=True)
-            if self.include_stale or best.setup.key == study.identity.find(self.database).key
+            if family.variant in ("", study.setup.variant)
+            and (self.include_stale or best.setup.key == study.identity.find(self.database).key)
         ]
         if len(pairs) < len(studies):
             message = (

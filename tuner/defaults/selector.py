@@ -56,6 +56,7 @@ class Selector(BaseModel):
     workload: str
     dtype: str
     options: dict[str, Value]
+    variant: str = ""
     rank: NonNegativeInt
     backend: str
     device: str
@@ -76,20 +77,29 @@ class Selector(BaseModel):
         return str(Problem(self.workload, (), self.dtype, options))
 
     @property
+    def title(self) -> str:
+        return f"{self.problem} {self.variant}".rstrip()
+
+    @property
     def provenance(self) -> str:
         place = f"{self.device} (target {self.target}; {self.device_kind} times)"
-        return (
-            f"{self.problem}: fitted to {len(self.shapes)} shapes on {place} with {self.compiler}"
-        )
+        return f"{self.title}: fitted to {len(self.shapes)} shapes on {place} with {self.compiler}"
 
 
 def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
     """For each selector, its full name and the shorter ones that mean nothing else here."""
     spellings = [
-        [f"{each.backend} {each.problem}", each.problem, each.workload] for each in selectors
+        [
+            *(f"{each.backend} {each.title}", each.title),
+            *(f"{each.backend} {each.problem}", each.problem, each.workload),
+        ]
+        for each in selectors
     ]
     meanings: dict[str, set[str]] = {}
     for names in spellings:
         for name in names:
             meanings.setdefault(name, set()).add(names[0])
-    return [[n for n in dict.fromkeys(names) if len(meanings[n]) == 1] for names in spellings]
+    return [
+        [name for name in dict.fromkeys(names) if name == names[0] or len(meanings[name]) == 1]
+        for names in spellings
+    ]

@@ -39,7 +39,7 @@ def exportable_winners(request: ExportRequest) -> tuple[list[Best], list[str]]:
     winners, notes = [], []
     for best in find_best(request.database, request.selection):
         if objection := _objection(best):
-            notes.append(f"Left out {best.setup.problem} on {best.setup.device}: {objection}")
+            notes.append(f"Left out {best.setup.title} on {best.setup.device}: {objection}")
         else:
             winners.append(best)
     if not winners:

@@ -1,6 +1,6 @@
 """What the formats that hold selectors share: finding them, and writing their terms as code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -24,7 +24,19 @@ def exportable_selectors(request: ExportRequest) -> tuple[list[Selector], list[s
             selectors.append(fitter.stored_or_fitted(family))
         except (InputError, NoResultError, UnavailableError) as error:
             notes.append(f"No defaults for {family}. {error}")
-    return selectors, notes
+    return selectors, notes + _notes_on_variants(selectors)
+
+
+def _notes_on_variants(selectors: Sequence[Selector]) -> list[str]:
+    titles: dict[str, set[str]] = {}
+    for selector in selectors:
+        titles.setdefault(selector.problem, set()).add(selector.title)
+    return [
+        f"{problem} has {len(names)} variants. Select one by its whole name, or export only one "
+        f"with --variant: {', '.join(map(repr, sorted(names)))}."
+        for problem, names in titles.items()
+        if len(names) > 1
+    ]
 
 
 def render_code(request: ExportRequest, template: str, **filters: Callable[..., str]) -> Export:

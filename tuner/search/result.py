@@ -51,6 +51,6 @@ class TuneResult:
         kind, count = Counter(map(failure_kind, self.trials)).most_common(1)[0]
         example = next(trial for trial in self.trials if failure_kind(trial) == kind)
         return (
-            f"No config of {self.setup.problem} passed. {count} of {len(self.trials)} ended in "
+            f"No config of {self.setup.title} passed. {count} of {len(self.trials)} ended in "
             f"{example.status}, like this:\n{example.log}"
         )

@@ -61,11 +61,13 @@ def _distance(setup: Setup, other: Setup) -> float:
         + 2 * (setup.device != other.device)
         + 2 * (ours.dtype != theirs.dtype)
         + 2 * (ours.options != theirs.options)
+        + 2 * (setup.variant != other.variant)
         + 4 * (setup.backend != other.backend)
         + 8 * ((setup.device_kind == "cpu") != (other.device_kind == "cpu"))
     )
 
 
 def _describe(source: Setup, setup: Setup) -> str:
-    older = ", with an older source, compiler or driver" if source.lineage == setup.lineage else ""
-    return f"{source.problem} on {source.device} ({source.backend}{older})"
+    is_older = source.lineage == setup.lineage and source.variant in ("", setup.variant)
+    older = ", with an older source, compiler or driver" if is_older else ""
+    return f"{source.title} on {source.device} ({source.backend}{older})"

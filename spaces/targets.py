@@ -65,15 +65,16 @@ _WMMA_RDNA3 = (
 )
 
 
-def _nvidia(name: str, *, shared_kib: int, units: int, cache_mib: int) -> Target:
+def _nvidia(capability: int, *, shared_kib: int, units: int, cache_mib: int) -> Target:
     return Target(
-        name=name,
+        name=f"sm_{capability}",
         family="nvidia",
         subgroup_size=32,
         max_shared_bytes=shared_kib * KIB,
         compute_units=units,
         cache_bytes=cache_mib * KIB * KIB,
-        intrinsics=_MMA_SYNC,
+        # mma.m16n8k16 and cp.async begin with Ampere.
+        intrinsics=_MMA_SYNC if capability >= 80 else (),
     )
 
 
@@ -94,10 +95,14 @@ def _amd(
 TARGETS = {
     target.name: target
     for target in (
-        _nvidia("sm_80", shared_kib=163, units=108, cache_mib=40),  # A100
-        _nvidia("sm_86", shared_kib=99, units=84, cache_mib=6),  # A40
-        _nvidia("sm_89", shared_kib=99, units=142, cache_mib=96),  # L40
-        _nvidia("sm_90", shared_kib=227, units=132, cache_mib=50),  # H100
+        _nvidia(70, shared_kib=96, units=80, cache_mib=6),  # V100
+        _nvidia(75, shared_kib=64, units=40, cache_mib=4),  # T4
+        _nvidia(80, shared_kib=163, units=108, cache_mib=40),  # A100
+        _nvidia(86, shared_kib=99, units=84, cache_mib=6),  # A40
+        _nvidia(89, shared_kib=99, units=142, cache_mib=96),  # L40
+        _nvidia(90, shared_kib=227, units=132, cache_mib=50),  # H100
+        _nvidia(100, shared_kib=227, units=148, cache_mib=126),  # B200
+        _nvidia(120, shared_kib=99, units=170, cache_mib=96),  # RTX 5090
         _amd("gfx90a", lanes=64, units=110, cache_mib=8, intrinsics=_MFMA_CDNA2),  # half an MI250X
         _amd("gfx942", lanes=64, units=304, cache_mib=256, intrinsics=_MFMA_CDNA3),  # MI300X
         _amd("gfx1100", lanes=32, units=96, cache_mib=96, intrinsics=_WMMA_RDNA3),  # RX 7900 XTX
@@ -119,8 +124,10 @@ def find_target(name: str) -> Target:
 
 
 def nvidia_target(major: int, minor: int) -> Target:
-    """The target of any compute capability. The caller fills in the device's own limits."""
-    name = f"sm_{major}{minor}"
-    # mma.m16n8k16 and cp.async begin with Ampere.
-    intrinsics = _MMA_SYNC if major >= 8 else ()
-    return TARGETS.get(name) or replace(TARGETS["sm_86"], name=name, intrinsics=intrinsics)
+    """The target of any compute capability. The caller fills in the device's own limits.
+
+    An unlisted one starts from the listed one before it.
+    """
+    listed = sorted(int(name[3:]) for name in TARGETS if name.startswith("sm_"))
+    nearest = max((each for each in listed if each <= 10 * major + minor), default=listed[0])
+    return replace(TARGETS[f"sm_{nearest}"], name=f"sm_{major}{minor}")

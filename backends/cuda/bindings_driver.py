@@ -31,6 +31,11 @@ class _Owned:
 
 
 class BindingsDriver:
+    """A cooperative launch starts all blocks at once, so that they can wait for one another."""
+
+    def __init__(self, *, cooperative: bool = False) -> None:
+        self._cooperative = cooperative
+
     def activate(self, index: int) -> None:
         _call(cu.cuCtxSetCurrent, _call(cu.cuDevicePrimaryCtxRetain, _call(cu.cuDeviceGet, index)))
 
@@ -74,8 +79,11 @@ class BindingsDriver:
     ) -> None:
         values = [np.array(argument) for argument in arguments]
         pointers = np.array([value.ctypes.data for value in values], dtype=np.uint64)
-        geometry = (*grid, *block, shared_bytes)
-        _call(cu.cuLaunchKernel, function, *geometry, _DEFAULT_STREAM, pointers.ctypes.data, 0)
+        launch = (function, *grid, *block, shared_bytes, _DEFAULT_STREAM, pointers.ctypes.data)
+        if self._cooperative:
+            _call(cu.cuLaunchCooperativeKernel, *launch)
+        else:
+            _call(cu.cuLaunchKernel, *launch, 0)
 
     def new_event(self) -> Any:
         return _call(cu.cuEventCreate, 0)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tiletune.backends.cuda import INSTALL_HINT
+from tiletune.backends.cuda.toolkit import install_hint
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.errors import MachineError, UnavailableError, choose
 
@@ -73,8 +73,9 @@ def open_driver() -> Driver:
     try:
         driver: Driver = import_module(f"{__package__}.{_LAUNCHER_MODULES[launcher]}").open_driver()
     except ModuleNotFoundError as error:
+        extra = "pycuda" if launcher == "pycuda" else "cuda"
         raise UnavailableError(
-            f"The cuda backend needs the extra `cuda`. {INSTALL_HINT} ({error})"
+            f"The launcher {launcher!r} is not installed. {install_hint(extra)} ({error})"
         ) from None
     except MachineError:
         raise

@@ -1,6 +1,8 @@
 """Tells the driver's errors that a kernel causes from those that the machine does."""
 
+from tiletune.backends.interface import CandidateError
 from tiletune.spaces.errors import MachineError
+from tiletune.spaces.outcomes import Status
 
 
 class DriverError(RuntimeError):
@@ -65,6 +67,12 @@ def driver_error(call: str, name: str) -> Exception:
         return DeviceMemoryError(
             "The GPU is out of memory. Wait for the processes that nvidia-smi shows on it, or "
             f"tune a smaller problem. ({failure})"
+        )
+    if kind == "COOPERATIVE_LAUNCH_TOO_LARGE":
+        return CandidateError(
+            Status.RUNTIME_FAILED,
+            "The kernel synchronises its grid, so all its blocks must fit on the GPU at once, and "
+            f"these do not. Launch fewer blocks. ({failure})",
         )
     advice = _MPS if kind.startswith("MPS_") else _MACHINE_FAULTS.get(kind)
     return MachineError(f"{advice} ({failure})") if advice else DriverError(failure)

@@ -5,18 +5,15 @@ Cubins and not PTX, because a driver rejects PTX that is newer than itself.
 
 import re
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module, metadata
 from typing import Any
 
-from tiletune.backends.cuda import INSTALL_HINT
+from tiletune.backends.cuda import toolkit
+from tiletune.backends.cuda.flags import nvrtc_options
 from tiletune.backends.interface import Artifact, CandidateError
-from tiletune.spaces.errors import UnavailableError
+from tiletune.spaces.errors import InputError, MachineError, UnavailableError
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource
 
-# Without --no-cache, NVRTC initialises the driver, and a hit in its cache comes without the log.
-_FLAGS = ("--ptxas-options=-v", "--no-cache")
 _RESOURCE_PATTERNS = {
     "registers": r"Used (\d+) registers",
     "spill_store_bytes": r"(\d+) bytes spill stores",
@@ -24,44 +21,64 @@ _RESOURCE_PATTERNS = {
     "stack_bytes": r"(\d+) bytes stack frame",
     "shared_bytes": r"(\d+) bytes smem",
 }
-_MISSING = f"The cuda backend needs the extra `cuda`. {INSTALL_HINT}"
+_MACHINE_FAULTS = {
+    "NVRTC_ERROR_OUT_OF_MEMORY": "NVRTC ran out of memory. Free some, or lower --jobs.",
+    "NVRTC_ERROR_BUILTIN_OPERATION_FAILURE": "NVRTC lacks one of its files. Install it again.",
+}
+_BAD_PTXAS_OPTION = re.compile(r"ptxas fatal *: (Unknown option|Value .* for option)")
+_IMPLIED_NAME = (
+    r"u?int\w+_t|uint|ushort|ulong|INFINITY|NAN|HUGE_VALF?|M_\w+|CHAR_BIT|RAND_MAX"
+    r"|U?(CHAR|SHRT|INT|LONG|LLONG)_(MIN|MAX)"
+)
+# Code for nvcc takes two things for granted, and NVRTC's errors tell which a kernel needs. They
+# are not always given, since a kernel that was written for NVRTC may define these names itself.
+_NVCC_HABITS = {
+    # nvcc includes these headers in every file, through cuda_runtime.h.
+    rf'identifier "({_IMPLIED_NAME})" is undefined|namespace "std" has no member': [
+        f"--pre-include={name}" for name in ("climits", "cmath", "cstdint", "cstdlib")
+    ],
+    # NVRTC refuses even the declaration of a host function, and cuda.h is full of them.
+    "is considered a host function": ["--device-as-default-execution-space"],
+}
 
 
-@cache
-def _library() -> Any:
-    try:
-        nvrtc = import_module("cuda.bindings.nvrtc")
-        nvrtc.nvrtcVersion()
-    except (ImportError, RuntimeError) as error:
-        raise UnavailableError(f"{_MISSING} ({error})") from None
-    return nvrtc
-
-
-def _wheel(name: str) -> metadata.Distribution:
-    try:
-        return metadata.distribution(name)
-    except metadata.PackageNotFoundError:
-        raise UnavailableError(f"{_MISSING} ({name} is not installed)") from None
-
-
-@cache
 def describe(architecture: str) -> str:
-    return f"NVRTC {_wheel('nvidia-cuda-nvrtc').version} -arch={architecture}"
-
-
-@cache
-def _include_folder() -> str:
-    """Where cuda_fp16.h and cuda_bf16.h are."""
-    return str(_wheel("nvidia-cuda-runtime").locate_file("nvidia/cu13/include"))
+    return f"NVRTC {toolkit.installed().nvrtc_version} -arch={architecture}"
 
 
 def compile_source(source: KernelSource, architecture: str, kernels: Sequence[str]) -> Artifact:
     """`kernels` are names as C++ spells them, template arguments included."""
-    nvrtc = _library()
+    installed = toolkit.installed()
+    if refusal := installed.refusal(architecture):
+        raise UnavailableError(refusal)
+    options = [*(f"-I{each}" for each in installed.include_folders), "--ptxas-options=-v"]
+    if installed.library.nvrtcVersion()[1:] >= (12, 9):
+        # Otherwise NVRTC initialises the driver, and a hit in its cache comes without the log.
+        options.append("--no-cache")
+    options += nvrtc_options(source.flags, architecture)
+    while True:
+        try:
+            return _compile(source, options, kernels)
+        except CandidateError as error:
+            needed = [
+                option
+                for symptom, cure in _NVCC_HABITS.items()
+                for option in cure
+                if option not in options and re.search(symptom, error.log)
+            ]
+            if not needed:
+                raise
+            options = [*needed, *options]
+
+
+def _compile(source: KernelSource, options: Sequence[str], kernels: Sequence[str]) -> Artifact:
+    nvrtc = toolkit.installed().library
     program = _call(
         nvrtc.nvrtcCreateProgram,
         source.text.encode(),
-        source.filename.encode(),
+        # NVRTC looks for headers beside this name. Files in the current folder must stay out of
+        # reach, since no key would notice a change to them.
+        f"no-such-folder/{source.filename}".encode(),
         len(source.headers),
         [text.encode() for text in source.headers.values()],
         [name.encode() for name in source.headers],
@@ -69,9 +86,13 @@ def compile_source(source: KernelSource, architecture: str, kernels: Sequence[st
     try:
         for kernel in kernels:
             _call(nvrtc.nvrtcAddNameExpression, program, kernel.encode())
-        flags = [f"-arch={architecture}", f"-I{_include_folder()}", *_FLAGS, *source.flags]
-        (result,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
+        encoded = [option.encode() for option in options]
+        (result,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
         log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+        if result.name == "NVRTC_ERROR_INVALID_OPTION" or _BAD_PTXAS_OPTION.search(log):
+            raise InputError(f"NVRTC refuses one of the kernel's flags. {log}")
+        if result.name in _MACHINE_FAULTS:
+            raise MachineError(f"{_MACHINE_FAULTS[result.name]} ({result.name}) {log}".strip())
         if result:
             raise CandidateError(Status.COMPILE_FAILED, log or result.name)
         return Artifact(
@@ -99,8 +120,9 @@ def _call(function: Any, *arguments: Any) -> Any:
 
 
 def _fetch(program: Any, product: str) -> bytes:
-    data = bytearray(_call(getattr(_library(), f"nvrtcGet{product}Size"), program))
-    _call(getattr(_library(), f"nvrtcGet{product}"), program, data)
+    nvrtc = toolkit.installed().library
+    data = bytearray(_call(getattr(nvrtc, f"nvrtcGet{product}Size"), program))
+    _call(getattr(nvrtc, f"nvrtcGet{product}"), program, data)
     return bytes(data)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tiletune.backends.cuda.driver import Dimensions, Driver, open_driver
 from tiletune.backends.cuda.errors import DeviceMemoryError, DriverError
+from tiletune.backends.cuda.signatures import synchronises_grid
 from tiletune.backends.cuda.stopwatch import Stopwatch
 from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Device, MisfitError
 from tiletune.backends.native.toolchain import Argument, Region, bound_arguments
@@ -59,6 +60,12 @@ class CudaModule:
         buffers: Mapping[str, Region],
     ) -> None:
         driver = queue.driver
+        ptx = artifact.files["kernel.ptx"].decode()
+        if any(synchronises_grid(ptx, artifact.entry_points[each.kernel]) for each in launches):
+            from tiletune.backends.cuda.bindings_driver import BindingsDriver
+
+            # PyCUDA has no cooperative launch. Both libraries use one context and one stream.
+            driver = BindingsDriver(cooperative=True)
         self._device, self._stopwatch = queue.device, queue.stopwatch
         # The launches hold only addresses, which do not keep the memory alive.
         self._buffers = dict(buffers)

@@ -1,4 +1,4 @@
-"""What a CUDA kernel declares: sizes from its PTX, and names of types from its source."""
+"""What a CUDA kernel asks of its launch, as its PTX and its source tell."""
 
 import re
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 from tiletune.backends.native.signatures import Declared
 
 _PTX_PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([a-z])(\d+)([^,\[]*)(?:\[(\d+)\])?")
+_PTX_FUNCTION = re.compile(r"(?ms)\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([$\w]+)[^;{]*\{(.*?)^\}$")
 _QUALIFIERS = re.compile(r"\b(const|volatile|__restrict__|__restrict|__grid_constant__)\b|\*")
 
 
@@ -18,6 +19,23 @@ def declared_parameters(ptx: str, entry: str, source: str, kernel: str) -> list[
     if len(written) != 1 or written[0].count(",") + 1 != len(found):
         return found
     return [_with_type(*each) for each in zip(found, written[0].split(","), strict=True)]
+
+
+def synchronises_grid(ptx: str, entry: str) -> bool:
+    """Whether a kernel, or a function that it calls, needs a cooperative launch.
+
+    Such a launch leaves the address of the grid's barrier in the registers %envreg1 and %envreg2.
+    """
+    if "%envreg1" not in ptx:
+        return False
+    bodies = dict(_PTX_FUNCTION.findall(ptx))
+    reached = [entry]
+    for name in reached:
+        words = set(re.findall(r"[%$\w]+", bodies.get(name, "")))
+        if "%envreg1" in words:
+            return True
+        reached += (words & bodies.keys()).difference(reached)
+    return False
 
 
 def _from_ptx(letter: str, bits: str, rest: str, count: str) -> Declared:

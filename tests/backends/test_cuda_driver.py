@@ -37,10 +37,10 @@ def list_devices(backend="cuda"):
     return load_backend(backend).devices()
 
 
-def load(text=COUNT, cache="warm", **changes):
+def load(text=COUNT, cache="warm", blocks=1, **changes):
     device = replace(list_devices()[0], **changes)
     toolchain = CudaToolchain(device.target.name)
-    launches = [Launch(kernel="count", grid=(1,), workgroup=(1,), arguments=("total",))]
+    launches = [Launch(kernel="count", grid=(blocks,), workgroup=(1,), arguments=("total",))]
     artifact = toolchain.compile(KernelSource(text=text), launches, {})
     queue = toolchain.open(device, cache)
     total = queue.allocate(4)
@@ -124,6 +124,25 @@ def test_a_fault_at_any_step_is_the_machines(launcher, fault):
 def test_a_config_whose_stack_takes_the_memory_is_itself_to_blame():
     with pytest.raises(CandidateError, match="400,000 bytes of local variables"):
         on_stand_in(lambda: run_once(STACK, memory_bytes=4 << 30), FAIL="_Z5countPi:OUT_OF_MEMORY")
+
+
+GRID_SYNC = """#include <cooperative_groups.h>
+__global__ void count(int* total) { cooperative_groups::this_grid().sync(); *total += 1; }"""
+
+
+def launch_cooperatively():
+    queue, total, module = load(GRID_SYNC)
+    module.run(lambda: None)
+    with pytest.raises(CandidateError, match="all its blocks must fit on the GPU at once"):
+        load(GRID_SYNC, blocks=100_000)[2].enqueue()
+    return queue.read(total).view(np.int32)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["bindings", "pycuda"])
+def test_a_kernel_that_synchronises_its_grid_is_launched_cooperatively(tmp_path, launcher):
+    assert on_stand_in(launch_cooperatively, launcher=launcher, TRACE=tmp_path / "trace") == 1
+    assert "event\ncooperative\nkernel _Z5countPi\nevent\n" in (tmp_path / "trace").read_text()
 
 
 def test_listing_takes_no_context_on_an_exclusive_device_and_reads_free_memory_elsewhere():

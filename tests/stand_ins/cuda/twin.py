@@ -82,7 +82,9 @@ def _flags(options: list[str], directory: Path) -> list[str]:
     for option in remaining:
         if match := OPTION.fullmatch(option.strip()):
             flag, value = PREPROCESSOR_OPTIONS[match[1]], match[2] or next(remaining)
-            flags += [flag, str(directory / value) if flag == "-I" else value]
+            # g++ has a C library of its own.
+            if not value.endswith("backends/cuda/include"):
+                flags += [flag, str(directory / value) if flag == "-I" else value]
     return flags
 
 

@@ -41,8 +41,13 @@ CUresult find_twin(const void* cubin, std::string* path) {
   if (strncmp(static_cast<const char*>(cubin), ELFMAG, SELFMAG)) return CUDA_ERROR_INVALID_IMAGE;
   Elf64_Ehdr header;
   memcpy(&header, cubin, sizeof header);
-  int architecture = header.e_flags >> 8 & 0xff;
-  if (architecture != 90) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  // The field moved with version 8 of the format, which CUDA 13 writes.
+  int architecture = header.e_flags >> (header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff;
+  CUdevice device;
+  int major, minor;
+  RETURN_IF_ERROR(cuCtxGetDevice(&device));
+  RETURN_IF_ERROR(cuDeviceComputeCapability(&major, &minor, device));
+  if (architecture != 10 * major + minor) return CUDA_ERROR_NO_BINARY_FOR_GPU;
 
   Checksum code, inputs;
   for (size_t i = 0; i < header.e_shoff; i++) code.add(static_cast<const char*>(cubin)[i]);

@@ -227,6 +227,9 @@ class Backend(Protocol):
     def devices(self) -> list[Device]:
         """Raises UnavailableError, with the cure, if there is none."""
 
+    def passed_over(self) -> list[str]:
+        """Why `devices` leaves out GPUs that are in this machine, each with the cure."""
+
     def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
         """Cheap, and needs no compiler until `compiler` or a recipe is asked for."""
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from tiletune.backends.cuda import nvrtc
-from tiletune.backends.cuda.devices import find_devices
+from tiletune.backends.cuda.devices import find_devices, passed_over
 from tiletune.backends.cuda.queue import CudaQueue
 from tiletune.backends.cuda.signatures import declared_parameters
 from tiletune.backends.interface import Artifact, CacheMode, Device
@@ -56,6 +56,9 @@ class CudaBackend:
 
     def devices(self) -> list[Device]:
         return find_devices()
+
+    def passed_over(self) -> list[str]:
+        return passed_over()
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> KernelProgram:
         return KernelProgram(cast(KernelWorkload, workload), target, CudaToolchain(target.name))

@@ -1,27 +1,61 @@
-"""Finds the CUDA devices that this installation can tune on."""
+"""Finds the CUDA devices that this installation can tune on, and says why others are left out."""
 
 from pathlib import Path
 
-from tiletune.backends.cuda import libcuda
+from tiletune.backends import pci
+from tiletune.backends.cuda import libcuda, toolkit
 from tiletune.backends.cuda.driver import open_driver
 from tiletune.backends.interface import Device
 from tiletune.spaces.errors import UnavailableError
 from tiletune.spaces.outcomes import device_kind
 
-# A cubin from NVRTC 13 loads only on a driver for CUDA 13.
-_OLDEST_DRIVER = (13, 0)
 _KERNEL_MODULE_VERSION = Path("/sys/module/nvidia/version")
+# A cubin loads on every driver of its NVRTC's major version or later.
+_FIRST_DRIVERS = {12: 525, 13: 580}
 
 
 def find_devices() -> list[Device]:
-    gpus = libcuda.gpus()
-    open_driver()
-    if libcuda.driver_version() < _OLDEST_DRIVER:
-        raise UnavailableError(
-            f"The driver supports only {_driver_name()}. "
-            "Install NVIDIA's driver 580 or later, or use --backend opencl."
-        )
-    return [_describe(gpu) for gpu in gpus]
+    try:
+        gpus = libcuda.gpus()
+    except libcuda.NoDriverError as no_driver:
+        try:
+            toolkit.installed()
+        except UnavailableError as no_toolkit:
+            raise UnavailableError(f"{no_driver} {no_toolkit}") from None
+        raise
+    if usable := [gpu for gpu in gpus if not _obstacle(gpu)]:
+        return [_describe(gpu) for gpu in usable]
+    raise UnavailableError("\n".join(passed_over()))
+
+
+def passed_over() -> list[str]:
+    try:
+        gpus = libcuda.gpus()
+    except libcuda.NoDriverError as error:
+        return [str(error)] if "nvidia" in pci.gpu_families() else []
+    except UnavailableError as error:
+        return [str(error)]
+    reasons = (f"{gpu.name} is passed over. {why}" for gpu in gpus if (why := _obstacle(gpu)))
+    return list(dict.fromkeys(reasons))
+
+
+def _obstacle(gpu: libcuda.Gpu) -> str | None:
+    driver_major = libcuda.driver_version()[0]
+    too_old = f"The driver supports only {_driver_name()}. Install NVIDIA's driver"
+    if driver_major < min(_FIRST_DRIVERS):
+        return f"{too_old} {min(_FIRST_DRIVERS.values())} or later."
+    try:
+        installed = toolkit.installed()
+        if driver_major < installed.major:
+            cure = f"or CUDA 12's compiler. {toolkit.install_hint('cuda12')}"
+            return f"{too_old} {_FIRST_DRIVERS[installed.major]} or later, {cure}"
+        open_driver()
+    except toolkit.MissingToolkitError as error:
+        extra = toolkit.extra_for(driver_major, gpu.target.name)
+        return str(toolkit.MissingToolkitError(extra, error.cause))
+    except UnavailableError as error:
+        return str(error)
+    return installed.refusal(gpu.target.name)
 
 
 def _driver_name() -> str:

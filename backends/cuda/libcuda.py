@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+import psutil
+
 from tiletune.backends.cuda.errors import DriverError, driver_error
 from tiletune.backends.interface import gpu_uid
 from tiletune.spaces.errors import MachineError, UnavailableError
@@ -50,6 +52,13 @@ def _library() -> ctypes.CDLL:
             "No CUDA device was found. Install NVIDIA's driver, and check nvidia-smi; start a "
             f"container with --gpus all. ({error})"
         ) from None
+
+
+def library_path() -> str:
+    """The file that the loader took for libcuda.so.1."""
+    _library()
+    mapped = (each.path for each in psutil.Process().memory_maps())
+    return next((path for path in mapped if "/libcuda.so" in path), "/path/to/libcuda.so.1")
 
 
 def _call(name: str, *arguments: Any) -> None:

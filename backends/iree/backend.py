@@ -3,7 +3,7 @@
 from typing import Protocol, runtime_checkable
 
 from tiletune.backends.interface import CacheMode, Device, Program
-from tiletune.backends.iree.devices import list_devices
+from tiletune.backends.iree.devices import list_devices, passed_over
 from tiletune.backends.iree.operations import is_builtin, operation_program
 from tiletune.spaces.iree.targets import compiled_target, is_supported
 from tiletune.spaces.targets import Target
@@ -29,6 +29,9 @@ class IreeBackend:
 
     def devices(self) -> list[Device]:
         return list_devices()
+
+    def passed_over(self) -> list[str]:
+        return passed_over()
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
         compiled = compiled_target(target)

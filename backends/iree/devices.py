@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from tiletune.backends import pci
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.backends.iree.compiler import CURE
@@ -17,7 +18,7 @@ from tiletune.backends.iree.host import host_cpu_name
 from tiletune.spaces.errors import MachineError, UnavailableError
 from tiletune.spaces.iree.targets import is_supported
 from tiletune.spaces.outcomes import device_kind
-from tiletune.spaces.targets import TARGETS, Target, nvidia_target
+from tiletune.spaces.targets import TARGETS, nvidia_target
 
 _DRIVERS = {"nvidia": "cuda", "amd": "hip", "cpu": "local-task"}
 _MIB = 1 << 20
@@ -32,65 +33,118 @@ def import_runtime() -> Any:
 
 def list_devices() -> list[Device]:
     runtime = import_runtime()
-    release = f"IREE runtime {metadata.version('iree-base-runtime')}"
     cpu = Device(
         backend="iree",
         index=0,
         name=host_cpu_name(),
         kind="cpu",
-        driver=f"{release}, local-task",
+        driver=f"{_release()}, local-task",
         target=TARGETS["cpu"],
         uid="host",
         memory_bytes=psutil.virtual_memory().total,
     )
-    devices = [*_gpus(runtime, "cuda", release), *_gpus(runtime, "hip", release), cpu]
-    return [replace(device, index=index) for index, device in enumerate(devices)]
-
-
-def _gpus(runtime: Any, driver_name: str, release: str) -> list[Device]:
-    try:
-        driver = runtime.get_driver(driver_name)
-        found = driver.query_available_devices()
-    except (RuntimeError, ValueError):
-        # The vendor's library is missing, or it found no GPU.
-        return []
+    gpus = [each for each in _survey(runtime) if isinstance(each, Device)]
+    nvidia_gpus = {gpu.uid: gpu for gpu in _nvidia_gpus().values()}
     devices = []
-    nvidia_gpus = _nvidia_gpus() if driver_name == "cuda" else {}
-    for ordinal, each in enumerate(found):
-        report = driver.dump_device_info(each["device_id"])
-        facts = dict(re.findall(r"^- ([\w-]+): (\S+)", report, re.MULTILINE))
-        target = _gpu_target(driver_name, facts)
-        if target and is_supported(target):
-            version = facts.get("driver-max-cuda-version", "")
-            device = Device(
-                backend="iree",
-                index=0,
-                name=each["name"],
-                kind=device_kind(each["name"]),
-                driver=f"{release}, {driver_name} {version}".strip(),
-                target=target,
-                uid=each["path"],
-                memory_bytes=int(facts.get("memory-total-global-memory-size", 0)) * _MIB,
-            )
-            # IREE's own path is the same for all MIG slices of a GPU.
-            if gpu := nvidia_gpus.get(ordinal):
-                device = replace(device, uid=gpu.uid, free_bytes=libcuda.free_bytes(gpu))
-            devices.append(device)
+    for index, device in enumerate([*gpus, cpu]):
+        gpu = nvidia_gpus.get(device.uid)
+        free_bytes = libcuda.free_bytes(gpu) if gpu else None
+        devices.append(replace(device, index=index, free_bytes=free_bytes))
     return devices
+
+
+def passed_over() -> list[str]:
+    try:
+        found = _survey(import_runtime())
+    except UnavailableError:
+        # Without the runtime there is no device at all, and `list_devices` gives the cure.
+        return []
+    return list(dict.fromkeys(each for each in found if isinstance(each, str)))
+
+
+def _release() -> str:
+    return f"IREE runtime {metadata.version('iree-base-runtime')}"
+
+
+def _survey(runtime: Any) -> list[Device | str]:
+    """Each GPU as a device, or as the reason why IREE cannot use it."""
+    found: list[Device | str] = []
+    for family in ("nvidia", "amd"):
+        try:
+            driver = runtime.get_driver(_DRIVERS[family])
+            listed = driver.query_available_devices()
+            reports = [driver.dump_device_info(each["device_id"]) for each in listed]
+        except (RuntimeError, ValueError) as error:
+            found += _why_no_driver(family, str(error))
+            continue
+        for ordinal, (each, report) in enumerate(zip(listed, reports, strict=True)):
+            found.append(_describe(family, ordinal, each["name"], each["path"], report))
+    return found
+
+
+def _why_no_driver(family: str, error: str) -> list[str]:
+    # IREE puts the file and the line of its own source before the cause.
+    cause = error.splitlines()[0].partition("; ")[2].strip() or error
+    if family == "amd":
+        cure = "Install ROCm, put libamdhip64.so on LD_LIBRARY_PATH, and check access to /dev/kfd."
+        is_there = family in pci.gpu_families()
+        return [f"An AMD GPU is passed over. {cure} ({cause})"] if is_there else []
+    try:
+        names = " and ".join(dict.fromkeys(gpu.name for gpu in libcuda.gpus()))
+    except UnavailableError as why:
+        is_there = family in pci.gpu_families() or not isinstance(why, libcuda.NoDriverError)
+        return [str(why)] if is_there else []
+    if "libcuda.so" not in error:
+        return [
+            f"{names} is passed over, since IREE cannot start CUDA. Update the driver. ({cause})"
+        ]
+    return [
+        f"{names} is passed over, since IREE loads libcuda.so and there is only libcuda.so.1. Run: "
+        f"mkdir -p ~/lib && ln -s {libcuda.library_path()} ~/lib/libcuda.so && "
+        "export LD_LIBRARY_PATH=~/lib:$LD_LIBRARY_PATH"
+    ]
+
+
+def _describe(family: str, ordinal: int, name: str, uid: str, report: str) -> Device | str:
+    facts = dict(re.findall(r"^- ([\w-]+): (\S+)", report, re.MULTILINE))
+    memory_bytes = int(facts.get("memory-total-global-memory-size", 0)) * _MIB
+    if family == "amd":
+        # The name carries features after colons, as in gfx942:sramecc+:xnack-.
+        architecture = facts["gpu-arch-name"].partition(":")[0]
+        if architecture not in TARGETS:
+            known = ", ".join(each.name for each in TARGETS.values() if each.family == family)
+            return (
+                f"{name} is passed over, since it is {architecture} and tiletune knows IREE's "
+                f"limits only for {known}. Use --backend opencl."
+            )
+        target = TARGETS[architecture]
+    elif gpu := _nvidia_gpus().get(ordinal):
+        # IREE's report lacks the memory, and its path is the same for all MIG slices of a GPU.
+        target, uid, memory_bytes = gpu.target, gpu.uid, gpu.memory_bytes
+    else:
+        target = nvidia_target(*map(int, facts["gpu-compute-capability"].split(".")))
+    if not is_supported(target):
+        return (
+            f"{name} is passed over, since it is {target.name} and IREE compiles for sm_80 and "
+            "later. Use --backend cuda or opencl."
+        )
+    version = facts.get("driver-max-cuda-version", "")
+    return Device(
+        backend="iree",
+        index=0,
+        name=name,
+        kind=device_kind(name),
+        driver=f"{_release()}, {_DRIVERS[family]} {version}".strip(),
+        target=target,
+        uid=uid,
+        memory_bytes=memory_bytes,
+    )
 
 
 def _nvidia_gpus() -> dict[int, libcuda.Gpu]:
     with suppress(UnavailableError):
         return {gpu.ordinal: gpu for gpu in libcuda.gpus()}
     return {}
-
-
-def _gpu_target(driver_name: str, facts: dict[str, str]) -> Target | None:
-    if driver_name == "hip":
-        # The name carries features after colons, as in gfx942:sramecc+:xnack-.
-        return TARGETS.get(facts["gpu-arch-name"].partition(":")[0])
-    major, minor = facts["gpu-compute-capability"].split(".")
-    return nvidia_target(int(major), int(minor))
 
 
 def open_device(device: Device) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from tiletune.backends.interface import Artifact, CacheMode, Device
 from tiletune.backends.native.program import KernelProgram
 from tiletune.backends.native.toolchain import Queue
+from tiletune.spaces.errors import UnavailableError
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Launch, Workload
 
@@ -67,6 +68,14 @@ class OpenCLBackend:
         from tiletune.backends.opencl.devices import find_devices
 
         return find_devices()
+
+    def passed_over(self) -> list[str]:
+        from tiletune.backends.opencl.missing_drivers import unlisted_gpus
+
+        try:
+            return unlisted_gpus(self.devices())
+        except UnavailableError:
+            return unlisted_gpus([])
 
     def open_compiler(self, device: Device) -> None:
         from tiletune.backends.opencl.devices import compiler_context

@@ -123,6 +123,9 @@ class ReplayBackend:
         """A recording brings its own."""
         return []
 
+    def passed_over(self) -> list[str]:
+        return []
+
     def program(self, workload: Workload, target: Target, device: Device | None) -> ReplayProgram:
         return ReplayProgram(cast(Recording, workload))
 

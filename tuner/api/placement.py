@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tiletune.backends import BACKEND_NAMES, load_backend
 from tiletune.backends.interface import BringsDevice, Device
@@ -21,10 +21,14 @@ _DISCOVERY_SECONDS = 120.0
 
 @dataclass(frozen=True)
 class DeviceList:
-    """`unavailable` has the cause and the cure for each backend without a device."""
+    """`unavailable` has the cause and the cure for each backend without a device.
+
+    `passed_over` has them, by backend, for the GPUs of this machine that it cannot use.
+    """
 
     devices: tuple[Device, ...]
     unavailable: dict[str, str]
+    passed_over: dict[str, list[str]] = field(default_factory=dict)
 
 
 def devices(backend: str = "auto") -> DeviceList:
@@ -35,26 +39,33 @@ def devices(backend: str = "auto") -> DeviceList:
 
 def discover(backends: Sequence[str]) -> DeviceList:
     found: list[Device] = []
-    unavailable = {}
+    unavailable, passed_over = {}, {}
     # Drivers start threads and may crash, so they are never loaded into the user's process.
     child = Child()
     try:
         for name in backends:
             try:
+                if reasons := child.call(_passed_over, name, timeout=_DISCOVERY_SECONDS):
+                    passed_over[name] = reasons
                 found += child.call(_list_devices, name, timeout=_DISCOVERY_SECONDS)
             except UnavailableError as error:
                 unavailable[name] = str(error)
             except ChildDiedError as error:
                 unavailable[name] = f"The driver failed while listing its devices. {error}"
+                passed_over.setdefault(name, [unavailable[name]])
                 child.close()
                 child = Child()
     finally:
         child.close()
-    return DeviceList(tuple(found), unavailable)
+    return DeviceList(tuple(found), unavailable, passed_over)
 
 
 def _list_devices(backend: str) -> list[Device]:
     return load_backend(backend).devices()
+
+
+def _passed_over(backend: str) -> list[str]:
+    return load_backend(backend).passed_over()
 
 
 def choose_backend(name: str) -> str:
@@ -85,13 +96,37 @@ def choose_devices(
     listing = discover(backends)
     if not listing.devices:
         raise UnavailableError("\n".join(listing.unavailable.values()))
-    groups = group_identical(select_devices(listing.devices, request, target))
+    try:
+        groups = group_identical(select_devices(listing.devices, request, target))
+    except InputError as error:
+        # The device that was asked for may be one of those that are left out.
+        raise InputError("\n".join([str(error), *_reasons(listing, backends)])) from None
     for first, *others in groups:
         count = f" and {len(others)} more like it" if others else ""
         log.info("Using %s, %s%s (%s).", first.id, first.name, count, TIME_LABELS[first.kind])
-    if not _device_names(request) and groups[0][0].kind == "cpu" and len(backends) > 1:
-        log.info("No GPU was found; `tiletune devices` says why.")
+    notes = better_choices(listing, backends, request, groups[0][0])
+    is_left_to_us = choose_backend(backend) == "auto" and not _device_names(request)
+    if not notes and is_left_to_us and groups[0][0].kind == "cpu":
+        causes = [f"{name}: {cause}" for name, cause in listing.unavailable.items()]
+        notes = [" ".join(["No GPU was found, so the times are the CPU's.", *causes])]
+    for note in notes:
+        log.warning("%s", note)
     return groups
+
+
+def better_choices(
+    listing: DeviceList, backends: Sequence[str], request: DeviceRequest, chosen: Device
+) -> list[str]:
+    """Why no other GPU, or no better backend, was chosen. A device's full name needs no excuse."""
+    if any(":" in name for name in _device_names(request)):
+        return []
+    if chosen.kind != "cpu":
+        backends = backends[: backends.index(chosen.backend) + 1]
+    return _reasons(listing, backends)
+
+
+def _reasons(listing: DeviceList, backends: Sequence[str]) -> list[str]:
+    return [f"{name}: {why}" for name in backends for why in listing.passed_over.get(name, [])]
 
 
 def named_backend(backend: str, request: DeviceRequest) -> str:

@@ -23,7 +23,7 @@ ConfigFlag = flags.text("--config", "K=V,...", "What it leaves out is taken from
 
 @app.command()
 def devices(backend: flags.Backend = "auto", json: flags.Json = False) -> None:
-    """List the devices, and say what each missing backend needs."""
+    """List the devices, and say what each missing backend or GPU needs."""
     listing = tiletune.devices(backend)
     keys = ("id", "backend", "name", "kind", "driver", "memory_bytes")
     rows = [
@@ -37,6 +37,10 @@ def devices(backend: flags.Backend = "auto", json: flags.Json = False) -> None:
         print_table(shown, ([row[key] for key in shown] for row in rows))
     for name, cause in listing.unavailable.items():
         notify(f"{name}: {cause}")
+    for name, reasons in listing.passed_over.items():
+        for reason in reasons:
+            if reason not in listing.unavailable.get(name, ""):
+                notify(f"{name}: {reason}")
     if not rows:
         raise typer.Exit(1)
 

@@ -11,7 +11,8 @@ from importlib import metadata
 
 from distributed import Client
 
-from tiletune.api.placement import DeviceRequest, discover, likeness, select_devices
+from tiletune.api.placement import DeviceRequest, better_choices, discover, likeness, select_devices
+from tiletune.backends.cuda import toolkit
 from tiletune.backends.interface import Device
 from tiletune.spaces.errors import TiletuneError, UnavailableError
 
@@ -22,8 +23,8 @@ WAIT_SECONDS = 120.0
 _REFRESH_SECONDS = 1.0
 # What is pickled between machines is these packages' own.
 _MUST_MATCH = ("python", "tiletune", "distributed")
-_COMPILERS = {"cuda": "nvidia-cuda-nvrtc", "iree": "iree-base-compiler"}
-_PACKAGES = ("tiletune", "distributed", *_COMPILERS.values())
+_IREE_COMPILER = "iree-base-compiler"
+_PACKAGES = ("tiletune", "distributed", _IREE_COMPILER, *toolkit.VERSIONED_PACKAGES)
 # Text, because a function would need the same Python on both sides to ask which Python it is.
 _VERSIONS_QUERY = f"""{{
     "python": "%d.%d" % __import__("sys").version_info[:2],
@@ -44,17 +45,18 @@ class DeviceQuery:
     target: str | None
     recorded: Device | None
 
-    def __call__(self) -> Device | str:
-        """The device, or why there is none."""
+    def __call__(self) -> tuple[Device | str, list[str]]:
+        """The device, or why there is none; and why no better one was chosen."""
         if self.recorded:
-            return self.recorded
+            return self.recorded, []
         listing = discover(self.backends)
         try:
             if listing.devices:
-                return select_devices(listing.devices, self.request, self.target)[0]
+                chosen = select_devices(listing.devices, self.request, self.target)[0]
+                return chosen, better_choices(listing, self.backends, self.request, chosen)
         except TiletuneError as error:
-            return str(error)
-        return " ".join(listing.unavailable.values())
+            return str(error), []
+        return " ".join(listing.unavailable.values()), []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +122,8 @@ class Roster:
             devices = self.client.run(_in_thread, self._query, workers=asked, on_error="return")
         members = []
         for address, mismatch in mismatches.items():
-            found = devices.get(address)
+            answer = devices.get(address)
+            found, notes = answer if isinstance(answer, tuple) else (answer, [])
             member = Member(
                 address=address,
                 threads=int(str(new[address]["nthreads"])),
@@ -132,6 +135,8 @@ class Roster:
             )
             if self._refresh_at and (mismatch or (member.declares_device and member.no_device)):
                 log.warning("The worker %s times nothing: %s", address, mismatch or found)
+            for note in notes if member.declares_device else ():
+                log.warning("On the worker %s, %s", address, note)
             members.append(member)
         return members
 
@@ -152,10 +157,16 @@ class Roster:
         if device.backend == "opencl":
             # OpenCL's compiler is the device's driver.
             return [e for e in usable if e._has(device) and e.device and e.device.id == device.id]
-        compiler = _COMPILERS.get(device.backend, "")
-        return [e for e in usable if e.versions.get(compiler) == self._versions.get(compiler)]
+        compiler = _compiler_version(device.backend, self._versions)
+        return [e for e in usable if _compiler_version(device.backend, e.versions) == compiler]
 
 
-async def _in_thread(query: DeviceQuery) -> Device | str:
+def _compiler_version(backend: str, versions: dict[str, str]) -> str | None:
+    if backend == "cuda":
+        return toolkit.nvrtc_version(versions)
+    return versions.get(_IREE_COMPILER) if backend == "iree" else None
+
+
+async def _in_thread(query: DeviceQuery) -> tuple[Device | str, list[str]]:
     """Listing devices takes a second, in which the worker must go on answering."""
     return await asyncio.to_thread(query)

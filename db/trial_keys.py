@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from tiletune.db import rows
 from tiletune.db.database import Database
 from tiletune.db.records import Setup
-from tiletune.db.schema import setups, trials, verdicts
+from tiletune.db.schema import setups, trials
 from tiletune.spaces.config import Config
 
 
@@ -41,16 +41,8 @@ def keyed_trials(database: Database, setup_id: int) -> list[KeyedTrial]:
     return database.read(lambda connection: [KeyedTrial(*e) for e in connection.execute(query)])
 
 
-def add_keys(
-    database: Database, setup_id: int, keys: Mapping[int, str], *, reopen_finals: bool
-) -> None:
-    """Keys trials by their ids. Reopened, a verdict stands only until the next run's finals."""
+def add_keys(database: Database, keys: Mapping[int, str]) -> None:
+    """`keys` are by the trials' ids."""
     update = trials.update().where(trials.c.id == sa.bindparam("trial"))
-
-    def write(connection: sa.Connection) -> None:
-        connection.execute(update, [{"trial": id, "key": key} for id, key in keys.items()])
-        if reopen_finals:
-            of_setup = verdicts.update().where(verdicts.c.setup_id == setup_id)
-            connection.execute(of_setup.values(basis=""))
-
-    database.write(write)
+    values = [{"trial": id, "key": key} for id, key in keys.items()]
+    database.write(lambda connection: connection.execute(update, values))

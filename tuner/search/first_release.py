@@ -49,16 +49,9 @@ class FirstRelease:
         return self.setup.backend == "iree" or source_hash == self._hash
 
     @property
-    def needs_finals(self) -> bool:
-        """Whether the hash leaves doubt, so that the winner must be verified again.
-
-        It missed a function's default arguments, and most of what the function took from around it.
-        With no reference, outputs were not poisoned.
-        """
-        if self._job is None:
-            return False
-        has_functions = any(each.function for each in _formulas(self._job))
-        return has_functions or self._job.checked_against == "default"
+    def leaves_doubt(self) -> bool:
+        """The hash missed a function's default arguments, and most of what lay around it."""
+        return self._job is not None and any(each.function for each in _formulas(self._job))
 
     @cached_property
     def _job(self) -> "JobWorkload | None":
@@ -76,13 +69,9 @@ class FirstRelease:
 
 def _revision(workload: "JobWorkload") -> str:
     job, case = workload.job, workload.case()
-    # With no reference, an output was not poisoned, and so counted as an input too.
-    roles = {
-        each.name: "inout" if each.name in case.compared else each.role
-        for each in workload.buffers()
-    }
+    roles = {each.name: each.role for each in workload.buffers()}
     buffers = [
-        f"Buffer(name={e.name!r}, shape={e.shape!r}, dtype={e.dtype!r}, role={roles[e.name]!r})"
+        f"Buffer(name={e.name!r}, shape={e.shape!r}, dtype={e.dtype!r}, role={e.role!r})"
         for e in workload.buffers()
     ]
     listed = f"({', '.join(buffers)}{',' * (len(buffers) == 1)})"

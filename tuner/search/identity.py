@@ -5,7 +5,6 @@ trial is stored with a key of what it built, launched and checked. A stored setu
 trials would get the same keys today. Otherwise a new setup begins, and makes it stale.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,15 +15,6 @@ from tiletune.db.trial_keys import KeyedTrial, add_keys, keyed_trials, other_sou
 from tiletune.search.first_release import FirstRelease
 from tiletune.spaces.config import Config
 from tiletune.spaces.hashing import fingerprint
-
-
-@dataclass(frozen=True)
-class _Match:
-    """`id` is None for a setup that is new. `unkeyed` are its trials from tiletune 0.1.0."""
-
-    source_hash: str
-    id: int | None = None
-    unkeyed: Sequence[KeyedTrial] = ()
 
 
 @dataclass
@@ -60,21 +50,21 @@ class Identity:
 
     def find(self, database: Database) -> Setup:
         """The stored setup that a search would resume, or else the one that it would begin."""
-        return replace(self.setup, source_hash=self._match(database).source_hash)
+        return self._match(database)[0]
 
     def claim(self, database: Database) -> Setup:
         """As `find`, and gives keys to the trials that lack them."""
-        match = self._match(database)
-        if match.id is not None and match.unkeyed:
-            keys = {each.id: self.trial_key(each.config) for each in match.unkeyed}
-            add_keys(database, match.id, keys, reopen_finals=self._first_release.needs_finals)
-        return replace(self.setup, source_hash=match.source_hash)
+        setup, trials = self._match(database)
+        if keys := {each.id: self.trial_key(each.config) for each in trials if not each.key}:
+            add_keys(database, keys)
+        return setup
 
     @cached_property
     def _first_release(self) -> FirstRelease:
         return FirstRelease(self.program, self.setup)
 
-    def _match(self, database: Database) -> _Match:
+    def _match(self, database: Database) -> tuple[Setup, list[KeyedTrial]]:
+        """The setup, and those of its stored trials that are in today's space."""
         default = self.program.default
         # The default's key keeps most changed launches apart even in separate databases.
         new_hash = self.shared_hash if default is None else self.trial_key(default)
@@ -86,10 +76,10 @@ class Identity:
             if changed:
                 differing[source_hash] = self.trial_key(changed.config)
             elif any(map(self._is_evidence, admitted)):
-                return _Match(source_hash, id, [each for each in admitted if not each.key])
+                return replace(self.setup, source_hash=source_hash), admitted
         while new_hash in differing:
             new_hash = fingerprint(new_hash, differing[new_hash])
-        return _Match(new_hash)
+        return replace(self.setup, source_hash=new_hash), []
 
     def _is_current(self, trial: KeyedTrial, source_hash: str) -> bool:
         if trial.key:
@@ -97,5 +87,5 @@ class Identity:
         return self._first_release.stands_for(source_hash)
 
     def _is_evidence(self, trial: KeyedTrial) -> bool:
-        """Finals can settle a doubt about an unkeyed trial only if that trial passed."""
-        return bool(trial.key or trial.time_ms) or not self._first_release.needs_finals
+        """A winner of the first release is checked again, but a failure would stand for good."""
+        return bool(trial.key or trial.time_ms) or not self._first_release.leaves_doubt

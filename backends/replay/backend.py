@@ -86,11 +86,14 @@ class ReplayProgram:
     default: Config | None = None
     compiler: str = "recorded"
     checked_against: str = "recording"
-    variant: str = ""
 
     @property
     def space(self) -> Space:
         return self.recording.space
+
+    @property
+    def variant(self) -> str:
+        return self.recording.variant
 
     @property
     def source_hash(self) -> str:

@@ -15,6 +15,8 @@ NOTE_COLUMNS = ("device_kind", "log")
 EXPORTED_COLUMNS = (*RESULT_COLUMNS, *PROBLEM_COLUMNS, *NOTE_COLUMNS)
 # An export ends with this column where it holds one problem more than once for one device.
 SETUP_COLUMN = "setup"
+# And before that with this one, where it holds a user's kernel. Elsewhere it may be a parameter.
+VARIANT_COLUMN = "variant"
 # Marks a parameter whose name could be taken for something else.
 PARAMETER_PREFIX = "config."
 MAX_COLUMNS = 1000
@@ -60,8 +62,13 @@ class Column:
 
 def is_export(cells: list[str]) -> bool:
     """Whether this is the header of tiletune's own export, which is read to the letter."""
-    ending = cells[:-1] if cells[-1:] == [SETUP_COLUMN] else cells
-    return tuple(ending[-len(EXPORTED_COLUMNS) :]) == EXPORTED_COLUMNS
+    return tuple(_without_optional(cells)[-len(EXPORTED_COLUMNS) :]) == EXPORTED_COLUMNS
+
+
+def _without_optional(cells: list[str]) -> list[str]:
+    for name in (SETUP_COLUMN, VARIANT_COLUMN):
+        cells = cells[:-1] if cells[-1:] == [name] else cells
+    return cells
 
 
 def exported_heading(parameter: str) -> str:
@@ -113,7 +120,7 @@ def read_header(cells: list[str]) -> list[Column]:
 
 
 def _exported_columns(cells: list[str]) -> list[Column]:
-    first_fixed = len(cells) - len(EXPORTED_COLUMNS) - (cells[-1] == SETUP_COLUMN)
+    first_fixed = len(_without_optional(cells)) - len(EXPORTED_COLUMNS)
     names = map(read_text_cell, cells[:first_fixed])
     return [
         *(Column(n, n.removeprefix(PARAMETER_PREFIX), PARAMETER if n else UNNAMED) for n in names),
@@ -141,6 +148,8 @@ def _columns(cells: list[str]) -> list[Column]:
         words, unit = _without_unit(each.heading)
         if each.role in _COSTS and each.heading != each.role and each.role in headings:
             columns[place] = replace(each, role=NOTE)
+        elif is_listing and each.heading == VARIANT_COLUMN:
+            columns[place] = replace(each, role=VARIANT_COLUMN)
         elif each.role == PARAMETER and not each.heading.startswith(PARAMETER_PREFIX):
             if is_listing or (words and unit is not None and names_a_time(each.heading)):
                 columns[place] = replace(each, role=NOTE)

@@ -84,6 +84,7 @@ class Recording:
     """`tool` says what wrote the file. A `paced` replay waits for as long as each row took."""
 
     problem: Problem
+    variant: str = ""
     device_name: str
     rows: Sequence[Row] = field(repr=False)
     origin: str
@@ -92,7 +93,7 @@ class Recording:
 
     def __post_init__(self) -> None:
         problem = self.problem
-        texts = (problem.workload, problem.dtype, self.device_name, *problem.options)
+        texts = (problem.workload, problem.dtype, self.variant, self.device_name, *problem.options)
         for value in (*texts, *problem.options.values()):
             if not _is_storable(value):
                 raise InputError(f"{value!r} cannot name a problem or a device")
@@ -150,7 +151,8 @@ class Recording:
             for key, row in self.by_key.items()
         )
         others = (f"{canonical_json(r.config)}{r.status}{r.time_ms}" for r in self.partial_rows)
-        return fingerprint(sorted(self.names), sorted([*results, *others]))
+        variant = [self.variant] if self.variant else []
+        return fingerprint(sorted(self.names), sorted([*results, *others]), *variant)
 
     @cached_property
     def space(self) -> Space:

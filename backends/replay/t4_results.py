@@ -53,6 +53,7 @@ class _Metadata(BaseModel):
     shape: str = ""
     dtype: str = ""
     options: dict[str, Value] = {}
+    variant: str = ""
     device: str = ""
 
 
@@ -77,6 +78,7 @@ def read_t4(document: Any, path: Path, name: str) -> list[Recording]:
     shape = parse_shape(about.shape) if about.shape else ()
     recording = Recording(
         problem=Problem(about.workload or name, shape, about.dtype, about.options),
+        variant=about.variant,
         device_name=about.device or name,
         rows=[row for row, _ in found],
         origin=str(path),

@@ -35,7 +35,7 @@ from tiletune.spaces.workload import Problem
 log = logging.getLogger("tiletune")
 
 _TIMES = ("time_ms", "compile_ms", "bench_ms")
-_GROUPING = (*headings.PROBLEM_COLUMNS, headings.SETUP_COLUMN)
+_GROUPING = (*headings.PROBLEM_COLUMNS, headings.VARIANT_COLUMN, headings.SETUP_COLUMN)
 # `tiletune trials --csv` has a column for each option.
 _OPTION_PREFIX = "options."
 
@@ -224,6 +224,7 @@ def _recording(
             options[column.removeprefix(_OPTION_PREFIX)] = read_cell(text)
     return Recording(
         problem=Problem(label.get("workload") or name, shape, label.get("dtype", ""), options),
+        variant=label.get(headings.VARIANT_COLUMN, ""),
         device_name=label.get("device") or name,
         rows=rows,
         origin=str(path),
@@ -233,7 +234,7 @@ def _recording(
 
 def _named_apart(recordings: list[Recording], labels: list[dict[str, str]]) -> list[Recording]:
     """Under one name, the results of one backend would make those of another stale."""
-    keys = [(str(each.problem), each.device_name) for each in recordings]
+    keys = [(str(each.problem), each.variant, each.device_name) for each in recordings]
     counts = Counter(keys)
     named = []
     for each, key, label in zip(recordings, keys, labels, strict=True):

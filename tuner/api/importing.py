@@ -75,6 +75,7 @@ def _setup(recording: Recording) -> Setup:
         parameters=recording.space.searched_names,
         origin=recording.origin,
         checked_against="recording",
+        variant=recording.variant,
     )
 
 
@@ -89,6 +90,7 @@ def stored_recordings(name: str, shape: Shape | None, db: Location) -> Sequence[
         recordings = [
             Recording(
                 problem=stored.setup.problem,
+                variant=stored.setup.variant,
                 device_name=stored.setup.device,
                 rows=[
                     Row(config=each.config, status=each.status, time_ms=each.time_ms, log=each.log)

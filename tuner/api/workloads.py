@@ -96,7 +96,7 @@ def rebuild_workload(
 
 
 def variant_of(workload: Workload) -> str:
-    """Only a user's kernel has variants."""
+    """Only a user's kernel, or a recording of one, has variants."""
     return getattr(workload, "variant", "")
 
 

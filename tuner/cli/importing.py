@@ -31,7 +31,7 @@ def import_results(
         return
     print_table(
         ("problem", "device", *counts),
-        ((e.setup.problem, e.setup.device, *(getattr(e, key) for key in counts)) for e in found),
+        ((e.setup.title, e.setup.device, *(getattr(e, key) for key in counts)) for e in found),
     )
 
 

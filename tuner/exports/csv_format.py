@@ -3,7 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from tiletune.backends.replay.headings import EXPORTED_COLUMNS, SETUP_COLUMN, exported_heading
+from tiletune.backends.replay.headings import (
+    EXPORTED_COLUMNS,
+    SETUP_COLUMN,
+    VARIANT_COLUMN,
+    exported_heading,
+)
 from tiletune.db.queries import find_trials
 from tiletune.db.records import Setup, StoredTrial, Trial
 from tiletune.exports.request import Export, ExportRequest
@@ -24,7 +29,8 @@ def render(request: ExportRequest) -> Export:
 def trials_csv(trials: list[StoredTrial]) -> str:
     counts = Counter(name for trial in trials for name in trial.config)
     labels = _setup_labels({trial.run_id: trial.setup for trial in trials})
-    columns = [*EXPORTED_COLUMNS, *([SETUP_COLUMN] if labels else [])]
+    needed = {VARIANT_COLUMN: any(trial.setup.variant for trial in trials), SETUP_COLUMN: labels}
+    columns = [*EXPORTED_COLUMNS, *filter(needed.get, needed)]
 
     def row(trial: StoredTrial) -> list[object]:
         options = trial.setup.problem.options
@@ -60,7 +66,7 @@ def _value_cell(value: Value | None, *, has_gaps: bool) -> object:
 
 def _setup_labels(setups: Mapping[int, Setup]) -> dict[int, str]:
     """A label for each run whose setup the other columns do not tell from another."""
-    places = {run: (str(each.problem), each.device, each.backend) for run, each in setups.items()}
+    places = {run: (each.title, each.device, each.backend) for run, each in setups.items()}
     keys = {setups[run].key: place for run, place in places.items()}
     counts = Counter(keys.values())
     shared = {run: setups[run] for run, place in places.items() if counts[place] > 1}

@@ -18,7 +18,7 @@ def render(request: ExportRequest) -> Export:
         listing = "".join(f"\n  {each.setup}" for each in found[:10])
         raise InputError(
             f"A T4 file holds one problem on one device, and {len(found)} match. Choose with "
-            f"--workload, --shape, --device or --kind, or use --format csv.{listing}"
+            f"--workload, --shape, --variant, --device or --kind, or use --format csv.{listing}"
         )
     trials = setup_trials(request.database, found[0].id) if found else []
     if not trials:

@@ -31,8 +31,9 @@ def _template_arguments(kernel: str) -> str:
 
 
 def _defined_by(flags: Sequence[str]) -> Iterable[tuple[str, str]]:
-    for flag in flags:
-        if found := re.fullmatch(r"(?:-D|--define-macro=)([^=]+)(?:=(.*))?", flag, re.DOTALL):
+    for before, flag in zip(["", *flags], flags, strict=False):
+        whole = f"-D{flag}" if before == "--define-macro" else flag
+        if found := re.fullmatch(r"(?:-D|--define-macro=)([^=]+)(?:=(.*))?", whole, re.DOTALL):
             yield found[1], "1" if found[2] is None else found[2]
 
 

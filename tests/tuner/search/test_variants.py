@@ -149,6 +149,38 @@ def test_each_variant_has_its_own_defaults_and_its_own_name(folder):
         assert tiletune.load_defaults("one.json").select(name, (64,)).config["block_size_x"] == 8
 
 
+@pytest.mark.parametrize("way", ["csv", "listing", "t4", "merge"])
+def test_variants_stay_apart_in_another_database(folder, way):
+    for each in (kernel(), integers()):
+        pretend_to_tune(each)
+    if way == "merge":
+        tiletune.merge("tiletune.db", db="other.db")
+    elif way == "t4":
+        with pytest.raises(tiletune.InputError, match=r"(?s)--variant.*T=int i32"):
+            tiletune.export(format="t4")
+        for variant in ("f32", "i32"):
+            tiletune.export("trials.json", format="t4", variant=variant)
+            tiletune.import_results("trials.json", db="other.db")
+    else:
+        text = (
+            tiletune.export(format="csv").text if way == "csv" else call("trials", "--csv").stdout
+        )
+        (folder / "trials.csv").write_text(text)
+        tiletune.import_results("trials.csv", db="other.db")
+    assert variants(db="other.db") == ["T=float f32", "T=int i32"]
+    replays = tiletune.sweep("scale", backend="replay", sampler="random", db="other.db")
+    assert [each.measured for each in replays] == [5, 5]
+    assert variants(db="other.db", kind="replayed") == ["T=float f32", "T=int i32"]
+
+
+def test_a_tables_own_column_called_variant_is_a_parameter(folder):
+    (folder / "table.csv").write_text("tile,time_ms,variant\n8,2.0,fast\n8,1.0,slow\n")
+    tiletune.import_results("table.csv")
+    assert [each.verdict.best_config for each in tiletune.best()] == [
+        {"tile": 8, "variant": "slow"}
+    ]
+
+
 def test_a_variants_text_stays_text_in_a_header(folder):
     odd = kernel(defines={"T": "float", "NOTE": '"*/ \\" %s"'})
     pretend_to_tune(odd)

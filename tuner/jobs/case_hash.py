@@ -1,30 +1,44 @@
 """A hash of a kernel's inputs and of what its outputs must become."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.hashing import fingerprint
+from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.verification import Case, Expected, as_bytes
 from tiletune.spaces.workload import Buffer
 
 
-def hash_case(buffers: Sequence[Buffer], case: Case) -> str:
-    """Goes by the buffers' order. Their names are the user's own, and no device sees them."""
+def hash_case(
+    buffers: Sequence[Buffer],
+    case: Case,
+    others: Mapping[str, OtherInputs],
+    unread: Collection[str],
+) -> str:
+    """Goes by the buffers' order. Their names are the user's own, and no device sees them.
+
+    What an output or an `unread` buffer holds at first counts for nothing.
+    """
     parts: list[object] = []
     for buffer in buffers:
         name = buffer.name
-        parts.append([str(buffer.dtype), buffer.nbytes, buffer.role])
-        # An output is poisoned, so what the user's array happened to hold counts for nothing.
-        if buffer.role != "output":
+        is_declared = (name in case.outputs, name in case.optional_outputs)
+        parts.append([str(buffer.dtype), buffer.nbytes, buffer.role, is_declared])
+        if buffer.role != "output" and name not in unread:
             parts.append(as_bytes(case.inputs[name]).data)
         if name in case.expected:
             parts += _expected_parts(case.expected[name], buffer.dtype)
         if name in case.compared:
             limits = (case.compared[name].atol, case.compared[name].rtol)
             parts.append([None if each is None else float(each) for each in limits])
+        # A reference may have changed only for numbers that the timing inputs lack.
+        for kind, other in others.items():
+            parts.append([kind, name in other.inputs])
+            if name in other.expected:
+                parts += _expected_parts(other.expected[name], buffer.dtype)
     return fingerprint(*parts)
 
 

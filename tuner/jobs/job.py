@@ -204,7 +204,10 @@ class JobWorkload:
         return arguments.expected(given) if arguments.expected else {}
 
     def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
-        return other_cases(self.arguments, case, self._reference, self.job.tolerance)
+        return _latest_other_inputs(self)
+
+    def make_other_inputs(self) -> Mapping[str, OtherInputs]:
+        return other_cases(self.arguments, self.case(), self._reference, self.job.tolerance)
 
     def _varies(self, scalar: ScalarArgument) -> bool:
         reads = scalar.value.reads if isinstance(scalar.value, Formula) else ()
@@ -221,13 +224,21 @@ class JobWorkload:
 
     @cached_property
     def case_hash(self) -> str:
-        return hash_case(self.buffers(), self.case())
+        case = self.case()
+        # In Python an output is usually made by np.empty, and differs from run to run.
+        unread = () if self.origin else case.outputs
+        return hash_case(self.buffers(), case, self.other_inputs(case), unread)
 
 
 @lru_cache(maxsize=1)
 def _latest_case(workload: JobWorkload) -> Case:
     """One search runs its reference once, and a sweep does not hold all its sizes' data."""
     return workload.make_case()
+
+
+@lru_cache(maxsize=1)
+def _latest_other_inputs(workload: JobWorkload) -> Mapping[str, OtherInputs]:
+    return workload.make_other_inputs()
 
 
 def _bind(

@@ -158,12 +158,13 @@ def test_an_imported_helper_of_a_jobs_reference_counts(folder, monkeypatch):
         '{name = "by", value = 2}]\nparameters = {block_size_x = [16], items = [1]}\n'
     )
     reused = []
-    for body in ("2 * x", "x + x  # The same.", "3 * x"):
+    # The job's own inputs are positive, so only the finalists' other inputs show the last change.
+    for body in ("2 * x", "x + x  # The same.", "3 * x", "3 * abs(x)"):
         (folder / "scaling_helper.py").write_text(f"def scaled(x):\n    return {body}\n")
         importlib.invalidate_caches()
         reused.append(pretend_to_tune("job.toml"))
         del sys.modules["scaling_helper"]
-    assert reused == [0, 1, 0]
+    assert reused == [0, 1, 0, 0]
 
 
 def test_a_header_counts_and_its_comments_do_not(folder):
@@ -178,6 +179,30 @@ def test_with_no_reference_another_default_is_another_answer(folder):
     defaults = ({}, {"items": 1}, {"items": 2})
     reused = [pretend_to_tune(kernel(reference=None, default=each)) for each in defaults]
     assert reused == [0, 4, 0]
+
+
+def test_with_no_reference_an_empty_output_may_hold_anything(folder):
+    outputs = (ARGUMENTS | {"y": np.full_like(X, garbage)} for garbage in (1, 2))
+    assert [pretend_to_tune(kernel(reference=None, arguments=each)) for each in outputs] == [0, 4]
+
+
+@pytest.mark.parametrize("change", ["grid", "grid of all but the default", "reference"])
+def test_a_merge_keeps_two_versions_apart(db, change):
+    versions = (kernel(), kernel(**CHANGES[change]))
+    for name, version in zip(("a.db", "b.db"), versions, strict=True):
+        pretend_to_tune(version, db=name)
+    assert tiletune.merge("a.db", "b.db", db=db)["trials"] == 8
+    assert not any(tiletune.merge("b.db", "a.db", db=db).values())
+    assert [each.stale for each in tiletune.best(db=db, include_stale=True)] == [True, False]
+    assert [pretend_to_tune(each, db=db) for each in versions] == [4, 4]
+
+
+def test_a_merge_unites_one_version_however_it_was_written(db):
+    pretend_to_tune(kernel(rules=["items == 1"]), db="a.db")
+    pretend_to_tune(kernel(grid=[by_partial(256)]), db="b.db")
+    added = tiletune.merge("a.db", "b.db", db=db)
+    assert (added["setups"], added["trials"]) == (1, 4)
+    assert pretend_to_tune(kernel(), db=db) == 4
 
 
 def test_a_change_hidden_by_a_narrower_space_shows_when_it_widens(folder):

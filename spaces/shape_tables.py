@@ -11,6 +11,7 @@ from pathlib import Path
 from tiletune.spaces.errors import InputError, located
 from tiletune.spaces.numerals import COMMA, POINT, decimal_marks, readings
 from tiletune.spaces.shape_headers import column_name, dimension_columns, is_dimension, is_note
+from tiletune.spaces.spreadsheet import SPREADSHEET_ERROR, SUMMARY_LABEL
 from tiletune.spaces.user_files import read_text
 
 log = logging.getLogger("tiletune")
@@ -24,6 +25,8 @@ _TIMES = r"\s*[x\u00d7]\s*"
 _SHAPE_LIKE = re.compile(r"-?\d[\d.+*x\u00d7]*")
 # This is how pandas names columns that were given no names.
 _NUMBERED_HEADER = re.compile(r"\W?0(\W\d)+")
+_BLANK = re.compile(r'[\s,;|"]*|[\s|:]*---[\s|:-]*|```\w*')
+_OPEN_QUOTE = re.compile(r'(^|[,;\t|]) *"([^"]|"")*$')
 _WHOLE_NUMBER = re.compile(r"[\d, ]*\d(\.0)?")
 
 
@@ -43,6 +46,7 @@ def read_shape_lines(path: Path) -> Iterator[tuple[str, str]]:
     headers = [(n, _header(text, is_first=n == 1)) for n, text in lines[:_MAX_TITLE_LINES]]
     header_at = next((number for number, each in headers if each and not each.is_comment), 0)
     marks = decimal_marks(cell for _, text in lines for cell in _split(text, _separator(text)))
+    margin = min((_empty_cells(text) for _, text in lines if not _is_title(text)), default=0)
     header, title, has_shapes = None, None, False
     for number, text in lines:
         where = f"{path}, line {number}"
@@ -56,7 +60,7 @@ def read_shape_lines(path: Path) -> Iterator[tuple[str, str]]:
             with located(where):
                 if number < header_at:
                     raise InputError("Numbers stand above the header. If it is a title, add a #.")
-                extents = _extents(text, header, marks)
+                extents = _extents(text, header, marks, margin)
             if title and not has_shapes:
                 _refuse_if_header(*title, extents)
             has_shapes = True
@@ -64,16 +68,29 @@ def read_shape_lines(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:
-    """Without empty rows and the rules of a Markdown table."""
+    """Without empty rows and the rules of Markdown. A quoted cell may span lines."""
     # Files that were joined have a byte-order mark at each seam.
     texts = read_text(path, max_mib=MAX_FILE_MIB).replace("\ufeff", "").lower().splitlines()
+    lines: list[tuple[int, str]] = []
+    is_open = False
     for number, text in enumerate(texts, start=1):
+        if is_open:
+            number, start = lines.pop()
+            text = f"{start} {text}"
         if len(text) > MAX_LINE_CHARACTERS:
             raise InputError(
                 f"{path}, line {number}: a line has at most {MAX_LINE_CHARACTERS:,} characters."
             )
-    blank = re.compile(r'[\s,;|"]*|[\s|:]*---[\s|:-]*')
-    return [(number, text) for number, text in enumerate(texts, 1) if not blank.fullmatch(text)]
+        if not _BLANK.fullmatch(text):
+            lines.append((number, text))
+            is_open = (
+                text.count('"') % 2 == 1
+                and not text.startswith("#")
+                and bool(_OPEN_QUOTE.search(text))
+            )
+    if is_open:
+        raise InputError(f"{path}, line {lines[-1][0]}: a quote is never closed.")
+    return lines
 
 
 def _separators(text: str) -> list[str]:
@@ -139,13 +156,16 @@ def _adopt(found: _Header, current: _Header | None, path: Path) -> _Header | Non
 def _is_comment(text: str, header: _Header | None) -> bool:
     """A row of a table whose first column is `#` may be numbered as `#1`."""
     is_numbered = header and header.names[0] == "#" and re.match(r'[\s"]*#\d', text)
-    return text.lstrip(' \t"').startswith("#") and not is_numbered
+    bare = text.lstrip(' \t"')
+    return bare.startswith("#") and not is_numbered and not SPREADSHEET_ERROR.match(bare)
 
 
 def _is_title(text: str) -> bool:
     """A line that may have been meant as a shape is none, so that it is refused and not lost."""
     words = _words(text)
     numbers = list(filter(_SHAPE_LIKE.fullmatch, words))
+    if SPREADSHEET_ERROR.search(text):
+        return False
     if text.lstrip(' "-')[:1].isdigit():
         is_year = re.match(r'[ "]*20\d\d(-\d\d)* +[a-z]{3}', text)
         return bool(is_year) and len(numbers) <= 1 and not _separators(text)
@@ -170,13 +190,21 @@ def _refuse_if_header(where: str, text: str, extents: list[str]) -> None:
             )
 
 
-def _extents(text: str, header: _Header | None, marks: set[str]) -> list[str]:
-    if header and header.is_comment:
-        extents = _unnamed_extents(text, marks)
-        cells = re.split(_TIMES, "x".join(extents))
-        fits = len(cells) == len(header.names)
-        return [cells[place] for place in header.order] if fits else extents
-    return _named_extents(text, header, marks) if header else _unnamed_extents(text, marks)
+def _empty_cells(text: str) -> int:
+    """How many the line starts with."""
+    return len(re.findall("[,;]", text[: len(text) - len(text.lstrip(",; "))]))
+
+
+def _extents(text: str, header: _Header | None, marks: set[str], margin: int) -> list[str]:
+    """`margin` is the number of columns at the left that are empty throughout."""
+    if header and not header.is_comment:
+        return _named_extents(text, header, marks)
+    if SPREADSHEET_ERROR.search(text) or _empty_cells(text) > margin:
+        raise InputError(f"{text.strip()!r} has a cell without a number.")
+    extents = _unnamed_extents(text, marks)
+    cells = re.split(_TIMES, "x".join(extents))
+    is_named = header and len(cells) == len(header.names)
+    return [cells[place] for place in header.order] if header and is_named else extents
 
 
 def _unnamed_extents(text: str, marks: set[str]) -> list[str]:
@@ -217,6 +245,8 @@ def _named_extents(text: str, header: _Header, marks: set[str]) -> list[str]:
 def _require_note(cell: str, place: int, names: list[str]) -> None:
     """A whole number that is passed over could be a dimension, or the end of one."""
     name = names[place] if place < len(names) else ""
+    if place == 0 and SUMMARY_LABEL.fullmatch(cell):
+        raise InputError(f"{cell!r} seems to start a summary of the rows above. Remove the line.")
     is_row_number = place == 0 and not name
     if _WHOLE_NUMBER.fullmatch(cell) and not is_row_number and not is_note(name):
         raise InputError(

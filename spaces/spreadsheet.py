@@ -14,6 +14,9 @@ _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _BOOLEANS = {"true": True, "false": False}
 # A spreadsheet would run a cell that starts like this as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+SPREADSHEET_ERROR = re.compile(r"#(div/0!|n/a|name\?|null!|num!|ref!|value!)", re.IGNORECASE)
+# How the label of a row of totals reads.
+SUMMARY_LABEL = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median):?", re.IGNORECASE)
 _TEXT_MARK = "'"
 
 

@@ -11,6 +11,8 @@ from tiletune.spaces.errors import InputError
 
 def read_text(path: Path, *, max_mib: int) -> str:
     """UTF-8, with or without a byte-order mark. A name that ends in .gz is unpacked."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a workbook. Save its sheet as CSV, in UTF-8.")
     limit = max_mib << 20
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:

@@ -21,6 +21,7 @@ from tiletune.backends.replay.table_numbers import MISSING, split_unit
 from tiletune.backends.replay.units import find_unit
 from tiletune.spaces.errors import InputError
 from tiletune.spaces.numerals import readings
+from tiletune.spaces.spreadsheet import SPREADSHEET_ERROR, SUMMARY_LABEL
 
 log = logging.getLogger("tiletune")
 
@@ -29,7 +30,6 @@ ROW_NUMBER = "row number"
 
 _MAYBE_PARAMETERS = ("ok", "pass", "valid")
 _COUNTER = re.compile(r"index|idx|id|no\.?|nr\.?|row|trial|run", re.IGNORECASE)
-_SUMMARY = re.compile(r"(grand |sub)?total:?|sum:?|mean:?|average:?|avg:?|median:?", re.IGNORECASE)
 _DIRECTIVE = re.compile(r"#\s*(pragma|define|include|if|ifdef|ifndef|undef)\b")
 
 
@@ -44,17 +44,14 @@ def result_rows(rows: Rows, columns: Sequence[Column], origin: str, *, is_export
     is_numeric = bool(firsts) and all(map(readings, firsts)) and columns[0].heading != "#"
     kept = []
     for line, cells in rows:
-        if cells[0].startswith("#") and not _is_result(cells, time, len(columns), is_export):
-            continue
-        if cells[0].startswith("#") and not is_export and not _DIRECTIVE.match(cells[0]):
-            if is_numeric or time == 0:
-                log.info("In %s, line %d is taken for a comment.", origin, line)
+        if cells[0].startswith("#") and not SPREADSHEET_ERROR.match(cells[0]):
+            if not _is_result(cells, time, len(columns), is_export):
                 continue
-            if cells[0].startswith("# ") or cells[0][1:].strip() in firsts:
-                raise InputError(
-                    f"line {line}: {cells[0]!r} may start a comment or be a value. Remove the "
-                    "line, or put ' before the value"
-                )
+            if not is_export and not _DIRECTIVE.match(cells[0]):
+                if is_numeric or time == 0:
+                    log.info("In %s, line %d is taken for a comment.", origin, line)
+                    continue
+                _refuse_possible_comment(line, cells[0], firsts)
         if len(cells) <= time:
             raise InputError(f"line {line} ends before its time")
         if len(cells) != len(columns):
@@ -62,6 +59,14 @@ def result_rows(rows: Rows, columns: Sequence[Column], origin: str, *, is_export
             cells = (cells + [""] * len(columns))[: len(columns)]
         kept.append((line, cells))
     return kept
+
+
+def _refuse_possible_comment(line: int, cell: str, other_values: set[str]) -> None:
+    if cell.startswith("# ") or cell[1:].strip() in other_values:
+        raise InputError(
+            f"line {line}: {cell!r} may start a comment or be a value. Remove the line, or put ' "
+            "before the value"
+        )
 
 
 def _is_result(cells: list[str], time: int, width: int, is_export: bool) -> bool:
@@ -145,7 +150,7 @@ def _refuse_summaries(columns: Sequence[Column], rows: Rows) -> None:
     if place is None:
         return
     labels = [(line, cells[place].strip()) for line, cells in rows]
-    summaries = [(line, label) for line, label in labels[-3:] if _SUMMARY.fullmatch(label)]
+    summaries = [(line, label) for line, label in labels[-3:] if SUMMARY_LABEL.fullmatch(label)]
     others = {label for _, label in labels} - {label for _, label in summaries}
     if summaries and others and all(map(readings, others)):
         line, label = summaries[0]

@@ -9,7 +9,7 @@ from tiletune.backends.replay.units import read_unit
 from tiletune.spaces.config import Value
 from tiletune.spaces.errors import InputError
 from tiletune.spaces.numerals import COMMA, POINT, decimal_marks, readings
-from tiletune.spaces.spreadsheet import read_cell, read_text_cell
+from tiletune.spaces.spreadsheet import SPREADSHEET_ERROR, read_cell, read_text_cell
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014"))
 _WITH_UNIT = re.compile(r"(.*[\d.,])\s*([^\W\d]+)")
@@ -83,6 +83,7 @@ class ParameterReader:
         # an export that has gaps.
         self._keeps_floats = is_export and len(texts) == len(cells)
         numbers = [text for text in texts if readings(text)]
+        self._has_numbers = bool(numbers)
         has_lists = style.separator == COMMA or style.proven == {POINT}
         if COMMA not in style.proven and has_lists:
             is_count = len(numbers) == len(texts) and any(
@@ -99,6 +100,12 @@ class ParameterReader:
         if self._is_export:
             if self._keeps_floats or cell.endswith("e0"):
                 return value
+        elif SPREADSHEET_ERROR.fullmatch(cell.strip()) or (
+            self._has_numbers and cell.strip().lower() in ("nan", "n/a")
+        ):
+            raise InputError(
+                f"{cell!r}, which stands for a missing value. If it is text, put ' before it"
+            )
         elif re.fullmatch(r"'[^']+'", cell):
             # These quotes are those of a character in C, and no mark of text.
             return cell

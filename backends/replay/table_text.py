@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tiletune.backends.replay.headings import is_export, names_a_time
+from tiletune.backends.replay.headings import is_export, names_a_time, unit_in_name
 from tiletune.backends.replay.recording import require_few_results
 from tiletune.backends.replay.statuses import is_status
+from tiletune.backends.replay.units import find_unit
 from tiletune.spaces.errors import InputError
 from tiletune.spaces.numerals import readings
 from tiletune.spaces.spreadsheet import read_text_cell
@@ -44,10 +45,35 @@ def split_table(text: str) -> TableText:
         cells = _cells(line_text, separator)
         if len(cells) == len(header) and all(map(readings, cells)):
             raise InputError(f"line {number} holds numbers, and stands above the header")
+    if rows and not is_export(header) and _gives_units(header, rows[0][1]):
+        units = map(_unit_in, [*rows.pop(0)[1], *[""] * len(header)])
+        header = [_with_unit(*pair) for pair in zip(header, units, strict=False)]
     return TableText(separator, title, header, rows)
 
 
+def _unit_in(cell: str) -> str:
+    word = cell.strip("()[] ")
+    return "" if find_unit(word) is None else word
+
+
+def _gives_units(header: list[str], cells: list[str]) -> bool:
+    pairs = zip(header, cells, strict=False)
+    has_unit = any(names_a_time(heading) and _unit_in(cell) for heading, cell in pairs)
+    return has_unit and not any(map(readings, cells))
+
+
+def _with_unit(heading: str, unit: str) -> str:
+    if not unit or unit_in_name(heading) == find_unit(unit):
+        return heading
+    if unit_in_name(heading) is not None:
+        raise InputError(f"the column {heading!r} has the unit {unit!r} below it")
+    return f"{heading} ({unit})"
+
+
 def _is_rule(cells: list[str]) -> bool:
+    """Markdown has these around a table, and below its header."""
+    if cells[0].startswith("```") and len(cells) == 1:
+        return True
     return "---" in cells[-1] + cells[len(cells) // 2] and all(
         _MARKDOWN_RULE.fullmatch(cell) for cell in cells if cell
     )
@@ -102,7 +128,7 @@ def _find_header(text: str) -> tuple[str, list[str]]:
         is_comment = line.startswith("#")
         # A title such as "Kernel, time" is followed by the real header, and not by a result.
         if found and separator:
-            is_result = any(map(is_status, _cells(line, separator)))
+            is_result = any(is_status(cell) or _unit_in(cell) for cell in _cells(line, separator))
             if is_result or (is_comment and not lines[found[1]].startswith("#")):
                 break
         if separator:

@@ -160,6 +160,11 @@ class _RowReader:
         for status in map(read_status, words):
             if status is not Status.OK:
                 return status
+        if not words and time.strip().lower() in MISSING and VERDICT not in self._places:
+            # pandas writes Kernel Tuner's errors as empty cells.
+            if any(each.name == "__error__" for each in self._columns):
+                return Status.RUNTIME_FAILED
+            raise InputError(f"the time is {time!r}. If the config failed, write failed there")
         verdicts = [
             read_verdict(self._columns[n].heading, cells[n]) for n in self._places.get(VERDICT, ())
         ]

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import tiletune
-from tests.command import COMMAND, call
+from tests.command import COMMAND, call, run
 from tests.samples import write_table
 from tiletune.db import user_sql
 from tiletune.spaces.errors import InputError
@@ -49,6 +49,15 @@ def test_results_that_cannot_be_written_are_an_error(imported, arguments):
     finished = redirected(">/dev/full", *arguments)
     assert finished.stderr == "Error: Cannot write the output: No space left on device.\n"
     assert finished.returncode == 2
+
+
+def test_a_name_is_printed_in_any_locale(folder):
+    finished = run(
+        "import",
+        write_table(folder / "a.csv", device="Zo\u00eb"),
+        env={"PYTHONIOENCODING": "ascii"},
+    )
+    assert "Zo\u00eb" in finished.stdout
 
 
 def test_ctrl_c_ends_an_endless_query(imported, monkeypatch):

@@ -1,6 +1,7 @@
 """Keeps a closed, broken or full output stream from ending the work that writes to it."""
 
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -57,6 +58,10 @@ def _opened(stream: TextIO | None, descriptor: int) -> TextIO:
 def forgiving_streams() -> Iterator[None]:
     """Raises StorageError at the end if results were lost, unless their reader chose to stop."""
     sys.stdout, sys.stderr = _opened(sys.stdout, 1), _opened(sys.stderr, 2)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file or a pipe gets UTF-8 in any locale, because that is what tiletune reads.
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     results, notices = _ForgivingStream(sys.stdout), _ForgivingStream(sys.stderr)
     with contextlib.redirect_stdout(results), contextlib.redirect_stderr(notices):
         try:

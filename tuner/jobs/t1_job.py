@@ -41,7 +41,7 @@ def load(path: Path, shape: Shape | None) -> list["T1Workload"]:
     given = parse_json(read_text(path, max_mib=MAX_FILE_MIB), path)
     with located(str(path)):
         if isinstance(given, dict):
-            if given.keys() & {"cache", "results"}:
+            if given.keys() & {"cache", "results", "Results"}:
                 raise InputError("It holds results. Use --backend replay, or `tiletune import`.")
             given.pop("$schema", None)
         return [T1Workload(validated(t1.Document, given), path, shape)]

@@ -10,18 +10,24 @@ from tiletune.spaces.errors import InputError
 
 
 def read_text(path: Path, *, max_mib: int) -> str:
-    """UTF-8, with or without a byte-order mark. A name that ends in .gz is unpacked."""
+    """UTF-8, with or without a byte-order mark."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save its sheet as CSV, in UTF-8.")
+    try:
+        return read_bytes(path, max_mib=max_mib).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+
+
+def read_bytes(path: Path, *, max_mib: int) -> bytes:
+    """A name that ends in .gz is unpacked."""
     limit = max_mib << 20
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             data = file.read(limit + 1)
         if len(data) > limit:
             raise InputError(f"{path} is too large: the limit is {max_mib:,} MiB of text.")
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+        return data
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {cause}.") from None

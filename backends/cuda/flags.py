@@ -12,7 +12,7 @@ _PTXAS = {"Xptxas", "ptxas-options"}
 # nvcc takes the value of these as the next word too, and NVRTC only after an equals sign.
 _VALUED = {
     *("std", "maxrregcount", "ftz", "prec-div", "prec-sqrt", "fmad", "dopt", "Ofast-compile"),
-    *("define-macro", "undefine-macro", "include", "pre-include", "split-compile"),
+    *("define-macro", "undefine-macro", "split-compile"),
     *("diag-error", "diag-suppress", "diag-warn"),
 }
 # These concern host code, linking, messages or nvcc's own files. A kernel is one translation unit

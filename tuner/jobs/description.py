@@ -22,6 +22,11 @@ def describe_job(
     """`given` has the fields of a Kernel, as a job file does too."""
     base = origin.parent if origin else Path()
     is_text = isinstance(given.source, str) and not origin and re.search("[\n{]", given.source)
+    parameters = make_parameters(given.parameters)
+    with located("defines"):
+        defines = {checked_name(n): checked_value(value) for n, value in given.defines.items()}
+    macros = {each.name: each.values for each in parameters}
+    macros |= {name: (value,) for name, value in defines.items()}
     with located("source"):
         flags = [given.flags] if isinstance(given.flags, str) else given.flags
         source = gather_source(
@@ -29,10 +34,8 @@ def describe_job(
             flags,
             map(Path, given.include_dirs),
             base,
+            macros,
         )
-    parameters = make_parameters(given.parameters)
-    with located("defines"):
-        defines = {checked_name(n): checked_value(value) for n, value in given.defines.items()}
     names = (*given.parameters, *defines, *given.dimensions, *SIZE_NAMES)
     rules = name_rules(given.rules)
     return Job(

@@ -142,9 +142,9 @@ class T1Workload:
             # Kernel Tuner's own files name kernels from the folder above.
             places = [each / kernel.KernelFile for each in (folder, folder.resolve().parent)]
             file = next(filter(Path.is_file, places), places[0])
-            source = gather_source(file, kernel.CompilerOptions, (), folder)
+            listed = {each.name: list(each.values) for each in self._parameters}
+            source = gather_source(file, kernel.CompilerOptions, (), folder, listed)
         types = f"<{', '.join(kernel.KernelTypeNames)}>" * bool(kernel.KernelTypeNames)
-        listed = {each.name: list(each.values) for each in self._parameters}
         return Job(
             kernel=kernel.KernelName + types,
             language=find_language(language, source),

@@ -64,12 +64,12 @@ class Stopwatch:
         """Returns the milliseconds from the start of the first launch to the end of the last."""
         reset()
         # Nothing starts until everything is queued, so the device never waits for Python.
+        # There is no flush before the gate opens: some drivers run the queue there, and would hang.
         gate = cl.UserEvent(self._commands.context)
         try:
             cl.enqueue_barrier(self._commands, wait_for=[gate])
             self._enqueue_preludes()
             events = enqueue()
-            self._commands.flush()
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
         cl.wait_for_events(events)

@@ -61,6 +61,8 @@ class Device:
     memory_bytes: int = 0
     free_bytes: int | None = None
     max_buffer_bytes: int = 0
+    # What a user should be told when the device is chosen.
+    note: str = ""
 
     @property
     def id(self) -> str:

@@ -6,6 +6,7 @@ from functools import cache
 
 import pyopencl as cl
 
+from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.backends.opencl import errors, pocl, vendors
 from tiletune.spaces.errors import MachineError, UnavailableError
@@ -96,7 +97,8 @@ def find_devices() -> list[Device]:
 def _describe(index: int, handle: cl.Device) -> Device:
     is_cpu = bool(handle.type & cl.device_type.CPU)
     uid = "host" if is_cpu else vendors.uid(handle) or f"opencl-{index}"
-    architecture = TARGETS["cpu"] if is_cpu else _gpu_architecture(handle, uid)
+    twin = vendors.cuda_twin(handle, uid)
+    architecture = TARGETS["cpu"] if is_cpu else _gpu_architecture(handle, twin)
     return Device(
         backend="opencl",
         index=index,
@@ -109,18 +111,19 @@ def _describe(index: int, handle: cl.Device) -> Device:
             max_shared_bytes=min(architecture.max_shared_bytes, handle.local_mem_size),
             compute_units=handle.max_compute_units,
         ),
-        uid=uid,
+        uid=twin.uid if twin else uid,
         memory_bytes=handle.global_mem_size,
-        free_bytes=None if is_cpu else vendors.free_bytes(handle, uid),
+        free_bytes=libcuda.free_bytes(twin) if twin else vendors.amd_free_bytes(handle),
         max_buffer_bytes=handle.max_mem_alloc_size,
+        note=pocl.patch_note(handle),
     )
 
 
-def _gpu_architecture(handle: cl.Device, uid: str) -> Target:
+def _gpu_architecture(handle: cl.Device, twin: libcuda.Gpu | None) -> Target:
     if vendors.is_nvidia(handle):
         return replace(
             nvidia_target(handle.compute_capability_major_nv, handle.compute_capability_minor_nv),
-            cache_bytes=vendors.nvidia_cache_bytes(uid) or _LARGEST_CACHE_BYTES["nvidia"],
+            cache_bytes=twin.target.cache_bytes if twin else _LARGEST_CACHE_BYTES["nvidia"],
         )
     # AMD's driver names a device by its architecture, as in "gfx90a:sramecc+:xnack-".
     name = re.sub(r"\W+", "_", handle.name.split(":")[0].strip().lower())

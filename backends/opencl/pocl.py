@@ -52,6 +52,16 @@ def cpu_correction(device: cl.Device) -> tuple[str, str] | None:
     return (reported, model) if model else None
 
 
+def patch_note(device: cl.Device) -> str:
+    if correction := cpu_correction(device):
+        reported, model = correction
+        return (
+            f"PoCL 3.0 takes this CPU for {reported!r}, so tiletune changes the name to {model!r} "
+            "in PoCL's memory. A newer PoCL (apt install pocl-opencl-icd) is used as it is."
+        )
+    return ""
+
+
 def name_unknown_cpu(device: cl.Device) -> None:
     """Lets PoCL 3.0, the version on PyPI, build on CPUs newer than its LLVM, such as Zen 4.
 

@@ -4,17 +4,16 @@ import ctypes
 import struct
 from pathlib import Path
 
-import pynvml
 import pyopencl as cl
 
+from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import gpu_uid
+from tiletune.spaces.errors import UnavailableError
 
 # From cl_ext.h. pyopencl has no query for these, and refuses numbers that it does not know.
 _DEVICE_UUID_KHR = 0x106A
 _DEVICE_PCI_BUS_INFO_KHR = 0x410F
 _DEVICE_WAVEFRONT_WIDTH_AMD = 0x4043
-# From cuda.h.
-_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
@@ -77,39 +76,21 @@ def _device_info(handle: cl.Device, parameter: int, nbytes: int) -> bytes | None
     return None if status else value.raw
 
 
-def nvidia_cache_bytes(uid: str) -> int | None:
-    """The L2's size, from the CUDA driver that NVIDIA's OpenCL is built on. It takes no context.
-
-    This does not use cuda-bindings, since OpenCL needs none of the `cuda` extra.
-    """
+def cuda_twin(handle: cl.Device, uid: str) -> libcuda.Gpu | None:
+    """The same GPU under the CUDA driver, on which NVIDIA's OpenCL is built."""
     try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-        # The first version gives a MIG slice the UUID of its whole GPU. OpenCL may give either.
-        uuid_calls = cuda.cuDeviceGetUuid_v2, cuda.cuDeviceGetUuid
-    except (OSError, AttributeError):
+        gpus = libcuda.gpus() if is_nvidia(handle) else []
+    except UnavailableError:
         return None
-    count, device, size = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    uuid = ctypes.create_string_buffer(16)
-    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
-        return None
-    for ordinal in range(count.value):
-        cuda.cuDeviceGet(ctypes.byref(device), ordinal)
-        if any(not call(uuid, device) and gpu_uid(uuid.raw) == uid for call in uuid_calls):
-            cuda.cuDeviceGetAttribute(
-                ctypes.byref(size), _CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device
-            )
-    return size.value or None
+    same = [gpu for gpu in gpus if gpu.uid == uid]
+    # An old driver has no UUID under OpenCL, and a MIG slice may have its whole GPU's.
+    namesakes = [gpu for gpu in gpus if gpu.name == handle.name.strip()]
+    return same[0] if same else namesakes[0] if len(namesakes) == 1 else None
 
 
-def free_bytes(handle: cl.Device, uid: str) -> int | None:
+def amd_free_bytes(handle: cl.Device) -> int | None:
     try:
-        if is_amd(handle):
-            # The first of two numbers is the total, in KiB. The second is the largest block.
-            return int(handle.global_free_memory_amd[0]) * 1024
-        if is_nvidia(handle):
-            pynvml.nvmlInit()
-            free = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(uid)).free
-            return int(min(free, handle.global_mem_size))
-    except (cl.Error, pynvml.NVMLError):
-        pass
-    return None
+        # The first of two numbers is the total, in KiB. The second is the largest block.
+        return int(handle.global_free_memory_amd[0]) * 1024 if is_amd(handle) else None
+    except cl.Error:
+        return None

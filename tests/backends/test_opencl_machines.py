@@ -176,3 +176,4 @@ def test_an_nvidia_gpu_has_the_same_uid_and_cache_as_under_cuda():
         theirs = child.call(lambda: load_backend("cuda").devices()[1], timeout=60)
     assert ours.target.cache_bytes == theirs.target.cache_bytes == 96 << 20
     assert ours.uid == theirs.uid
+    assert ours.free_bytes == theirs.free_bytes > 0

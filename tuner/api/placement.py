@@ -104,6 +104,8 @@ def choose_devices(
     for first, *others in groups:
         count = f" and {len(others)} more like it" if others else ""
         log.info("Using %s, %s%s (%s).", first.id, first.name, count, TIME_LABELS[first.kind])
+        if first.note:
+            log.info("%s", first.note)
     notes = better_choices(listing, backends, request, groups[0][0])
     is_left_to_us = choose_backend(backend) == "auto" and not _device_names(request)
     if not notes and is_left_to_us and groups[0][0].kind == "cpu":

@@ -15,14 +15,18 @@ from pathlib import Path
 
 import tiletune
 from tests.command import call_json
-from tests.compatibility import surface
+from tests.compatibility import built_ins, surface
 from tests.compatibility.surface import RELEASED
-from tests.compatibility.workloads import WORKLOADS
+from tests.compatibility.workloads import WORKLOADS, shift_by_default_argument
+from tiletune.backends import load_backend
+from tiletune.spaces.operations import make_operation
+from tiletune.spaces.targets import TARGETS
 
 
 def write_results():
     for workload, request in WORKLOADS.values():
         tiletune.sweep(workload, **request)
+    tiletune.tune(shift_by_default_argument(128, size=1024), budget=2)
     tiletune.tune_model("model.mlir", budget=2)
     tiletune.import_results("table.csv")
     tiletune.export(workload="reduction", format="json", output=RELEASED / "export.json")
@@ -30,6 +34,17 @@ def write_results():
     with contextlib.closing(sqlite3.connect("tiletune.db")) as connection:
         connection.execute("VACUUM INTO 'packed.db'")
     (RELEASED / "results.db.gz").write_bytes(gzip.compress(Path("packed.db").read_bytes(), mtime=0))
+
+
+def write_built_ins():
+    described = {name: built_ins.describe(name) for name in built_ins.PROBLEMS}
+    hashes = described["source_hashes"] = {}
+    for backend, target in (("cuda", "sm_90"), ("opencl", "cpu")):
+        for name in ("matmul", "reduction", "relayout", "scatter"):
+            operation = make_operation(name, None, None, None)
+            program = load_backend(backend).program(operation, TARGETS[target], None)
+            hashes[f"{backend} {name}"] = program.source_hash
+    (RELEASED / "built_ins.json").write_text(json.dumps(described, indent=1) + "\n")
 
 
 def write(name, description):
@@ -50,6 +65,7 @@ def write_surface():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         shutil.copytree(RELEASED, folder, dirs_exist_ok=True)
+        write_built_ins()
         write_results()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         surface.unpack(Path(folder))

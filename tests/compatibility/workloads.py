@@ -24,6 +24,12 @@ def shift_kernel(**fields):
     return tiletune.Kernel(fields.pop("name", "shift"), _SOURCE, **usual | fields)
 
 
+def shift_by_default_argument(threads, size=512):
+    """`size` only names the problem, since the grid is given."""
+    grid = [lambda block_size_x, threads=threads: threads // block_size_x]
+    return shift_kernel(size=size, grid=grid)
+
+
 def _request(*shapes, backend="opencl", **more):
     return {"shapes": shapes, "backend": backend, "budget": 2 * len(shapes or [1]), **more}
 
@@ -36,5 +42,6 @@ WORKLOADS = {
     "iree": ("matmul", _request("32x32x32", backend="iree")),
     "job": ("job.toml", _request()),
     "kernel": (shift_kernel(), _request()),
+    "default_argument": (shift_by_default_argument(256), _request()),
     "no_reference": (shift_kernel(reference=None, size=128), _request()),
 }

@@ -12,8 +12,9 @@ import pytest
 from tests.backends.harness import build_for
 from tests.command import call
 from tests.conftest import ROOT
-from tiletune.backends.cuda import nvrtc
+from tiletune.backends.cuda import nvrtc, toolkit
 from tiletune.backends.cuda.signatures import synchronises_grid
+from tiletune.backends.interface import CandidateError
 from tiletune.spaces.errors import InputError, UnavailableError
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import TARGETS, nvidia_target
@@ -131,6 +132,20 @@ def test_an_architecture_that_nvrtc_lacks_comes_with_the_cure():
         build(architecture="sm_70")
     with pytest.raises(UnavailableError, match=r"cannot build for sm_990.*newer NVRTC"):
         build(architecture="sm_990")
+
+
+def test_the_bindings_decide_which_of_two_nvrtcs_a_worker_builds_with():
+    both = {"nvidia-cuda-nvrtc": "13.2.86", "nvidia-cuda-nvrtc-cu12": "12.8.93"}
+    assert toolkit.nvrtc_version(both | {"cuda-bindings": "12.9.4"}) == "12.8.93"
+    assert toolkit.nvrtc_version(both | {"cuda-bindings": "13.0.3"}) == "13.2.86"
+    assert toolkit.nvrtc_version(both) is None
+
+
+def test_hoppers_own_instructions_need_the_variant():
+    text = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
+    assert build(text, flags="-arch=sm_90a").binary
+    with pytest.raises(CandidateError, match="wgmma"):
+        build(text)
 
 
 def test_an_unlisted_gpu_starts_from_the_listed_one_before_it():

@@ -70,6 +70,17 @@ def test_one_old_gpu_among_others_is_named_everywhere(machine, caplog, folder):
     assert (tuned.returncode, tuned.stderr.count("cannot build for sm_70")) == (0, 1)
 
 
+@pytest.mark.slow
+def test_a_clusters_worker_says_why_it_takes_a_lesser_backend(machine):
+    pytest.importorskip("distributed")
+    from tiletune.cluster.roster import DeviceQuery
+
+    machine(DRIVER=12040)
+    device, notes = DeviceQuery(("cuda", "opencl"), None, None, None)()
+    assert device.id == "opencl:0"
+    assert "'.[cuda12]'" in notes[0]
+
+
 def test_an_unlisted_gpu_gets_its_limits_from_the_device(machine):
     machine(SM=103, L2_BYTES=5 << 20)
     (device,) = tiletune.devices("cuda").devices

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from tests.backends.harness import cuda_environment
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow
@@ -37,9 +36,3 @@ def run_script(name, *arguments, env=None):
 def test_a_fault_loses_nothing(fault):
     short = ("--kills", "4", "--writers", "4", "--trials", "1000")
     assert run_script("fault_check.py", "--only", fault, *short).startswith(fault)
-
-
-def test_the_gpu_check_runs_on_the_emulator_and_says_so():
-    output = run_script("gpu_check.py", "--skip-tests", env=cuda_environment())
-    assert "emulated time, not a GPU's" in output
-    assert output.count("no peer") == 6

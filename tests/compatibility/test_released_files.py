@@ -49,6 +49,7 @@ def test_the_export_chooses_among_its_configs(folder):
         assert choice.match == "device"
 
 
+@pytest.mark.slow
 def test_the_job_tunes():
     result = tiletune.tune("job.toml", budget=1, db="new.db")
     assert result.best.config.items() >= {"block_size_x": 32, "items": 1}.items()

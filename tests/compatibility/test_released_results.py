@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import sqlalchemy as sa
@@ -102,6 +103,16 @@ def test_a_changed_job_does_not(folder, resumed, file, old, new):
     assert resumed("job.toml") is None
 
 
+def test_a_job_that_has_dropped_a_parameter_does_not(folder, resumed):
+    """The source could give the macro a value of its own, so the old hash is no proof."""
+    job = (folder / "job.toml").read_text()
+    job = job.replace("block_size_x = [16, 32]", "").replace("block_size_x = 32", "")
+    with mock.patch.object(FirstRelease, "stands_for", return_value=True):
+        assert resumed("job.toml")
+        (folder / "job.toml").write_text(job.replace("block_size_x", "32"))
+        assert resumed("job.toml") is None
+
+
 @pytest.mark.parametrize("name", built_ins.PROBLEMS)
 def test_a_built_in_still_builds_launches_and_checks_what_it_did(name):
     """If this fails on purpose, first_release.py must stop recognising that operation.
@@ -121,8 +132,9 @@ def test_every_built_in_kernel_is_recognised(stored, backend, name):
     assert not release.stands_for("an edited kernel's hash")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_measured_here")
-@pytest.mark.parametrize("name", ["job", pytest.param("kernel", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["job", "kernel"])
 def test_a_tune_measures_nothing_and_keeps_the_winner(name):
     before = tiletune.best()
     workload, request = WORKLOADS[name]

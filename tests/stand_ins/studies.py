@@ -14,20 +14,20 @@ from tiletune.spaces.outcomes import Status
 
 
 @cache
-def _devices():
-    return tiletune.devices("opencl").devices[:1]
+def _devices(backend):
+    return tiletune.devices(backend).devices[:1]
 
 
-def pretend_to_tune(workload, *, shape=None, db=None):
-    """Gives every legal config a trial, and returns how many had one already."""
-    (loaded,), settings = read_request(workload, [shape], None, None, {"backend": "opencl"})
-    study = Study(loaded, LocalSite(_devices(), None), settings)
+def pretend_to_tune(workload, *, shape=None, backend="opencl", db=None):
+    """Gives a trial to each of up to eight legal configs. Returns how many were stored already."""
+    (loaded,), settings = read_request(workload, [shape], None, None, {"backend": backend})
+    study = Study(loaded, LocalSite(_devices(backend), None), settings)
     with Database(db, create=True) as database:
         identity, legal = study.identity, enumerate_legal(study.program.space)
         about = {"sampler": "test", "seed": 0, "budget": None, "trial_key": identity.trial_key}
         journal = Journal(database, identity.claim(database), **about)
         reused = [each for each in journal.earlier_trials() if identity.admits(each.config)]
-        for place, config in enumerate(legal.sample(legal.count, seed=0)):
+        for place, config in enumerate(legal.sample(min(legal.count, 8), seed=0)):
             journal.add_trial(Trial(config=config, status=Status.OK, time_ms=2.0 + place))
         journal.add_verdict(Verdict(best_config=study.program.default, best_ms=1.0))
         journal.end("finished")

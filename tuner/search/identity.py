@@ -5,6 +5,7 @@ trial is stored with a key of what it built, launched and checked. A stored setu
 trials would get the same keys today. Otherwise a new setup begins, and makes it stale.
 """
 
+import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -15,6 +16,8 @@ from tiletune.db.trial_keys import KeyedTrial, add_keys, keyed_trials, other_sou
 from tiletune.search.first_release import FirstRelease
 from tiletune.spaces.config import Config
 from tiletune.spaces.hashing import fingerprint
+
+log = logging.getLogger("tiletune")
 
 
 @dataclass
@@ -55,6 +58,12 @@ class Identity:
     def claim(self, database: Database) -> Setup:
         """As `find`, and gives keys to the trials that lack them."""
         setup, trials = self._match(database)
+        if not trials and any(e.key != setup.key for e in other_sources(database, setup).values()):
+            log.info(
+                "The source, launch or data of %s differ from those of its stored results, which "
+                "are now stale.",
+                setup.title,
+            )
         if keys := {each.id: self.trial_key(each.config) for each in trials if not each.key}:
             add_keys(database, keys)
         return setup
@@ -84,7 +93,10 @@ class Identity:
     def _is_current(self, trial: KeyedTrial, source_hash: str) -> bool:
         if trial.key:
             return trial.key == self.trial_key(trial.config)
-        return self._first_release.stands_for(source_hash)
+        config, program = trial.config, self.program
+        # The old hash left out the parameters, and one of them may have been dropped since.
+        has_same_names = config == program.default or config == program.space.complete(config)
+        return has_same_names and self._first_release.stands_for(source_hash)
 
     def _is_evidence(self, trial: KeyedTrial) -> bool:
         """A winner of the first release is checked again, but a failure would stand for good."""

@@ -4,12 +4,15 @@ import functools
 import importlib
 import sys
 import types
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import tiletune
 from tests.stand_ins.studies import pretend_to_tune
+from tiletune.spaces.iree import attributes
+from tiletune.spaces.operations.reduction import Reduction
 from tiletune.spaces.source_text import without_comments
 
 SOURCE = """
@@ -219,6 +222,45 @@ def test_a_formula_is_not_asked_about_configs_that_left_the_space(folder):
     assert pretend_to_tune(kernel(parameters=narrowed, grid=grid)) == 2
 
 
+def test_a_notice_says_why_nothing_is_reused(folder, caplog):
+    caplog.set_level("INFO", "tiletune")
+    for _ in range(2):
+        pretend_to_tune(kernel())
+    assert "stale" not in caplog.text
+    pretend_to_tune(kernel(atol=1))
+    assert "scale 256 f32 differ" in caplog.text
+
+
+def test_a_built_in_is_known_by_its_plans_and_the_version_of_its_case(folder, monkeypatch):
+    def tune():
+        return pretend_to_tune("reduction", shape="16x512")
+
+    def with_another_macro(*arguments):
+        found = plan(*arguments)
+        return replace(found, defines={**found.defines, "MORE": 1})
+
+    plan = Reduction.plan
+    monkeypatch.setattr(Reduction, "case", lambda self: pytest.fail("The data are not needed."))
+    assert [tune(), tune()] == [0, 8]
+    monkeypatch.setattr(Reduction, "plan", lambda *arguments: plan(*arguments))
+    assert tune() == 8
+    monkeypatch.setattr(Reduction, "plan", with_another_macro)
+    assert [tune(), tune()] == [0, 8]
+    monkeypatch.setattr(Reduction, "case_hash", "another")
+    assert tune() == 0
+
+
+@pytest.mark.slow
+def test_an_iree_config_is_known_by_what_the_compiler_is_told(folder, monkeypatch):
+    def tune():
+        return pretend_to_tune("matmul", shape="32x32x32", backend="iree")
+
+    assert [tune(), tune()] == [0, 8]
+    entries = attributes._entries
+    monkeypatch.setattr(attributes, "_entries", lambda given: entries({**given, "more": 1}))
+    assert tune() == 0
+
+
 @pytest.mark.slow
 def test_a_sweep_runs_the_reference_once_for_each_size(folder):
     sizes = []
@@ -242,6 +284,7 @@ def test_a_sweep_runs_the_reference_once_for_each_size(folder):
     assert sizes == [32, 64]
 
 
+@pytest.mark.slow
 def test_half_a_grid_does_not_inherit_the_whole_grids_winner(folder):
     def tune(threads):
         return tiletune.tune(kernel(grid=[by_default_argument(threads)]), budget=1)

@@ -81,6 +81,15 @@ def test_a_clusters_worker_says_why_it_takes_a_lesser_backend(machine):
     assert "'.[cuda12]'" in notes[0]
 
 
+def test_the_cpu_is_not_chosen_without_a_word(caplog):
+    if pci.gpu_families():
+        pytest.skip("this machine has a GPU")
+    chosen, warnings = choose(caplog)
+    assert chosen == ["opencl:0"]
+    assert "No GPU was found, so the CPU is used. cuda:" in warnings
+    assert "Install NVIDIA's driver" in warnings
+
+
 def test_an_unlisted_gpu_gets_its_limits_from_the_device(machine):
     machine(SM=103, L2_BYTES=5 << 20)
     (device,) = tiletune.devices("cuda").devices

@@ -110,7 +110,8 @@ def choose_devices(
     is_left_to_us = choose_backend(backend) == "auto" and not _device_names(request)
     if not notes and is_left_to_us and groups[0][0].kind == "cpu":
         causes = [f"{name}: {cause}" for name, cause in listing.unavailable.items()]
-        notes = [" ".join(["No GPU was found, so the times are the CPU's.", *causes])]
+        why = " ".join(causes) or "`tiletune devices` says what each backend needs."
+        notes = [f"No GPU was found, so the CPU is used. {why}"]
     for note in notes:
         log.warning("%s", note)
     return groups

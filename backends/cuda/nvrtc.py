@@ -14,6 +14,9 @@ from tiletune.spaces.errors import InputError, MachineError, UnavailableError
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource
 
+# NVRTC looks for headers beside the source. Files in the current folder must stay out of its
+# reach, since no key would notice a change to them.
+_SOURCE_FOLDER = "no-such-folder/"
 _RESOURCE_PATTERNS = {
     "registers": r"Used (\d+) registers",
     "spill_store_bytes": r"(\d+) bytes spill stores",
@@ -30,15 +33,18 @@ _IMPLIED_NAME = (
     r"u?int\w+_t|uint|ushort|ulong|INFINITY|NAN|HUGE_VALF?|M_\w+|CHAR_BIT|RAND_MAX"
     r"|U?(CHAR|SHRT|INT|LONG|LLONG)_(MIN|MAX)"
 )
-# Code for nvcc takes two things for granted, and NVRTC's errors tell which a kernel needs. They
+# Code for nvcc takes some things for granted, and NVRTC's errors tell which a kernel needs. They
 # are not always given, since a kernel that was written for NVRTC may define these names itself.
 _NVCC_HABITS = {
     # nvcc includes these headers in every file, through cuda_runtime.h.
-    rf'identifier "({_IMPLIED_NAME})" is undefined|namespace "std" has no member': [
+    rf'identifier "({_IMPLIED_NAME})" is undefined|namespace "std" has no member'
+    r'|overloaded function "pow"': [
         f"--pre-include={name}" for name in ("climits", "cmath", "cstdint", "cstdlib")
     ],
     # NVRTC refuses even the declaration of a host function, and cuda.h is full of them.
     "is considered a host function": ["--device-as-default-execution-space"],
+    # stdint.h and others rest on libcu++ here. C++17 dropped `register`, which old kernels use.
+    r"error directive: .* requires at least C\+\+ ?17": ["-std=c++17", "-Dregister="],
 }
 
 
@@ -68,7 +74,7 @@ def compile_source(source: KernelSource, architecture: str, kernels: Sequence[st
             ]
             if not needed:
                 raise
-            options = [*needed, *options]
+            options += needed
 
 
 def _compile(source: KernelSource, options: Sequence[str], kernels: Sequence[str]) -> Artifact:
@@ -76,9 +82,7 @@ def _compile(source: KernelSource, options: Sequence[str], kernels: Sequence[str
     program = _call(
         nvrtc.nvrtcCreateProgram,
         source.text.encode(),
-        # NVRTC looks for headers beside this name. Files in the current folder must stay out of
-        # reach, since no key would notice a change to them.
-        f"no-such-folder/{source.filename}".encode(),
+        (_SOURCE_FOLDER + source.filename).encode(),
         len(source.headers),
         [text.encode() for text in source.headers.values()],
         [name.encode() for name in source.headers],
@@ -89,6 +93,7 @@ def _compile(source: KernelSource, options: Sequence[str], kernels: Sequence[str
         encoded = [option.encode() for option in options]
         (result,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
         log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+        log = log.replace(_SOURCE_FOLDER, "")
         if result.name == "NVRTC_ERROR_INVALID_OPTION" or _BAD_PTXAS_OPTION.search(log):
             raise InputError(f"NVRTC refuses one of the kernel's flags. {log}")
         if result.name in _MACHINE_FAULTS:

@@ -57,6 +57,13 @@ def test_flags_for_host_code_change_nothing():
     assert ptx(flags=flags) == ptx()
 
 
+@pytest.mark.parametrize("dialect", ["c++11", "c++14"])
+def test_the_c_headers_serve_old_dialects(dialect):
+    text = "#include <stdint.h>\n#include <float.h>\n"
+    text += "__global__ void k(float* y) { register uint32_t i = 1; y[i] = FLT_MAX; }"
+    assert build(text, flags=f"-std={dialect}").binary
+
+
 def test_flags_for_device_code_take_effect():
     assert "div.rn" in ptx()
     assert "div.approx" in ptx(flags="--use_fast_math")

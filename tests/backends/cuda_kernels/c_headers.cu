@@ -19,6 +19,7 @@
 #include <cmath>
 #include <cstdint>
 #include <iostream>
+#include <vector>
 
 struct Pair { uint8_t tag; int64_t value; };
 static_assert(offsetof(Pair, value) == 8 && sizeof(std::uintptr_t) == 8 && CHAR_BIT == 8);

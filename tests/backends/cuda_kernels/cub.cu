@@ -2,6 +2,8 @@
 #include <math.h>
 #include <limits>
 #include <type_traits>
+#include <string>
+#include <vector>
 #include <cub/cub.cuh>
 #include <cstdint>
 
@@ -23,5 +25,5 @@ __global__ void k(float* y, const float* x) {
   __syncthreads();
   float sum = cub::WarpReduce<float>(storage.warp[threadIdx.x / 32]).Sum(items[0]);
   __syncthreads();
-  y[blockIdx.x] = std::fmin(Reduce(storage.reduce).Sum(sum), FLT_MAX) + (sum == INFINITY);
+  y[blockIdx.x] = std::fmin(Reduce(storage.reduce).Sum(sum), FLT_MAX) + (sum == INFINITY) + pow(2, 3);
 }

@@ -10,6 +10,8 @@
 
 #include <algorithm>
 #include <array>
+#include <complex>
+#include <functional>
 #include <limits>
 #include <tuple>
 #include <type_traits>
@@ -27,5 +29,6 @@ __global__ void k(float* y, const float* x, int* count) {
   std::swap(parts[0], parts[1]);
   auto [real, imaginary] = std::make_tuple(std::move(parts[0]), std::max(parts[1], 0.f));
   y[threadIdx.x] = cuda::std::abs(cuda::std::complex<float>(real, imaginary)) + std::sqrt(real);
+  y[32] = std::plus<float>()(std::norm(std::complex<float>(real)), cuda::std::sqrt(real));
   cuda::atomic_ref<int, cuda::thread_scope_device>(*count).fetch_add(1);
 }

@@ -1,0 +1,1 @@
+// NVRTC defines va_list itself.

@@ -1,0 +1,4 @@
+#include <cstdint>
+#include <cstdlib>
+
+typedef long ssize_t;

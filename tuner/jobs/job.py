@@ -148,7 +148,7 @@ class JobWorkload:
         chosen = {each.name: config[each.name] for each in job.parameters}
         values = self._constants | chosen
         with located(self.origin):
-            grid, workgroup = job.geometry.launch(values, values["problem_size"])
+            grid, workgroup = job.geometry.launch(values, self._constants["problem_size"])
             launch = Launch(
                 kernel=job.kernel,
                 grid=grid,

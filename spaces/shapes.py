@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tiletune.spaces.errors import InputError
@@ -22,7 +22,7 @@ def parse_shape(shape: str | int | Sequence[int]) -> Shape:
         if isinstance(shape, str):
             extents = tuple(int(extent) for extent in re.split("[xX\u00d7]", shape))
         else:
-            extents = tuple(map(operator.index, [shape] if isinstance(shape, int) else shape))
+            extents = tuple(map(_extent, shape if isinstance(shape, Iterable) else [shape]))
     except (TypeError, ValueError):
         raise InputError(
             f"Bad shape {shape!r}: expected whole numbers joined by x, such as 4096x4096."
@@ -34,6 +34,12 @@ def parse_shape(shape: str | int | Sequence[int]) -> Shape:
     if math.prod(extents) > MAX_ELEMENTS:
         raise InputError(f"Bad shape {shape!r}: too large, the limit is 2^62 elements.")
     return extents
+
+
+def _extent(given: Any) -> int:
+    """JSON that has been through another tool may have 4096.0 or "4096"."""
+    is_whole = isinstance(given, float) and given.is_integer()
+    return int(given) if is_whole or isinstance(given, str) else operator.index(given)
 
 
 def format_shape(shape: Sequence[int]) -> str:

@@ -49,7 +49,10 @@ def read_ktt(document: Any, path: Path, name: str) -> list[Recording]:
     entries = ((f"result {number}", each) for number, each in enumerate(ktt.results, start=1))
     kernels: dict[str, list[Row]] = {}
     for kernel, row in read_entries(entries, lambda entry: _read_result(entry, scale)):
-        kernels.setdefault(kernel, []).append(row)
+        rows = kernels.setdefault(kernel, [])
+        if rows and (odd := row.config.keys() ^ rows[0].config.keys()):
+            raise InputError(f"only some results of {kernel!r} have the parameter {min(odd)!r}")
+        rows.append(row)
     return [
         Recording(
             problem=Problem(kernel or name),

@@ -18,11 +18,7 @@ def load(path: Path, shape: Shape | None = None) -> list[Recording]:
     name = _SUFFIXES.sub("", path.name) or path.name
     if re.match(r"\s*<(\?xml|TuningData)", text):
         raise InputError(f"{path} is XML. Have KTT save its results as JSON.")
-    # A table's title or its first heading may start with a bracket too.
-    is_table = re.search(r"\.[ct]sv(\.gz)?$", path.name.lower()) and not re.match(
-        r'\s*(\{\s*"|\[\[)', text
-    )
-    if re.match(r"\s*[{\[]", text) and not is_table:
+    if _is_json(path, text):
         from tiletune.backends.replay.documents import read_document
 
         found = read_document(text, path, name)
@@ -33,3 +29,12 @@ def load(path: Path, shape: Shape | None = None) -> list[Recording]:
         for_shape = f" for the shape {format_shape(shape)}" if shape else ""
         raise InputError(f"{path} holds no results{for_shape}.")
     return found
+
+
+def _is_json(path: Path, text: str) -> bool:
+    """The contents decide where they can. A table's title may start with a bracket too."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".csv", ".tsv"):
+        return bool(re.match(r'\s*(\{\s*"|\[\[)', text))
+    has_keys = suffix == ".json" and re.search(r'"\s*:|\A\s*\Z', text)
+    return bool(has_keys or re.match(r"\s*[{\[]", text))

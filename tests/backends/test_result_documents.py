@@ -93,6 +93,7 @@ REFUSED = {
     "cannot name a problem or a device": cache({"time": 1}, device_name="a\0"),
     "the key 'results' is given twice": '{"results": [1], "results": []}',
     "an export of winners": {"format": "tiletune", "winners": []},
+    "is not valid JSON": '// saved by hand\n{"results": []}',
     "is XML": '<?xml version="1.0"?><TuningData/>',
 }
 
@@ -127,3 +128,9 @@ def test_ktts_results_are_imported_kernel_by_kernel(folder):
     (best,) = tiletune.best("a", device="dev")
     assert best.verdict.best_config == {"WIDTH": 1}
     assert tiletune.trials(status="wrong_result")[0].config == {"WIDTH": 3}
+
+
+@pytest.mark.parametrize("size", [8, 8.0, [8.0], ["8"]])
+def test_a_size_may_have_been_rewritten_by_another_tool(folder, size):
+    rows(folder, cache({"time": 1}, problem_size=size))
+    assert load(folder / "results.json")[0].problem.shape == (8,)

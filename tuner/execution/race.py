@@ -43,13 +43,17 @@ class _Stage:
 _HEAT = _Stage(
     batch=6, rounds=36, margin=0.005, overtime_rounds=720, overtime_margin=0.024, device_ms=1500
 )
-# A margin of 1.4% tells a gain of 4% from one of 1% in 99 races of 100.
+# A margin of 1.3% tells a gain of 4% from one of 1% in 99 races of 100.
 _FINAL = _Stage(
-    batch=12, rounds=240, margin=0.005, overtime_rounds=2400, overtime_margin=0.014, device_ms=2000
+    batch=12, rounds=240, margin=0.005, overtime_rounds=2400, overtime_margin=0.013, device_ms=2000
 )
 _OVERTIME_SECONDS = 3.0
 # The times are looked at many times, so a lead counts as clear only well beyond its margin.
 _CLEAR_IN_HEAT, _CLEAR_IN_FINAL = 1.5, 3.0
+# Overtime is not spent on a challenger whose gain is known to be below this.
+_WORTH_OVERTIME = 1.025
+# Placement also shifts a short kernel by tens of nanoseconds, the same way in every launch.
+_PLACEMENT_MS = 2e-5
 _WITHIN_REACH = 2.0
 _TABLE_ERROR = 0.01
 
@@ -97,7 +101,7 @@ class _Rounds:
         is_late = self.in_overtime and time.monotonic() > self._deadline
         if is_late or count >= stage.overtime_rounds or self._device_ms >= stage.device_ms:
             return False
-        batches = max(1, count // (4 * stage.batch))
+        batches = max(1, min(count // 4, stage.overtime_rounds - count) // stage.batch)
         more = interleave(self._launch, self.contestants, batches * stage.batch)
         self.times = np.vstack([self.times, more])
         self._device_ms += more.sum()
@@ -149,12 +153,14 @@ def _final(launch: Launcher, pair: list[int]) -> tuple[Array, Estimate]:
     rounds = _Rounds(launch, pair, _FINAL)
     while True:
         speedup = estimate_ratio(*rounds.times.T)
-        is_clear = abs(speedup.log - math.log(MIN_GAIN)) > _CLEAR_IN_FINAL * speedup.margin
-        if rounds.is_precise(speedup) or (rounds.in_overtime and is_clear) or not rounds.extend():
+        is_clear = speedup.log - math.log(MIN_GAIN) > _CLEAR_IN_FINAL * speedup.margin
+        is_settled = is_clear or speedup.interval[1] < _WORTH_OVERTIME
+        if rounds.is_precise(speedup) or (rounds.in_overtime and is_settled) or not rounds.extend():
             break
     # A recording gives the same time at every launch, and its ratio is exact.
     is_exact = not np.ptp(rounds.times, axis=0).any()
-    return rounds.times, replace(speedup, margin=0.0) if is_exact else speedup
+    margin = math.hypot(speedup.margin, _PLACEMENT_MS / typical_time(rounds.times[:, 0]))
+    return rounds.times, replace(speedup, margin=0.0 if is_exact else margin)
 
 
 def time_together(launch: Launcher, count: int) -> list[float]:

@@ -198,6 +198,9 @@ def apply(name: str, *operands: Any) -> Any:
             if not isinstance(constant, Symbol):
                 return other if bool(constant) == (name == "and") else bool(constant)
     terms = [term_of(each) for each in (first, *rest)]
+    if name in _COMPARISONS.values() and terms[0] == terms[1]:
+        # C compilers warn of a comparison of a thing with itself.
+        return BINARY[name](0, 0)
     if terms[-1] == _NEUTRAL.get(name):
         return first
     if name in ("+", "*") and terms[0] == _NEUTRAL[name]:

@@ -1,8 +1,10 @@
 """`runs`, `trials`, `trial`, `best`, `sql` and `merge`."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from tiletune.db import queries
@@ -11,12 +13,15 @@ from tiletune.db.engines import Location
 from tiletune.db.queries import Selection
 from tiletune.db.records import Best, Run, StoredTrial
 from tiletune.db.user_sql import Table, run_query
+from tiletune.defaults.winners import find_objections
 from tiletune.spaces.config import Config, Value, parse_assignments
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.errors import InputError, choose, unknown
 from tiletune.spaces.outcomes import TIME_LABELS, Status
 from tiletune.spaces.shapes import format_shape, parse_shape
 from tiletune.spaces.spreadsheet import read_cell
+
+log = logging.getLogger("tiletune")
 
 
 def select(
@@ -81,13 +86,20 @@ def best(
 
     The filters are shape, dtype, options, backend, target, kind (such as gpu or imported), words
     of a kernel's variant, and part of the name of the device, compiler or driver. Stale results are
-    left out unless `include_stale` is set.
+    left out unless `include_stale` is set. So are winners that break today's rules,
+    with a warning.
     """
     selection = select(workload, **filters)
     if status is not None and choose("status", status, Status) != Status.OK:
         raise InputError("Every winner has the status ok. `trials` lists the failures.")
     with Database(db) as database:
-        return queries.find_best(database, selection, config=_values(config))
+        found = queries.find_best(database, selection, config=_values(config))
+        objections = find_objections(database, found, reads_any_file=False)
+    if selection.include_stale:
+        return [replace(e, stale=e.stale or e.setup_id in objections) for e in found]
+    for each in (each for each in found if each.setup_id in objections):
+        log.warning("Left out %s: %s", each.setup, objections[each.setup_id])
+    return [each for each in found if each.setup_id not in objections]
 
 
 def _values(config: str | Mapping[str, Value]) -> Config:

@@ -17,8 +17,9 @@ from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings
 from tiletune.search.study import Study
 from tiletune.spaces.errors import InputError
+from tiletune.spaces.operations.operation import Operation
 from tiletune.spaces.shape_lists import expand_shapes
-from tiletune.spaces.workload import Workload
+from tiletune.spaces.workload import KernelWorkload, Workload
 
 log = logging.getLogger("tiletune")
 
@@ -45,7 +46,9 @@ def tune(
                 "Several problem sizes, or unlike devices, give a result each. "
                 "Choose one, or use `tiletune.sweep`."
             )
-        return first.tune(checked.start_budget())
+        result = first.tune(checked.start_budget())
+    _keep_exportable(workload, workloads[0], checked)
+    return result
 
 
 def sweep(
@@ -63,7 +66,16 @@ def sweep(
     """
     workloads, checked = read_request(workload, expand_shapes(shapes), dtype, options, settings)
     with plan_studies(workloads, checked) as groups:
-        return [result for studies in groups for result in share_budget(studies, checked)]
+        results = [result for studies in groups for result in share_budget(studies, checked)]
+    _keep_exportable(workload, workloads[0], checked)
+    return results
+
+
+def _keep_exportable(given: WorkloadLike, workload: Workload, settings: Settings) -> None:
+    if isinstance(workload, KernelWorkload) and not isinstance(workload, Operation):
+        from tiletune.defaults.fitting import keep_exportable
+
+        keep_exportable(given, workload, settings)
 
 
 def read_request(

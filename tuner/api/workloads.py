@@ -92,7 +92,7 @@ def rebuild_workload(
             workload = runnable(each)
             if setup.variant in ("", variant_of(workload)):
                 return workload
-    raise InputError(f"{place} no longer describes {setup.title}.")
+    raise InputError(f"{setup.origin or 'The Kernel'} no longer describes {setup.title}.")
 
 
 def variant_of(workload: Workload) -> str:

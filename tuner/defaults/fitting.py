@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,6 @@ from tiletune.api.workloads import (
     load_workloads,
     rebuild_workload,
     runnable,
-    variant_of,
 )
 from tiletune.backends import load_backend
 from tiletune.backends.interface import BringsDevice
@@ -25,7 +24,9 @@ from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Best
 from tiletune.db.selectors import find_selector, store_selector
-from tiletune.defaults.guards import Guards
+from tiletune.defaults.families import Family, find_families
+from tiletune.defaults.guards import Guards, allows
+from tiletune.defaults.revising import track_record, with_todays_rules, without_failures
 from tiletune.defaults.selector import Option, Selector
 from tiletune.defaults.table import Table, TunedShape, measure_table
 from tiletune.defaults.tree import renumbered
@@ -35,8 +36,6 @@ from tiletune.search.settings import Settings
 from tiletune.search.study import Study
 from tiletune.spaces.config import Config
 from tiletune.spaces.errors import InputError, NoResultError, UnavailableError
-from tiletune.spaces.hashing import canonical_json, fingerprint
-from tiletune.spaces.space import Space
 from tiletune.spaces.workload import Workload
 
 log = logging.getLogger("tiletune")
@@ -45,43 +44,11 @@ MAX_CONFIGS, DEPTH = 8, 3
 # The table has this many columns for each config that may be chosen.
 _CANDIDATES_A_CONFIG = 4
 _SETTINGS = ("db", "cluster", "jobs", "timeout", "progress")
-_SHARED = ("workload", "dtype", "options", "backend", "device", "device_kind", "target", "timing")
-
-
-@dataclass(frozen=True)
-class Family:
-    """The confirmed winners of problems that differ only in their extents, on one device."""
-
-    winners: Sequence[Best]
-
-    @property
-    def basis(self) -> str:
-        return fingerprint([(each.setup.key, each.verdict.best_config) for each in self.winners])
-
-    @property
-    def variant(self) -> str:
-        return max(each.setup.variant for each in self.winners)
-
-    def __str__(self) -> str:
-        setup = self.winners[0].setup
-        shapeless = replace(setup, problem=replace(setup.problem, shape=()), variant=self.variant)
-        return f"{shapeless.title} on {setup.device}"
-
-
-def find_families(database: Database, selection: Selection) -> list[Family]:
-    groups: dict[str, dict[str, dict[tuple[int, ...], Best]]] = {}
-    for best in sorted(find_best(database, selection), key=lambda each: not each.stale):
-        described, shape = setup_json(best.setup), best.setup.problem.shape
-        if best.confirmed:
-            key = canonical_json([*map(described.get, _SHARED), len(shape)])
-            groups.setdefault(key, {}).setdefault(best.setup.variant, {})[shape] = best
-    families = []
-    for _, variants in sorted(groups.items()):
-        # What was stored before variants had names may be any of them. The fit finds out which.
-        unnamed = variants.pop("", {})
-        for group in [unnamed | variants[name] for name in sorted(variants)] or [unnamed]:
-            families.append(Family([group[shape] for shape in sorted(group)]))
-    return families
+_USES_THE_DEVICE = (
+    "This export is going to use the device: the defaults of %s are not fitted to today's winners, "
+    "which must first be timed at each of %d shapes. After `tiletune defaults`, exports need no "
+    "device."
+)
 
 
 def fit_defaults(
@@ -99,23 +66,44 @@ def fit_defaults(
     if not (1 <= max_configs <= 64 and 0 <= depth <= 8):
         raise InputError("max_configs must be from 1 to 64, and depth from 0 to 8.")
     settings = Settings.of({name: filters.pop(name, None) for name in _SETTINGS})
-    name, variant, given = _name_of(workload)
+    name, given = _name_of(workload)
     selection = select(name, **filters)
     with Database(settings.db) as database:
-        families = find_families(database, selection)
-        families = [each for each in families if not variant or each.variant in ("", variant)]
+        fitter = Fitter(database, settings, given, max_configs, depth, selection.include_stale)
+        families = fitter.families(selection)
         if not families:
             raise NoResultError("No confirmed winner matches. Run `tiletune tune` first.")
-        fitter = Fitter(database, settings, given, max_configs, depth, selection.include_stale)
-        return [fitter.fit(family) for family in families]
+        selectors = []
+        for family in families:
+            selector, notes = fitter.without_failures(family, fitter.fit(family))
+            selectors.append(selector)
+            for note in notes:
+                log.warning("%s", note)
+        return selectors
 
 
-def _name_of(workload: WorkloadLike | None) -> tuple[str | None, str, WorkloadLike | None]:
-    """The name, the variant, and the user's kernel if it is one."""
+def _name_of(workload: WorkloadLike | None) -> tuple[str | None, WorkloadLike | None]:
     if workload is None or (isinstance(workload, str) and not is_file_name(workload)):
-        return workload, "", None
-    loaded = runnable(load_workloads(workload, None, None, None, "auto")[0])
-    return loaded.problem.workload, variant_of(loaded), workload
+        return workload, None
+    return first_workload(workload).problem.workload, workload
+
+
+def first_workload(given: WorkloadLike) -> Workload:
+    return runnable(load_workloads(given, None, None, None, "auto")[0])
+
+
+def keep_exportable(given: WorkloadLike, workload: Workload, settings: Settings) -> None:
+    """After a user's kernel was tuned, stores what an export will need once it is not at hand.
+
+    A stored selector gets today's rules. A single shape gets a selector, which measures nothing.
+    """
+    with Database(settings.db) as database:
+        fitter = Fitter(database, settings, given)
+        for family in find_families(database, Selection(workload=workload.problem.workload)):
+            if family.is_of(workload):
+                # The other shapes may have been tuned with a Kernel that has other sizes.
+                with suppress(InputError):
+                    fitter.update_stored(family, workload)
 
 
 @dataclass(frozen=True)
@@ -129,47 +117,81 @@ class Fitter:
     depth: int = DEPTH
     include_stale: bool = False
 
-    def stored_or_fitted(self, family: Family) -> Selector:
+    def families(self, selection: Selection) -> list[Family]:
+        """With a given kernel, only its own: other variants share its name."""
+        found = find_families(self.database, selection)
+        if self.given is None:
+            return found
+        workload = first_workload(self.given)
+        return [each for each in found if each.is_of(workload)]
+
+    def exportable(self, family: Family) -> tuple[Selector, list[str]]:
+        """The stored selector, or else a new one, as today's rules and stored failures leave it."""
+        selector, setup, notes = self._stored(family), family.setup, []
+        if selector is None:
+            return self.without_failures(family, self.fit(family, announce=True))
+        try:
+            selector = self._revised(family, selector, rebuild_workload(setup, self.given))
+        except InputError as error:
+            if setup.origin:
+                notes.append(f"{family} has the rules that it was last tuned with. {error}")
+        selector, objections = self.without_failures(family, selector)
+        return selector, notes + objections
+
+    def without_failures(self, family: Family, selector: Selector) -> tuple[Selector, list[str]]:
+        return without_failures(selector, track_record(self.database, family, selector))
+
+    def update_stored(self, family: Family, workload: Workload) -> None:
+        if stored := self._stored(family):
+            if (revised := self._revised(family, stored, workload)) != stored:
+                store_selector(self.database, family.basis, revised.model_dump())
+        elif len(family.winners) == 1:
+            self.fit(family)
+
+    def _stored(self, family: Family) -> Selector | None:
         document = find_selector(self.database, family.basis)
         if document is None:
-            return self.fit(family)
-        return Selector.model_validate(document | {"variant": family.variant})
+            return None
+        return Selector.model_validate(document | {"variant": family.setup.variant})
 
-    def fit(self, family: Family) -> Selector:
-        setup = family.winners[0].setup
+    def _revised(self, family: Family, selector: Selector, workload: Workload) -> Selector:
+        record = track_record(self.database, family, selector)
+        return with_todays_rules(selector, record, family.setup, workload, self.given)
+
+    def fit(self, family: Family, *, announce: bool = False) -> Selector:
+        """With `announce`, the caller did not ask for measurements, and is warned of them."""
+        setup = family.setup
         workloads = [rebuild_workload(each.setup, self.given) for each in family.winners]
-        guards = Guards(workloads[0], setup)
+        latest = workloads[[each.setup for each in family.winners].index(setup)]
+        last_resort = Guards(latest, setup).last_resort
         if len(workloads) > 1:
-            with self._site(workloads[0], family) as site:
+            if announce and not isinstance(latest, BringsDevice):
+                log.warning(_USES_THE_DEVICE, family, len(workloads))
+            with self._site(latest, family) as site:
                 tuned = self._tuned_shapes(family, workloads, site)
-                table = measure_table(tuned, self._candidates(tuned), guards.last_resort)
+                table = measure_table(tuned, self._candidates(tuned), last_resort)
         else:
-            table = _table_of_one(family.winners[0], workloads[0], guards.last_resort)
+            table = _table_of_one(family.winners[0], latest, last_resort)
         chosen, tree = table.fit(range(len(table.shapes)), self.max_configs, self.depth)
-        options = []
-        for column in chosen:
-            cells = zip(table.shapes, table.costs[:, column], strict=True)
-            verified_at = [shape for shape, cost in cells if cost < float("inf")]
-            config = table.configs[column]
-            options.append(Option(config=config, rules=guards.rules(config, verified_at)))
-        selector = Selector(
-            **setup_json(replace(setup, variant=family.variant)),
+        unguarded = Selector(
+            **setup_json(setup),
             rank=len(setup.problem.shape),
             shapes=[list(shape) for shape in table.shapes],
             quality=table.cross_validate(self.max_configs, self.depth),
-            configs=options,
+            configs=[Option(config=table.configs[column], rules={}) for column in chosen],
             tree=renumbered(tree, chosen),
         )
+        selector = self._revised(family, unguarded, latest)
         if len(workloads) > 1 or self.given:
             # Measuring may have given some shapes a new winner.
             now = {e.setup_id: e for e in find_best(self.database, Selection(include_stale=True))}
-            fitted = Family([now[e.setup_id] for e in family.winners if e.setup_id in now])
-            store_selector(self.database, fitted.basis, selector.model_dump())
+            winners = [now[each.setup_id] for each in family.winners if each.setup_id in now]
+            store_selector(self.database, Family(winners, setup).basis, selector.model_dump())
         return selector
 
     @contextmanager
     def _site(self, workload: Workload, family: Family) -> Iterator[Site]:
-        setup = family.winners[0].setup
+        setup = family.setup
         if self.settings.cluster is None and not isinstance(workload, BringsDevice):
             same = [e for e in discover([setup.backend]).devices if e.name == setup.device]
             if same:
@@ -188,13 +210,13 @@ class Fitter:
     def _tuned_shapes(
         self, family: Family, workloads: Sequence[Workload], site: Site
     ) -> list[TunedShape]:
-        timing = family.winners[0].setup.timing
+        timing = family.setup.timing
         settings = replace(self.settings, cache=None if timing == "recorded" else timing)
         studies = [Study(workload, site, settings) for workload in workloads]
         pairs = [
             (best, study)
             for best, study in zip(family.winners, studies, strict=True)
-            if family.variant in ("", study.setup.variant)
+            if family.setup.variant in ("", study.setup.variant)
             and (self.include_stale or best.setup.key == study.identity.find(self.database).key)
         ]
         if len(pairs) < len(studies):
@@ -225,18 +247,13 @@ def _tuned_shape(best: Best, study: Study) -> TunedShape:
     baseline = COMPILERS_CHOICE if default and is_compilers_choice(default) else default
     return TunedShape(
         shape=best.setup.problem.shape,
-        winner=winner if _allows(space, winner) else baseline or winner,
+        winner=winner if allows(space, winner) else baseline or winner,
         default=baseline,
-        allows=partial(_allows, space),
+        allows=partial(allows, space),
         measure=lambda configs: study.measure(
             [default if default and each == baseline else each for each in configs]
         ),
     )
-
-
-def _allows(space: Space, config: Config) -> bool:
-    """Its derived values too must be the same here, since a selector returns them."""
-    return config == COMPILERS_CHOICE or (config in space and space.complete(config) == config)
 
 
 def _table_of_one(best: Best, workload: Workload, last_resort: Config | None) -> Table:
@@ -247,7 +264,7 @@ def _table_of_one(best: Best, workload: Workload, last_resort: Config | None) ->
         shape=best.setup.problem.shape,
         winner=winner,
         default=None,
-        allows=lambda config: _allows(space, config),
+        allows=lambda config: allows(space, config),
         # Only the order matters: the winner, and then the last resort.
         measure=lambda configs: [1.0 if each == winner else 2.0 for each in configs],
     )

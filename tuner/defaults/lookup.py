@@ -2,31 +2,30 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from tiletune.defaults.plans import Plan
 from tiletune.defaults.selector import (
     MAX_ELEMENTS,
     SCHEMA_VERSION,
     Leaf,
+    Option,
     Selector,
     Split,
     lookup_names,
 )
+from tiletune.defaults.terms import Function, function_of
 from tiletune.defaults.tree import leaf_of
 from tiletune.spaces.config import Config
 from tiletune.spaces.errors import InputError, unknown
-from tiletune.spaces.symbols import BINARY, Term
 from tiletune.spaces.user_files import parse_json, read_text
 
-Condition = Callable[[Sequence[int]], Any]
-
 _MAX_FILE_MIB = 256
-_BINARY: dict[str, Any] = BINARY | {"min": min, "max": max, "gcd": math.gcd}
 
 
 class Choice(NamedTuple):
@@ -42,7 +41,7 @@ class Choice(NamedTuple):
 @dataclass(frozen=True)
 class _Loaded:
     selector: Selector
-    conditions: list[list[Condition]]
+    conditions: list[list[Function]]
 
 
 class Defaults:
@@ -52,7 +51,7 @@ class Defaults:
         for selector, names in zip(selectors, lookup_names(selectors), strict=True):
             _check_tree(selector.tree, selector)
             rules = [option.rules.values() for option in selector.configs]
-            conditions = [[_condition(term, selector.rank) for term in each] for each in rules]
+            conditions = [[function_of(term, selector.rank) for term in each] for each in rules]
             for name in names:
                 self._by_name.setdefault(name, []).append(_Loaded(selector, conditions))
 
@@ -65,11 +64,36 @@ class Defaults:
         target: str | None = None,
     ) -> Choice | None:
         """A legal config, or None where there is none for this device, or for this shape."""
+        option, match = self._choose(problem, shape, device, target)
+        return None if option is None else Choice(dict(option.config), match)
+
+    def plan(
+        self,
+        problem: str,
+        shape: Sequence[int],
+        *,
+        device: str | None = None,
+        target: str | None = None,
+    ) -> Plan | None:
+        """How to build and launch the config that `select` gives. None if that is not known."""
+        option, _ = self._choose(problem, shape, device, target)
+        shape = tuple(map(int, shape))
+        for each in option.plans if option else ():
+            try:
+                if function_of(each.when, len(shape))(shape):
+                    return each.at(shape)
+            except ZeroDivisionError:
+                break
+        return None
+
+    def _choose(
+        self, problem: str, shape: Sequence[int], device: str | None, target: str | None
+    ) -> tuple[Option | None, str]:
         if problem not in self._by_name:
             raise unknown("problem", problem, self._by_name)
         shape = tuple(map(int, shape))
         if min(shape, default=1) < 1 or math.prod(shape) > MAX_ELEMENTS:
-            return None
+            return None, ""
         ranked = [each for each in self._by_name[problem] if each.selector.rank == len(shape)]
         for match, found in (
             ("device", [each for each in ranked if each.selector.device == device]),
@@ -77,19 +101,18 @@ class Defaults:
             ("any", ranked if device is None and target is None else []),
         ):
             if found:
-                config = _first_legal(found[0], shape)
-                return None if config is None else Choice(dict(config), match)
-        return None
+                return _first_legal(found[0], shape), match
+        return None, ""
 
 
-def _first_legal(loaded: _Loaded, shape: tuple[int, ...]) -> Config | None:
+def _first_legal(loaded: _Loaded, shape: tuple[int, ...]) -> Option | None:
     for position in leaf_of(loaded.selector.tree, shape).order:
         try:
             for condition in loaded.conditions[position]:
                 if not condition(shape):
                     break
             else:
-                return loaded.selector.configs[position].config
+                return loaded.selector.configs[position]
         except ZeroDivisionError:
             continue
     return None
@@ -103,26 +126,6 @@ def _check_tree(tree: Split | Leaf, selector: Selector) -> None:
     positions = tree.order if isinstance(tree, Leaf) else tree.axes
     if max(positions, default=-1) >= (len(selector.configs) if is_leaf else selector.rank):
         raise InputError(f"the tree of {selector.problem} names a config or an axis that it lacks")
-
-
-def _condition(term: Term, rank: int) -> Condition:
-    match term:
-        case int():
-            return lambda shape: term
-        case ["dim", int(axis)] if 0 <= axis < rank:
-            return lambda shape: shape[axis]
-        case ["if", *parts] if len(parts) == 3:
-            test, then, otherwise = (_condition(each, rank) for each in parts)
-            return lambda shape: then(shape) if test(shape) else otherwise(shape)
-        case [str(name), left, right] if name in _BINARY or name in ("and", "or"):
-            first, second = _condition(left, rank), _condition(right, rank)
-            if name == "and":
-                return lambda shape: first(shape) and second(shape)
-            if name == "or":
-                return lambda shape: first(shape) or second(shape)
-            operation = _BINARY[name]
-            return lambda shape: operation(first(shape), second(shape))
-    raise InputError(f"{str(term)[:80]} is no term")
 
 
 def load_defaults(path: str | os.PathLike[str]) -> Defaults:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
+from tiletune.defaults.plans import PlanTerms
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.workload import Problem
 
@@ -14,10 +15,14 @@ MAX_ELEMENTS = 2**48
 
 
 class Option(BaseModel):
-    """A config, which is legal for a shape that meets every one of `rules`. Each is a term."""
+    """A config, which is legal for a shape that meets every one of `rules`. Each is a term.
+
+    The first of `plans` that holds for a shape says how to build and launch the config there.
+    """
 
     config: Config
     rules: dict[str, Any]
+    plans: list[PlanTerms] = []
 
 
 class Leaf(BaseModel):
@@ -87,14 +92,8 @@ class Selector(BaseModel):
 
 
 def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
-    """For each selector, its full name and the shorter ones that mean nothing else here."""
-    spellings = [
-        [
-            *(f"{each.backend} {each.title}", each.title),
-            *(f"{each.backend} {each.problem}", each.problem, each.workload),
-        ]
-        for each in selectors
-    ]
+    """For each selector, its full name and then the shorter ones that mean nothing else here."""
+    spellings = [_spellings(_with_variant(each, selectors)) for each in selectors]
     meanings: dict[str, set[str]] = {}
     for names in spellings:
         for name in names:
@@ -103,3 +102,17 @@ def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
         [name for name in dict.fromkeys(names) if name == names[0] or len(meanings[name]) == 1]
         for names in spellings
     ]
+
+
+def _spellings(selector: Selector) -> list[str]:
+    backend, title, problem = selector.backend, selector.title, selector.problem
+    return [f"{backend} {title}", title, f"{backend} {problem}", problem, selector.workload]
+
+
+def _with_variant(selector: Selector, others: Sequence[Selector]) -> Selector:
+    """What tiletune 0.1.0 stored has no variant. Where there is only one, it is taken as that."""
+    problem = (selector.backend, selector.problem)
+    variants = {each.variant for each in others if (each.backend, each.problem) == problem} - {""}
+    return (
+        selector.model_copy(update={"variant": min(variants)}) if len(variants) == 1 else selector
+    )

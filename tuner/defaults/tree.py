@@ -117,6 +117,6 @@ class TreeFitter:
 
 def renumbered(tree: Split | Leaf, configs: Sequence[int]) -> Split | Leaf:
     if isinstance(tree, Leaf):
-        return Leaf(order=[configs.index(each) for each in tree.order])
+        return Leaf(order=[configs.index(each) for each in tree.order if each in configs])
     sides = {"below": renumbered(tree.below, configs), "above": renumbered(tree.above, configs)}
     return tree.model_copy(update=sides)

@@ -10,7 +10,7 @@ from tiletune.spaces.config import Value, format_config
 _PATTERNS = {
     "and": "({} && {})",
     "or": "({} || {})",
-    "if": "({} ? {} : {})",
+    "if": "(0 != {} ? {} : {})",
     **{name: f"tiletune_{name}_({{}}, {{}})" for name in ("min", "max", "gcd")},
     **{
         name: f"tiletune_{function}_({{}}, {{}}, &bad)"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.api.queries import select
-from tiletune.api.workloads import ShapeLike
+from tiletune.api.workloads import ShapeLike, WorkloadLike, load_workloads
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.exports.request import Export, ExportRequest
@@ -30,19 +30,25 @@ def export(
     output: str | os.PathLike[str] | None = None,
     *,
     format: str = "json",
-    workload: str | None = None,
+    workload: WorkloadLike | None = None,
     apply_to: Sequence[ShapeLike] = (),
     db: Location = None,
     **filters: Any,
 ) -> Export:
     """Renders results, and writes them to `output` if given. The filters are those of `best`.
 
-    `apply_to` lists the shapes for which an IREE spec is to hold the fitted defaults.
+    `workload` is a name, a file that was tuned, or a Kernel. `apply_to` lists the shapes for
+    which an IREE spec is to hold the fitted defaults.
     """
     name = choose("format", format, FORMATS)
     if apply_to and name != "iree":
         raise InputError("Only the iree format is applied to a list of shapes.")
-    selection, shapes = select(workload, **filters), expand_shapes(apply_to)
+    kernel = None
+    if not isinstance(workload, str | os.PathLike | None):
+        kernel = workload
+        workload = load_workloads(kernel, None, None, None, "auto")[0].problem.workload
+    selection = select(None if workload is None else os.fspath(workload), **filters)
+    shapes = expand_shapes(apply_to)
     with Database(db) as database:
         if output is not None:
             require_other_file(output, database)
@@ -52,6 +58,7 @@ def export(
             selection=selection,
             output=os.fspath(output or ""),
             apply_to=shapes,
+            kernel=kernel,
         )
         rendered: Export = import_module(f"{__package__}.{FORMATS[name]}").render(request)
     if output is not None:

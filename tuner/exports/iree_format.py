@@ -16,10 +16,11 @@ from tiletune.backends.iree.readback import read_dispatches, why_not_applied
 from tiletune.backends.iree.spec import SpecEntry, render_spec
 from tiletune.db.queries import find_best
 from tiletune.db.records import Setup
-from tiletune.defaults.fitting import Fitter, find_families
+from tiletune.defaults.families import find_families
+from tiletune.defaults.record import TrackRecord
 from tiletune.defaults.tree import leaf_of
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
-from tiletune.search.settings import Settings
+from tiletune.exports.selectors import fitter_for
 from tiletune.spaces.config import format_config
 from tiletune.spaces.errors import InputError, NoResultError
 from tiletune.spaces.iree.targets import compiled_target
@@ -112,20 +113,24 @@ def _winners(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
 
 
 def _fitted(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
-    stale = request.selection.include_stale
-    fitter = Fitter(request.database, Settings(db=request.db), include_stale=stale)
+    fitter = fitter_for(request)
     served = set()
     for family in find_families(request.database, request.selection):
-        setup = family.winners[0].setup
+        setup = family.setup
         shapes = [each for each in request.apply_to if len(each) == len(setup.problem.shape)]
         if setup.origin or not shapes:
             continue
-        selector = fitter.stored_or_fitted(family)
+        selector, objections = fitter.exportable(family)
+        notes += objections
+        record = TrackRecord(request.database, family, [each.config for each in selector.configs])
         served.update(shapes)
         for shape in shapes:
             program, problem = _program(setup, shape), replace(setup.problem, shape=shape)
             order = (selector.configs[each].config for each in leaf_of(selector.tree, shape).order)
-            config = next((c for c in order if is_compilers_choice(c) or c in program.space), None)
+            trusted = (each for each in order if record.allows(each, shape))
+            config = next(
+                (c for c in trusted if is_compilers_choice(c) or c in program.space), None
+            )
             if config is None or is_compilers_choice(config):
                 notes.append(f"Left out {problem}: the defaults keep the compiler's own choice.")
                 continue

@@ -3,26 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tiletune.api.workloads import rebuild_workload
-from tiletune.backends import load_backend
+from tiletune.api.workloads import WorkloadLike
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Best
-from tiletune.spaces.errors import InputError, NoResultError
-from tiletune.spaces.legality import judge
+from tiletune.defaults.winners import find_objections
+from tiletune.spaces.errors import NoResultError
 from tiletune.spaces.shapes import Shape
+
+_UNCONFIRMED = "it was imported, or its run was cut short; `tiletune tune` confirms a winner."
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportRequest:
-    """`output` is the file's name, for a format that refers to itself. It is not written to."""
+    """`output` is the file's name, for a format that refers to itself. It is not written to.
+
+    `kernel` is the Kernel that the user asked to export, if any.
+    """
 
     database: Database
     db: Location
     selection: Selection
     output: str
     apply_to: Sequence[Shape] = ()
+    kernel: WorkloadLike | None = None
 
 
 @dataclass(frozen=True)
@@ -35,33 +40,16 @@ class Export:
 
 
 def exportable_winners(request: ExportRequest) -> tuple[list[Best], list[str]]:
-    """The confirmed winners that today's rules allow, and a note on each that is left out."""
-    winners, notes = [], []
-    for best in find_best(request.database, request.selection):
-        if objection := _objection(best):
-            notes.append(f"Left out {best.setup.title} on {best.setup.device}: {objection}")
-        else:
-            winners.append(best)
+    """The confirmed winners that still stand today, and a note on each that is left out."""
+    found = find_best(request.database, request.selection)
+    objections = find_objections(request.database, found, request.kernel, reads_any_file=True)
+    objections |= {each.setup_id: _UNCONFIRMED for each in found if not each.confirmed}
+    winners = [each for each in found if each.setup_id not in objections]
+    notes = [
+        f"Left out {each.setup.title} on {each.setup.device}: {objections[each.setup_id]}"
+        for each in found
+        if each.setup_id in objections
+    ]
     if not winners:
         raise NoResultError("\n".join(["There is no confirmed winner to export.", *notes]))
     return winners, notes
-
-
-def _objection(best: Best) -> str | None:
-    if not best.confirmed:
-        return "it was imported, or its run was cut short; `tiletune tune` confirms a winner."
-    config = best.verdict.best_config
-    try:
-        workload = rebuild_workload(best.setup)
-    except InputError:
-        # A user's kernel that is not at hand: its rules held when it was tuned.
-        return None
-    space = load_backend(best.setup.backend).program(workload, best.setup.target, None).space
-    # A compiler's own choice lies outside the space, and needs no permission of ours.
-    if config == best.verdict.default_config and not set(space.names) <= set(config):
-        return None
-    try:
-        legality = judge(space, config, None)
-    except InputError as error:
-        return f"its parameters have changed since it was tuned. {error}"
-    return None if legality.legal else legality.explanation

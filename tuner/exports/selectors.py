@@ -1,30 +1,52 @@
 """What the formats that hold selectors share: finding them, and writing their terms as code."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args
 
 import jinja2
 
-from tiletune.defaults.fitting import Fitter, find_families
+from tiletune.defaults.fitting import Fitter
 from tiletune.defaults.selector import MAX_ELEMENTS, Selector, lookup_names
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.search.settings import Settings
 from tiletune.spaces.errors import InputError, NoResultError, UnavailableError
+from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.symbols import Term
+from tiletune.spaces.workload import Language
+
+
+def fitter_for(request: ExportRequest) -> Fitter:
+    stale = request.selection.include_stale
+    return Fitter(request.database, Settings(db=request.db), request.kernel, include_stale=stale)
 
 
 def exportable_selectors(request: ExportRequest) -> tuple[list[Selector], list[str]]:
     """Fits those that were not fitted to today's winners. Notes say what is left out."""
-    database, selection = request.database, request.selection
-    fitter = Fitter(database, Settings(db=request.db), include_stale=selection.include_stale)
+    fitter = fitter_for(request)
     selectors, notes = [], []
-    for family in find_families(database, selection):
+    for family in fitter.families(request.selection):
         try:
-            selectors.append(fitter.stored_or_fitted(family))
+            selector, objections = fitter.exportable(family)
         except (InputError, NoResultError, UnavailableError) as error:
             notes.append(f"No defaults for {family}. {error}")
+        else:
+            selectors.append(selector)
+            notes += [*objections, *_missing_plans(selector)]
     return selectors, notes + _notes_on_variants(selectors)
+
+
+def _missing_plans(selector: Selector) -> Iterator[str]:
+    if selector.backend not in get_args(Language):
+        return
+    plans = [plan for each in selector.configs for plan in each.plans]
+    if selector.configs and not plans:
+        yield f"{selector.title} has no launch to export. Export it with its Kernel or job at hand."
+    elif any(plan.when != 1 for plan in plans):
+        yield (
+            f"The launch of {selector.title} cannot be written as arithmetic on the shape, so it "
+            "is exported only for the shapes that were tuned."
+        )
 
 
 def _notes_on_variants(selectors: Sequence[Selector]) -> list[str]:
@@ -55,6 +77,7 @@ def render_code(request: ExportRequest, template: str, **filters: Callable[..., 
         selectors=list(zip(selectors, lookup_names(selectors), strict=True)),
         version=version("tiletune"),
         max_elements=MAX_ELEMENTS,
+        digest=fingerprint([each.model_dump() for each in selectors])[:12],
     )
     return Export(text, len(selectors), tuple(notes))
 

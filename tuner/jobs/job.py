@@ -30,7 +30,7 @@ from tiletune.spaces.errors import InputError, located
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Parameter, Space
-from tiletune.spaces.symbols import has_symbols
+from tiletune.spaces.symbols import UntraceableError, has_symbols
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case, Expected, Tolerance
 from tiletune.spaces.workload import (
@@ -128,9 +128,28 @@ class JobWorkload:
         return Space(self.job.parameters, make_rules(self.job.rules, constants) + limits, derived)
 
     def with_symbols(self, extents: tuple[Any, ...]) -> Self:
+        if self._sizes_local_memory_itself:
+            raise UntraceableError
         symbolic = copy.copy(self)
         symbolic._constants = self.job.constants(extents)
         return symbolic
+
+    @cached_property
+    def _sizes_local_memory_itself(self) -> bool:
+        """A user's function may turn the size into a number of bytes, which no symbol reaches."""
+
+        def formulas(arguments: Arguments) -> list[str]:
+            passed = arguments.passed.values()
+            return [each.nbytes.text for each in passed if isinstance(each, LocalArgument)]
+
+        if not (ours := formulas(self.arguments)):
+            return False
+        other_shape = tuple(extent // 2 or 2 for extent in self.problem.shape)
+        try:
+            return ours != formulas(self.job.arguments(other_shape))
+        # The user's own code may raise anything at a size that it did not expect.
+        except Exception:
+            return True
 
     def universal_config(self, target: Target, language: Language) -> None:
         return None

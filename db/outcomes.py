@@ -1,0 +1,51 @@
+"""Reads how given configs fared, without the samples and logs of their trials."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from tiletune.db.database import Database
+from tiletune.db.records import config_key
+from tiletune.db.schema import trials
+from tiletune.spaces.config import Config
+from tiletune.spaces.outcomes import Status
+
+
+class Outcome(NamedTuple):
+    setup_id: int
+    config: Config
+    status: Status
+
+
+def find_outcomes(
+    database: Database, setup_ids: Iterable[int], passes_of: Iterable[Config] = ()
+) -> list[Outcome]:
+    """Every failure in these setups, and the passes of the configs `passes_of`."""
+    # Written into the statement, since the number of bound values is limited.
+    ids = sa.bindparam(None, list(setup_ids), sa.Integer, expanding=True, literal_execute=True)
+    is_wanted = trials.c.config_key.in_([config_key(each) for each in passes_of])
+    failures = [each.value for each in Status if each is not Status.OK]
+    query = (
+        sa.select(trials.c.setup_id, trials.c.config, trials.c.status)
+        .where(trials.c.setup_id.in_(ids), trials.c.status.in_(failures) | is_wanted)
+        .order_by(trials.c.id)
+    )
+    found = database.read(lambda connection: connection.execute(query).all())
+    return [Outcome(row.setup_id, row.config, Status(row.status)) for row in found]
+
+
+def failed_winners(database: Database, winners: dict[int, Config]) -> dict[int, Status]:
+    """By setup, how its winner failed. A merge can bring a verdict to a setup where it did."""
+
+    def read(connection: sa.Connection) -> dict[int, Status]:
+        query = sa.select(trials.c.status).where(
+            trials.c.setup_id == sa.bindparam("id"), trials.c.config_key == sa.bindparam("key")
+        )
+        statuses = {
+            id: connection.execute(query, {"id": id, "key": config_key(config)}).scalar()
+            for id, config in winners.items()
+        }
+        return {id: Status(each) for id, each in statuses.items() if each not in (None, "ok")}
+
+    return database.read(read)

@@ -23,9 +23,10 @@ def find_devices() -> list[Device]:
         except UnavailableError as no_toolkit:
             raise UnavailableError(f"{no_driver} {no_toolkit}") from None
         raise
-    if usable := [gpu for gpu in gpus if not _obstacle(gpu)]:
-        return [_describe(gpu) for gpu in usable]
-    raise UnavailableError("\n".join(passed_over()))
+    refusals = _refusals(gpus)
+    if len(refusals) == len(gpus):
+        raise UnavailableError("\n".join(dict.fromkeys(refusals.values())))
+    return [_describe(gpu) for gpu in gpus if gpu not in refusals]
 
 
 def passed_over() -> list[str]:
@@ -35,8 +36,11 @@ def passed_over() -> list[str]:
         return [str(error)] if "nvidia" in pci.gpu_families() else []
     except UnavailableError as error:
         return [str(error)]
-    reasons = (f"{gpu.name} is passed over. {why}" for gpu in gpus if (why := _obstacle(gpu)))
-    return list(dict.fromkeys(reasons))
+    return list(dict.fromkeys(_refusals(gpus).values()))
+
+
+def _refusals(gpus: list[libcuda.Gpu]) -> dict[libcuda.Gpu, str]:
+    return {gpu: f"{gpu.name} is passed over. {why}" for gpu in gpus if (why := _obstacle(gpu))}
 
 
 def _obstacle(gpu: libcuda.Gpu) -> str | None:

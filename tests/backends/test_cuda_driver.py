@@ -107,7 +107,8 @@ def run_once(*arguments, **changes):
 @pytest.mark.parametrize(
     "fault",
     [
-        "cuInit:NO_DEVICE:2-",
+        # Listing the devices makes the first two calls.
+        "cuInit:NO_DEVICE:3-",
         "cuDevicePrimaryCtxRetain:DEVICE_UNAVAILABLE",
         "cuDevicePrimaryCtxRetain:INVALID_VALUE",
         "cuMemAlloc:OUT_OF_MEMORY",

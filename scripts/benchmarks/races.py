@@ -26,7 +26,7 @@ __kernel void scale(__global float *y, __global const float *x, const int never)
 
 def _simulated_row(tick_us: float, noise: float, outliers: float, arguments: Namespace) -> list:
     machine = Machine(tick_us=tick_us, noise=noise, drift=bool(outliers), outliers=outliers)
-    found = score(machine, arguments.seeds or 500, arguments.first_seed)
+    found = score(machine, arguments.seeds or 400, arguments.first_seed)
     shares = (f"{each:.1%}" for each in (found.covered, found.found, found.false_gains))
     return [tick_us, f"{noise:.1%}", f"{outliers:.0%}", *shares, f"{found.launches:.0f}"]
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -130,9 +130,12 @@ class KernelWorkload(Protocol):
     def variant(self) -> str:
         """Tells apart builds of one kernel that `problem` does not."""
 
-    @property
-    def case_hash(self) -> str:
-        """For one problem, changes with the inputs, the expected outputs and their tolerance."""
+    # Hidden from `isinstance`, which would compute it, and so make data that may not fit.
+    if TYPE_CHECKING:
+
+        @property
+        def case_hash(self) -> str:
+            """For one problem, changes with the inputs, expected outputs and their tolerance."""
 
     @property
     def checked_against(self) -> str:

@@ -57,7 +57,7 @@ def _objections(selector: Selector, record: TrackRecord) -> Iterator[str]:
         elif failures := record.failures(option.config):
             setup, status = failures[0]
             place = f"at {format_shape(setup.problem.shape)} " * bool(setup.problem.shape)
-            reach = "no shape where it failed"
-            if PASSED in record.rules(option.config):
-                reach = "only shapes where it passed"
+            rules = record.rules(option.config)
+            reach = "only shapes where it passed" if PASSED in rules else "no shape where it failed"
+            reach = "no shape" if 0 in rules.values() else reach
             yield f"{config} ended in {status} {place}on {setup.device}, so it serves {reach}."

@@ -62,7 +62,8 @@ class Formula:
             if self.expression:
                 return Tracer(values).trace(self.expression.tree)
             return self._evaluate(values)
-        except (AttributeError, TypeError, ValueError, InputError):
+        # A user's function may raise anything when it is given a symbol for a number.
+        except Exception:
             raise UntraceableError from None
 
     def on_columns(self, columns: Mapping[str, Array], constants: Mapping[str, Any]) -> Array:

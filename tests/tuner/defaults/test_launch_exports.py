@@ -134,6 +134,11 @@ def kernel(local=None, **fields):
     return lambda shape: trap_kernel([], size=shape, **fields).workloads(None)[0]
 
 
+def picky_grid(n):
+    assert isinstance(n, int)
+    return n
+
+
 TUNED = [(8192, 8192), (300, 4096), (64, 100)]
 CUBES = [(2048, 2048, 2048), (64, 512, 8192), (100, 100, 100)]
 FIXED = {"defines": {"T": "unsigned int", "HALF": 0.5, "ON": True}, "flags": ["-DLOW=-1"]}
@@ -173,6 +178,7 @@ CASES = {
     "fixed_local": (True, kernel(lambda m, n: 512), "opencl", "cpu", TUNED[:1]),
     "sized_local": (False, kernel(lambda m, n: n), "opencl", "cpu", TUNED),
     "sized_once": (False, kernel(lambda m, n: n), "opencl", "cpu", TUNED[:1]),
+    "raising": (False, kernel(grid=picky_grid), "opencl", "cpu", TUNED),
     "untraceable": (False, kernel(grid=lambda n: n.bit_length()), "opencl", "cpu", TUNED),
 }
 

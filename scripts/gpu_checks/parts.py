@@ -13,6 +13,7 @@ from gpu_checks import correctness, speed, tuning
 from gpu_checks.problems import Problem, every_problem
 from gpu_checks.running import SCRIPTS, Check, Part, calling
 from tiletune.backends import load_backend
+from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.execution.child import Child
 from tiletune.spaces.errors import TiletuneError
@@ -137,16 +138,28 @@ def opencl_part(searches: bool, options: Options) -> Part:
 
 
 def iree_part(options: Options) -> Part:
-    found = _same_gpu("iree", options, {})
+    environment = _with_unversioned_libcuda(SCRIPTS.parent / "build" / "libcuda-link")
+    found = _same_gpu("iree", options, environment)
     if isinstance(found, str):
         return Part(skipped=found)
     checks = []
-    if options.iree_bundle:
+    # The emulator cannot run what IREE has built for a GPU.
+    if options.iree_bundle and options.on_gpu:
         timing = [sys.executable, str(SCRIPTS / "iree_bundle.py"), "time", str(options.iree_bundle)]
-        checks.append(Check("the bundle", timing, 300))
+        checks.append(Check("the bundle", timing, 300, environment))
     if find_spec("iree.compiler"):
-        return Part([*checks, *_searches(options, found, {})])
+        return Part([*checks, *_searches(options, found, environment)])
     return Part(checks, skipped="the searches, since the IREE compiler is not installed")
+
+
+def _with_unversioned_libcuda(folder: Path) -> dict[str, str]:
+    """IREE loads libcuda.so, and containers often have only libcuda.so.1."""
+    folder.mkdir(parents=True, exist_ok=True)
+    link = folder / "libcuda.so"
+    link.unlink(missing_ok=True)
+    link.symlink_to(libcuda.library_path())
+    folders = filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(folder)])
+    return {"LD_LIBRARY_PATH": os.pathsep.join(folders)}
 
 
 PARTS: dict[str, Callable[[Options], Part]] = {

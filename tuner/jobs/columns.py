@@ -12,6 +12,7 @@ from tiletune.spaces.dtypes import Array
 
 # Up to here an integer neither wraps nor is rounded when it meets a float.
 _EXACT = 2**53
+_MAX_TERMS = 32
 ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -54,6 +55,28 @@ def evaluate_columns(node: ast.expr, values: Mapping[str, Any]) -> Array:
             return _short_circuit(isinstance(op, ast.And), operands, values)
         case ast.Call(ast.Name(id="min" | "max" as name), [_, _, *_] as arguments):
             return np.asarray(reduce(EXTREMES[name], (_numbers(a, values) for a in arguments)))
+    return evaluate_columns(_rewritten(node, values), values)
+
+
+def _rewritten(node: ast.expr, values: Mapping[str, Any]) -> ast.expr:
+    """The same in the forms above. Rules in files often use these, and Python is far slower."""
+    match node:
+        case ast.Compare(
+            left, [ast.In() | ast.NotIn() as op], [ast.List(items) | ast.Tuple(items)]
+        ):
+            tests: list[ast.expr] = [ast.Compare(left, [ast.Eq()], [each]) for each in items]
+            # The left side is evaluated once for each item, which nesting would multiply.
+            is_flat = not any(isinstance(each, ast.Compare) for each in ast.walk(left))
+            is_listed = all(isinstance(each, ast.Constant) for each in items)
+            if is_flat and is_listed and 0 < len(items) <= _MAX_TERMS:
+                found = ast.BoolOp(ast.Or(), tests)
+                return found if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), found)
+        case ast.BinOp(base, ast.Pow(), ast.Constant(value=int(2))):
+            if isinstance(base, ast.Name) and _numbers(base, values).dtype.kind == "i":
+                return ast.BinOp(base, ast.Mult(), base)
+        case ast.Subscript(ast.Name(id=name), ast.Constant(value=int(place))):
+            if isinstance(values.get(name), list | tuple) and place < len(values[name]):
+                return ast.Constant(values[name][place])
     raise RowByRowError
 
 

@@ -3,7 +3,7 @@
 import ast
 import math
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import simpleeval
@@ -14,8 +14,9 @@ MAX_CHARACTERS = 20_000
 MAX_DEPTH = 100
 MAX_ITEMS = 100_000
 MAX_BITS = 1024
-_MAX_STEPS = 2_000_000
+MAX_STEPS = 2_000_000
 
+_SEQUENCES = frozenset((list, tuple, str))
 _SYNTAX = (
     *(ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Subscript, ast.Slice, ast.Call, ast.IfExp),
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.ListComp, ast.GeneratorExp),
@@ -26,6 +27,15 @@ _SYNTAX = (
 def _require_small(size: float, limit: int, unit: str) -> None:
     if size > limit:
         raise OverflowError(f"the result would have more than {limit:,} {unit}")
+
+
+def _size(value: Any) -> int:
+    """The work of comparing or copying a value: its items, at every depth."""
+    if not isinstance(value, list | tuple):
+        return len(value) if isinstance(value, str) else 0
+    if _SEQUENCES.isdisjoint(map(type, value)):
+        return len(value)
+    return len(value) + sum(map(_size, value))
 
 
 def _range(*bounds: int) -> list[int]:
@@ -49,6 +59,7 @@ def _multiply(left: Any, right: Any) -> Any:
     for items, count in ((left, right), (right, left)):
         if isinstance(items, str | list | tuple):
             _require_small(len(items) * count, MAX_ITEMS, "items")
+            _require_small(_size(items) * count, MAX_STEPS, "items, counting those of its items")
     return left * right
 
 
@@ -80,6 +91,7 @@ _OPERATORS = simpleeval.DEFAULT_OPERATORS | {
 class _Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
     """Counts all the work of one evaluation, which nesting could otherwise multiply."""
 
+    names: Mapping[str, Any]
     steps = 0
 
     def _eval(self, node: ast.AST) -> Any:
@@ -87,10 +99,40 @@ class _Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
         self.steps += 1
         if isinstance(value, int):
             _require_small(value.bit_length(), MAX_BITS, "bits")
-        elif isinstance(value, list | tuple | str):
-            self.steps += len(value) + sum(len(v) for v in value if isinstance(v, list | tuple))
-        _require_small(self.steps, _MAX_STEPS, "steps of work")
+        elif type(value) in _SEQUENCES:
+            self.steps += _size(value)
+        _require_small(self.steps, MAX_STEPS, "steps of work")
         return value
+
+    def _eval_comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+        """The library's own has a lower limit, which can only be set for the whole process."""
+        outer = self.names
+        self.names = dict(outer)
+        try:
+            items = []
+            for _ in self._bindings(node.generators, self.names):
+                items.append(self._eval(node.elt))
+                _require_small(len(items), MAX_ITEMS, "items")
+            return items
+        finally:
+            self.names = outer
+
+    def _bindings(self, loops: list[ast.comprehension], scope: Any) -> Iterator[None]:
+        """Yields each time that the scope holds the names of another item."""
+        for item in self._eval(loops[0].iter):
+            _bind(loops[0].target, item, scope)
+            if all(map(self._eval, loops[0].ifs)):
+                yield from self._bindings(loops[1:], scope) if loops[1:] else [None]
+
+
+def _bind(target: ast.expr, value: Any, scope: dict[str, Any]) -> None:
+    if isinstance(target, ast.Name):
+        scope[target.id] = value
+    elif isinstance(target, ast.Tuple | ast.List):
+        for each, part in zip(target.elts, value, strict=True):
+            _bind(each, part, scope)
+    else:
+        raise TypeError("a loop can only assign to names")
 
 
 class Expression:
@@ -111,6 +153,11 @@ class Expression:
         read = (node.id for node in used if id(node) not in called and node.id in names)
         self.reads = tuple(dict.fromkeys(read))
         self._evaluator = _Evaluator(_OPERATORS, dict(FUNCTIONS))
+
+    @property
+    def steps(self) -> int:
+        """The work of the last evaluation."""
+        return self._evaluator.steps
 
     def error(self, cause: object) -> InputError:
         shown = self.text if len(self.text) < 200 else f"{self.text[:200]}..."
@@ -145,5 +192,5 @@ class Expression:
             raise
         except (simpleeval.InvalidExpression, ArithmeticError, LookupError) as error:
             raise self.error(error) from None
-        except (TypeError, ValueError, AttributeError) as error:
+        except (TypeError, ValueError, AttributeError, RecursionError) as error:
             raise self.error(error) from None

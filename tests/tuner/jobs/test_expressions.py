@@ -10,13 +10,14 @@ from tiletune.spaces.errors import InputError
 
 OPERATORS = ["+", "-", "*", "/", "//", "%", "<", "<=", "==", "!=", "and", "or"]
 EXPRESSIONS = st.recursive(
-    st.sampled_from(["a", "b", "c", "0", "3", "-2", "0.5", "True", "4294967296"]),
+    st.sampled_from(["a", "b", "c", "0", "3", "-2", "0.5", "True", "4294967296", "a**2"]),
     lambda part: st.one_of(
         st.builds("({} {} {})".format, part, st.sampled_from(OPERATORS), part),
         st.builds("({} < {} <= {})".format, part, part, part),
         st.builds("({} if {} else {})".format, part, part, part),
         st.builds("max({}, {})".format, part, part),
         st.builds("(not {})".format, part),
+        st.builds("({} {} (0, 1, 4.0))".format, part, st.sampled_from(["in", "not in"])),
     ),
     max_leaves=8,
 )
@@ -46,6 +47,8 @@ def test_columns_mean_what_python_means(text, small):
         "[2**i for i in range(6) if i != 2]",
         "[a * b for a in (1, 2) for b in range(3)][1:]",
         "sum(i for i in range(5)) + len('abc') + (7 << 2 | 1)",
+        "[[a + b for a in range(b)] for b, (a, c) in [(2, (5, 6)), (3, [7, 8])] if c > a]",
+        "len([i for i in range(100000)])",
         "'x' in ['x', 'y'] and 1 < 2 < 3",
     ],
 )
@@ -67,6 +70,12 @@ def test_values_mean_what_python_means(text):
         ("[0] * 10**9", "100,000 items"),
         ("'%999999999d' % 1", "cannot be formatted"),
         ("[[0] * 99999 for i in range(9999)]", "steps of work"),
+        ("len([[1] * 100000] * 100000)", "counting those of its items"),
+        ("[[[0] * 1000] * 1000] * 1000 == 1", "steps of work"),
+        ("['a' * 100000] * 100000", "counting those of its items"),
+        ("[[a, a, a] for a in [[[0] * 1000] * 500]]", "steps of work"),
+        ("[0 for a in range(400) for b in range(400)]", "100,000 items"),
+        ("[0 for a in range(99999) for b in range(99999) if 0]", "steps of work"),
         ("-" * 500 + "1", "nested at most"),
         ("1 +" * 9000 + "1", "at most 20,000 characters"),
         ("1 && 2", "Write `and`"),

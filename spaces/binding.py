@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from tiletune.spaces.deadline import Deadline, Pacer
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.errors import unknown
 from tiletune.spaces.space import Rule, Space
@@ -36,8 +37,9 @@ def _lookup_extended(codes: Array, size: int, line: int, entries: Array) -> Arra
 class Check:
     """A rule, which may be a slow Python function: it is not asked the same thing twice."""
 
-    def __init__(self, space: Space, rule: Rule, bound: list[int]) -> None:
+    def __init__(self, space: Space, rule: Rule, bound: list[int], deadline: Deadline) -> None:
         self.name = rule.name
+        self._pacer = Pacer(rule.name, deadline)
         self._space, self._rule = space, rule
         behind = space.parameters_behind(rule.reads)
         parameters = [space.parameters[position] for position in bound]
@@ -65,7 +67,11 @@ class Check:
 
     def _evaluate(self, lookup: Lookup) -> Array:
         columns = {each.name: lookup(line, each.column) for line, each in self._inputs.items()}
-        return self._space.satisfied(self._rule, columns)
+
+        def evaluate(rows: slice) -> Array:
+            return self._space.satisfied(self._rule, {n: each[rows] for n, each in columns.items()})
+
+        return self._pacer.apply(evaluate, len(next(iter(columns.values()))))
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,7 @@ class Step:
         return keep
 
 
-def plan_steps(space: Space) -> list[Step]:
+def plan_steps(space: Space, deadline: Deadline) -> list[Step]:
     """Completes next the rule whose unbound parameters have the fewest combinations.
 
     Rules that read no parameter are left out.
@@ -118,7 +124,9 @@ def plan_steps(space: Space) -> list[Step]:
         # The largest comes last, where its values are tested without being stored.
         bound.append(min(sorted(wanted), key=sizes.__getitem__))
         unbound.remove(bound[-1])
-        checks = tuple(Check(space, rule, bound) for rule, needs in waiting if not needs & unbound)
+        checks = tuple(
+            Check(space, rule, bound, deadline) for rule, needs in waiting if not needs & unbound
+        )
         waiting = [(rule, needs) for rule, needs in waiting if needs & unbound]
         completions = math.prod(sizes[position] for position in unbound)
         steps.append(Step(bound[-1], sizes[bound[-1]], checks, completions))

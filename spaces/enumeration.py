@@ -1,6 +1,7 @@
 """Lists the legal configs of a space, or samples them where there are too many to list."""
 
-import time
+import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -11,20 +12,25 @@ import numpy as np
 from tiletune.spaces.binding import Step, plan_steps
 from tiletune.spaces.codes import CodeIndex, code_dtype, distinct_rows
 from tiletune.spaces.config import Config
+from tiletune.spaces.deadline import WARM_UP_SHARE, Deadline, OutOfTimeError
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import NoResultError
+from tiletune.spaces.errors import InputError, NoResultError
 from tiletune.spaces.space import Space
 
-# The enumeration limit. Past either figure a space is sampled.
+# The enumeration limit. Past any of these figures a space is sampled.
 MAX_LISTED = 4_000_000
-MAX_LISTING_SECONDS = 60.0
+MAX_LISTED_BYTES = 256 << 20
+MAX_LISTING_SECONDS = 30.0
 SAMPLE_SIZE = 1 << 16
+# Each attempt at sampling has this long. Slow rules get further attempts with smaller samples.
+MAX_SAMPLING_SECONDS = 6.0
+_SMALLER_SAMPLES = (2048, 64)
 
 # Small enough for a rule's columns to stay in the processor's cache.
 _CHUNK_ROWS = 1 << 16
+# A space with more parameters is worked on in fewer rows at a time, to bound the memory.
+_MAX_WIDTH = 32
 _MAX_DRAWS = 256
-# The first moments of a listing say too little about how long it will take.
-_WARM_UP_SHARE = 1 / 30
 
 
 @dataclass(frozen=True)
@@ -104,72 +110,143 @@ def enumerate_legal(space: Space) -> LegalSet:
     for rule in space.rules:
         if not space.parameters_behind(rule.reads) and not space.satisfied(rule, {}).all():
             return LegalSet(space, empty, refused | {rule.name: space.total})
-    steps = plan_steps(space)
-    parts, listed, progress, start = [empty], 0, 0.0, time.thread_time()
-    for codes, share in _descend(steps, _unbound(space), 1.0, refused):
+    with contextlib.suppress(OutOfTimeError):
+        if (rows := _list(space, refused)) is not None:
+            return LegalSet(space, rows, refused)
+    return sample_legal(space)
+
+
+def _list(space: Space, refused: dict[str, int]) -> Array | None:
+    """None past the enumeration limit."""
+    deadline = Deadline(MAX_LISTING_SECONDS)
+    steps = plan_steps(space, deadline)
+    checked, free = _split_free(steps)
+    completions = math.prod(step.size for step in free)
+    most = min(MAX_LISTED, MAX_LISTED_BYTES // (code_dtype(space).itemsize * len(steps) or 1))
+    parts, listed, progress = [np.zeros((len(checked), 0), code_dtype(space))], 0, 0.0
+    chunk_rows = _narrowed(_CHUNK_ROWS, space)
+    for codes, share in _descend(checked, _unbound(space), 1.0, refused, chunk_rows):
         if codes.shape[1]:
-            parts.append(_as_rows(codes, steps))
-        listed += codes.shape[1]
+            parts.append(codes)
+        listed += codes.shape[1] * completions
         progress += share
-        allowed_seconds = MAX_LISTING_SECONDS * max(progress, _WARM_UP_SHARE)
-        if listed > MAX_LISTED or time.thread_time() - start > allowed_seconds:
-            return sample_legal(space)
-    rows = np.concatenate(parts)
-    return LegalSet(space, rows[np.lexsort(rows.T[::-1])] if steps else rows, refused)
+        if listed > most or deadline.has_spent(deadline.seconds * max(progress, WARM_UP_SHARE)):
+            return None
+    codes = np.hstack(parts)
+    for step in free:
+        codes = step.extend(codes, refused)
+    rows = _as_rows(codes, steps)
+    return np.ascontiguousarray(rows[np.lexsort(rows.T[::-1])] if steps else rows)
+
+
+def _split_free(steps: list[Step]) -> tuple[list[Step], list[Step]]:
+    """The steps up to the last rule, and those after it, whose every value is legal."""
+    end = max((place + 1 for place, step in enumerate(steps) if step.checks), default=0)
+    return steps[:end], steps[end:]
+
+
+def _narrowed(rows: int, space: Space) -> int:
+    return max(1, rows * _MAX_WIDTH // max(len(space.parameters), _MAX_WIDTH))
 
 
 def _descend(
-    steps: list[Step], codes: Array, share: float, refused: dict[str, int]
+    steps: list[Step], codes: Array, share: float, refused: dict[str, int], chunk_rows: int
 ) -> Iterator[tuple[Array, float]]:
     """Yields legal configs, each chunk with the share of the whole listing that it ends."""
     count = codes.shape[1]
     if not steps or not count:
         yield codes, share
         return
-    stride = max(1, _CHUNK_ROWS // steps[0].size)
+    stride = max(1, chunk_rows // steps[0].size)
     for start in range(0, count, stride):
         chunk = codes[:, start : start + stride]
-        extended = steps[0].extend(chunk, refused)
-        yield from _descend(steps[1:], extended, share * chunk.shape[1] / count, refused)
+        extended, part = steps[0].extend(chunk, refused), share * chunk.shape[1] / count
+        yield from _descend(steps[1:], extended, part, refused, chunk_rows)
 
 
 def sample_legal(space: Space, *, seed: int = 0) -> LegalSet:
-    """About `SAMPLE_SIZE` legal configs, close to uniformly.
+    """About `SAMPLE_SIZE` legal configs, close to uniformly where they are not too rare for that.
 
     Each step extends survivors of the step before, so the rules' pass rates do not multiply: a
     space of which one part in 10^20 is legal is sampled as readily as any.
     """
     rng = np.random.default_rng(seed)
-    steps = plan_steps(space)
-    refused = {rule.name: 0 for rule in space.rules}
-    codes, prefixes = _unbound(space), Fraction(1)
-    for step in steps:
-        tally = dict.fromkeys(refused, 0)
-        codes, tested = _draw(step, codes, rng, tally)
-        weight = prefixes * step.size / tested
-        prefixes = weight * codes.shape[1]
-        for name, count in tally.items():
-            refused[name] += round(count * weight)
-        if not codes.shape[1]:
-            return LegalSet(space, np.zeros((0, len(steps)), codes.dtype), refused, exact=False)
-    return LegalSet(space, distinct_rows(_as_rows(codes, steps)), refused, exact=False)
+    for size in (_narrowed(SAMPLE_SIZE, space), *_SMALLER_SAMPLES):
+        try:
+            codes, refused = _Sampling(space, size, rng, favours_first=False).run()
+        except OutOfTimeError as error:
+            (slowest,) = error.args
+            continue
+        if not len(codes):
+            # Most rules bound a sum or a product, so rare legal configs tend to have the small
+            # values that are listed first. Such a sample says nothing about the counts.
+            with contextlib.suppress(OutOfTimeError):
+                codes, _ = _Sampling(space, size, rng, favours_first=True).run()
+        return LegalSet(space, codes, refused, exact=False)
+    raise InputError(
+        f"The rule {slowest} is too slow: in {MAX_SAMPLING_SECONDS:g} s it could not judge a "
+        f"sample of {size} configs."
+    )
 
 
-def _draw(
-    step: Step, codes: Array, rng: np.random.Generator, refused: dict[str, int]
-) -> tuple[Array, int]:
-    """Extensions that pass, and how many were tested to find them."""
-    count = codes.shape[1]
-    if count * step.size <= SAMPLE_SIZE:
-        return step.extend(codes, refused), count * step.size
-    parts: list[Array] = []
-    found = 0
-    while found < SAMPLE_SIZE // 2 and len(parts) < _MAX_DRAWS:
-        parents = codes.take(np.resize(rng.permutation(count), SAMPLE_SIZE), axis=1)
-        values = rng.integers(step.size, size=SAMPLE_SIZE, dtype=codes.dtype)
-        parts.append(step.filter(np.vstack([parents, values]), refused))
-        found += parts[-1].shape[1]
-    return np.hstack(parts), len(parts) * SAMPLE_SIZE
+@dataclass(frozen=True)
+class _Sampling:
+    space: Space
+    size: int
+    rng: np.random.Generator
+    favours_first: bool
+
+    def run(self) -> tuple[Array, dict[str, int]]:
+        """Distinct legal rows, and an estimate of how many configs each rule refuses."""
+        deadline = Deadline(MAX_SAMPLING_SECONDS)
+        steps = plan_steps(self.space, deadline)
+        checked, free = _split_free(steps)
+        refused = {rule.name: 0 for rule in self.space.rules}
+        codes, prefixes = _unbound(self.space), Fraction(1)
+        for step in checked:
+            tally = dict.fromkeys(refused, 0)
+            codes, tested = self._draw(step, codes, tally, deadline)
+            weight = prefixes * step.size / tested
+            prefixes = weight * codes.shape[1]
+            for name, count in tally.items():
+                refused[name] += round(count * weight) if count else 0
+            if not codes.shape[1]:
+                return np.zeros((0, len(steps)), codes.dtype), refused
+        return distinct_rows(_as_rows(self._complete(codes, free), steps)), refused
+
+    def _complete(self, codes: Array, free: list[Step]) -> Array:
+        while free and codes.shape[1] * free[0].size <= self.size:
+            codes, free = free[0].extend(codes, {}), free[1:]
+        if not free:
+            return codes
+        return np.vstack([self._parents(codes), *(self._values(step, codes) for step in free)])
+
+    def _draw(
+        self, step: Step, codes: Array, refused: dict[str, int], deadline: Deadline
+    ) -> tuple[Array, int]:
+        """Extensions that pass, and how many were tested to find them."""
+        count = codes.shape[1]
+        if count * step.size <= self.size and not self.favours_first:
+            return step.extend(codes, refused), count * step.size
+        parts: list[Array] = []
+        found = 0
+        while found < self.size // 2 and len(parts) < _MAX_DRAWS:
+            drawn = np.vstack([self._parents(codes), self._values(step, codes)])
+            parts.append(step.filter(drawn, refused))
+            found += parts[-1].shape[1]
+            if deadline.has_spent(deadline.seconds / 2):
+                break
+        return np.hstack(parts), len(parts) * self.size
+
+    def _parents(self, codes: Array) -> Array:
+        return codes.take(np.resize(self.rng.permutation(codes.shape[1]), self.size), axis=1)
+
+    def _values(self, step: Step, like: Array) -> Array:
+        if self.favours_first:
+            # The logarithm of a value's position is uniform.
+            positions = (step.size + 1.0) ** self.rng.random(self.size) - 1
+            return np.asarray(positions.clip(max=step.size - 1).astype(like.dtype))
+        return np.asarray(self.rng.integers(step.size, size=self.size, dtype=like.dtype))
 
 
 def _unbound(space: Space) -> Array:

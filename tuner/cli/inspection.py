@@ -98,7 +98,9 @@ def _space_json(found: "SpaceSummary") -> dict[str, Any]:
 def _print_space(found: "SpaceSummary") -> None:
     place = f" on {found.target}" if found.target else ""
     if found.exact or found.legal:
-        about = "" if found.exact else "about "
+        # Legal configs that are too rare for an estimate are only those that were found.
+        is_rare = found.legal + sum(found.refused.values()) > found.total
+        about = "" if found.exact else "at least " if is_rare else "about "
         size = f"{about}{found.legal:,} of {found.total:,} configs are legal"
     else:
         size = f"of {found.total:,} configs, no legal one was found by sampling"

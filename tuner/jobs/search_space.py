@@ -1,5 +1,6 @@
 """Makes a space from a user's parameters and rules, and finds its default."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletune.jobs.expressions import MAX_ITEMS
+from tiletune.jobs.expressions import MAX_ITEMS, MAX_STEPS
 from tiletune.jobs.formulas import Formula
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.enumeration import enumerate_legal
@@ -18,6 +19,8 @@ from tiletune.spaces.space import Parameter, Rule, Space
 from tiletune.spaces.symbols import Symbol
 
 MAX_PARAMETERS = 200
+MAX_VALUES = 1_000_000
+MAX_RULES = 1000
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 # What would cut a value short in its #define line, or let it swallow the lines that follow.
 _ESCAPES_ANYWHERE = {
@@ -60,18 +63,29 @@ def make_parameters(
     """Values are a list, or an expression that gives one."""
     if not 1 <= len(given) <= MAX_PARAMETERS:
         raise InputError(f"{where}: give 1 to {MAX_PARAMETERS} parameters.")
-    parameters = []
-    for name, listed in given.items():
+    parameters, steps = [], 0
+    for name, values in given.items():
         place = f"{where}.{name}"
-        values = Formula(listed, (), place).value({}) if isinstance(listed, str) else listed
+        if isinstance(values, str):
+            formula = Formula(values, (), place)
+            values = formula.value({})
+            steps += formula.expression.steps if formula.expression else 0
         with located(place):
-            items = values if isinstance(values, Iterable) and not isinstance(values, str) else None
-            firsts = zip([values] if items is None else items, range(MAX_ITEMS + 1), strict=False)
-            distinct = tuple(dict.fromkeys(checked_value(value) for value, _ in firsts))
-            if not 1 <= len(distinct) <= MAX_ITEMS:
-                raise InputError(f"A parameter has 1 to {MAX_ITEMS:,} values.")
-            parameters.append(Parameter(checked_name(name), distinct))
+            parameters.append(Parameter(checked_name(name), _distinct_values(values)))
+        if sum(len(each.values) for each in parameters) > MAX_VALUES or steps > 2 * MAX_STEPS:
+            raise InputError(
+                f"{where}: all parameters together have at most {MAX_VALUES:,} values, and their "
+                f"expressions {2 * MAX_STEPS:,} steps of work."
+            )
     return tuple(parameters)
+
+
+def _distinct_values(given: Any) -> tuple[Value, ...]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    values = list(itertools.islice(given if is_list else [given], MAX_ITEMS + 1))
+    if not 1 <= len(values) <= MAX_ITEMS:
+        raise InputError(f"A parameter has 1 to {MAX_ITEMS:,} values.")
+    return tuple(dict.fromkeys(map(checked_value, values)))
 
 
 @dataclass(frozen=True)
@@ -100,10 +114,11 @@ def make_rules(rules: Mapping[str, Formula], constants: Mapping[str, Any]) -> tu
 
 
 def name_rules(rules: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
-    if isinstance(rules, Mapping):
-        return dict(rules)
     listed = [rules] if isinstance(rules, str) or callable(rules) else rules
-    return {f"rule_{number}": rule for number, rule in enumerate(listed, start=1)}
+    numbered = {f"rule_{number}": rule for number, rule in enumerate(listed, start=1)}
+    if len(numbered) > MAX_RULES:
+        raise InputError(f"A space has at most {MAX_RULES:,} rules.")
+    return dict(rules) if isinstance(rules, Mapping) else numbered
 
 
 def find_default(space: Space, wanted: Mapping[str, Value], *, strict: bool) -> Config | None:

@@ -17,6 +17,8 @@ def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
     return re.compile(rf"(?=[+-]?[{decimal}]?\d){whole}{fraction}([eE][+-]?\d+)?", re.ASCII)
 
 
+# Most numbers are like this, and need no closer look.
+_PLAINLY_DECIMAL = re.compile(r"\d+\.(?!\d{3}$)\d+", re.ASCII)
 _PATTERNS = {
     POINT: _pattern(POINT, COMMA + _NEUTRAL_GROUPING),
     COMMA: _pattern(COMMA, POINT + _NEUTRAL_GROUPING),
@@ -25,6 +27,8 @@ _PATTERNS = {
 
 def readings(text: str) -> dict[str, str]:
     """The number in Python's spelling, under each decimal mark with which the text is one."""
+    if _PLAINLY_DECIMAL.fullmatch(text):
+        return {POINT: text}
     found = {}
     for mark, pattern in _PATTERNS.items():
         if match := pattern.fullmatch(text.strip()):

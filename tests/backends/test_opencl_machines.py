@@ -120,6 +120,14 @@ def test_odd_characters_in_the_temporary_folder_do_no_harm(tmp_path, monkeypatch
 
 
 @slow
+def test_the_home_folder_need_not_be_writable(tmp_path):
+    (tmp_path / "file").touch()
+    with Child({"XDG_CACHE_HOME": str(tmp_path / "file" / "cache")}) as child:
+        child.call(run_default, Harness("opencl", child).device, timeout=120)
+    assert [each.name for each in tmp_path.iterdir()] == ["file"]
+
+
+@slow
 def test_a_temporary_folder_that_is_gone_is_the_machines_fault():
     def build_without_folder(device):
         import shutil

@@ -111,8 +111,8 @@ def enumerate_legal(space: Space) -> LegalSet:
         if not space.parameters_behind(rule.reads) and not space.satisfied(rule, {}).all():
             return LegalSet(space, empty, refused | {rule.name: space.total})
     with contextlib.suppress(OutOfTimeError):
-        if (rows := _list(space, refused)) is not None:
-            return LegalSet(space, rows, refused)
+        if (codes := _list(space, refused)) is not None:
+            return LegalSet(space, codes, refused)
     return sample_legal(space)
 
 

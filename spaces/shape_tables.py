@@ -17,6 +17,7 @@ from tiletune.spaces.user_files import read_text
 log = logging.getLogger("tiletune")
 
 MAX_FILE_MIB = 1
+MAX_LINES = 100_000
 MAX_LINE_CHARACTERS = 2000
 _MAX_TITLE_LINES = 100
 _SEPARATORS = ";\t|,"
@@ -52,6 +53,8 @@ def read_shape_lines(path: Path) -> Iterator[tuple[str, str]]:
         where = f"{path}, line {number}"
         if found := _header(text, is_first=number == 1):
             header = _adopt(found, header, path)
+        elif not has_shapes and not header and _is_commented_header(text):
+            title = (where, text)
         elif _is_comment(text, header) or (number < header_at and not _is_numbers(text)):
             continue
         elif not has_shapes and (not header or header.is_comment) and _is_title(text):
@@ -61,7 +64,7 @@ def read_shape_lines(path: Path) -> Iterator[tuple[str, str]]:
                 if number < header_at:
                     raise InputError("Numbers stand above the header. If it is a title, add a #.")
                 extents = _extents(text, header, marks, margin)
-            if title and not has_shapes:
+            if title and not has_shapes and (not header or header.is_comment):
                 _refuse_if_header(*title, extents)
             has_shapes = True
             yield where, "x".join(extents)
@@ -71,6 +74,8 @@ def _lines(path: Path) -> list[tuple[int, str]]:
     """Without empty rows and the rules of Markdown. A quoted cell may span lines."""
     # Files that were joined have a byte-order mark at each seam.
     texts = read_text(path, max_mib=MAX_FILE_MIB).replace("\ufeff", "").lower().splitlines()
+    if len(texts) > MAX_LINES:
+        raise InputError(f"{path} is too long: a file of shapes has at most {MAX_LINES:,} lines.")
     lines: list[tuple[int, str]] = []
     is_open = False
     for number, text in enumerate(texts, start=1):
@@ -160,6 +165,13 @@ def _is_comment(text: str, header: _Header | None) -> bool:
     return bare.startswith("#") and not is_numbered and not SPREADSHEET_ERROR.match(bare)
 
 
+def _is_commented_header(text: str) -> bool:
+    """Such as `#,inner,outer`, whose first column numbers the rows, or `# width height`."""
+    names = [column_name(word) for word in _words(text.lstrip("# "))]
+    is_dimensions = text.startswith("#") and len(names) > 1 and all(map(is_dimension, names))
+    return is_dimensions or bool(re.match(r'"?#"? *[,;\t|] *"?[a-z]', text))
+
+
 def _is_title(text: str) -> bool:
     """A line that may have been meant as a shape is none, so that it is refused and not lost."""
     words = _words(text)
@@ -177,12 +189,15 @@ def _is_title(text: str) -> bool:
 
 def _refuse_if_header(where: str, text: str, extents: list[str]) -> None:
     """A line of text with a word for each dimension may give them in any order."""
-    separator = _separator(text)
+    bare = re.sub(r"^#+ *(?=\w)", "", text)
+    separator, rank = _separator(bare), len(re.split(_TIMES, "x".join(extents)))
     for each in (_SPACES, _TIMES) if separator == _SPACES else (separator,):
-        names = [column_name(cell) for cell in _split(text, each) if cell]
+        cells = _split(bare, each)
+        names = [column_name(cell) for cell in cells if cell]
         has_dimension = any(map(is_dimension, names))
-        is_header = has_dimension or (separator != _SPACES and len(extents) > 1)
-        if len(names) == len(re.split(_TIMES, "x".join(extents))) > 1 and is_header:
+        is_table = separator != _SPACES and len(extents) > 1
+        fits = rank > 1 and rank in (len(names), len(cells))
+        if (fits and (has_dimension or is_table)) or (has_dimension and is_table):
             raise InputError(
                 f"{where}: The header {text.strip()!r} is not understood. Name the dimensions as "
                 "rows,columns or m,n,k or dim0,dim1. To take the columns in their order, remove "

@@ -40,6 +40,8 @@ READ = {
     "2024 shapes\n128x256": "128x256",
     "Llama 3,70,B\nm,n,k\n1,2,3": "1x2x3",
     "Shapes,,\n1,2,3": "1x2x3",
+    "# tall, thin\n4,8": "4x8",
+    "#,what,for\nm,n\n4,8": "4x8",
     "Our layers\n3 5": "3x5",
     "Shapes for the 4096x4096 model\n8x8": "8x8",
     "size\n1024\n2048": "1024 2048",
@@ -53,6 +55,10 @@ READ = {
 REFUSED = {
     "width,height\n1920,1080": "line 1: The header 'width,height' is not understood",
     "inner,outer\n4,8": "line 1: The header",
+    "#,inner,outer\n1,4,8": "line 1: The header",
+    ",inner,outer\n1,4,8": "line 1: The header",
+    "# width height\n4 8": "line 1: The header",
+    "rows,depth,outer\n4,8": "line 1: The header",
     "n,m\n4,8": "line 1: The header",
     "k n\n4 8": "line 1: The header",
     "m,n,k,k\n1,2,3,4": "line 1: The header",
@@ -78,6 +84,7 @@ REFUSED = {
     "4,8\n,8": "line 2: ',8' has a cell without a number",
     'm,n,note\n1,2,"a\n3,4,b': "line 2: a quote is never closed",
     "m,n,k": "holds no shape",
+    "8\n" * 100_001: "at most 100,000 lines",
     "1," * 1001: "at most 2,000 characters",
     "".join(f"{n}..9000+1\n" for n in range(1, 9000)): "Too many shapes",
 }

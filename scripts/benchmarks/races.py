@@ -72,5 +72,5 @@ def report_equals(arguments: Namespace) -> None:
     header = ["device", "ms", "runs", "declared a gain", "intervals that hold 1", "margin"]
     sizes = [size for size in (2**12, 2**17, 2**21) if arguments.only in str(size)]
     print_table(
-        [*header, "seconds a run"], (_equals_row(size, arguments.seeds or 50) for size in sizes)
+        [*header, "seconds a run"], (_equals_row(size, arguments.seeds or 24) for size in sizes)
     )

@@ -97,7 +97,7 @@ class Bench:
     def race(self, candidates: Sequence[Candidate], baseline: int | None) -> Finals | Disqualified:
         def race_and_confirm(ask: Ask, digests: Sequence[str]) -> Finals:
             launch = partial(self._ask_about, ask, digests, "race_launch")
-            result = run_race(launch, len(digests), baseline)
+            result = run_race(launch, len(digests), baseline, on_cpu=self.device.shares_host_cpu)
             checks = self._confirm(ask, digests, result.winner, CONFIRMING_LAUNCHES)
             return Finals(**vars(result), checks=checks, readings=self._take_readings())
 

@@ -54,6 +54,8 @@ _CLEAR_IN_HEAT, _CLEAR_IN_FINAL = 1.5, 3.0
 _WORTH_OVERTIME = 1.025
 # Placement also shifts a short kernel by tens of nanoseconds, the same way in every launch.
 _PLACEMENT_MS = 2e-5
+# On a CPU the time includes the driver's own work, which depends on where a kernel was loaded.
+_PLACEMENT_MS_ON_CPU = 2e-4
 _WITHIN_REACH = 2.0
 _TABLE_ERROR = 0.01
 
@@ -112,7 +114,9 @@ class _Rounds:
         self.times = self.times[:, columns]
 
 
-def run_race(launch: Launcher, count: int, baseline: int | None) -> RaceResult:
+def run_race(
+    launch: Launcher, count: int, baseline: int | None, *, on_cpu: bool = False
+) -> RaceResult:
     """A heat picks the challenger, and a final of fresh launches measures it against the baseline.
 
     The times that won the heat are partly luck, and would overstate the speed-up.
@@ -123,7 +127,7 @@ def run_race(launch: Launcher, count: int, baseline: int | None) -> RaceResult:
         samples = _time_evenly(launch, [challenger], _FINAL.batch, _FINAL.batch)[:, 0].tolist()
         return RaceResult(challenger, samples, None if baseline is None else samples, None)
     pair = [baseline, challenger]
-    times, speedup = _final(launch, pair)
+    times, speedup = _final(launch, pair, _PLACEMENT_MS_ON_CPU if on_cpu else _PLACEMENT_MS)
     place = 1 if speedup.interval[0] > MIN_GAIN else 0
     return RaceResult(pair[place], times[:, place].tolist(), times[:, 0].tolist(), speedup.interval)
 
@@ -148,18 +152,20 @@ def _heat(launch: Launcher, contestants: list[int]) -> int:
             return leader
 
 
-def _final(launch: Launcher, pair: list[int]) -> tuple[Array, Estimate]:
+def _final(launch: Launcher, pair: list[int], placement_ms: float) -> tuple[Array, Estimate]:
     """It never stops because the interval has just passed MIN_GAIN, which luck often brings."""
     rounds = _Rounds(launch, pair, _FINAL)
     while True:
         speedup = estimate_ratio(*rounds.times.T)
         is_clear = speedup.log - math.log(MIN_GAIN) > _CLEAR_IN_FINAL * speedup.margin
-        is_settled = is_clear or speedup.interval[1] < _WORTH_OVERTIME
+        # More rounds do nothing about the error from placement.
+        placement = placement_ms / typical_time(rounds.times[:, 0])
+        is_settled = is_clear or speedup.interval[1] < _WORTH_OVERTIME or speedup.margin < placement
         if rounds.is_precise(speedup) or (rounds.in_overtime and is_settled) or not rounds.extend():
             break
     # A recording gives the same time at every launch, and its ratio is exact.
     is_exact = not np.ptp(rounds.times, axis=0).any()
-    margin = math.hypot(speedup.margin, _PLACEMENT_MS / typical_time(rounds.times[:, 0]))
+    margin = math.hypot(speedup.margin, placement)
     return rounds.times, replace(speedup, margin=0.0 if is_exact else margin)
 
 

@@ -80,6 +80,13 @@ def test_a_recorded_ratio_is_exact():
     assert run_race([0.008, 0.004, 0.005].__getitem__, 3, 0).interval == pytest.approx((2, 2))
 
 
+def test_on_a_cpu_a_gain_within_the_drivers_own_work_leaves_the_default():
+    def winner(true_us):
+        return run_race(Clock(Machine(), true_us, random.Random(0)), 2, 0, on_cpu=True).winner
+
+    assert (winner([3.15, 3.0]), winner([4.0, 3.0]), winner([26.0, 25.0])) == (0, 1, 1)
+
+
 def test_a_slow_host_gets_no_overtime(monkeypatch):
     monkeypatch.setattr(race, "_OVERTIME_SECONDS", -1)
     result = run_race(Clock(TICKING, [3.5, 3.5], random.Random(0)), 2, 0)

@@ -132,7 +132,7 @@ class Executable(Protocol):
     def resources(self) -> Mapping[str, int]:
         """What only the device can tell. Stored with the artifact's own."""
 
-    def verify(self, *, thorough: bool = True) -> None:
+    def verify(self) -> None:
         """Runs once onto poison. Raises CandidateError for a wrong output or a changed input."""
 
     def checked_launch(self) -> tuple[float, tuple[int, ...]]:

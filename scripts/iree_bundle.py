@@ -127,7 +127,7 @@ def time_problem(
     for index, binary in enumerate(binaries):
         try:
             executable = IreeExecutable(runner, binary, entry.repeats)
-            executable.verify(thorough=True)
+            executable.verify()
             verified[index] = executable
         except (CandidateError, RuntimeError, ValueError) as error:
             results[index] = str(error)

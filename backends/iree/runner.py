@@ -175,7 +175,7 @@ class IreeExecutable:
         outputs = {each.name: runner.download(storage[each.name], each) for each in results}
         return seconds * 1000 / self._repeats, outputs
 
-    def verify(self, *, thorough: bool = True) -> None:
+    def verify(self) -> None:
         runner, outputs = self._runner, self.outputs()
         for buffer in runner.signature.with_role("input"):
             now = runner.download(runner.storage[buffer.name], buffer)

@@ -38,7 +38,7 @@ class KernelExecutable:
         self._storage.launchers.add(self._token)
         return self._module.run(self._storage.reset_in_place_buffers)
 
-    def verify(self, *, thorough: bool = True) -> None:
+    def verify(self) -> None:
         self._check(compare_inputs=True)
 
     def checked_launch(self) -> tuple[float, tuple[int, ...]]:

@@ -54,7 +54,7 @@ class ReplayedRow:
     def check_compiler(self) -> None:
         pass
 
-    def verify(self, *, thorough: bool = True) -> None:
+    def verify(self) -> None:
         self._wait(self.row.measure_ms)
         if self.row.status is not Status.OK:
             raise CandidateError(self.row.status, self.row.log)

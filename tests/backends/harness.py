@@ -42,7 +42,7 @@ def _verify(open_runner, device, recipes):
     runner = open_runner(device)
     for recipe in recipes:
         print("checking", recipe.plan.defines if hasattr(recipe, "plan") else recipe, flush=True)
-        runner.load(Candidate(recipe, recipe.build())).verify(thorough=True)
+        runner.load(Candidate(recipe, recipe.build())).verify()
 
 
 class Harness:

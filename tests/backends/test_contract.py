@@ -35,9 +35,9 @@ def build_and_run(open_runner, device, recipe):
     runner = open_runner(device)
     runner.prepare()
     executable = runner.load(Candidate(recipe, recipe.build()))
-    executable.verify(thorough=True)
+    executable.verify()
     times = [executable.launch() for _ in range(3)]
-    executable.verify(thorough=True)
+    executable.verify()
     return times
 
 

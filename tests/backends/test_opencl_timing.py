@@ -18,7 +18,7 @@ def launch_in_two_parts(open_runner, device, recipe, trace):
 
     runner = open_runner(device)
     executable = runner.load(Candidate(recipe, recipe.build()))
-    executable.verify(thorough=False)
+    executable.verify()
     trace.write_text("")
     executable.launch()
     lines = [line.split()[1:] for line in trace.read_text().splitlines()]

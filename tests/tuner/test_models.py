@@ -95,7 +95,7 @@ def test_each_kind_of_dispatch_takes_a_config_and_is_checked(folder, problem):
         artifact = recipe.build()
     runner = program.runner("warm")(BACKEND.devices()[-1])
     runner.prepare()
-    runner.load(Candidate(recipe, artifact)).verify(thorough=True)
+    runner.load(Candidate(recipe, artifact)).verify()
     for expected in runner.case.expected.values():
         assert expected.mismatch(np.zeros_like(expected.values))
 

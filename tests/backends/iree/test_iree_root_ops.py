@@ -67,4 +67,4 @@ def test_a_contraction_in_any_loop_order_takes_its_config(equation, target):
     assert artifact.binary
     if target == "cpu":
         runner = program.runner("warm")(BACKEND.devices()[-1])
-        runner.load(Candidate(recipe, artifact)).verify(thorough=True)
+        runner.load(Candidate(recipe, artifact)).verify()

@@ -30,7 +30,7 @@ def load(runner, recipe):
 
 def wrong_result_of(executable):
     with pytest.raises(CandidateError) as caught:
-        executable.verify(thorough=False)
+        executable.verify()
     assert caught.value.status == Status.WRONG_RESULT
     return caught.value
 
@@ -59,7 +59,7 @@ def test_the_default_and_a_candidate_give_numpys_answer(problem, cpu):
         executable = load(runner, program.recipe(config))
         assert executable.launch() > 0
         # After a launch, so that what it left behind would show.
-        executable.verify(thorough=True)
+        executable.verify()
     for name, array in program.case().inputs.items():
         assert same_bytes(runner.case.inputs[name], array)
 
@@ -67,7 +67,7 @@ def test_the_default_and_a_candidate_give_numpys_answer(problem, cpu):
 def test_a_module_that_writes_nothing_does_not_inherit_the_last_answer(cpu):
     program = program_for("cpu", "matmul", "8x8x8")
     runner, recipe = program.runner("warm")(cpu), program.recipe({"source": "compiler"})
-    load(runner, recipe).verify(thorough=False)
+    load(runner, recipe).verify()
     idle = f"func.func @main(%a: {TYPE}, %b: {TYPE}, %c: {TYPE}) -> {TYPE} {{ return %c : {TYPE} }}"
     assert "64 of 64" in wrong_result_of(load(runner, replace(recipe, module=idle))).log
 
@@ -77,7 +77,7 @@ def test_the_reference_catches_the_compilers_own_wrong_choice(cpu):
     program = program_for("cpu", "attention", "1x16x32x256")
     runner = program.runner("warm")(cpu)
     wrong_result_of(load(runner, program.recipe({"source": "compiler"})))
-    load(runner, program.recipe(any_config(program))).verify(thorough=True)
+    load(runner, program.recipe(any_config(program))).verify()
 
 
 def test_a_module_that_overwrites_an_input_spoils_the_runner(cpu):

@@ -1,8 +1,10 @@
 """An open database: checks that it is ours, migrates it, and runs transactions."""
 
+import sqlite3
 import time
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self, TypeVar
 
 import sqlalchemy as sa
@@ -17,9 +19,14 @@ _RECONNECT_SECONDS = 60
 
 
 class Database:
-    """With `create`, a missing database is made. One that is not ours is never written to."""
+    """With `create`, a missing database is made. One that is not ours is never written to.
 
-    def __init__(self, location: Location = None, *, create: bool = False) -> None:
+    An older file is migrated. If it is read-only, or with `leave_unchanged`, a temporary copy is.
+    """
+
+    def __init__(
+        self, location: Location = None, *, create: bool = False, leave_unchanged: bool = False
+    ) -> None:
         url = engines.resolve_url(location)
         self.name = engines.public_name(url)
         self._mount = None
@@ -29,22 +36,49 @@ class Database:
         self.engine = engines.create_engine(url, is_remote=self._mount is not None)
         self._writer = self.engine.execution_options(writes=True)
         self._was_reached = False
+        self._copy_folder: TemporaryDirectory[str] | None = None
         try:
-            self._prepare(create=create)
+            self._prepare(create=create, leave_unchanged=leave_unchanged)
         except BaseException:
-            self.engine.dispose()
+            self._close()
             raise
 
-    def _prepare(self, *, create: bool) -> None:
+    def _prepare(self, *, create: bool, leave_unchanged: bool) -> None:
         revision = self.read(self._revision)
         if revision is None and not create:
             raise InputError(
                 f"{self.name} is empty. `tiletune tune` or `tiletune import` fills it."
             )
         if revision != migrations.REVISIONS[-1]:
-            self.write(self._migrate)
+            is_file = self.engine.dialect.name == "sqlite"
+            if is_file and not create and (leave_unchanged or not self._is_writable()):
+                self._read_from_migrated_copy()
+            else:
+                self.write(self._migrate)
         if create and not self._mount:
             engines.use_write_ahead_log(self.engine)
+
+    def _is_writable(self) -> bool:
+        harmless = sa.delete(sa.table(migrations.VERSION_TABLE)).where(sa.false())
+        try:
+            self.write(lambda connection: connection.execute(harmless))
+        except (StorageError, InputError):
+            return False
+        return True
+
+    def _read_from_migrated_copy(self) -> None:
+        self._copy_folder = TemporaryDirectory(prefix="tiletune-")
+        copy = Path(self._copy_folder.name) / "migrated.db"
+        try:
+            engines.copy_file(self.engine, copy)
+        except sqlite3.Error as error:
+            raise StorageError(f"Cannot copy the database {self.name} to {copy}: {error}") from None
+        with Database(copy):
+            pass
+        self.engine.dispose()
+        # A write to the copy would be lost, so it must fail as one to the file would.
+        self.engine = engines.create_engine(engines.read_only_url(copy))
+        self._writer = self.engine.execution_options(writes=True)
 
     def _revision(self, connection: sa.Connection) -> str | None:
         """None for an empty database."""
@@ -102,7 +136,12 @@ class Database:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def _close(self) -> None:
         self.engine.dispose()
+        if self._copy_folder:
+            self._copy_folder.cleanup()
 
 
 def _prepare_network_folder(path: Path, *, create: bool) -> network_folders.NetworkMount | None:

@@ -1,5 +1,6 @@
 """Connects to SQLite or PostgreSQL. What differs between the two is here."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,16 @@ def _begin_sqlite(connection: sa.Connection) -> None:
     # A transaction that reads first and writes later fails at once where another has written.
     writes = connection.get_execution_options().get("writes")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def read_only_url(path: Path) -> sa.URL:
+    return sa.URL.create("sqlite", database=path.as_uri(), query={"mode": "ro", "uri": "true"})
+
+
+def copy_file(engine: sa.Engine, path: Path) -> None:
+    """One state of an SQLite database, with what its write-ahead log holds."""
+    with contextlib.closing(engine.raw_connection()) as connection:
+        connection.cursor().execute("VACUUM INTO ?", (str(path),))
 
 
 def with_snapshot(engine: sa.Engine) -> sa.Engine:

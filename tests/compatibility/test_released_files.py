@@ -40,6 +40,27 @@ def test_every_winner_is_kept(folder, is_merged):
         assert then == {key: now[key] for key in then}
 
 
+def test_a_source_of_merge_is_left_as_it_was(folder):
+    before = (folder / "tiletune.db").read_bytes()
+    assert tiletune.merge("tiletune.db", db="merged.db")["trials"] > 0
+    assert (folder / "tiletune.db").read_bytes() == before
+
+
+def test_a_read_only_database_opens_whole(folder):
+    count, path = len(view_rows()["v_trials"]), folder / "tiletune.db"
+    # SQLite only reads a file whose header has an unknown write version, even for root.
+    contents = bytearray(path.read_bytes())
+    contents[18] = 3
+    path.write_bytes(contents)
+    assert (
+        len(tiletune.trials()) == tiletune.sql("SELECT count(*) FROM v_trials").rows[0][0] == count
+    )
+    assert len(tiletune.best()) == len(json.loads((folder / "best.json").read_text()))
+    with pytest.raises(tiletune.TiletuneError, match="readonly"):
+        tiletune.tune("job.toml", budget=1)
+    assert path.read_bytes() == contents
+
+
 def test_the_export_chooses_among_its_configs(folder):
     (selector,) = json.loads((folder / "export.json").read_text())["defaults"]
     defaults = tiletune.load_defaults("export.json")

@@ -120,7 +120,7 @@ def merge(*sources: Location, db: Location = None) -> dict[str, int]:
 
     added = Counter[str]()
     with ExitStack() as stack:
-        opened = [stack.enter_context(Database(source)) for source in sources]
+        opened = [stack.enter_context(Database(source, leave_unchanged=True)) for source in sources]
         target = stack.enter_context(Database(db, create=True))
         for source in opened:
             added.update(merge_into(target, source))

@@ -128,7 +128,8 @@ class JobWorkload:
         return Space(self.job.parameters, make_rules(self.job.rules, constants) + limits, derived)
 
     def with_symbols(self, extents: tuple[Any, ...]) -> Self:
-        if self._sizes_local_memory_itself:
+        # A T1 file may give no problem size. Its launch is then the one that was verified.
+        if not extents or self._sizes_local_memory_itself:
             raise UntraceableError
         symbolic = copy.copy(self)
         symbolic._constants = self.job.constants(extents)

@@ -173,6 +173,15 @@ def test_a_t1_job_gives_each_failure_its_status_and_finds_the_winner(folder):
     assert tiletune.runs()[0].sampler == "exhaustive"
 
 
+def test_a_t1_job_with_no_problem_size_tunes_and_exports(folder):
+    def two_right_modes(document, _):
+        document["ConfigurationSpace"]["TuningParameters"][0]["Values"] = "[0, 9]"
+
+    best = tiletune.tune(write_t1(folder, two_right_modes)).best
+    tiletune.export(format="json", output="defaults.json")
+    assert tiletune.load_defaults("defaults.json").select("twice", ()).config == best.config
+
+
 def test_a_t1_budget_applies_unless_one_is_given(folder):
     limit = [{"Type": "ConfigurationFraction", "BudgetValue": 0.5}]
     path = write_t1(folder, lambda document, _: document.update(Budget=limit))

@@ -141,6 +141,9 @@ class Executable(Protocol):
     def launch(self) -> float:
         """Runs once from fresh state, and returns the milliseconds."""
 
+    def check_guards(self) -> None:
+        """Raises CandidateError if a launch since the last check wrote outside its buffers."""
+
 
 class Runner(Protocol):
     """Holds a device and one problem's data."""

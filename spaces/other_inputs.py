@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tiletune.spaces.dtypes import Array, is_float
@@ -12,6 +13,10 @@ from tiletune.spaces.shapes import Shape
 from tiletune.spaces.verification import Expected, Tolerance, rounding_share, typical_size
 
 WIDE, SIGNED, NEGATIVE = "wide-range", "signed", "negative"
+SIGNED_INTEGER, NONZERO_START = "signed-integer", "nonzero-start"
+# The timing inputs, onto other poison. A maximum or minimum that starts from the output's old
+# contents swallows the usual poison, which is NaN.
+HIGH_POISON, LOW_POISON = "high-poison", "low-poison"
 _ZEROS_ONE_IN = 16
 # Powers of two. Past 2^6.5 the exponential overflows an f32, and products must still fit an f16.
 _EXPONENTS, _HALF_PRECISION_EXPONENTS = (-8, 7), (-6, 4)
@@ -44,6 +49,21 @@ def draw(kind: str, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
         values = np.exp2(low + (high - low) * values)
     factors = np.array([0, 0] + [1, -1] * (_ZEROS_ONE_IN - 1), values.dtype)
     return np.asarray(values * factors[rng.integers(0, len(factors), shape, np.uint8)], dtype)
+
+
+def with_random_signs(name: str, make: Callable[[], Array]) -> Array:
+    """The magnitudes stay, since a kernel may count on their range."""
+    values = make()
+    is_negated = np.random.default_rng(zlib.crc32(name.encode())).random(values.shape) < 0.5
+    return np.asarray(np.where(is_negated, -values, values))
+
+
+def extreme_poison(kind: str, dtype: np.dtype[Any]) -> Array:
+    """The highest or lowest finite value of the type."""
+    if dtype.kind == "b":
+        return np.array(kind == HIGH_POISON)
+    limits = ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
+    return np.array(limits.max if kind == HIGH_POISON else limits.min, dtype)
 
 
 def loosely_around(values: Array, tolerance: Tolerance) -> Expected | None:

@@ -191,6 +191,9 @@ class IreeExecutable:
         milliseconds, outputs = self._run_onto_poison()
         return milliseconds, self._check(outputs)
 
+    def check_guards(self) -> None:
+        """IREE allocates the buffers itself, so they have no canaries around them."""
+
     def _check(self, outputs: dict[str, Array]) -> tuple[int, ...]:
         checksums = {name: checksum(outputs[name]) for name in self._runner.answers}
         for name, answer in self._runner.answers.items():

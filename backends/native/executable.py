@@ -7,11 +7,12 @@ import numpy as np
 
 from tiletune.backends.interface import Artifact, CandidateError
 from tiletune.backends.native.guards import GuardedBuffer
+from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Storage
 from tiletune.backends.native.toolchain import Queue
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import Target
-from tiletune.spaces.workload import KernelPlan
+from tiletune.spaces.workload import KernelPlan, LocalMemory
 
 # On every NVIDIA GPU since Maxwell, but for some Tegra chips.
 _REGISTERS_A_WORKGROUP = 65536
@@ -19,7 +20,13 @@ _REGISTERS_A_WORKGROUP = 65536
 
 class KernelExecutable:
     def __init__(
-        self, queue: Queue, storage: Storage, plan: KernelPlan, artifact: Artifact, target: Target
+        self,
+        queue: Queue,
+        storage: Storage,
+        plan: KernelPlan,
+        artifact: Artifact,
+        target: Target,
+        shared_poison: SharedPoison | None,
     ) -> None:
         self._storage = storage
         self._token = object()
@@ -29,6 +36,8 @@ class KernelExecutable:
         _require_within_limits(artifact.resources, plan, target)
         self._module = queue.load(artifact, plan.launches, regions)
         _require_within_limits(self._module.resources, plan, target)
+        is_used = _uses_shared_memory({**artifact.resources, **self._module.resources}, plan)
+        self._shared_poison = shared_poison if is_used else None
 
     @property
     def resources(self) -> Mapping[str, int]:
@@ -62,12 +71,24 @@ class KernelExecutable:
         self._storage.poison_outputs()
         for guarded in self._scratch.values():
             guarded.write(np.full(guarded.region.nbytes, 0xFF, np.uint8))
+        if self._shared_poison:
+            self._shared_poison.fill()
         milliseconds = self.launch()
+        self.check_guards()
+        return milliseconds, *self._storage.check_outputs()
+
+    def check_guards(self) -> None:
         for guarded in self._buffers.values():
             if stray := guarded.stray_write():
                 # There is no telling what else it hit.
                 raise CandidateError(Status.WRONG_RESULT, stray, corrupts=True)
-        return milliseconds, *self._storage.check_outputs()
+
+
+def _uses_shared_memory(resources: Mapping[str, int], plan: KernelPlan) -> bool:
+    return bool(resources.get("shared_bytes")) or any(
+        launch.shared_bytes or any(isinstance(each, LocalMemory) for each in launch.arguments)
+        for launch in plan.launches
+    )
 
 
 def _require_within_limits(resources: Mapping[str, int], plan: KernelPlan, target: Target) -> None:

@@ -126,10 +126,14 @@ class KernelProgram:
         source = replace(self._source, text=above + (plan.text or self._source.text))
         return KernelRecipe(self.toolchain, source, replace(plan, text=None), self._user_dtypes)
 
+    @property
+    def _is_shipped(self) -> bool:
+        return isinstance(self.workload.source(self.toolchain.language), str)
+
     @cached_property
     def _user_dtypes(self) -> dict[str, np.dtype[Any]]:
-        is_shipped = isinstance(self.workload.source(self.toolchain.language), str)
-        return {} if is_shipped else {each.name: each.dtype for each in self.workload.buffers()}
+        buffers = () if self._is_shipped else self.workload.buffers()
+        return {each.name: each.dtype for each in buffers}
 
     @property
     def checked_against(self) -> str:
@@ -141,7 +145,9 @@ class KernelProgram:
     def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
         buffers, case = self.workload.buffers(), self.workload.case()
         others, baseline = self.workload.other_inputs(case), self.recipe(self.default)
-        return partial(KernelRunner, self.toolchain, buffers, case, others, baseline, cache)
+        arguments = (self.toolchain, buffers, case, others, baseline, cache)
+        # Race checkers test the shipped kernels, which spares their runs one more build.
+        return partial(KernelRunner, *arguments, poisons_shared_memory=not self._is_shipped)
 
 
 def _launch_values(launch: Launch, places: Mapping[str, int]) -> list[object]:

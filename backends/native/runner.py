@@ -4,14 +4,25 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from tiletune.backends.interface import CacheMode, Candidate, CandidateError, Device
 from tiletune.backends.native.control import run_control
 from tiletune.backends.native.executable import KernelExecutable
+from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Contents, Storage
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.spaces import baselines
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.other_inputs import SIGNED, WIDE, OtherInputs, loosely_around
+from tiletune.spaces.other_inputs import (
+    HIGH_POISON,
+    LOW_POISON,
+    SIGNED,
+    WIDE,
+    OtherInputs,
+    extreme_poison,
+    loosely_around,
+)
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.verification import Case, Expected, same_bytes
 from tiletune.spaces.workload import Buffer
@@ -30,14 +41,20 @@ class KernelRunner:
         baseline: "KernelRecipe",
         cache: CacheMode,
         device: Device,
+        *,
+        poisons_shared_memory: bool,
     ) -> None:
         self._toolchain, self._buffers, self._target = toolchain, buffers, device.target
         self._case, self._others, self._baseline_recipe = case, others, baseline
         self.queue = toolchain.open(device, cache)
         self._storage = Storage(buffers, toolchain, self.queue, device)
+        poison = SharedPoison(toolchain, self.queue, device.target)
+        self._shared_poison = poison if poisons_shared_memory else None
         # The key None stands for the timing inputs. A set that does not count has no contents.
         self._contents: dict[str | None, Contents | None] = {}
         self._is_probed = False
+        # Flat masks of what is poisoned in the outputs that the baseline may write in part.
+        self._overwritten: dict[str, Array] = {}
         self._keep_for_timing(Contents(buffers, case.inputs, case.expected))
 
     def _keep_for_timing(self, contents: Contents) -> None:
@@ -87,12 +104,12 @@ class KernelRunner:
         other = {name: baselines.other_contents(given[name]) for name in names}
         onto_given = self._baseline_outputs(case.inputs, [*given])
         onto_other = self._baseline_outputs({**case.inputs, **other}, names)
-        poisoned, unwritten = {}, []
+        poisoned, masks, unwritten = {}, {}, []
         for name in names:
             kept = baselines.untouched(given[name], onto_given[name])
             kept &= baselines.untouched(other[name], onto_other[name])
-            overwritten = ~kept & ~case.expected[name].wrong_elements(onto_other[name])
-            poisoned[name] = baselines.poisoned_where(overwritten, given[name], case.expected[name])
+            masks[name] = ~kept & ~case.expected[name].wrong_elements(onto_other[name])
+            poisoned[name] = baselines.poisoned_where(masks[name], given[name], case.expected[name])
             unwritten += [name] * bool(kept.all())
         unchanged = [n for n in given if n not in names and same_bytes(given[n], onto_given[n])]
         if case.compared:
@@ -103,7 +120,7 @@ class KernelRunner:
         # An element may be read before it is overwritten, and then the poison spoils another.
         contents = Contents(self._buffers, {**case.inputs, **poisoned}, case.expected)
         if self._baseline_passes(contents):
-            self._contents[None] = contents
+            self._contents[None], self._overwritten = contents, masks
         return self.use_inputs(None)
 
     def other_inputs(self) -> dict[str, bool]:
@@ -113,12 +130,28 @@ class KernelRunner:
         if name is not None and name not in self._contents:
             # The wide range has both signs and zeros too.
             is_covered = name == SIGNED and self._contents.get(WIDE)
-            self._contents[name] = None if is_covered else self._contents_of(self._others[name])
+            self._contents[name] = None if is_covered else self._contents_of(name)
         if contents := self._contents[name]:
             self._storage.use(contents)
         return contents is not None
 
-    def _contents_of(self, other: OtherInputs) -> Contents | None:
+    def _onto_extreme_poison(self, kind: str) -> Contents | None:
+        timing = cast(Contents, self._contents[None])
+        poisoned = {}
+        for each in self._buffers:
+            mask = self._overwritten.get(each.name, each.role == "output")
+            if each.name in timing.before and np.any(mask):
+                usual = timing.before[each.name].reshape(-1)
+                poisoned[each.name] = np.where(mask, extreme_poison(kind, each.dtype), usual)
+        contents = timing.starting_from(poisoned)
+        # The baseline may be such a maximum itself, and then it needs the given contents.
+        counts = poisoned and (not self._overwritten or self._baseline_passes(contents))
+        return contents if counts else None
+
+    def _contents_of(self, kind: str) -> Contents | None:
+        if kind in (HIGH_POISON, LOW_POISON):
+            return self._onto_extreme_poison(kind)
+        other = self._others[kind]
         given = {**self._case.inputs, **{name: make() for name, make in other.inputs.items()}}
         expected: dict[str, Expected] = dict(other.expected)
         if other.compared:
@@ -135,4 +168,6 @@ class KernelRunner:
 
     def load(self, candidate: Candidate) -> KernelExecutable:
         plan = cast("KernelRecipe", candidate.recipe).plan
-        return KernelExecutable(self.queue, self._storage, plan, candidate.artifact, self._target)
+        return KernelExecutable(
+            self.queue, self._storage, plan, candidate.artifact, self._target, self._shared_poison
+        )

@@ -1,6 +1,8 @@
 """A problem's buffers on a device: fills them before a launch, and checks them after it."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 from tiletune.backends import memory
 from tiletune.backends.answers import Answer
@@ -35,6 +37,11 @@ class Contents:
             for each in buffers
             if each.role == "output" and each.name in expected
         }
+
+    def starting_from(self, arrays: Mapping[str, Array]) -> Self:
+        changed = copy.copy(self)
+        changed.before = self.before | dict(arrays)
+        return changed
 
 
 class Storage:

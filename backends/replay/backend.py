@@ -65,6 +65,9 @@ class ReplayedRow:
     def launch(self) -> float:
         return cast(float, self.row.time_ms)
 
+    def check_guards(self) -> None:
+        pass
+
 
 class ReplayRunner(TimingInputsOnly):
     def __init__(self, device: Device) -> None:

@@ -45,8 +45,8 @@ class IsolatedBench(Bench):
         self._lock = DeviceLock(device)
         self._monitor = Monitor(device)
         self._supervisor = Supervisor(Status.RUNTIME_FAILED, self._open)
-        self._baseline_call: str | None = None
-        self._fatal_to_baseline: set[str] = set()
+        self._baseline_call: tuple[Any, ...] | None = None
+        self._fatal_to_baseline: set[tuple[Any, ...]] = set()
         self._is_new_child = True
         self._was_opened = False
         self._opening = threading.Lock()
@@ -97,9 +97,9 @@ class IsolatedBench(Bench):
             ) from None
 
     def _try_baseline(self, ask: Ask, method: str, *arguments: Any) -> bool:
-        if method in self._fatal_to_baseline:
+        if (method, *arguments) in self._fatal_to_baseline:
             return False
-        self._baseline_call = method
+        self._baseline_call = (method, *arguments)
         answer = bool(ask(method, *arguments))
         self._baseline_call = None
         return answer
@@ -144,7 +144,7 @@ class IsolatedBench(Bench):
             except CandidateError:
                 if self._baseline_call is None:
                     raise
-                # The baseline crashed or hung, so the work is done again without such calls.
+                # The baseline crashed or hung, so the work is done again without that call.
                 self._fatal_to_baseline.add(self._baseline_call)
 
     def _ask(self, child: Child, seconds: float | None, method: str, *arguments: Any) -> Any:

@@ -4,7 +4,8 @@ Candidates are named by their digests.
 """
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,16 +71,23 @@ class Station:
             loaded.passed_inputs += [inputs] if inputs else []
 
     def warm_up(self, digest: str) -> None:
-        if self._warm_up:
-            self._warm_up.run(self._loaded[digest].executable.launch)
+        with self._unchecked(digest) as launch:
+            if self._warm_up:
+                self._warm_up.run(launch)
 
     def sample(self, digest: str, best_ms: float | None) -> list[float]:
         """All of a trial's launches in one call, since each call to a child has a cost."""
-        self.warm_up(digest)
-        return collect_samples(lambda: self._launch(digest), best_ms)
+        with self._unchecked(digest) as launch:
+            if self._warm_up:
+                self._warm_up.run(launch)
+            return collect_samples(lambda: self._timed(launch()), best_ms)
 
-    def _launch(self, digest: str) -> float:
-        return self._timed(self._loaded[digest].executable.launch())
+    @contextmanager
+    def _unchecked(self, digest: str) -> Iterator[Callable[[], float]]:
+        """A stray write must be found before another candidate runs, or that one is blamed."""
+        executable = self._loaded[digest].executable
+        yield executable.launch
+        executable.check_guards()
 
     def _timed(self, milliseconds: float) -> float:
         if self._warm_up:
@@ -89,7 +97,8 @@ class Station:
     def race_launch(self, digest: str) -> float:
         """Checks end for all contestants at once, if they do, so that none has an advantage."""
         if self._check_seconds > _CHECK_SECONDS_A_RACE:
-            return self._launch(digest)
+            with self._unchecked(digest) as launch:
+                return self._timed(launch())
         start = time.perf_counter()
         milliseconds = self.checked_launch(digest)
         self._check_seconds += time.perf_counter() - start - milliseconds / 1e3

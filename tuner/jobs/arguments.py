@@ -24,12 +24,14 @@ class Local:
 class ArrayArgument:
     """`make` is called only once the problem is known to fit.
 
-    The values of a `random` array are ours to choose, and finalists meet others too.
+    The values of a `random` array are ours to choose, and finalists meet others too. An
+    `unfilled` array starts as zeros only because the user named no contents.
     """
 
     buffer: Buffer
     make: Callable[[], Array]
     random: bool = False
+    unfilled: bool = False
 
 
 @dataclass(frozen=True)

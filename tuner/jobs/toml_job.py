@@ -161,7 +161,8 @@ def _array(
         make = partial(fills.random_fill, buffer, 100 if dtype.kind in "iu" else 1)
         return parts.ArrayArgument(buffer, make, random=str(fill).lower() == "random")
     formula = Formula(fill, (*constants, fills.INDEX), "fill")
-    return parts.ArrayArgument(buffer, partial(fills.formula_fill, buffer, formula, constants))
+    make = partial(fills.formula_fill, buffer, formula, constants)
+    return parts.ArrayArgument(buffer, make, unfilled=given.fill is None)
 
 
 def _answer(

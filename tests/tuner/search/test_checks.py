@@ -21,6 +21,7 @@ __kernel void k(__global {out} *y, __global float *x{more}) {{
 }}
 """
 RELU = "y[i] = fmax(x[i], 0.f);"
+POISONS = ("high-poison", "low-poison")
 slow = pytest.mark.slow
 
 
@@ -58,7 +59,7 @@ def test_with_no_reference_an_unwritten_or_added_to_output_is_wrong(folder):
     result, statuses = outcome(job(folder, *bodies, x=', fill = "sin(i)"'))
     assert statuses == ["ok", "wrong_result", "wrong_result", "ok"]
     assert result.checks.launches >= 48
-    assert (result.checks.bitwise_identical, result.checks.other_inputs) == (True, ())
+    assert (result.checks.bitwise_identical, result.checks.other_inputs) == (True, POISONS)
     assert tiletune.best()[0].verdict.checks == result.checks
 
 
@@ -70,11 +71,20 @@ def test_with_no_reference_an_unwritten_or_added_to_output_is_wrong(folder):
         ("if (i > 7) y[i] = 0;", "y[i] = i > 7 ? 0 : 1;"),
         ("y[i] += x[i];", "y[i] += 2 * x[i];"),
         ("if (i % 2) { y[i - 1] = y[i] + x[i]; y[i] = 1; }", "y[i] = 1;"),
+        ("y[i] = fmax(y[i], x[i] * x[i]);", "y[i] = 1;"),
     ],
-    ids=["border", "border overwritten", "accumulates", "reads before it overwrites"],
+    ids=["border", "border overwritten", "accumulates", "reads before it overwrites", "maximum"],
 )
 def test_a_default_may_leave_or_read_part_of_its_output(folder, right, wrong):
     assert outcome(job(folder, right, wrong, right))[1] == ["ok", "wrong_result", "ok"]
+
+
+@slow
+@pytest.mark.parametrize("reference", ["x", None])
+def test_an_output_that_swallows_nan_is_poisoned_with_extremes(folder, reference):
+    bodies = "y[i] = x[i];", "y[i] = fmax(y[i], x[i]);", "y[i] = fmin(y[i], x[i]);"
+    path = job(folder, *bodies, reference=reference, x=', fill = "sin(i)"')
+    assert outcome(path)[1] == ["ok", "wrong_result", "wrong_result"]
 
 
 @slow
@@ -112,7 +122,7 @@ def test_a_default_that_leaves_its_in_place_array_alone_is_no_baseline(folder):
 def test_made_up_inputs_come_with_both_signs(folder, reference):
     result, statuses = outcome(job(folder, RELU, "y[i] = x[i];", RELU, reference=reference))
     assert statuses == ["ok", "wrong_result", "ok"]
-    assert result.checks.other_inputs == ("wide-range", "negative")
+    assert result.checks.other_inputs == ("wide-range", "negative", *POISONS)
 
 
 @slow
@@ -129,7 +139,7 @@ def test_made_up_inputs_come_with_both_signs(folder, reference):
 )
 def test_a_kernel_for_positive_numbers_keeps_working(folder, bodies, reference):
     result, statuses = outcome(job(folder, *bodies, reference=reference))
-    assert (statuses, result.checks.other_inputs) == (["ok", "ok"], ())
+    assert (statuses, result.checks.other_inputs) == (["ok", "ok"], POISONS)
 
 
 @slow

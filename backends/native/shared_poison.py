@@ -1,0 +1,51 @@
+"""Fills shared memory with poison before a checked launch.
+
+A launch finds there what the last one left. A kernel that reads a tile too early, for lack of a
+barrier, would find the right values from its own last launch, and pass.
+"""
+
+from functools import cached_property
+
+from tiletune.backends.native.toolchain import Module, Queue, Toolchain
+from tiletune.spaces.targets import Target
+from tiletune.spaces.workload import KernelSource, Launch
+
+# The most that CUDA lets a kernel declare statically.
+_MAX_BYTES = 48 << 10
+_THREADS = 32
+# Enough to occupy all of a compute unit's shared memory at once, and to reach every unit.
+_WORKGROUPS_A_COMPUTE_UNIT = 16
+_SOURCES = {
+    "cuda": """
+extern "C" __global__ void tiletune_poison() {
+  __shared__ unsigned int words[WORDS];
+  for (int i = threadIdx.x; i < WORDS; i += blockDim.x) ((volatile unsigned int *)words)[i] = ~0u;
+}""",
+    "opencl": """
+__kernel void tiletune_poison() {
+  __local volatile unsigned int words[WORDS];
+  for (int i = get_local_id(0); i < WORDS; i += get_local_size(0)) words[i] = ~0u;
+}""",
+}
+
+
+class SharedPoison:
+    def __init__(self, toolchain: Toolchain, queue: Queue, target: Target) -> None:
+        self._toolchain, self._queue, self._target = toolchain, queue, target
+
+    @cached_property
+    def _module(self) -> Module:
+        target = self._target
+        words = min(target.max_shared_bytes, _MAX_BYTES) // 4
+        launch = Launch(
+            kernel="tiletune_poison",
+            grid=(_WORKGROUPS_A_COMPUTE_UNIT * target.compute_units,),
+            workgroup=(min(_THREADS, target.max_workgroup_size),),
+            arguments=(),
+        )
+        text = f"#define WORDS {words}{_SOURCES[self._toolchain.language]}\n"
+        artifact = self._toolchain.compile(KernelSource(text=text), [launch], {})
+        return self._queue.load(artifact, [launch], {})
+
+    def fill(self) -> None:
+        self._module.enqueue()

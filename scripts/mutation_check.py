@@ -1,0 +1,99 @@
+"""Counts the wrong kernels and stale results that tiletune catches, on an OpenCL CPU device.
+
+Exits 1 if it misses one, rejects a right variant, or measures again after a harmless change.
+Kernel Tuner is counted beside it once installed: scripts/run uv pip install --group benchmarks
+"""
+
+import argparse
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from benchmarks.printing import print_table
+from mutations import outcomes, tiletune_runner
+from mutations.changes import HARMLESS_CHANGES, STALE_CASES
+from mutations.wrong_kernels import WRONG_KERNELS
+
+
+class Group(NamedTuple):
+    title: str
+    success: str
+    cases: dict[str, Callable]
+    attempt: Callable[..., outcomes.Outcome]
+
+
+GROUPS = (
+    Group("wrong kernels", "caught", WRONG_KERNELS, outcomes.try_wrong_kernel),
+    Group("stale results", "caught", STALE_CASES, outcomes.try_stale_case),
+    Group("harmless changes", "reused", HARMLESS_CHANGES, outcomes.try_harmless_change),
+)
+
+
+def run_case(group: Group, name: str, tuner: outcomes.Tuner) -> outcomes.Outcome:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        return group.attempt(tuner, group.cases[name]())
+
+
+def _report(
+    group: Group, names: list[str], tuners: dict[str, outcomes.Tuner], verbose: bool
+) -> dict[str, list[outcomes.Outcome]]:
+    """Prints each row as soon as it is known, and returns every tuner's outcomes."""
+    found = {label: [] for label in tuners}
+
+    def cell(name: str, label: str) -> str:
+        outcome = run_case(group, name, tuners[label])
+        found[label].append(outcome)
+        text = group.success if outcome.passed else f"NOT {group.success}"
+        text += ", FALSE ALARM" * outcome.false_alarm
+        return f"{text}: {' '.join(outcome.detail.split())}" if verbose else text
+
+    rows = (
+        [name, *(cell(name, label) for label in tuners), group.cases[name].__doc__]
+        for name in names
+    )
+    print_table([group.title, *tuners, "case"], rows)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", default=[""], help="cases whose name has such a text")
+    parser.add_argument("--no-peer", action="store_true", help="leave Kernel Tuner out")
+    parser.add_argument("--verbose", action="store_true", help="print the reason for each verdict")
+    arguments = parser.parse_args()
+    chosen = [
+        (group, names)
+        for group in GROUPS
+        if (names := [e for e in group.cases if any(text in e for text in arguments.only)])
+    ]
+    if not chosen:
+        parser.error("No case has such a name.")
+    tuners = {"tiletune": tiletune_runner.tune}
+    if not arguments.no_peer and find_spec("kernel_tuner"):
+        tuners["Kernel Tuner"] = import_module("mutations.kernel_tuner_runner").tune
+    logging.getLogger("tiletune").setLevel(logging.ERROR)
+
+    totals, everything = [], {label: [] for label in tuners}
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TILETUNE_CACHE"] = cache
+        for group, names in chosen:
+            found = _report(group, names, tuners, arguments.verbose)
+            counts = (f"{sum(e.passed for e in found[label])} of {len(names)}" for label in tuners)
+            totals.append([f"{group.title} {group.success}", *counts])
+            for label in tuners:
+                everything[label] += found[label]
+    alarms = (sum(each.false_alarm for each in everything[label]) for label in tuners)
+    print_table(["total", *tuners], [*totals, ["false alarms", *alarms]])
+    sys.exit(any(each.false_alarm or not each.passed for each in everything["tiletune"]))
+
+
+if __name__ == "__main__":
+    main()

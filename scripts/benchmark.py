@@ -9,6 +9,7 @@ Timed, so run nothing else beside them:
   proposals   milliseconds a proposal
   spaces      seconds and memory to enumerate spaces, beside Kernel Tuner
   overhead    the tuner's own milliseconds a trial, and the time of --help and of a lookup
+  checks      what checking outputs costs, beside another version with --other
   queries     seconds to query a million trials
   operations  tuned against default for each operation
   live        the same kernel, space and time for tiletune and for Kernel Tuner
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "proposals": "costs",
     "spaces": "costs",
     "overhead": "overhead",
+    "checks": "checks",
     "queries": "overhead",
     "operations": "operations",
     "live": "live",
@@ -61,9 +63,11 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--only", default="", help="only the rows whose name has this text")
     parser.add_argument("--plot", type=Path, help="scores: where to save the convergence plot")
     parser.add_argument("--folder", type=Path, help="keeps databases, so that a run can resume")
+    parser.add_argument("--other", type=Path, help="the Python of another version of tiletune")
     arguments = parser.parse_args()
     arguments.data = arguments.data.resolve()
     arguments.plot = arguments.plot and arguments.plot.resolve()
+    arguments.other = arguments.other and arguments.other.absolute()
     return arguments
 
 

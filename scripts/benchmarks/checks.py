@@ -1,0 +1,99 @@
+"""What checking outputs costs: in a trial on a large output, and in the README's first run."""
+
+import json
+import os
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from unittest import mock
+
+import tiletune
+from benchmarks.printing import print_table
+from tiletune.execution.isolated_bench import IsolatedBench
+
+_FIRST_RUN = {"workload": "reduction", "shape": "4096x4096", "budget": 30}
+# The sums are short, so that the output's size decides what a trial costs.
+_LARGE_OUTPUT = ("matmul", "--shape", "4096x4096x8", "--budget", "12", "--sampler", "random")
+# The calls to the device's process that only a finalist's checks make.
+_CHECKS = ("poison_what_is_overwritten", "use_inputs", "verify", "checked_launch")
+_TIMED_TRIALS = "SELECT measure_ms, time_ms, samples_ms FROM trials WHERE status = 'ok'"
+
+
+def _tune_afresh(python: str, arguments: tuple[str, ...]) -> tuple[float, list[tuple]]:
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        subprocess.run(
+            [python, "-m", "tiletune", "tune", *arguments],
+            cwd=folder,
+            env=os.environ | {"TILETUNE_CACHE": folder},
+            capture_output=True,
+            check=True,
+        )
+        seconds = time.perf_counter() - start
+        with closing(sqlite3.connect(Path(folder, "tiletune.db"))) as database:
+            return seconds, database.execute(_TIMED_TRIALS).fetchall()
+
+
+def _idle_ms(python: str) -> float:
+    """A trial's time on the device's process, less its timed launches and the first one."""
+    return statistics.median(
+        measure_ms - sum(json.loads(samples_ms)) - time_ms
+        for measure_ms, time_ms, samples_ms in _tune_afresh(python, _LARGE_OUTPUT)[1]
+        if measure_ms
+    )
+
+
+def _first_run_seconds(python: str) -> float:
+    workload, shape, budget = map(str, _FIRST_RUN.values())
+    return _tune_afresh(python, (workload, "--shape", shape, "--budget", budget))[0]
+
+
+def _share_of_checks() -> float:
+    spent: Counter[str] = Counter()
+    ask = IsolatedBench._ask
+
+    def timed(self, child, seconds, method, *arguments):
+        start = time.perf_counter()
+        answer = ask(self, child, seconds, method, *arguments)
+        spent[method] += time.perf_counter() - start
+        if method == "race_launch":
+            spent[method] -= answer / 1e3
+        return answer
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, TILETUNE_CACHE=folder),
+        mock.patch.object(IsolatedBench, "_ask", timed),
+    ):
+        start = time.perf_counter()
+        tiletune.tune(**_FIRST_RUN, db=Path(folder, "run.db"))
+        whole = time.perf_counter() - start
+    return sum(spent[name] for name in (*_CHECKS, "race_launch")) / whole
+
+
+def _summary(values: list[float]) -> str:
+    return f"{statistics.median(values):.1f} ({min(values):.1f} to {max(values):.1f})"
+
+
+def report_checks(arguments: Namespace) -> None:
+    runs = range(arguments.seeds or 3)
+    pythons = {"this version": sys.executable}
+    if arguments.other:
+        pythons["the other"] = str(arguments.other)
+    rows = []
+    for title, measure in (
+        ("ms a trial beside its launches, 4096x4096 output", _idle_ms),
+        ("seconds for the README's first run", _first_run_seconds),
+    ):
+        in_turns = [[measure(python) for python in pythons.values()] for _ in runs]
+        rows.append([title, *(_summary(list(each)) for each in zip(*in_turns, strict=True))])
+    print_table(["median (range)", *pythons], rows)
+    shares = [100 * _share_of_checks() for _ in runs]
+    print(f"The finalists' checks take {_summary(shares)} percent of that first run.")

@@ -35,8 +35,8 @@ def tune(
     """Finds, verifies and stores the fastest config of one problem on one kind of device.
 
     The settings are the flags of `tiletune tune`: backend, device, target, budget, time,
-    until_converged, sampler (a name or any Optuna sampler), seed, warm_start, cache, timeout, jobs,
-    cluster and db; and progress, which is called after each trial.
+    until_converged, sampler (a name or any Optuna sampler), seed, warm_start, cache, timeout,
+    retry, jobs, cluster and db; and progress, which is called after each trial.
     """
     workloads, checked = read_request(workload, [shape], dtype, options, settings)
     with plan_studies(workloads, checked) as groups:

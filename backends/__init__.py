@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from tiletune.backends.interface import Backend
-from tiletune.spaces.errors import choose
+from tiletune.common.errors import choose
 
 # In the order that `auto` tries them. Each is a folder whose `backend` module holds `BACKEND`.
 BACKEND_NAMES = ("cuda", "opencl", "iree", "replay")

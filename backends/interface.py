@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
 from uuid import UUID
 
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config
-from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.outcomes import DeviceKind, Status
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 
 from tiletune.backends.interface import Device
-from tiletune.spaces.errors import InputError, MachineError
+from tiletune.common.errors import InputError, MachineError
 from tiletune.spaces.workload import Buffer
 
 # An input stands in the tuner, in the runner, and twice on its way between them. A float64

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
+from tiletune.common.hashing import fingerprint
 from tiletune.db import rows
 from tiletune.db.records import Setup
 from tiletune.db.schema import setups, trials
-from tiletune.spaces.hashing import fingerprint
 
 
 def rename_clashing_setups(source: sa.Connection, target: sa.Connection) -> dict[str, Setup]:

@@ -9,9 +9,9 @@ from typing import Self, TypeVar
 
 import sqlalchemy as sa
 
+from tiletune.common.errors import InputError, StorageError
 from tiletune.db import engines, migrations, network_folders
 from tiletune.db.engines import Location
-from tiletune.spaces.errors import InputError, StorageError
 
 Result = TypeVar("Result")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tiletune.spaces.errors import InputError, UnavailableError
+from tiletune.common.errors import InputError, UnavailableError
 
 Location = str | os.PathLike[str] | None
 

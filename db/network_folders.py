@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from tiletune.common.errors import StorageError
 from tiletune.db import migrations
-from tiletune.spaces.errors import StorageError
 
 ONE_HOST_VARIABLE = "TILETUNE_DB_ONE_HOST"
 BUSY_SECONDS = 10

@@ -9,13 +9,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tiletune.common.errors import InputError
 from tiletune.db import rows
 from tiletune.db.database import Database
 from tiletune.db.records import Best, Run, StoredSetup, StoredTrial, Trial, Verdict
 from tiletune.db.schema import runs, setups, trials, verdicts
 from tiletune.db.variants import pick_variant
 from tiletune.spaces.config import Config, Value
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.outcomes import Status
 
 _newer = setups.alias("newer")

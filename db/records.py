@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config, Value
-from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.outcomes import TIME_LABELS, Checks, DeviceKind, Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Problem

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from tiletune.common.hashing import fingerprint
 from tiletune.db.database import Database
 from tiletune.db.journal import insert_new
 from tiletune.db.records import now
 from tiletune.db.schema import selectors
-from tiletune.spaces.hashing import fingerprint
 
 
 def store_selector(database: Database, basis: str, document: dict[str, Any]) -> None:

@@ -4,8 +4,8 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
+from tiletune.common.errors import InputError
 from tiletune.db.database import Database
-from tiletune.spaces.errors import InputError
 
 MAX_ROWS = 5_000_000
 _STEPS_BETWEEN_SIGNALS = 100_000

@@ -19,10 +19,10 @@ from tiletune.backends.iree.compiler import BINARY_NAME, describe_compiler
 from tiletune.backends.iree.host import host_cpu_identity
 from tiletune.backends.iree.operations import operation_program
 from tiletune.backends.iree.runner import IreeExecutable, IreeRunner, Signature
+from tiletune.common.errors import InputError, TiletuneError, UnavailableError
 from tiletune.execution.child import Child, ChildDiedError, ChildTimeoutError
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError, TiletuneError, UnavailableError
 from tiletune.spaces.iree.targets import compiled_target
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.outcomes import TIME_LABELS

@@ -12,9 +12,9 @@ from tiletune.backends import load_backend
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree.compiler import CRASH_PREFIX, describe_compiler
 from tiletune.backends.iree.recipe import IreeRecipe
+from tiletune.common.errors import TiletuneError
 from tiletune.spaces.config import format_config
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import TiletuneError
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import find_target
 

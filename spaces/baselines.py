@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tiletune.common.errors import InputError
 from tiletune.spaces.bounds import word_type
 from tiletune.spaces.dtypes import Array, is_float
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.verification import Expected
 
 

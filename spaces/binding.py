@@ -11,9 +11,9 @@ from functools import partial
 
 import numpy as np
 
+from tiletune.common.errors import unknown
 from tiletune.spaces.deadline import Deadline, Pacer
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import unknown
 from tiletune.spaces.space import Rule, Space
 
 # Given a parameter's line and an entry for each of its values, returns an entry for each config.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 Value = bool | int | float | str
 Config = dict[str, Value]

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tiletune.spaces.errors import choose
+from tiletune.common.errors import choose
 
 Array = np.ndarray[Any, np.dtype[Any]]
 

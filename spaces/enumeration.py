@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
+from tiletune.common.errors import InputError, NoResultError
 from tiletune.spaces.binding import Step, plan_steps
 from tiletune.spaces.codes import CodeIndex, code_dtype, distinct_rows
 from tiletune.spaces.config import Config
 from tiletune.spaces.deadline import WARM_UP_SHARE, Deadline, OutOfTimeError
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import InputError, NoResultError
 from tiletune.spaces.space import Space
 
 # The enumeration limit. Past any of these figures a space is sampled.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tiletune.spaces.hashing import fingerprint
+from tiletune.common.hashing import fingerprint
 
 
 @dataclass(frozen=True, order=True)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tiletune.common.errors import InputError, choose
 from tiletune.spaces.config import Config, Value, format_config, parse_assignments
-from tiletune.spaces.errors import InputError, choose
 from tiletune.spaces.space import Space
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tiletune.spaces.errors import InputError, located
+from tiletune.common.errors import InputError, located
 from tiletune.spaces.shape_tables import read_shape_lines
 from tiletune.spaces.shapes import Shape, parse_shape
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from tiletune.spaces.errors import InputError, located
-from tiletune.spaces.numerals import COMMA, POINT, decimal_marks, readings
+from tiletune.common.errors import InputError, located
+from tiletune.common.numerals import COMMA, POINT, decimal_marks, readings
+from tiletune.common.spreadsheet import SPREADSHEET_ERROR, SUMMARY_LABEL
+from tiletune.common.user_files import read_text
 from tiletune.spaces.shape_headers import column_name, dimension_columns, is_dimension, is_note
-from tiletune.spaces.spreadsheet import SPREADSHEET_ERROR, SUMMARY_LABEL
-from tiletune.spaces.user_files import read_text
 
 log = logging.getLogger("tiletune")
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 Shape = tuple[int, ...]
 

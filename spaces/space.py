@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tiletune.common.errors import InputError, unknown
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import InputError, unknown
 
 Columns = dict[str, Array]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tiletune.spaces.errors import choose
+from tiletune.common.errors import choose
 
 KIB = 1024
 

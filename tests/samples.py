@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 import tiletune
-from tiletune.spaces.spreadsheet import csv_text
+from tiletune.common.spreadsheet import csv_text
 
 SIZE = 256
 # What each `mode` of TRAPS does, and the status that it must get.

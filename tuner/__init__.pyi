@@ -14,6 +14,11 @@ from .api.queries import trials as trials
 from .api.studies import optuna_study as optuna_study
 from .api.tuning import sweep as sweep
 from .api.tuning import tune as tune
+from .common.errors import InputError as InputError
+from .common.errors import NoResultError as NoResultError
+from .common.errors import StorageError as StorageError
+from .common.errors import TiletuneError as TiletuneError
+from .common.errors import UnavailableError as UnavailableError
 from .defaults.fitting import fit_defaults as fit_defaults
 from .defaults.lookup import load_defaults as load_defaults
 from .exports.exporting import export as export
@@ -24,8 +29,3 @@ from .models.tuning import tune_model as tune_model
 from .reports.page import report as report
 from .sampling.gp_sampler import LegalSetSampler as LegalSetSampler
 from .search.result import TuneResult as TuneResult
-from .spaces.errors import InputError as InputError
-from .spaces.errors import NoResultError as NoResultError
-from .spaces.errors import StorageError as StorageError
-from .spaces.errors import TiletuneError as TiletuneError
-from .spaces.errors import UnavailableError as UnavailableError

@@ -6,7 +6,7 @@ from tiletune.backends import pci
 from tiletune.backends.cuda import libcuda, toolkit
 from tiletune.backends.cuda.driver import open_driver
 from tiletune.backends.interface import Device
-from tiletune.spaces.errors import UnavailableError
+from tiletune.common.errors import UnavailableError
 from tiletune.spaces.outcomes import device_kind
 
 _KERNEL_MODULE_VERSION = Path("/sys/module/nvidia/version")

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tiletune.backends.cuda.toolkit import install_hint
+from tiletune.common.errors import MachineError, UnavailableError, choose
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import MachineError, UnavailableError, choose
 
 Dimensions = tuple[int, int, int]
 

@@ -1,7 +1,7 @@
 """Tells the driver's errors that a kernel causes from those that the machine does."""
 
 from tiletune.backends.interface import CandidateError
-from tiletune.spaces.errors import MachineError
+from tiletune.common.errors import MachineError
 from tiletune.spaces.outcomes import Status
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 # Flags are listed without their dashes. One that is in no list goes to NVRTC as it is, which
 # takes it or refuses it by name.

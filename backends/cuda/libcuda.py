@@ -14,7 +14,7 @@ import psutil
 
 from tiletune.backends.cuda.errors import DriverError, driver_error
 from tiletune.backends.interface import gpu_uid
-from tiletune.spaces.errors import MachineError, UnavailableError
+from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.spaces.targets import Target, nvidia_target
 
 # The values of CUdevice_attribute in cuda.h.

@@ -10,7 +10,7 @@ from typing import Any
 from tiletune.backends.cuda import toolkit
 from tiletune.backends.cuda.flags import nvrtc_options
 from tiletune.backends.interface import Artifact, CandidateError
-from tiletune.spaces.errors import InputError, MachineError, UnavailableError
+from tiletune.common.errors import InputError, MachineError, UnavailableError
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource
 

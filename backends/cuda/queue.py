@@ -12,8 +12,8 @@ from tiletune.backends.cuda.signatures import synchronises_grid
 from tiletune.backends.cuda.stopwatch import Stopwatch
 from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Device, MisfitError
 from tiletune.backends.native.toolchain import Argument, Region, bound_arguments
+from tiletune.common.errors import InputError, MachineError
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import InputError, MachineError
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Launch, LocalMemory
 

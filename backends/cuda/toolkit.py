@@ -8,7 +8,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
-from tiletune.spaces.errors import UnavailableError
+from tiletune.common.errors import UnavailableError
 
 # What NVRTC lacks of the C and C++ libraries.
 C_HEADERS = Path(__file__).with_name("include")

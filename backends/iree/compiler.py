@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from tiletune.backends.interface import CandidateError
-from tiletune.spaces.errors import MachineError, UnavailableError
+from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.spaces.iree.targets import compiled_target
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import Target

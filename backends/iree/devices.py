@@ -15,7 +15,7 @@ from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.backends.iree.compiler import CURE
 from tiletune.backends.iree.host import host_cpu_name
-from tiletune.spaces.errors import MachineError, UnavailableError
+from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.spaces.iree.targets import is_supported
 from tiletune.spaces.outcomes import device_kind
 from tiletune.spaces.targets import TARGETS, nvidia_target

@@ -5,7 +5,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from tiletune.spaces.hashing import fingerprint
+from tiletune.common.hashing import fingerprint
 
 _CPU_INFO = Path("/proc/cpuinfo")
 

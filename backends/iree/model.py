@@ -14,12 +14,12 @@ from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree.compiler import INPUT_NAME, compile_module, find_tool
 from tiletune.backends.iree.model_dispatches import PLACEHOLDER, DispatchGroup, Executable
 from tiletune.backends.iree.runner import Signature
+from tiletune.common.errors import InputError
+from tiletune.common.user_files import read_text
 from tiletune.spaces.dtypes import DTYPES, is_float
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.iree.root_ops import AttentionRoot, ScatterRoot
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.targets import TARGETS
-from tiletune.spaces.user_files import read_text
 from tiletune.spaces.workload import Buffer
 
 MAX_FILE_MIB = 2048

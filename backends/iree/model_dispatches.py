@@ -13,8 +13,8 @@ from tiletune.backends.iree.operations.description import type_of
 from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.runner import Signature
 from tiletune.backends.iree.timing import timing_repeats
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.dtypes import Array, is_float
-from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.iree.root_ops import RootOp
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case, Tolerance

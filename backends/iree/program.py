@@ -12,9 +12,9 @@ from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.backends.iree.runner import IreeRunner, Signature
 from tiletune.backends.iree.spec import SpecEntry, render_spec
 from tiletune.backends.memory import require_fit
+from tiletune.common.errors import InputError, UnavailableError
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config
-from tiletune.spaces.errors import InputError, UnavailableError
-from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.iree import tuning_for
 from tiletune.spaces.iree.attributes import CompilationInfo, Tuning
 from tiletune.spaces.iree.root_ops import ConvolutionRoot, RootOp

@@ -12,7 +12,7 @@ from tiletune.backends.iree.compiler import (
 )
 from tiletune.backends.iree.readback import read_dispatches, why_not_applied
 from tiletune.backends.iree.spec import SpecEntry, render_spec
-from tiletune.spaces.hashing import fingerprint
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import Target
 

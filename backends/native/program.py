@@ -15,9 +15,9 @@ from tiletune.backends.interface import Artifact, CacheMode, Device, Runner
 from tiletune.backends.native.control import build_control
 from tiletune.backends.native.runner import KernelRunner
 from tiletune.backends.native.toolchain import Toolchain
+from tiletune.common.hashing import fingerprint
+from tiletune.common.source_text import without_comments
 from tiletune.spaces.config import Config, Value
-from tiletune.spaces.hashing import fingerprint
-from tiletune.spaces.source_text import without_comments
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelPlan, KernelSource, KernelWorkload, Launch, LocalMemory

@@ -10,7 +10,7 @@ import numpy as np
 from tiletune.backends.interface import Artifact, CacheMode, Device
 from tiletune.backends.native.program import KernelProgram
 from tiletune.backends.native.toolchain import Queue
-from tiletune.spaces.errors import UnavailableError
+from tiletune.common.errors import UnavailableError
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Launch, Workload
 

@@ -14,8 +14,8 @@ import pyopencl as cl
 from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError
 from tiletune.backends.native.signatures import Declared, require_fitting
 from tiletune.backends.opencl import devices, errors, pocl
-from tiletune.spaces.errors import MachineError, unknown
-from tiletune.spaces.hashing import fingerprint
+from tiletune.common.errors import MachineError, unknown
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource, Launch
 

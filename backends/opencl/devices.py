@@ -9,7 +9,7 @@ import pyopencl as cl
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.backends.opencl import errors, pocl, vendors
-from tiletune.spaces.errors import MachineError, UnavailableError
+from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.spaces.outcomes import device_kind
 from tiletune.spaces.targets import TARGETS, Target, nvidia_target
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pyopencl as cl
 
-from tiletune.spaces.errors import MachineError
+from tiletune.common.errors import MachineError
 
 _FREE_DEVICE_MEMORY = "End other programs that use it, or tune a smaller problem."
 _INSTALL_COMPILER = "Install the whole of the vendor's OpenCL runtime."

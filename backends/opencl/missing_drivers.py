@@ -6,7 +6,7 @@ from contextlib import suppress
 from tiletune.backends import pci
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
-from tiletune.spaces.errors import UnavailableError
+from tiletune.common.errors import UnavailableError
 
 _CURES = {
     "nvidia": "An NVIDIA GPU is passed over, since no OpenCL driver lists it. Install NVIDIA's "

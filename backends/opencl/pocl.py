@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from tiletune.spaces.errors import UnavailableError
+from tiletune.common.errors import UnavailableError
 
 # PoCL links the library of built-in functions that suits the CPU's features, and the kernel must
 # be compiled for the same vector registers. Best first, as PoCL chooses.

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import gpu_uid
-from tiletune.spaces.errors import UnavailableError
+from tiletune.common.errors import UnavailableError
 
 # From cl_ext.h. pyopencl has no query for these, and refuses numbers that it does not know.
 _DEVICE_UUID_KHR = 0x106A

@@ -15,8 +15,8 @@ from tiletune.backends.interface import (
     TimingInputsOnly,
 )
 from tiletune.backends.replay.recording import Recording, Row
+from tiletune.common.hashing import canonical_json
 from tiletune.spaces.config import Config
-from tiletune.spaces.hashing import canonical_json
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target

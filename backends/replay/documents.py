@@ -11,8 +11,8 @@ from tiletune.backends.replay.kernel_tuner_cache import read_cache
 from tiletune.backends.replay.ktt_results import read_ktt
 from tiletune.backends.replay.recording import Recording
 from tiletune.backends.replay.t4_results import read_t4
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.user_files import parse_json
+from tiletune.common.errors import InputError
+from tiletune.common.user_files import parse_json
 
 # Each format is known by a key of its own.
 _READERS = {"cache": read_cache, "results": read_t4, "Results": read_ktt}

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from tiletune.backends.replay.headings import names_a_time
 from tiletune.backends.replay.recording import Row
+from tiletune.common.errors import InputError
 from tiletune.spaces.config import format_config
-from tiletune.spaces.errors import InputError
 
 Read = TypeVar("Read")
 

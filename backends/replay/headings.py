@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from tiletune.backends.replay.units import find_unit
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.spreadsheet import read_text_cell
+from tiletune.common.errors import InputError
+from tiletune.common.spreadsheet import read_text_cell
 
 RESULT_COLUMNS = ("time_ms", "status", "compile_ms", "bench_ms")
 PROBLEM_COLUMNS = ("workload", "shape", "dtype", "options", "device", "backend")

@@ -10,8 +10,8 @@ from tiletune.backends.replay.entries import read_entries, require_time_agrees
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
 from tiletune.backends.replay.statuses import read_status
 from tiletune.backends.replay.units import milliseconds_in
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.numerals import POINT, readings
+from tiletune.common.errors import InputError
+from tiletune.common.numerals import POINT, readings
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.workload import Problem

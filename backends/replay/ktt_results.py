@@ -10,7 +10,7 @@ from tiletune.backends.replay.entries import read_entries
 from tiletune.backends.replay.recording import Recording, Row, require_few_results
 from tiletune.backends.replay.statuses import read_status
 from tiletune.backends.replay.units import milliseconds_in
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Problem
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tiletune.backends.replay.recording import Recording
 from tiletune.backends.replay.tables import read_table
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
+from tiletune.common.user_files import read_text
 from tiletune.spaces.shapes import Shape, format_shape
-from tiletune.spaces.user_files import read_text
 
 MAX_FILE_MIB = 1024
 _SUFFIXES = re.compile(r"(\.(gz|csv|tsv|txt|json|cache|t4))+$", re.IGNORECASE)

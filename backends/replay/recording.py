@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from tiletune.backends.interface import Device
+from tiletune.common.errors import InputError
+from tiletune.common.hashing import canonical_json, fingerprint
 from tiletune.spaces.config import Config, Value, format_config
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.hashing import canonical_json, fingerprint
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.space import Parameter, Rule, Space
 from tiletune.spaces.targets import Target

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from tiletune.spaces.errors import InputError, unknown
+from tiletune.common.errors import InputError, unknown
 from tiletune.spaces.outcomes import Status
 
 T4_WORDS = {

@@ -10,9 +10,9 @@ from tiletune.backends.replay.headings import names_a_time, unit_in_name
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
 from tiletune.backends.replay.statuses import is_status, read_status
 from tiletune.backends.replay.units import find_unit, milliseconds_in, read_unit
+from tiletune.common.errors import InputError
+from tiletune.common.numerals import POINT, readings
 from tiletune.spaces.config import Value
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.numerals import POINT, readings
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import parse_shape
 from tiletune.spaces.workload import Problem

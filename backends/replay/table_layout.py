@@ -19,9 +19,9 @@ from tiletune.backends.replay.headings import (
 from tiletune.backends.replay.statuses import is_status, is_verdict
 from tiletune.backends.replay.table_numbers import MISSING, split_unit
 from tiletune.backends.replay.units import find_unit
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.numerals import readings
-from tiletune.spaces.spreadsheet import SPREADSHEET_ERROR, SUMMARY_LABEL
+from tiletune.common.errors import InputError
+from tiletune.common.numerals import readings
+from tiletune.common.spreadsheet import SPREADSHEET_ERROR, SUMMARY_LABEL
 
 log = logging.getLogger("tiletune")
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from tiletune.backends.replay.units import read_unit
+from tiletune.common.errors import InputError
+from tiletune.common.numerals import COMMA, POINT, decimal_marks, readings
+from tiletune.common.spreadsheet import SPREADSHEET_ERROR, read_cell, read_text_cell
 from tiletune.spaces.config import Value
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.numerals import COMMA, POINT, decimal_marks, readings
-from tiletune.spaces.spreadsheet import SPREADSHEET_ERROR, read_cell, read_text_cell
 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014"))
 _WITH_UNIT = re.compile(r"(.*[\d.,])\s*([^\W\d]+)")

@@ -10,9 +10,9 @@ from tiletune.backends.replay.headings import is_export, names_a_time, unit_in_n
 from tiletune.backends.replay.recording import require_few_results
 from tiletune.backends.replay.statuses import is_status
 from tiletune.backends.replay.units import find_unit
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.numerals import readings
-from tiletune.spaces.spreadsheet import read_text_cell
+from tiletune.common.errors import InputError
+from tiletune.common.numerals import readings
+from tiletune.common.spreadsheet import read_text_cell
 
 MAX_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"

@@ -24,12 +24,12 @@ from tiletune.backends.replay.table_numbers import (
 )
 from tiletune.backends.replay.table_text import TableText, split_table
 from tiletune.backends.replay.units import find_unit, read_unit
+from tiletune.common.errors import InputError
+from tiletune.common.numerals import decimal_marks
+from tiletune.common.spreadsheet import read_cell, read_text_cell
 from tiletune.spaces.config import Config
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.numerals import decimal_marks
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import parse_shape
-from tiletune.spaces.spreadsheet import read_cell, read_text_cell
 from tiletune.spaces.workload import Problem
 
 log = logging.getLogger("tiletune")

@@ -1,6 +1,6 @@
 """Units of time, as files spell them."""
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 # A unit is its power of ten in milliseconds. "miliseconds" is Kernel Tuner's spelling.
 _SPELLINGS = {

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 
 from tiletune.backends.interface import CandidateError
-from tiletune.spaces.errors import TiletuneError
+from tiletune.common.errors import TiletuneError
 
 module, function, arguments = sys.argv[1:]
 try:

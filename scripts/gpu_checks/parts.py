@@ -15,8 +15,8 @@ from gpu_checks.running import SCRIPTS, Check, Part, calling
 from tiletune.backends import load_backend
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
+from tiletune.common.errors import TiletuneError
 from tiletune.execution.child import Child
-from tiletune.spaces.errors import TiletuneError
 
 _SEARCH_SECONDS = 25
 _SMALL_SEARCH = 12

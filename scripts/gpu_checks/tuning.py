@@ -10,7 +10,7 @@ from benchmarks.printing import gain
 from gpu_checks.correctness import KERNELS, find_device
 from gpu_checks.problems import Problem
 from gpu_checks.running import report
-from tiletune.spaces.errors import NoResultError
+from tiletune.common.errors import NoResultError
 from tiletune.spaces.outcomes import TIME_LABELS
 
 # Too many registers, or a config that IREE ignores, is part of any search.

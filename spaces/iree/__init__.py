@@ -1,6 +1,6 @@
 """IREE's spaces: what may be tried on a root op for a target, and how the compiler is told."""
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.iree.attributes import Tuning
 from tiletune.spaces.iree.cpu_axes import cpu_tiling
 from tiletune.spaces.iree.gpu_attention import GpuAttention

@@ -7,9 +7,9 @@ of `tile_k`. Its subgroups share out the queries.
 from dataclasses import dataclass
 from functools import cached_property
 
+from tiletune.common.errors import InputError
 from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.iree import gpu_rules
 from tiletune.spaces.iree.attributes import (
     CompilationInfo,

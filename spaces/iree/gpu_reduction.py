@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from tiletune.common.errors import InputError
 from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.iree import gpu_rules
 from tiletune.spaces.iree.attributes import (
     CompilationInfo,

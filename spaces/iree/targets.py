@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.targets import TARGETS, Intrinsic, Target
 
 _KNOWN_NVIDIA = ("sm_80", "sm_86", "sm_89", "sm_120")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 
+from tiletune.common.errors import choose
 from tiletune.spaces.config import Value
-from tiletune.spaces.errors import choose
 from tiletune.spaces.operations.operation import Operation
 
 # Name to module and class. A module is imported when its operation is asked for.

@@ -10,9 +10,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tiletune.common.errors import InputError
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, is_float
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations.operation import Operation, OptionReader
 from tiletune.spaces.verification import Case, Expected
 from tiletune.spaces.workload import Buffer

@@ -8,9 +8,9 @@ workgroups share the walk, and a second launch adds their results in a fixed ord
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations.matmul_case import matmul_case
 from tiletune.spaces.operations.matmul_default import default_config, universal_config
 from tiletune.spaces.operations.matmul_schemes import choose_scheme

@@ -4,9 +4,9 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+from tiletune.common.errors import InputError, choose, unknown
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
-from tiletune.spaces.errors import InputError, choose, unknown
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import format_shape, parse_shape
 from tiletune.spaces.verification import Case

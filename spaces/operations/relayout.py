@@ -12,9 +12,9 @@ from typing import Any, ClassVar, Self
 
 import ml_dtypes
 
+from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES, is_float, parse_dtype
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations.operation import Operation, OptionReader, one_of
 from tiletune.spaces.operations.relayout_case import OPS, Elementwise, relayout_case
 from tiletune.spaces.operations.relayout_chain import parse_chain

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tiletune.spaces.errors import InputError, choose
+from tiletune.common.errors import InputError, choose
 from tiletune.spaces.operations.relayout_packing import Packing
 from tiletune.spaces.operations.relayout_steps import Pad, Reshape, Slice, Step, Transpose
 from tiletune.spaces.shapes import MAX_ELEMENTS, Shape, format_shape

@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from tiletune.common.errors import InputError
 from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations import scatter_tiles
 from tiletune.spaces.operations.operation import Operation, OptionReader, one_of
 from tiletune.spaces.operations.scatter_case import scatter_case

@@ -8,9 +8,9 @@ from tokenize import TokenError
 
 import numpy as np
 
+from tiletune.common.errors import InputError, unknown
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import InputError, unknown
-from tiletune.spaces.hashing import fingerprint
 
 # Indices, and the positions that settle conflicts between them, are 32-bit.
 MAX_ROWS = 2**31 - 1

@@ -11,9 +11,9 @@ from tests.samples import write_table
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Candidate, CandidateError
 from tiletune.backends.replay import reading
+from tiletune.common.errors import InputError
 from tiletune.execution.child import Child
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.outcomes import TIME_LABELS, Status
 from tiletune.spaces.verification import Case

@@ -12,8 +12,8 @@ from tiletune.backends import load_backend
 from tiletune.backends.cuda import errors
 from tiletune.backends.cuda.backend import CudaToolchain
 from tiletune.backends.interface import CandidateError
+from tiletune.common.errors import MachineError
 from tiletune.execution.child import Child
-from tiletune.spaces.errors import MachineError
 from tiletune.spaces.workload import KernelSource, Launch
 
 pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="these inject faults into the stand-in")

@@ -15,7 +15,7 @@ from tests.conftest import ROOT
 from tiletune.backends.cuda import nvrtc, toolkit
 from tiletune.backends.cuda.signatures import synchronises_grid
 from tiletune.backends.interface import CandidateError
-from tiletune.spaces.errors import InputError, UnavailableError
+from tiletune.common.errors import InputError, UnavailableError
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import TARGETS, nvidia_target
 from tiletune.spaces.workload import KernelSource

@@ -10,8 +10,8 @@ from tiletune.backends import memory
 from tiletune.backends.answers import Answer
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.inspectors import DeviceInspector
+from tiletune.common.errors import InputError, MachineError
 from tiletune.spaces.dtypes import DTYPES, is_float
-from tiletune.spaces.errors import InputError, MachineError
 from tiletune.spaces.operations.reduction import Reduction
 from tiletune.spaces.verification import Expected
 from tiletune.spaces.workload import Buffer

@@ -8,8 +8,8 @@ from tests.backends.harness import Harness, cuda_environment
 from tests.stand_ins import opencl as layer
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Candidate, CandidateError, gpu_uid
+from tiletune.common.errors import MachineError
 from tiletune.execution.child import Child
-from tiletune.spaces.errors import MachineError
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource

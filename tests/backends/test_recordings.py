@@ -9,7 +9,7 @@ import tiletune
 from tests.command import call, call_json
 from tests.samples import write_table
 from tiletune.backends.replay.reading import load
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 CLEAN = "tile,kind,time_ms,status\n16,a,1.5,ok\n32,b,,compile_failed\n64,a,0.25,ok\n"
 SAVED = {

@@ -6,7 +6,7 @@ import pytest
 
 import tiletune
 from tiletune.backends.replay.reading import load
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 
 def measured(name, value, unit=""):

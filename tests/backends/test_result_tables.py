@@ -4,7 +4,7 @@ import pytest
 
 from tiletune.backends.replay import recording
 from tiletune.backends.replay.reading import load
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 # Each of these says that bx=32 takes 1.5 ms, and bx=1024 takes 0.25 ms.
 SAME = [

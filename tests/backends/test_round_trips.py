@@ -15,12 +15,12 @@ from tiletune.backends.replay.documents import read_document
 from tiletune.backends.replay.reading import load
 from tiletune.backends.replay.recording import UNKNOWN_TARGET
 from tiletune.backends.replay.tables import read_table
+from tiletune.common.hashing import canonical_json
 from tiletune.db.database import Database
 from tiletune.db.imports import add_imported
 from tiletune.db.records import Setup, StoredTrial, Trial
 from tiletune.exports.csv_format import trials_csv
 from tiletune.exports.t4_format import trials_t4
-from tiletune.spaces.hashing import canonical_json
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Problem
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from tiletune.api.workloads import load_workloads
 from tiletune.backends import load_backend
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import format_config
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.targets import TARGETS
 
 NATIVE = (("cuda", "sm_90"), ("opencl", "cpu"), ("opencl", "gfx942"))

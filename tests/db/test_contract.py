@@ -14,11 +14,11 @@ import tiletune
 from tests.command import call, call_json
 from tests.samples import bowl_time, write_table
 from tests.servers import PASSWORD
+from tiletune.common.errors import InputError
 from tiletune.db import engines, migrations, schema
 from tiletune.db.database import Database
 from tiletune.db.journal import Journal
 from tiletune.db.records import Setup, Trial, Verdict
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import TARGETS
 from tiletune.spaces.workload import Problem

@@ -11,9 +11,9 @@ import pytest
 
 import tiletune
 from tests.samples import write_table
+from tiletune.common.errors import InputError, StorageError
 from tiletune.db import network_folders
 from tiletune.db.database import Database
-from tiletune.spaces.errors import InputError, StorageError
 
 
 @pytest.fixture

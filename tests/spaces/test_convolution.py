@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.operations import make_operation
 
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tiletune.common.errors import InputError, NoResultError
 from tiletune.spaces import enumeration
 from tiletune.spaces.enumeration import enumerate_legal, sample_legal
-from tiletune.spaces.errors import InputError, NoResultError
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tiletune.common.errors import InputError
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.operations.matmul import Matmul
 from tiletune.spaces.operations.matmul_default import default_config

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.legality import judge
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.shape_lists import expand_shapes

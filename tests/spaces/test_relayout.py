@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.spaces.random_chains import random_chain
+from tiletune.common.errors import InputError
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.operations.relayout import Relayout
 from tiletune.spaces.targets import TARGETS

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tiletune.common.errors import InputError
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations import make_operation, scatter_tiles
 from tiletune.spaces.operations.scatter import Scatter
 from tiletune.spaces.targets import TARGETS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.shapes import format_shape
 

@@ -12,7 +12,7 @@ from tests.command import call
 from tests.stand_ins.cuda import seen_by_iree
 from tiletune.api.placement import choose_devices
 from tiletune.backends import load_backend, pci
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.operations import make_operation
 
 pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="these play other machines")

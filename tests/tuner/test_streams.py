@@ -10,8 +10,8 @@ import pytest
 import tiletune
 from tests.command import COMMAND, call, run
 from tests.samples import write_table
+from tiletune.common.errors import InputError
 from tiletune.db import user_sql
-from tiletune.spaces.errors import InputError
 
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
 TUNE = ("tune", "table.csv", "--budget", "5", "--sampler", "random", "--no-warm-start")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tiletune.common.errors import StorageError
 from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.spaces.errors import StorageError
 
 
 @dataclass(frozen=True, kw_only=True)

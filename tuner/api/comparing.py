@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tiletune.api.queries import select
+from tiletune.common.errors import InputError, NoResultError, choose
 from tiletune.db import queries
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.records import Setup, Verdict
 from tiletune.execution.estimates import estimate_time
 from tiletune.spaces.config import parse_assignments
-from tiletune.spaces.errors import InputError, NoResultError, choose
 
 Side = int | str | Mapping[str, Any]
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tiletune.backends.replay import reading
 from tiletune.backends.replay.recording import UNKNOWN_TARGET, Recording, Row
+from tiletune.common.errors import InputError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.imports import add_imported
 from tiletune.db.queries import Selection, find_setups, setup_trials
 from tiletune.db.records import Setup, Trial
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.shapes import Shape, format_shape
 
 

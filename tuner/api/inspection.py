@@ -17,12 +17,12 @@ from tiletune.api.workloads import (
 )
 from tiletune.backends import load_backend
 from tiletune.backends.interface import BringsDevice, CandidateError, Program
+from tiletune.common.atomic_write import write_atomically
+from tiletune.common.errors import InputError, NoResultError, StorageError
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Builder
-from tiletune.files import write_atomically
 from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError, NoResultError, StorageError
 from tiletune.spaces.legality import Legality, judge
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import find_target

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from tiletune.backends import BACKEND_NAMES, load_backend
 from tiletune.backends.interface import BringsDevice, Device
+from tiletune.common.errors import InputError, UnavailableError, choose
 from tiletune.execution.child import Child, ChildDiedError
-from tiletune.spaces.errors import InputError, UnavailableError, choose
 from tiletune.spaces.outcomes import TIME_LABELS
 from tiletune.spaces.workload import Workload
 

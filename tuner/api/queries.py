@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from tiletune.common.errors import InputError, choose, unknown
+from tiletune.common.spreadsheet import read_cell
 from tiletune.db import queries
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
@@ -16,10 +18,8 @@ from tiletune.db.user_sql import Table, run_query
 from tiletune.defaults.winners import find_objections
 from tiletune.spaces.config import Config, Value, parse_assignments
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
-from tiletune.spaces.errors import InputError, choose, unknown
 from tiletune.spaces.outcomes import TIME_LABELS, Status
 from tiletune.spaces.shapes import format_shape, parse_shape
-from tiletune.spaces.spreadsheet import read_cell
 
 log = logging.getLogger("tiletune")
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from tiletune.api.placement import choose_devices
+from tiletune.common.errors import UnavailableError
 from tiletune.execution.site import LocalSite, Site
 from tiletune.search.settings import Settings
-from tiletune.spaces.errors import UnavailableError
 from tiletune.spaces.workload import Workload
 
 

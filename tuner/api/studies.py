@@ -7,13 +7,13 @@ import optuna
 from optuna.distributions import CategoricalDistribution
 from optuna.trial import TrialState, create_trial
 
+from tiletune.common.errors import InputError
 from tiletune.db import queries
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.records import Setup, Trial
 from tiletune.plain import setup_json
 from tiletune.sampling.proposer import quiet_optuna
-from tiletune.spaces.errors import InputError
 
 
 def optuna_study(run: int, *, storage: Any = None, db: Location = None) -> optuna.Study:

@@ -12,11 +12,11 @@ from tiletune.api.placement import choose_backend
 from tiletune.api.sites import open_sites
 from tiletune.api.workloads import Options, ShapeLike, WorkloadLike, load_workloads, runnable
 from tiletune.backends.interface import BringsDevice
+from tiletune.common.errors import InputError
 from tiletune.search.budget import Budget
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings
 from tiletune.search.study import Study
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations.operation import Operation
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.workload import KernelWorkload, Workload

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tiletune.backends.interface import BringsDevice
+from tiletune.common.errors import InputError
 from tiletune.spaces.config import Value
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations import OPERATIONS, make_operation
 from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.workload import Workload

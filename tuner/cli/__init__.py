@@ -21,7 +21,7 @@ from tiletune.cli import (
 )
 from tiletune.cli.output import notify
 from tiletune.cli.streams import forgiving_streams
-from tiletune.spaces.errors import NoResultError, TiletuneError
+from tiletune.common.errors import NoResultError, TiletuneError
 
 app = typer.Typer(
     help="Find the fastest legal config of a GPU kernel, verify it, store it and export it.",

@@ -9,7 +9,7 @@ import tiletune
 from tiletune.cli import flags
 from tiletune.cli.flags import text
 from tiletune.cli.output import Style, print_json, print_records, print_table
-from tiletune.spaces.errors import InputError, NoResultError
+from tiletune.common.errors import InputError, NoResultError
 
 if TYPE_CHECKING:
     from tiletune.api.comparing import Comparison, Contender
@@ -69,7 +69,7 @@ def sql(
     db: flags.Db = None,
 ) -> None:
     """Run a read-only query."""
-    from tiletune.spaces.spreadsheet import csv_text
+    from tiletune.common.spreadsheet import csv_text
 
     table = tiletune.sql(query, db=db)
     if style == "json":

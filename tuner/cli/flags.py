@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from tiletune.common.errors import InputError, choose
 from tiletune.spaces.config import Value
-from tiletune.spaces.errors import InputError, choose
 
 Command = Callable[..., None]
 

@@ -9,8 +9,8 @@ import typer
 import tiletune
 from tiletune.cli import flags
 from tiletune.cli.output import notify, print_json, print_table
+from tiletune.common.errors import NoResultError, choose
 from tiletune.spaces.config import Value, format_config
-from tiletune.spaces.errors import NoResultError, choose
 
 if TYPE_CHECKING:
     from tiletune.api.inspection import SpaceSummary

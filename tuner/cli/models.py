@@ -12,7 +12,7 @@ from tiletune.cli import flags
 from tiletune.cli.output import notify, print_json, print_table
 from tiletune.cli.progress import ProgressLine
 from tiletune.cli.speedups import NO_GAIN, describe_interval
-from tiletune.spaces.errors import NoResultError
+from tiletune.common.errors import NoResultError
 from tiletune.spaces.outcomes import TIME_LABELS
 
 if TYPE_CHECKING:

@@ -43,7 +43,7 @@ def print_records(
     if style == "json":
         print_json(list(map(as_json, records)))
     elif style == "csv":
-        from tiletune.spaces.spreadsheet import csv_text
+        from tiletune.common.spreadsheet import csv_text
 
         flat = [_flattened(as_json(record)) for record in records]
         columns = list(dict.fromkeys(name for each in flat for name in each))

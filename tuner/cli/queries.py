@@ -9,8 +9,8 @@ import tiletune
 from tiletune.cli import flags
 from tiletune.cli.flags import text
 from tiletune.cli.output import Style, print_json, print_records, printable
+from tiletune.common.errors import NoResultError
 from tiletune.spaces.config import format_config
-from tiletune.spaces.errors import NoResultError
 
 if TYPE_CHECKING:
     from tiletune.db.records import Setup, StoredTrial

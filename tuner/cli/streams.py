@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from tiletune.spaces.errors import StorageError
+from tiletune.common.errors import StorageError
 
 
 class _ForgivingStream:

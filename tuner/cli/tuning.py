@@ -12,8 +12,8 @@ from tiletune.cli.flags import text
 from tiletune.cli.output import print_json
 from tiletune.cli.progress import ProgressLine
 from tiletune.cli.speedups import NO_GAIN, describe_interval
+from tiletune.common.errors import InputError, NoResultError
 from tiletune.spaces.config import Value, format_config
-from tiletune.spaces.errors import InputError, NoResultError
 
 if TYPE_CHECKING:
     from tiletune.search.result import TuneResult

@@ -14,9 +14,9 @@ from tiletune.api.placement import backends_for, group_identical, named_backend
 from tiletune.backends.interface import BringsDevice, Device
 from tiletune.cluster.roster import RESOURCE, WAIT_SECONDS, DeviceQuery, Roster
 from tiletune.cluster.workers import ClusterWorkers
+from tiletune.common.errors import InputError, UnavailableError
 from tiletune.execution.bench import OpenRunner
 from tiletune.search.settings import Settings
-from tiletune.spaces.errors import InputError, UnavailableError
 from tiletune.spaces.outcomes import TIME_LABELS
 from tiletune.spaces.workload import Workload
 

@@ -14,7 +14,7 @@ from distributed import Client
 from tiletune.api.placement import DeviceRequest, better_choices, discover, likeness, select_devices
 from tiletune.backends.cuda import toolkit
 from tiletune.backends.interface import Device
-from tiletune.spaces.errors import TiletuneError, UnavailableError
+from tiletune.common.errors import TiletuneError, UnavailableError
 
 log = logging.getLogger("tiletune")
 

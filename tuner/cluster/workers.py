@@ -17,11 +17,11 @@ from distributed import KilledWorker
 from tiletune.backends.interface import Candidate, Device, Recipe
 from tiletune.cluster import resident
 from tiletune.cluster.roster import RESOURCE, WAIT_SECONDS, Member, Roster
+from tiletune.common.errors import UnavailableError
 from tiletune.execution.bench import Disqualified, Finals, Measurement, OpenRunner
 from tiletune.execution.builder import Build
 from tiletune.execution.device_builder import builds_on
 from tiletune.execution.workers import MAX_DEFAULT_JOBS
-from tiletune.spaces.errors import UnavailableError
 
 MAX_IN_FLIGHT = 512
 _MAX_LOSSES = 5

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tiletune.api.workloads import variant_of
+from tiletune.common.hashing import canonical_json, fingerprint
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best, find_setups
 from tiletune.db.records import Best, Setup
 from tiletune.plain import setup_json
-from tiletune.spaces.hashing import canonical_json, fingerprint
 from tiletune.spaces.workload import Workload
 
 _SHARED = ("workload", "dtype", "options", "backend", "device", "device_kind", "target", "timing")

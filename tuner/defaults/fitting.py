@@ -20,6 +20,7 @@ from tiletune.api.workloads import (
 from tiletune.backends import load_backend
 from tiletune.backends.interface import BringsDevice
 from tiletune.backends.iree.program import COMPILERS_CHOICE, is_compilers_choice
+from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Best
@@ -35,7 +36,6 @@ from tiletune.plain import setup_json
 from tiletune.search.settings import Settings
 from tiletune.search.study import Study
 from tiletune.spaces.config import Config
-from tiletune.spaces.errors import InputError, NoResultError, UnavailableError
 from tiletune.spaces.workload import Workload
 
 log = logging.getLogger("tiletune")

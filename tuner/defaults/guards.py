@@ -8,10 +8,10 @@ from tiletune.backends import load_backend
 from tiletune.backends.interface import Program
 from tiletune.backends.iree.program import COMPILERS_CHOICE, IreeProgram
 from tiletune.backends.native.program import KernelProgram
+from tiletune.common.errors import InputError
 from tiletune.db.records import Setup
 from tiletune.defaults.plans import PlanTerms, plan_terms
 from tiletune.spaces.config import Config
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.symbols import (

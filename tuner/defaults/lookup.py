@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from tiletune.common.errors import InputError, unknown
+from tiletune.common.user_files import parse_json, read_text
 from tiletune.defaults.plans import Plan
 from tiletune.defaults.selector import (
     MAX_ELEMENTS,
@@ -22,8 +24,6 @@ from tiletune.defaults.selector import (
 from tiletune.defaults.terms import Function, function_of
 from tiletune.defaults.tree import leaf_of
 from tiletune.spaces.config import Config
-from tiletune.spaces.errors import InputError, unknown
-from tiletune.spaces.user_files import parse_json, read_text
 
 _MAX_FILE_MIB = 256
 

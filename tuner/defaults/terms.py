@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.symbols import BINARY, Term
 
 Function = Callable[[Sequence[int]], Any]

@@ -5,10 +5,10 @@ from typing import get_args
 
 from tiletune.api.workloads import WorkloadLike, rebuild_workload
 from tiletune.backends import load_backend
+from tiletune.common.errors import InputError, UnavailableError
 from tiletune.db.database import Database
 from tiletune.db.outcomes import failed_winners
 from tiletune.db.records import Best
-from tiletune.spaces.errors import InputError, UnavailableError
 from tiletune.spaces.legality import judge
 from tiletune.spaces.workload import Language
 

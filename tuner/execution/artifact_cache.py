@@ -10,8 +10,8 @@ from pathlib import Path
 import platformdirs
 
 from tiletune.backends.interface import Artifact
-from tiletune.files import write_atomically
-from tiletune.spaces.errors import InputError, StorageError
+from tiletune.common.atomic_write import write_atomically
+from tiletune.common.errors import InputError, StorageError
 
 DEFAULT_LIMIT_MB = 2048
 _MANIFEST = "manifest.json"

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from tiletune.common.errors import MachineError, TiletuneError
 from tiletune.execution.health import unusable_folder
-from tiletune.spaces.errors import MachineError, TiletuneError
 
 Result = TypeVar("Result")
 

@@ -9,12 +9,12 @@ from typing import cast
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Artifact, BuildsOnDevice, Device, Recipe
+from tiletune.common.errors import MachineError
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import START_SECONDS, Builder
 from tiletune.execution.child import Child, ChildKilledError
 from tiletune.execution.isolated_bench import IsolatedBench
 from tiletune.execution.locks import DeviceLock
-from tiletune.spaces.errors import MachineError
 
 log = logging.getLogger("tiletune")
 

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tiletune.spaces.errors import MachineError
+from tiletune.common.errors import MachineError
 
 _SHORTAGES = (
     errno.ENOSPC,

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError, Recipe
+from tiletune.common.errors import InputError, MachineError
 from tiletune.execution import station
 from tiletune.execution.bench import Ask, Bench, OpenRunner, Result
 from tiletune.execution.builder import compile_in
@@ -19,7 +20,6 @@ from tiletune.execution.supervisor import Supervisor
 from tiletune.execution.time_limits import LaunchLimit
 from tiletune.execution.timing import MIN_LAUNCHES_WHEN_SLOW
 from tiletune.execution.warm_up import MAX_WARM_UP_SECONDS
-from tiletune.spaces.errors import InputError, MachineError
 from tiletune.spaces.outcomes import Status
 
 _OPEN_SECONDS = 600.0

@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tiletune.backends.interface import Device
-from tiletune.spaces.errors import MachineError
-from tiletune.spaces.hashing import fingerprint
+from tiletune.common.errors import MachineError
+from tiletune.common.hashing import fingerprint
 
 _POLL_SECONDS = 0.002
 # Not TMPDIR, which batch systems set apart for each job.

@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection
 import cloudpickle
 
 from tiletune.backends.interface import CandidateError
+from tiletune.common.errors import TiletuneError
 from tiletune.execution.health import machine_fault
-from tiletune.spaces.errors import TiletuneError
 
 
 def _answer(request: bytes) -> tuple[object, Exception | None]:

@@ -7,9 +7,9 @@ from concurrent.futures import CancelledError
 from typing import TypeVar
 
 from tiletune.backends.interface import CandidateError, MisfitError
+from tiletune.common.errors import MachineError
 from tiletune.execution import health
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError, ChildTimeoutError
-from tiletune.spaces.errors import MachineError
 from tiletune.spaces.outcomes import Status
 
 Result = TypeVar("Result")

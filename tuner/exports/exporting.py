@@ -8,11 +8,11 @@ from typing import Any
 
 from tiletune.api.queries import select
 from tiletune.api.workloads import ShapeLike, WorkloadLike, load_workloads
+from tiletune.common.atomic_write import write_atomically
+from tiletune.common.errors import InputError, choose
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.exports.request import Export, ExportRequest
-from tiletune.files import write_atomically
-from tiletune.spaces.errors import InputError, choose
 from tiletune.spaces.shape_lists import expand_shapes
 
 # Each module has `render(request) -> Export`.

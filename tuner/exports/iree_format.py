@@ -14,6 +14,7 @@ from tiletune.backends.iree.model import read_model
 from tiletune.backends.iree.program import IreeProgram, is_compilers_choice
 from tiletune.backends.iree.readback import read_dispatches, why_not_applied
 from tiletune.backends.iree.spec import SpecEntry, render_spec
+from tiletune.common.errors import InputError, NoResultError
 from tiletune.db.queries import find_best
 from tiletune.db.records import Setup
 from tiletune.defaults.families import find_families
@@ -22,7 +23,6 @@ from tiletune.defaults.tree import leaf_of
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import fitter_for
 from tiletune.spaces.config import format_config
-from tiletune.spaces.errors import InputError, NoResultError
 from tiletune.spaces.iree.targets import compiled_target
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.targets import Target

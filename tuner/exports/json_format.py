@@ -3,11 +3,11 @@
 import json
 from importlib.metadata import version
 
+from tiletune.common.hashing import canonical_json
 from tiletune.defaults.selector import SCHEMA_VERSION
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import exportable_selectors
 from tiletune.plain import best_json
-from tiletune.spaces.hashing import canonical_json
 
 
 def render(request: ExportRequest) -> Export:

@@ -6,9 +6,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from tiletune.common.errors import InputError
 from tiletune.jobs.formulas import Formula, FormulaLike
 from tiletune.spaces.dtypes import Array, is_float
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.verification import Expected
 from tiletune.spaces.workload import Buffer
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.verification import Case, Expected, as_bytes
 from tiletune.spaces.workload import Buffer

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from tiletune.common.errors import InputError, choose, located
 from tiletune.jobs import arguments as parts
 from tiletune.jobs.formulas import Formula
 from tiletune.jobs.geometry import make_geometry
 from tiletune.jobs.includes import gather_source
 from tiletune.jobs.job import SIZE_NAMES, Job, JobWorkload
 from tiletune.jobs.search_space import checked_name, checked_value, make_parameters, name_rules
-from tiletune.spaces.errors import InputError, choose, located
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.workload import KernelSource, Language
 

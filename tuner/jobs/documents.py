@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from tiletune.spaces.errors import InputError, choose
+from tiletune.common.errors import InputError, choose
 
 MAX_FILE_MIB = 16
 Model = TypeVar("Model", bound=BaseModel)

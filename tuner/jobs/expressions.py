@@ -8,7 +8,7 @@ from typing import Any
 
 import simpleeval
 
-from tiletune.spaces.errors import InputError, unknown
+from tiletune.common.errors import InputError, unknown
 
 MAX_CHARACTERS = 20_000
 MAX_DEPTH = 100

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tiletune.common.errors import InputError
 from tiletune.jobs.formulas import Formula
 from tiletune.spaces.dtypes import Array, is_float
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.workload import Buffer
 
 # The name of an element's position, in an expression that fills an array.

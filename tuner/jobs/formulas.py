@@ -8,11 +8,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from tiletune.common.errors import InputError, located, unknown
 from tiletune.jobs.columns import RowByRowError, evaluate_columns
 from tiletune.jobs.expressions import Expression
 from tiletune.jobs.tracing import Tracer
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.errors import InputError, located, unknown
 from tiletune.spaces.symbols import UntraceableError, has_symbols
 
 FormulaLike = int | float | str | Callable[..., Any]

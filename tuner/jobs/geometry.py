@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from tiletune.common.errors import InputError
 from tiletune.jobs.formulas import Formula, FormulaLike
 from tiletune.jobs.search_space import OnColumns
 from tiletune.spaces import target_rules
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.shapes import Shape, ceil_div
 from tiletune.spaces.space import Derived, Rule
 from tiletune.spaces.symbols import has_symbols

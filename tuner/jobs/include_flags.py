@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 _FOLDER = re.compile(r"(?:-I|-isystem|-iquote|--include-path|--system-include)=?(.*)", re.DOTALL)
 _PRE_INCLUDE = re.compile(r"(?:-include|--pre-include)(?:=(.*))?", re.DOTALL)

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from tiletune.common.errors import InputError
+from tiletune.common.user_files import read_bytes
 from tiletune.jobs.computed_includes import Vocabulary
 from tiletune.jobs.include_flags import split_flags
-from tiletune.spaces.errors import InputError
-from tiletune.spaces.user_files import read_bytes
 from tiletune.spaces.workload import KernelSource
 
 MAX_SOURCE_MIB = 16

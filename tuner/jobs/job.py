@@ -9,6 +9,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from tiletune.common.errors import InputError, located
 from tiletune.jobs.arguments import (
     Argument,
     Arguments,
@@ -26,7 +27,6 @@ from tiletune.spaces.baselines import only_nan
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError, located
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Parameter, Space

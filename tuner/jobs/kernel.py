@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from tiletune.common.errors import InputError, unknown
 from tiletune.jobs import arguments as parts
 from tiletune.jobs.description import describe_job, workloads_of
 from tiletune.jobs.formulas import Formula, FormulaLike
@@ -16,7 +17,6 @@ from tiletune.jobs.job import SIZE_NAMES, Job, JobWorkload
 from tiletune.jobs.references import call_reference, expectations
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import is_float
-from tiletune.spaces.errors import InputError, unknown
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.shapes import Shape, format_shape, parse_shape
 from tiletune.spaces.verification import Expected

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletune.spaces.errors import InputError, unknown
+from tiletune.common.errors import InputError, unknown
 from tiletune.spaces.verification import Expected, Tolerance
 from tiletune.spaces.workload import Buffer
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from tiletune.common.errors import InputError, located
 from tiletune.jobs.expressions import MAX_ITEMS, MAX_STEPS
 from tiletune.jobs.formulas import Formula
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError, located
 from tiletune.spaces.legality import judge
 from tiletune.spaces.space import Parameter, Rule, Space
 from tiletune.spaces.symbols import Symbol

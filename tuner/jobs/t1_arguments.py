@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from tiletune.common.errors import InputError, choose, located, unknown
 from tiletune.jobs import arguments as parts
 from tiletune.jobs import fills
 from tiletune.jobs import t1_schema as t1
 from tiletune.jobs.formulas import Formula
 from tiletune.jobs.job import size_constants
 from tiletune.spaces.dtypes import Array, is_float
-from tiletune.spaces.errors import InputError, choose, located, unknown
 from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.verification import Expected
 from tiletune.spaces.workload import Buffer

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tiletune.common.errors import InputError, located
+from tiletune.common.user_files import parse_json, read_text
 from tiletune.jobs import t1_schema as t1
 from tiletune.jobs.description import find_language
 from tiletune.jobs.documents import MAX_FILE_MIB, validated
@@ -18,10 +20,8 @@ from tiletune.jobs.search_space import find_default, make_parameters, make_rules
 from tiletune.jobs.t1_arguments import T1Arguments, local_bytes, supported
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError, located
 from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.space import Space
-from tiletune.spaces.user_files import parse_json, read_text
 from tiletune.spaces.workload import Problem
 
 log = logging.getLogger("tiletune")

@@ -10,6 +10,8 @@ from typing import Any, cast
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
+from tiletune.common.errors import InputError, choose, located, unknown
+from tiletune.common.user_files import read_text
 from tiletune.jobs import arguments as parts
 from tiletune.jobs import fills
 from tiletune.jobs.description import describe_job, workloads_of
@@ -19,10 +21,8 @@ from tiletune.jobs.job import JobWorkload, size_constants
 from tiletune.jobs.references import call_reference, expectations
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
-from tiletune.spaces.errors import InputError, choose, located, unknown
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.shapes import Shape, parse_shape
-from tiletune.spaces.user_files import read_text
 from tiletune.spaces.verification import Expected
 from tiletune.spaces.workload import Buffer
 

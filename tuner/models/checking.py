@@ -12,9 +12,9 @@ from tiletune.backends.iree import compiler
 from tiletune.backends.iree.model import MAX_FILE_MIB, compiler_message
 from tiletune.backends.iree.readback import Dispatch, read_dispatches, why_not_applied
 from tiletune.backends.iree.spec import read_entries
-from tiletune.spaces.errors import InputError, NoResultError
+from tiletune.common.errors import InputError, NoResultError
+from tiletune.common.user_files import read_text
 from tiletune.spaces.targets import Target, find_target
-from tiletune.spaces.user_files import read_text
 
 _MAX_SPEC_MIB = 64
 _PAIR = r"@([\w$.]+)\s*->\s*@[\w$.]+"

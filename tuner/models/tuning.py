@@ -13,13 +13,13 @@ from tiletune.api.sites import open_sites
 from tiletune.backends.iree.model import Model, Skipped, read_model
 from tiletune.backends.iree.model_dispatches import DispatchGroup
 from tiletune.backends.iree.program import IreeProgram, is_compilers_choice
+from tiletune.common.errors import InputError, NoResultError
 from tiletune.execution.site import Site
 from tiletune.models.whole import WholeModel, time_whole_model
 from tiletune.search.budget import Budget
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import DEFAULT_BUDGET, Settings
 from tiletune.search.study import Study
-from tiletune.spaces.errors import InputError, NoResultError
 
 log = logging.getLogger("tiletune")
 

@@ -10,17 +10,17 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
 from tiletune.api.queries import select
 from tiletune.api.studies import study_of
+from tiletune.common.atomic_write import write_atomically
+from tiletune.common.errors import NoResultError
 from tiletune.db import queries
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.records import Best, Setup, StoredSetup, Trial
 from tiletune.exports.exporting import require_other_file
-from tiletune.files import write_atomically
 from tiletune.reports import charts
 from tiletune.sampling.proposer import quiet_optuna
 from tiletune.search.ledger import failure_kind
 from tiletune.spaces.config import Config
-from tiletune.spaces.errors import NoResultError
 from tiletune.spaces.outcomes import TIME_LABELS
 
 # Every problem is in the table of winners. The ones used last also get charts.

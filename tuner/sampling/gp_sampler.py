@@ -14,13 +14,13 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from tiletune.common.errors import InputError
 from tiletune.sampling.distributions import offers, parameter_of
 from tiletune.sampling.prior import Prior
 from tiletune.sampling.study_search import StudySearch
 from tiletune.sampling.threads import single_threaded
 from tiletune.spaces.config import Value
 from tiletune.spaces.enumeration import LegalSet, enumerate_legal
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.space import Parameter, Rule, Space, column_of
 
 # For `n_jobs`. It is not the sampler's own, because users pickle samplers.

@@ -8,6 +8,7 @@ import optuna
 from optuna.samplers import BaseSampler, TPESampler
 from optuna.trial import Trial, TrialState, create_trial
 
+from tiletune.common.errors import choose
 from tiletune.sampling import SAMPLER_NAMES
 from tiletune.sampling.gp_sampler import LegalSetSampler
 from tiletune.sampling.prior import Prior
@@ -18,7 +19,6 @@ from tiletune.sampling.untried import Untried
 from tiletune.spaces.codes import Code, Codec
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import LegalSet
-from tiletune.spaces.errors import choose
 
 __all__ = ["SAMPLER_NAMES", "Prior", "Proposer", "quiet_optuna"]
 

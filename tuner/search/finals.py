@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from tiletune.backends.interface import Candidate, CandidateError, Program
+from tiletune.common.hashing import fingerprint
 from tiletune.db.records import Trial, Verdict, config_key
 from tiletune.execution.bench import Disqualified
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.workers import Workers
 from tiletune.search.ledger import Ledger
 from tiletune.spaces.config import Config
-from tiletune.spaces.hashing import fingerprint
 
 # Times from the search were taken minutes apart, so the true best may be some way down the list.
 _MIN_FINALISTS, _MAX_FINALISTS = 3, 8

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tiletune.backends.interface import Program
+from tiletune.common.hashing import fingerprint
 from tiletune.db.records import Setup
-from tiletune.spaces.hashing import fingerprint
 from tiletune.spaces.verification import as_bytes
 
 if TYPE_CHECKING:

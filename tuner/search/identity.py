@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tiletune.backends.interface import Program
+from tiletune.common.hashing import fingerprint
 from tiletune.db.database import Database
 from tiletune.db.records import Setup, config_key
 from tiletune.db.trial_keys import KeyedTrial, add_keys, keyed_trials, other_sources
 from tiletune.search.first_release import FirstRelease
 from tiletune.spaces.config import Config
-from tiletune.spaces.hashing import fingerprint
 
 log = logging.getLogger("tiletune")
 

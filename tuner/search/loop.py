@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from tiletune.backends.interface import Candidate, CandidateError, MisfitError, Program, Recipe
+from tiletune.common.errors import InputError, MachineError
 from tiletune.db.records import Trial, config_key
 from tiletune.execution.bench import Measurement
 from tiletune.execution.builder import Build
@@ -17,7 +18,6 @@ from tiletune.execution.workers import Workers
 from tiletune.search.budget import Budget
 from tiletune.search.ledger import Ledger
 from tiletune.spaces.config import Config, format_config
-from tiletune.spaces.errors import InputError, MachineError
 from tiletune.spaces.outcomes import Status
 
 log = logging.getLogger("tiletune")

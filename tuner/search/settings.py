@@ -7,10 +7,10 @@ from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from tiletune.common.errors import InputError, choose, unknown
 from tiletune.db.engines import Location
 from tiletune.sampling import SAMPLER_NAMES
 from tiletune.search.budget import Budget, Progress
-from tiletune.spaces.errors import InputError, choose, unknown
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import CacheMode
+from tiletune.common.errors import InputError, MachineError, StorageError
 from tiletune.db.database import Database
 from tiletune.db.journal import Journal
 from tiletune.db.records import Setup, Trial, Verdict
@@ -26,7 +27,6 @@ from tiletune.search.settings import Settings
 from tiletune.search.warm_start import find_priors
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError, MachineError, StorageError
 from tiletune.spaces.workload import Workload
 
 log = logging.getLogger("tiletune")

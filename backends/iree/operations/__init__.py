@@ -12,7 +12,7 @@ from tiletune.backends.iree.operations.scatter import describe_scatter
 from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.runner import Signature
 from tiletune.backends.iree.timing import timing_repeats
-from tiletune.spaces.errors import unknown
+from tiletune.common.errors import unknown
 from tiletune.spaces.operations.operation import Operation
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelWorkload, Workload

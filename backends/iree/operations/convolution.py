@@ -2,7 +2,7 @@
 
 from tiletune.backends.iree.matchers import contraction_matcher, convolution_matcher, indexing_maps
 from tiletune.backends.iree.operations.description import Description, NamedLoops, product
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.iree.root_ops import ContractionRoot, ConvolutionRoot
 from tiletune.spaces.operations.convolution import Convolution
 from tiletune.spaces.targets import Target

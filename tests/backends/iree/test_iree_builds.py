@@ -8,7 +8,7 @@ from tiletune.backends.iree import compiler
 from tiletune.backends.iree.compiler import compile_module
 from tiletune.backends.iree.readback import read_dispatches, why_not_applied
 from tiletune.backends.iree.spec import render_spec
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 from tiletune.spaces.outcomes import Status
 
 pytest.importorskip("iree.compiler")

@@ -43,7 +43,7 @@ def test_only_operations_with_mlir_are_accepted():
 WITHOUT_WHEELS = """
 from tiletune.backends.iree.backend import BACKEND
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import UnavailableError
+from tiletune.common.errors import UnavailableError
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import find_target
 

@@ -6,8 +6,8 @@ import pytest
 from tests.backends.iree.programs import any_config, program_for
 from tiletune.backends.interface import Candidate, CandidateError
 from tiletune.backends.iree.backend import BACKEND
+from tiletune.common.errors import InputError
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.verification import same_bytes

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tiletune.common.errors import InputError
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.iree import tuning_for
 from tiletune.spaces.iree.root_ops import (
     AttentionRoot,

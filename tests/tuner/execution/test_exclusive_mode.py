@@ -9,8 +9,8 @@ import tiletune
 from tests.samples import MODES, trap_kernel
 from tests.servers import Cluster
 from tests.stand_ins import opencl as layer
+from tiletune.common.errors import MachineError
 from tiletune.execution import supervisor
-from tiletune.spaces.errors import MachineError
 
 pytestmark = pytest.mark.usefixtures("folder")
 

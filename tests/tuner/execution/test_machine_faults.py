@@ -14,8 +14,8 @@ from tests.samples import trap_kernel
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.native.program import KernelProgram
 from tiletune.backends.opencl.backend import OpenCLToolchain
+from tiletune.common.errors import MachineError
 from tiletune.execution import supervisor, time_limits
-from tiletune.spaces.errors import MachineError
 from tiletune.spaces.outcomes import Status
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tiletune.common.errors import InputError
 from tiletune.jobs.formulas import Formula
-from tiletune.spaces.errors import InputError
 
 OPERATORS = ["+", "-", "*", "/", "//", "%", "<", "<=", "==", "!=", "and", "or"]
 EXPRESSIONS = st.recursive(

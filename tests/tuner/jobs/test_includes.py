@@ -10,8 +10,8 @@ import pytest
 
 import tiletune
 from tiletune.backends.cuda import nvrtc
+from tiletune.common.errors import InputError
 from tiletune.jobs.includes import gather_source
-from tiletune.spaces.errors import InputError
 
 TEXT = "#define TEXT_(x) #x\n#define TEXT(x) TEXT_(x)\n#define JOIN_(a, b) a##b\n"
 TEXT += "#define JOIN(a, b) JOIN_(a, b)\n"

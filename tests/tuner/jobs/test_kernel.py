@@ -5,7 +5,7 @@ import pytest
 
 import tiletune
 from tests.samples import SIZE, TRAPS, trap_kernel
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 DATA = np.arange(SIZE, dtype=np.float32)
 ARGUMENTS = {"out": DATA * 0, "in_": DATA, "n": SIZE}

@@ -8,11 +8,11 @@ import pytest
 
 import tiletune
 from tests.command import call
+from tiletune.common.errors import InputError
 from tiletune.jobs import search_space
 from tiletune.jobs.search_space import make_parameters
 from tiletune.spaces import binding, deadline, enumeration
 from tiletune.spaces.enumeration import enumerate_legal, sample_legal
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.space import Parameter, Rule, Space
 
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from tiletune.common.errors import InputError
 from tiletune.jobs.search_space import checked_value
-from tiletune.spaces.errors import InputError
 
 
 @pytest.mark.parametrize(

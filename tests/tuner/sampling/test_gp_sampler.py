@@ -7,8 +7,8 @@ import optuna
 import pytest
 
 from tests.tuner.sampling.landscapes import OPTIMUM, distinct, kernel_time
+from tiletune.common.errors import InputError, NoResultError
 from tiletune.sampling.gp_sampler import LegalSetSampler
-from tiletune.spaces.errors import InputError, NoResultError
 
 
 def kernel(trial):

@@ -10,12 +10,12 @@ from optuna import samplers
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests.tuner.sampling.landscapes import KERNEL, OPTIMUM, distinct, drive, kernel_time
+from tiletune.common.errors import InputError
 from tiletune.sampling import SAMPLER_NAMES
 from tiletune.sampling.gp_sampler import LegalSetSampler
 from tiletune.sampling.proposer import Proposer
 from tiletune.spaces import enumeration
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.errors import InputError
 from tiletune.spaces.space import Parameter, Rule, Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

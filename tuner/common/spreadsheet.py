@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from tiletune.spaces.config import Value
+Cell = bool | int | float | str
 
 _INTEGER = re.compile(r"[+-]?\d{1,400}")
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -20,7 +20,7 @@ SUMMARY_LABEL = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median):
 _TEXT_MARK = "'"
 
 
-def read_cell(cell: str) -> Value:
+def read_cell(cell: str) -> Cell:
     if cell.startswith(_TEXT_MARK):
         return cell[1:]
     text = cell.strip()

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from tiletune.spaces.errors import InputError
+from tiletune.common.errors import InputError
 
 
 def read_text(path: Path, *, max_mib: int) -> str:

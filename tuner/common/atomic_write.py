@@ -4,7 +4,7 @@ import os
 import uuid
 from pathlib import Path
 
-from tiletune.spaces.errors import StorageError
+from tiletune.common.errors import StorageError
 
 
 def write_atomically(path: str | os.PathLike[str], contents: str | bytes) -> None:

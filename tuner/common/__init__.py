@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses. It imports nothing else of tiletune's."""

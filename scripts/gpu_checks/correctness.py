@@ -10,7 +10,7 @@ from tiletune.backends.interface import Candidate, CandidateError, Device
 from tiletune.backends.native.program import KernelRecipe
 from tiletune.backends.native.toolchain import Queue
 from tiletune.spaces.config import format_config
-from tiletune.spaces.operations.operation import Operation
+from tiletune.spaces.operations.base import Operation
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.verification import as_bytes
 from tiletune.spaces.workload import KernelSource, Launch

@@ -10,7 +10,7 @@ import numpy as np
 
 from tiletune.backends.interface import Device
 from tiletune.spaces.dtypes import DTYPES, Array
-from tiletune.spaces.operations.operation import Operation
+from tiletune.spaces.operations.base import Operation
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from tiletune.backends.native.program import KernelProgram
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
-from tiletune.spaces.operations.matmul import Matmul
-from tiletune.spaces.operations.operation import Operation
-from tiletune.spaces.operations.reduction import Reduction
-from tiletune.spaces.operations.relayout import Relayout
-from tiletune.spaces.operations.scatter import Scatter
+from tiletune.spaces.operations.base import Operation
+from tiletune.spaces.operations.matmul.operation import Matmul
+from tiletune.spaces.operations.reduction.operation import Reduction
+from tiletune.spaces.operations.relayout.operation import Relayout
+from tiletune.spaces.operations.scatter.operation import Scatter
 
 _CANDIDATES = 60
 

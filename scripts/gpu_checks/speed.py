@@ -12,7 +12,7 @@ from tiletune.backends import load_backend
 from tiletune.backends.interface import Candidate
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.race import interleave
-from tiletune.spaces.operations.operation import Operation
+from tiletune.spaces.operations.base import Operation
 from tiletune.spaces.outcomes import TIME_LABELS
 from tiletune.spaces.verification import Case
 

@@ -19,7 +19,7 @@ from tiletune.spaces.iree.attributes import (
     integers,
 )
 from tiletune.spaces.iree.root_ops import ScatterRoot
-from tiletune.spaces.operations import scatter_tiles
+from tiletune.spaces.operations.scatter import tiles as scatter_tiles
 from tiletune.spaces.shapes import next_power_of_two, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 from tiletune.spaces.targets import Target

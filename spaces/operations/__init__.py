@@ -5,14 +5,14 @@ from importlib import import_module
 
 from tiletune.common.errors import choose
 from tiletune.spaces.config import Value
-from tiletune.spaces.operations.operation import Operation
+from tiletune.spaces.operations.base import Operation
 
 # Name to module and class. A module is imported when its operation is asked for.
 OPERATIONS = {
-    "reduction": ("reduction", "Reduction"),
-    "matmul": ("matmul", "Matmul"),
-    "scatter": ("scatter", "Scatter"),
-    "relayout": ("relayout", "Relayout"),
+    "reduction": ("reduction.operation", "Reduction"),
+    "matmul": ("matmul.operation", "Matmul"),
+    "scatter": ("scatter.operation", "Scatter"),
+    "relayout": ("relayout.operation", "Relayout"),
     "convolution": ("convolution", "Convolution"),
     "attention": ("attention", "Attention"),
 }

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tiletune.spaces.dtypes import DTYPES, unit_roundoff
-from tiletune.spaces.operations.operation import Operation
+from tiletune.spaces.operations.base import Operation
 from tiletune.spaces.verification import Case, Expected, summation_tolerance
 from tiletune.spaces.workload import Buffer
 

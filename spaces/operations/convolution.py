@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tiletune.common.errors import InputError
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, is_float
-from tiletune.spaces.operations.operation import Operation, OptionReader
+from tiletune.spaces.operations.base import Operation, OptionReader
 from tiletune.spaces.verification import Case, Expected
 from tiletune.spaces.workload import Buffer
 

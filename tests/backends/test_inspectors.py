@@ -12,7 +12,7 @@ from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.inspectors import DeviceInspector
 from tiletune.common.errors import InputError, MachineError
 from tiletune.spaces.dtypes import DTYPES, is_float
-from tiletune.spaces.operations.reduction import Reduction
+from tiletune.spaces.operations.reduction.operation import Reduction
 from tiletune.spaces.verification import Expected
 from tiletune.spaces.workload import Buffer
 

@@ -8,7 +8,7 @@ from tests.backends.harness import open_harness
 from tests.spaces.random_chains import random_chain
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
-from tiletune.spaces.operations.relayout import Relayout
+from tiletune.spaces.operations.relayout.operation import Relayout
 
 slow = pytest.mark.slow
 STAGED = {"scope": "workgroup"}

@@ -8,7 +8,7 @@ import pytest
 from tests.backends.harness import open_harness
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
-from tiletune.spaces.operations.scatter import Scatter
+from tiletune.spaces.operations.scatter.operation import Scatter
 
 slow = pytest.mark.slow
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from tiletune.common.errors import InputError
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
-from tiletune.spaces.operations.matmul import Matmul
-from tiletune.spaces.operations.matmul_default import default_config
-from tiletune.spaces.operations.matmul_schemes import choose_scheme
-from tiletune.spaces.operations.matmul_space import Extents
+from tiletune.spaces.operations.matmul.default import default_config
+from tiletune.spaces.operations.matmul.operation import Matmul
+from tiletune.spaces.operations.matmul.schemes import choose_scheme
+from tiletune.spaces.operations.matmul.space import Extents
 from tiletune.spaces.targets import TARGETS, Target, nvidia_target
 
 SM_90 = TARGETS["sm_90"]

@@ -11,7 +11,7 @@ from tiletune.common.errors import InputError
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
-from tiletune.spaces.operations.relayout import Relayout
+from tiletune.spaces.operations.relayout.operation import Relayout
 from tiletune.spaces.targets import TARGETS
 
 SM_90 = TARGETS["sm_90"]

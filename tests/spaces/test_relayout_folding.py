@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.spaces.random_chains import random_chain
 from tiletune.spaces.index_expressions import delinearize, linearize, variable
 from tiletune.spaces.index_map import IndexMap
-from tiletune.spaces.operations.relayout_chain import MAX_STEPS, parse_chain
-from tiletune.spaces.operations.relayout_walk import collapsed_walk, expanded_walk, staged_walk
+from tiletune.spaces.operations.relayout.chain import MAX_STEPS, parse_chain
+from tiletune.spaces.operations.relayout.walk import collapsed_walk, expanded_walk, staged_walk
 
 WALKS = (collapsed_walk, expanded_walk, staged_walk)
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from tiletune.common.errors import InputError
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.operations import make_operation, scatter_tiles
-from tiletune.spaces.operations.scatter import Scatter
+from tiletune.spaces.operations import make_operation
+from tiletune.spaces.operations.scatter import tiles as scatter_tiles
+from tiletune.spaces.operations.scatter.operation import Scatter
 from tiletune.spaces.targets import TARGETS
 
 GFX942 = TARGETS["gfx942"]

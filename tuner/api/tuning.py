@@ -17,7 +17,7 @@ from tiletune.search.budget import Budget
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings
 from tiletune.search.study import Study
-from tiletune.spaces.operations.operation import Operation
+from tiletune.spaces.operations.base import Operation
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.workload import KernelWorkload, Workload
 

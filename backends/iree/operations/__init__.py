@@ -13,7 +13,7 @@ from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.runner import Signature
 from tiletune.backends.iree.timing import timing_repeats
 from tiletune.common.errors import unknown
-from tiletune.spaces.operations.operation import Operation
+from tiletune.spaces.operations.base import Operation
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelWorkload, Workload
 

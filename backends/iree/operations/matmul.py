@@ -3,7 +3,7 @@
 from tiletune.backends.iree.matchers import contraction_matcher, indexing_maps
 from tiletune.backends.iree.operations.description import Description, NamedLoops, product
 from tiletune.spaces.iree.root_ops import ContractionRoot
-from tiletune.spaces.operations.matmul import Matmul
+from tiletune.spaces.operations.matmul.operation import Matmul
 from tiletune.spaces.targets import Target
 
 

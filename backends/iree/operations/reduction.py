@@ -7,7 +7,7 @@ elementwise op, which the compiler fuses into the same dispatch.
 from tiletune.backends.iree.matchers import indexing_maps, same_op_matcher, tensor_type
 from tiletune.backends.iree.operations.description import Description, NamedLoops, filled
 from tiletune.spaces.iree.root_ops import ReductionRoot
-from tiletune.spaces.operations.reduction import Reduction
+from tiletune.spaces.operations.reduction.operation import Reduction
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.targets import Target
 

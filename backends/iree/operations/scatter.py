@@ -4,7 +4,7 @@ from tiletune.backends.iree.matchers import same_op_matcher, tensor_type
 from tiletune.backends.iree.operations.description import Description, dtype_of
 from tiletune.spaces.dtypes import is_float
 from tiletune.spaces.iree.root_ops import ScatterRoot
-from tiletune.spaces.operations.scatter import Scatter
+from tiletune.spaces.operations.scatter.operation import Scatter
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.targets import Target
 

@@ -13,7 +13,7 @@ import tiletune
 from tests.stand_ins.studies import pretend_to_tune
 from tiletune.common.source_text import without_comments
 from tiletune.spaces.iree import attributes
-from tiletune.spaces.operations.reduction import Reduction
+from tiletune.spaces.operations.reduction.operation import Reduction
 
 SOURCE = """
 __kernel void scale(__global float *y, __global const float *x, const float by) {

@@ -8,7 +8,7 @@ import numpy as np
 
 from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
-from tiletune.spaces.operations.relayout_walk import MAX_VECTOR_WIDTH, Walk
+from tiletune.spaces.operations.relayout.walk import MAX_VECTOR_WIDTH, Walk
 from tiletune.spaces.shapes import ceil_div, next_power_of_two, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 from tiletune.spaces.targets import Target

@@ -15,13 +15,13 @@ import ml_dtypes
 from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES, is_float, parse_dtype
-from tiletune.spaces.operations.operation import Operation, OptionReader, one_of
-from tiletune.spaces.operations.relayout_case import OPS, Elementwise, relayout_case
-from tiletune.spaces.operations.relayout_chain import parse_chain
-from tiletune.spaces.operations.relayout_plan import relayout_plan
-from tiletune.spaces.operations.relayout_space import RelayoutSpace
-from tiletune.spaces.operations.relayout_steps import Transpose
-from tiletune.spaces.operations.relayout_walk import (
+from tiletune.spaces.operations.base import Operation, OptionReader, one_of
+from tiletune.spaces.operations.relayout.case import OPS, Elementwise, relayout_case
+from tiletune.spaces.operations.relayout.chain import parse_chain
+from tiletune.spaces.operations.relayout.plan import relayout_plan
+from tiletune.spaces.operations.relayout.space import RelayoutSpace
+from tiletune.spaces.operations.relayout.steps import Transpose
+from tiletune.spaces.operations.relayout.walk import (
     Walk,
     collapsed_walk,
     expanded_walk,

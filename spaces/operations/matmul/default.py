@@ -1,8 +1,8 @@
 """The config that a compiler would choose for a matmul, without measuring."""
 
 from tiletune.spaces.config import Config
-from tiletune.spaces.operations.matmul_schemes import WORD_BYTES, Scheme
-from tiletune.spaces.operations.matmul_space import (
+from tiletune.spaces.operations.matmul.schemes import WORD_BYTES, Scheme
+from tiletune.spaces.operations.matmul.space import (
     ALWAYS_FITTING_TILE,
     MAX_PARTIAL_BYTES,
     SPLITS,

@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Self
 from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.operations.matmul_case import matmul_case
-from tiletune.spaces.operations.matmul_default import default_config, universal_config
-from tiletune.spaces.operations.matmul_schemes import choose_scheme
-from tiletune.spaces.operations.matmul_space import Extents, matmul_space
-from tiletune.spaces.operations.operation import Operation, OptionReader, flag
+from tiletune.spaces.operations.base import Operation, OptionReader, flag
+from tiletune.spaces.operations.matmul.case import matmul_case
+from tiletune.spaces.operations.matmul.default import default_config, universal_config
+from tiletune.spaces.operations.matmul.schemes import choose_scheme
+from tiletune.spaces.operations.matmul.space import Extents, matmul_space
 from tiletune.spaces.operations.scaled_rows import scaled_rows
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import ceil_div, format_shape

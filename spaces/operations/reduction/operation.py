@@ -14,8 +14,8 @@ from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import DTYPES, Array
 from tiletune.spaces.layouts import NestedLayout
-from tiletune.spaces.operations.operation import Operation, OptionReader, one_of
-from tiletune.spaces.operations.reduction_case import reduction_case
+from tiletune.spaces.operations.base import Operation, OptionReader, one_of
+from tiletune.spaces.operations.reduction.case import reduction_case
 from tiletune.spaces.operations.scaled_rows import scaled_rows
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import ceil_div, next_power_of_two, powers_of_two

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tiletune.spaces.operations.relayout_steps import Pad, Reshape, Step, Transpose
+from tiletune.spaces.operations.relayout.steps import Pad, Reshape, Step, Transpose
 from tiletune.spaces.shapes import Shape, ceil_div
 
 

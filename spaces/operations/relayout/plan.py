@@ -2,9 +2,9 @@
 
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES, is_float
-from tiletune.spaces.operations.relayout_case import Elementwise
-from tiletune.spaces.operations.relayout_swizzle import lane_bits, slot_expression
-from tiletune.spaces.operations.relayout_walk import Walk
+from tiletune.spaces.operations.relayout.case import Elementwise
+from tiletune.spaces.operations.relayout.swizzle import lane_bits, slot_expression
+from tiletune.spaces.operations.relayout.walk import Walk
 from tiletune.spaces.shapes import ceil_div
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelPlan, Language, Launch

@@ -15,11 +15,11 @@ from tiletune.common.errors import InputError
 from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.operations import scatter_tiles
-from tiletune.spaces.operations.operation import Operation, OptionReader, one_of
-from tiletune.spaces.operations.scatter_case import scatter_case
-from tiletune.spaces.operations.scatter_indices import MAX_ROWS, read_indices
-from tiletune.spaces.operations.scatter_plan import scatter_plan
+from tiletune.spaces.operations.base import Operation, OptionReader, one_of
+from tiletune.spaces.operations.scatter import tiles as scatter_tiles
+from tiletune.spaces.operations.scatter.case import scatter_case
+from tiletune.spaces.operations.scatter.indices import MAX_ROWS, read_indices
+from tiletune.spaces.operations.scatter.plan import scatter_plan
 from tiletune.spaces.shapes import MAX_RANK, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 from tiletune.spaces.symbols import smaller

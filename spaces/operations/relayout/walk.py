@@ -12,7 +12,7 @@ from typing import Literal
 
 from tiletune.spaces.index_expressions import Index, delinearize, linearize, variable
 from tiletune.spaces.index_map import IndexMap
-from tiletune.spaces.operations.relayout_steps import Reshape, Step, fold
+from tiletune.spaces.operations.relayout.steps import Reshape, Step, fold
 from tiletune.spaces.shapes import Shape, powers_of_two
 
 MAX_VECTOR_WIDTH = 16

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiletune.spaces.dtypes import DTYPES, Array, is_float
-from tiletune.spaces.operations.relayout_steps import Step
+from tiletune.spaces.operations.relayout.steps import Step
 from tiletune.spaces.verification import Case, Expected
 
 OPS: dict[str, Callable[[Array, float], Array]] = {

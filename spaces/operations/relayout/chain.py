@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tiletune.common.errors import InputError, choose
-from tiletune.spaces.operations.relayout_packing import Packing
-from tiletune.spaces.operations.relayout_steps import Pad, Reshape, Slice, Step, Transpose
+from tiletune.spaces.operations.relayout.packing import Packing
+from tiletune.spaces.operations.relayout.steps import Pad, Reshape, Slice, Step, Transpose
 from tiletune.spaces.shapes import MAX_ELEMENTS, Shape, format_shape
 
 MAX_STEPS = 16

@@ -8,7 +8,7 @@ import numpy as np
 
 from tiletune.spaces import target_rules
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.operations.matmul_schemes import WORD_BYTES, Scheme
+from tiletune.spaces.operations.matmul.schemes import WORD_BYTES, Scheme
 from tiletune.spaces.shapes import ceil_div, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 from tiletune.spaces.targets import Target

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from tiletune.spaces.dtypes import Array, is_float
-from tiletune.spaces.operations.scatter_indices import Indices
+from tiletune.spaces.operations.scatter.indices import Indices
 from tiletune.spaces.shapes import Shape, ceil_div
 from tiletune.spaces.verification import Case, Expected
 

@@ -1,0 +1,1 @@
+"""Chains of reshapes, transposes, pads and casts."""

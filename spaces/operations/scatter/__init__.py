@@ -1,0 +1,1 @@
+"""Scatter of rows by index."""

@@ -16,8 +16,8 @@ from kernel_tuner import run_kernel, tune_kernel
 
 from mutations.jobs import DEFAULT, KERNEL_NAME, MUTANT, WORKGROUP, Job, MadeUp
 from mutations.outcomes import Tuning
-from tiletune.api.workloads import load_workload, runnable
 from tiletune.backends.opencl import devices
+from tiletune.workloads.loading import load_workload, runnable
 
 _CACHE = "kernel_tuner.json"
 _DEFAULT_ATOL = 1e-6

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tiletune.api import placement
 from tiletune.backends.interface import Device
 from tiletune.backends.opencl import pocl
+from tiletune.execution import devices as placement
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import TARGETS
 

@@ -4,12 +4,12 @@ from dataclasses import astuple
 
 import numpy as np
 
-from tiletune.api.workloads import load_workloads
 from tiletune.backends import load_backend
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import format_config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.targets import TARGETS
+from tiletune.workloads.loading import load_workloads
 
 NATIVE = (("cuda", "sm_90"), ("opencl", "cpu"), ("opencl", "gfx942"))
 IREE = (("iree", "cpu"), ("iree", "gfx942"))

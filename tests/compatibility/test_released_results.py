@@ -11,7 +11,6 @@ import tiletune
 from tests.compatibility import built_ins, surface
 from tests.compatibility.workloads import WORKLOADS, shift_by_default_argument, shift_kernel
 from tests.stand_ins.studies import pretend_to_tune
-from tiletune.api.workloads import load_workloads
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Device
 from tiletune.backends.iree import program as iree_program
@@ -23,6 +22,7 @@ from tiletune.search.settings import Settings
 from tiletune.search.study import Study
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import TARGETS
+from tiletune.workloads.loading import load_workloads
 
 BUILT_INS = json.loads((surface.RELEASED / "built_ins.json").read_text())
 

@@ -10,9 +10,9 @@ from tests.backends.harness import ON_REAL_GPU, cuda_environment
 from tests.backends.iree.test_iree_devices import StandInDriver
 from tests.command import call
 from tests.stand_ins.cuda import seen_by_iree
-from tiletune.api.placement import choose_devices
 from tiletune.backends import load_backend, pci
 from tiletune.common.errors import InputError
+from tiletune.execution.devices import choose_devices
 from tiletune.spaces.operations import make_operation
 
 pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="these play other machines")
@@ -73,7 +73,7 @@ def test_one_old_gpu_among_others_is_named_everywhere(machine, caplog, folder):
 @pytest.mark.slow
 def test_a_clusters_worker_says_why_it_takes_a_lesser_backend(machine):
     pytest.importorskip("distributed")
-    from tiletune.cluster.roster import DeviceQuery
+    from tiletune.execution.cluster.roster import DeviceQuery
 
     machine(DRIVER=12040)
     device, notes = DeviceQuery(("cuda", "opencl"), None, None, None)()

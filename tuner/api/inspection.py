@@ -6,8 +6,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tiletune.api.placement import backends_for, choose_backend, choose_devices, discover
-from tiletune.api.workloads import (
+from tiletune.backends import load_backend
+from tiletune.backends.interface import BringsDevice, CandidateError, Program
+from tiletune.common.atomic_write import write_atomically
+from tiletune.common.errors import InputError, NoResultError, StorageError
+from tiletune.execution.artifact_cache import ArtifactCache
+from tiletune.execution.builder import Builder
+from tiletune.execution.devices import backends_for, choose_backend, choose_devices, discover
+from tiletune.spaces.config import Config, Value, format_config
+from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.legality import Legality, judge
+from tiletune.spaces.space import Space
+from tiletune.spaces.targets import find_target
+from tiletune.spaces.workload import Problem, StandaloneSpace, Workload
+from tiletune.workloads.loading import (
     Options,
     ShapeLike,
     WorkloadLike,
@@ -15,18 +27,6 @@ from tiletune.api.workloads import (
     load_workloads,
     runnable,
 )
-from tiletune.backends import load_backend
-from tiletune.backends.interface import BringsDevice, CandidateError, Program
-from tiletune.common.atomic_write import write_atomically
-from tiletune.common.errors import InputError, NoResultError, StorageError
-from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.builder import Builder
-from tiletune.spaces.config import Config, Value, format_config
-from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.legality import Legality, judge
-from tiletune.spaces.space import Space
-from tiletune.spaces.targets import find_target
-from tiletune.spaces.workload import Problem, StandaloneSpace, Workload
 
 ConfigLike = str | Mapping[str, Value]
 

@@ -15,7 +15,7 @@ from tiletune.db.engines import Location
 from tiletune.db.queries import Selection
 from tiletune.db.records import Best, Run, StoredTrial
 from tiletune.db.user_sql import Table, run_query
-from tiletune.defaults.winners import find_objections
+from tiletune.selectors.winners import find_objections
 from tiletune.spaces.config import Config, Value, parse_assignments
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.outcomes import TIME_LABELS, Status

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tiletune.api.placement import choose_devices
 from tiletune.common.errors import UnavailableError
+from tiletune.execution.devices import choose_devices
 from tiletune.execution.site import LocalSite, Site
 from tiletune.search.settings import Settings
 from tiletune.spaces.workload import Workload
@@ -25,7 +25,7 @@ def open_sites(workload: Workload, settings: Settings) -> Iterator[Sequence[Site
 
 def _cluster_module() -> Any:
     try:
-        from tiletune.cluster import connection
+        from tiletune.execution.cluster import connection
     except ModuleNotFoundError as error:
         raise UnavailableError(
             "A cluster needs the extra `cluster`. "

@@ -9,10 +9,10 @@ from optuna.trial import TrialState, create_trial
 
 from tiletune.common.errors import InputError
 from tiletune.db import queries
+from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.records import Setup, Trial
-from tiletune.plain import setup_json
 from tiletune.sampling.proposer import quiet_optuna
 
 

@@ -8,11 +8,10 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from tiletune.api.placement import choose_backend
 from tiletune.api.sites import open_sites
-from tiletune.api.workloads import Options, ShapeLike, WorkloadLike, load_workloads, runnable
 from tiletune.backends.interface import BringsDevice
 from tiletune.common.errors import InputError
+from tiletune.execution.devices import choose_backend
 from tiletune.search.budget import Budget
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings
@@ -20,6 +19,7 @@ from tiletune.search.study import Study
 from tiletune.spaces.operations.base import Operation
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.workload import KernelWorkload, Workload
+from tiletune.workloads.loading import Options, ShapeLike, WorkloadLike, load_workloads, runnable
 
 log = logging.getLogger("tiletune")
 
@@ -73,7 +73,7 @@ def sweep(
 
 def _keep_exportable(given: WorkloadLike, workload: Workload, settings: Settings) -> None:
     if isinstance(workload, KernelWorkload) and not isinstance(workload, Operation):
-        from tiletune.defaults.fitting import keep_exportable
+        from tiletune.selectors.fitting import keep_exportable
 
         keep_exportable(given, workload, settings)
 

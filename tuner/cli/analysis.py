@@ -50,7 +50,7 @@ def _comparison_row(each: "Comparison") -> list[object]:
 
 
 def _comparison_json(each: "Comparison") -> dict[str, Any]:
-    from tiletune.plain import problem_json, setup_json
+    from tiletune.db.as_json import problem_json, setup_json
 
     def side(contender: "Contender") -> dict[str, Any]:
         verdict = contender.verdict

@@ -11,7 +11,7 @@ from tiletune.cli.progress import ProgressLine
 from tiletune.spaces.config import format_config
 
 if TYPE_CHECKING:
-    from tiletune.defaults.selector import Leaf, Selector, Split
+    from tiletune.selectors.selector import Leaf, Selector, Split
 
 app = typer.Typer()
 
@@ -63,7 +63,7 @@ def _print_selector(selector: "Selector") -> None:
 
 
 def _print_tree(tree: "Split | Leaf", indent: str) -> None:
-    from tiletune.defaults.selector import Leaf
+    from tiletune.selectors.selector import Leaf
 
     if isinstance(tree, Leaf):
         print(f"{indent}the first legal of {', '.join(map(str, tree.order))}")

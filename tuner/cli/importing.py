@@ -22,7 +22,7 @@ def import_results(
     json: flags.Json = False,
 ) -> None:
     """Store Kernel Tuner caches, T4 and KTT files, and recorded tables. They may be gzipped."""
-    from tiletune.plain import setup_json
+    from tiletune.db.as_json import setup_json
 
     found = tiletune.import_results(*files, workload=workload, device=device, db=db)
     counts = ("configs", "failures", "best_ms", "added")

@@ -89,7 +89,7 @@ def space(
 
 
 def _space_json(found: "SpaceSummary") -> dict[str, Any]:
-    from tiletune.plain import problem_json
+    from tiletune.db.as_json import problem_json
 
     details = {name: value for name, value in vars(found).items() if name != "problem"}
     return problem_json(found.problem) | details

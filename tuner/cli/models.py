@@ -16,13 +16,13 @@ from tiletune.common.errors import NoResultError
 from tiletune.spaces.outcomes import TIME_LABELS
 
 if TYPE_CHECKING:
-    from tiletune.models.tuning import ModelResult, TunedDispatch
+    from tiletune.iree.tuning import ModelResult, TunedDispatch
 
 app = typer.Typer()
 
 
 def tune_model(path: Path, settings: dict[str, Any], *, json: bool) -> None:
-    from tiletune.plain import result_json
+    from tiletune.db.as_json import result_json
 
     with ProgressLine() as progress:
         found = tiletune.tune_model(path, progress=progress, **settings)

@@ -33,7 +33,7 @@ def _place(setup: "Setup", stale: bool) -> tuple[str, str]:
 @flags.output_style
 def runs(filters: dict[str, Any], style: Style) -> None:
     """List the calls of `tune` and `import`."""
-    from tiletune.plain import run_json
+    from tiletune.db.as_json import run_json
 
     print_records(
         tiletune.runs(**filters),
@@ -63,7 +63,7 @@ def trials(
     limit: Annotated[int | None, text("--limit", "N", "Only the first N.")] = None,
 ) -> None:
     """List trials, failures included."""
-    from tiletune.plain import stored_trial_json
+    from tiletune.db.as_json import stored_trial_json
 
     config = ",".join(param or ())
     print_records(
@@ -82,7 +82,7 @@ def trial(
     json: flags.Json = False,
 ) -> None:
     """Show one trial whole. That includes its log, and the command that rebuilds it."""
-    from tiletune.plain import stored_trial_json
+    from tiletune.db.as_json import stored_trial_json
 
     found = tiletune.trial(id, db=db)
     details = stored_trial_json(found) | {
@@ -131,7 +131,7 @@ def _rebuild_command(trial: "StoredTrial") -> str | None:
 @flags.output_style
 def best(filters: dict[str, Any], style: Style, status: Status = None, param: Where = None) -> None:
     """Show the winner of each problem on each device. With --param, the fastest such config."""
-    from tiletune.plain import best_json
+    from tiletune.db.as_json import best_json
 
     found = tiletune.best(status=status, config=",".join(param or ()), **filters)
     if found or style == "json":

@@ -88,7 +88,7 @@ def tune(
             **settings,
         )
     if json:
-        from tiletune.plain import result_json
+        from tiletune.db.as_json import result_json
 
         values = [result_json(result) for result in results]
         print_json(values if len(values) > 1 else values[0])

@@ -12,10 +12,10 @@ from tiletune.backends.replay.headings import (
 from tiletune.common.errors import NoResultError
 from tiletune.common.hashing import canonical_json
 from tiletune.common.spreadsheet import EMPTY_TEXT, Verbatim, csv_text
+from tiletune.db.as_json import setup_json
 from tiletune.db.queries import find_trials
 from tiletune.db.records import Setup, StoredTrial, Trial
 from tiletune.exports.request import Export, ExportRequest
-from tiletune.plain import setup_json
 from tiletune.spaces.config import Value
 
 

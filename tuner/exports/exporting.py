@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.api.queries import select
-from tiletune.api.workloads import ShapeLike, WorkloadLike, load_workloads
 from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, choose
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.spaces.shape_lists import expand_shapes
+from tiletune.workloads.loading import ShapeLike, WorkloadLike, load_workloads
 
 # Each module has `render(request) -> Export`.
 FORMATS = {

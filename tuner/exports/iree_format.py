@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from tiletune.api.workloads import rebuild_workload
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree import compiler
 from tiletune.backends.iree.backend import BACKEND
@@ -17,15 +16,16 @@ from tiletune.backends.iree.spec import SpecEntry, render_spec
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.db.queries import find_best
 from tiletune.db.records import Setup
-from tiletune.defaults.families import find_families
-from tiletune.defaults.record import TrackRecord
-from tiletune.defaults.tree import leaf_of
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import fitter_for
+from tiletune.selectors.families import find_families
+from tiletune.selectors.record import TrackRecord
+from tiletune.selectors.tree import leaf_of
 from tiletune.spaces.config import format_config
 from tiletune.spaces.iree.targets import compiled_target
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.targets import Target
+from tiletune.workloads.loading import rebuild_workload
 
 
 @dataclass(frozen=True)

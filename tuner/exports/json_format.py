@@ -4,10 +4,10 @@ import json
 from importlib.metadata import version
 
 from tiletune.common.hashing import canonical_json
-from tiletune.defaults.selector import SCHEMA_VERSION
+from tiletune.db.as_json import best_json
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import exportable_selectors
-from tiletune.plain import best_json
+from tiletune.selectors.selector import SCHEMA_VERSION
 
 
 def render(request: ExportRequest) -> Export:

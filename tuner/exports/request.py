@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tiletune.api.workloads import WorkloadLike
 from tiletune.common.errors import NoResultError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Best
-from tiletune.defaults.winners import find_objections
+from tiletune.selectors.winners import find_objections
 from tiletune.spaces.shapes import Shape
+from tiletune.workloads.loading import WorkloadLike
 
 _UNCONFIRMED = "it was imported, or its run was cut short; `tiletune tune` confirms a winner."
 

@@ -8,10 +8,10 @@ import jinja2
 
 from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.common.hashing import fingerprint
-from tiletune.defaults.fitting import Fitter
-from tiletune.defaults.selector import MAX_ELEMENTS, Selector, lookup_names
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.search.settings import Settings
+from tiletune.selectors.fitting import Fitter
+from tiletune.selectors.selector import MAX_ELEMENTS, Selector, lookup_names
 from tiletune.spaces.symbols import Term
 from tiletune.spaces.workload import Language
 

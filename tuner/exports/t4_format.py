@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from tiletune.backends.replay.statuses import T4_WORDS
 from tiletune.common.errors import InputError, NoResultError
+from tiletune.db.as_json import Json, setup_json
 from tiletune.db.queries import find_setups, setup_trials
 from tiletune.db.records import Setup, Trial
 from tiletune.exports.csv_format import exported_log
 from tiletune.exports.request import Export, ExportRequest
-from tiletune.plain import Json, setup_json
 
 
 def render(request: ExportRequest) -> Export:

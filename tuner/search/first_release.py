@@ -21,8 +21,8 @@ from tiletune.db.records import Setup
 from tiletune.spaces.verification import as_bytes
 
 if TYPE_CHECKING:
-    from tiletune.jobs.formulas import Formula
-    from tiletune.jobs.job import JobWorkload
+    from tiletune.workloads.kernels.formulas import Formula
+    from tiletune.workloads.kernels.job import JobWorkload
 
 # From a built-in kernel's hash of today to the one that it had then. A kernel that has changed
 # since has another hash, and is not found here.

@@ -10,10 +10,10 @@ import tiletune
 from tests.command import call, call_json
 from tests.stand_ins.studies import pretend_to_tune
 from tiletune.db.database import Database
-from tiletune.jobs.variants import name_variant
 from tiletune.search.warm_start import find_priors
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.workload import Buffer
+from tiletune.workloads.kernels.variants import name_variant
 
 SOURCE = """
 __kernel void scale(__global T *y, __global const T *x) {

@@ -1,0 +1,128 @@
+"""`tune_model`: spends one budget on a model's dispatches, where the time is."""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+from tiletune.api.sites import open_sites
+from tiletune.backends.iree.model import Model, Skipped, read_model
+from tiletune.backends.iree.model_dispatches import DispatchGroup
+from tiletune.backends.iree.program import IreeProgram, is_compilers_choice
+from tiletune.common.errors import InputError, NoResultError
+from tiletune.execution.devices import choose_backend
+from tiletune.execution.site import Site
+from tiletune.iree.whole import WholeModel, time_whole_model
+from tiletune.search.budget import Budget
+from tiletune.search.result import TuneResult
+from tiletune.search.settings import DEFAULT_BUDGET, Settings
+from tiletune.search.study import Study
+
+log = logging.getLogger("tiletune")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunedDispatch:
+    """`names` are the model's dispatches that share one root op, and `calls` counts their uses."""
+
+    names: tuple[str, ...]
+    calls: int
+    result: TuneResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelResult:
+    dispatches: tuple[TunedDispatch, ...]
+    skipped: tuple[Skipped, ...]
+    whole: WholeModel
+
+
+def tune_model(path: str | os.PathLike[str], **settings: Any) -> ModelResult:
+    """Tunes an MLIR model's dispatches, then times the model with and without the winners.
+
+    The settings are those of `tune`. The budget is for all dispatches; by default, 50 for each.
+    """
+    checked = Settings.of(settings)
+    if choose_backend(checked.backend) not in ("auto", "iree"):
+        raise InputError(f"The {checked.backend} backend cannot run a model. Use --backend iree.")
+    checked = replace(checked, backend="iree")
+    model = read_model(Path(path))
+    _require_any(model, model.groups, model.skipped)
+    with open_sites(model.groups[0], checked) as (site, *others):
+        if others:
+            raise InputError("A model is tuned for one kind of device at a time.")
+        groups, studies, skipped = _plan(model, site, checked)
+        results = _spend(groups, studies, checked)
+        entries = [
+            cast(IreeProgram, study.program).spec_entry(result.best.config)
+            for study, result in zip(studies, results, strict=True)
+            if result.best and not is_compilers_choice(result.best.config)
+        ]
+        log.info("Timing the whole model.")
+        whole = time_whole_model(model, entries, site, checked.timeout_seconds)
+    tuned = (
+        TunedDispatch(
+            names=tuple(e.name for e in group.executables), calls=group.calls, result=result
+        )
+        for group, result in zip(groups, results, strict=True)
+    )
+    return ModelResult(dispatches=tuple(tuned), skipped=tuple(skipped), whole=whole)
+
+
+def _require_any(model: Model, groups: Sequence[DispatchGroup], skipped: Sequence[Skipped]) -> None:
+    if not groups:
+        reasons = "".join(f"\n  {each.name}: {each.reason}" for each in skipped)
+        raise NoResultError(f"{model.path} has no dispatch that can be tuned.{reasons}")
+
+
+def _plan(
+    model: Model, site: Site, settings: Settings
+) -> tuple[list[DispatchGroup], list[Study], list[Skipped]]:
+    groups, studies, skipped = [], [], list(model.skipped)
+    for group in model.groups:
+        try:
+            study = Study(group, site, settings)
+            if "pipeline" not in (study.program.default or {}):
+                raise InputError("the compiler rewrites its root op before a spec can match it")
+        except InputError as error:
+            skipped += [Skipped(each.name, each.calls, str(error)) for each in group.executables]
+            continue
+        groups.append(group)
+        studies.append(study)
+    _require_any(model, groups, skipped)
+    return groups, studies, skipped
+
+
+def _spend(
+    groups: Sequence[DispatchGroup], studies: Sequence[Study], settings: Settings
+) -> list[TuneResult]:
+    whole = settings.start_budget()
+    count = len(studies)
+    if settings.budget and settings.budget < count:
+        raise InputError(f"A budget of {settings.budget} cannot time {count} dispatches once each.")
+    trials_left = settings.budget or (whole.trials and DEFAULT_BUDGET * count)
+    first = [each.tune(Budget(trials=1, seconds=None, until_converged=False)) for each in studies]
+    # The default's own trial never changes, so the same command shares the budget out alike.
+    weights = [
+        next((t.time_ms or 0 for t in result.trials if is_compilers_choice(t.config)), 0)
+        * group.calls
+        / len(group.executables)
+        for group, result in zip(groups, first, strict=True)
+    ]
+    results = list(first)
+    # The lightest goes first, so that what a small space leaves over goes where it counts.
+    order = sorted(range(count), key=weights.__getitem__)
+    for done, number in enumerate(order):
+        share = weights[number] / (sum(weights[each] for each in order[done:]) or 1)
+        trials = trials_left and 1 + round((trials_left - (count - done)) * share)
+        seconds = None if whole.seconds is None else (whole.seconds - whole.elapsed) * share
+        budget = replace(whole, trials=trials, seconds=seconds, started=time.monotonic())
+        result = studies[number].tune(budget) if weights[number] else first[number]
+        measured = first[number].measured + (result.measured if weights[number] else 0)
+        results[number] = replace(result, measured=measured)
+        if trials_left and trials:
+            trials_left -= min(len(result.trials), trials)
+    return results

@@ -1,0 +1,65 @@
+"""Groups winners into the families that each get a selector."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tiletune.common.hashing import canonical_json, fingerprint
+from tiletune.db.as_json import setup_json
+from tiletune.db.database import Database
+from tiletune.db.queries import Selection, find_best, find_setups
+from tiletune.db.records import Best, Setup
+from tiletune.spaces.workload import Workload
+from tiletune.workloads.loading import variant_of
+
+_SHARED = ("workload", "dtype", "options", "backend", "device", "device_kind", "target", "timing")
+
+
+@dataclass(frozen=True)
+class Family:
+    """The confirmed winners of problems that differ only in their extents, on one device.
+
+    `setup` is the one that was tuned last, and so names the file that has today's rules.
+    """
+
+    winners: Sequence[Best]
+    setup: Setup
+
+    @property
+    def basis(self) -> str:
+        return fingerprint([(each.setup.key, each.verdict.best_config) for each in self.winners])
+
+    def is_of(self, workload: Workload) -> bool:
+        """Whether these are results of this workload, at whatever extents."""
+        ours, theirs = self.setup.problem, workload.problem
+        return (
+            (ours.workload, len(ours.shape)) == (theirs.workload, len(theirs.shape))
+            and self.setup.backend in getattr(workload, "languages", [self.setup.backend])
+            and self.setup.variant in ("", variant_of(workload))
+        )
+
+    def __str__(self) -> str:
+        shapeless = replace(self.setup, problem=replace(self.setup.problem, shape=()))
+        return f"{shapeless.title} on {self.setup.device}"
+
+
+def find_families(database: Database, selection: Selection) -> list[Family]:
+    groups: dict[str, list[Best]] = {}
+    for best in sorted(find_best(database, selection), key=lambda each: not each.stale):
+        described, rank = setup_json(best.setup), len(best.setup.problem.shape)
+        if best.confirmed:
+            groups.setdefault(canonical_json([*map(described.get, _SHARED), rank]), []).append(best)
+    used_at = {each.id: each.used_at for each in find_setups(database, selection)}
+    families = []
+    for members in (each for _, group in sorted(groups.items()) for each in _by_variant(group)):
+        by_shape = {each.setup.problem.shape: each for each in members}
+        winners = [by_shape[shape] for shape in sorted(by_shape)]
+        last = max(winners, key=lambda each: (bool(each.setup.variant), used_at[each.setup_id]))
+        families.append(Family(winners, last.setup))
+    return families
+
+
+def _by_variant(winners: Sequence[Best]) -> Iterator[list[Best]]:
+    """What was stored before variants had names may be any of them. The fit finds out which."""
+    unnamed = [each for each in winners if not each.setup.variant]
+    for variant in sorted({each.setup.variant for each in winners} - {""}) or [""]:
+        yield unnamed + [each for each in winners if variant and each.setup.variant == variant]

@@ -1,0 +1,159 @@
+"""Turns a config's rules into conditions on the shape, which travel with an exported selector."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from tiletune.backends import load_backend
+from tiletune.backends.interface import Program
+from tiletune.backends.iree.program import COMPILERS_CHOICE, IreeProgram
+from tiletune.backends.native.program import KernelProgram
+from tiletune.common.errors import InputError
+from tiletune.db.records import Setup
+from tiletune.selectors.plans import PlanTerms, plan_terms
+from tiletune.spaces.config import Config
+from tiletune.spaces.shapes import Shape
+from tiletune.spaces.space import Space
+from tiletune.spaces.symbols import (
+    Term,
+    UntraceableError,
+    apply,
+    extents,
+    term_of,
+    trace_rules,
+    trace_values,
+)
+from tiletune.spaces.workload import KernelWorkload, Workload
+
+LISTED = "listed_shapes"
+_SHAPES_CHECKED = 3
+
+
+class Guards:
+    """What cannot be traced is confined to the shapes at which a config was verified.
+
+    `workload_at` gives the workload at such a shape, or raises InputError.
+    """
+
+    def __init__(
+        self,
+        workload: Workload,
+        setup: Setup,
+        workload_at: Callable[[Shape], Workload] | None = None,
+    ) -> None:
+        self._setup, self._workload_at = setup, workload_at
+        self._extents = extents(len(setup.problem.shape))
+        self._program = self._program_of(workload)
+        self._programs: dict[Shape, Program | None] = {workload.problem.shape: self._program}
+
+    def _program_of(self, workload: Workload) -> Program:
+        return load_backend(self._setup.backend).program(workload, self._setup.target, None)
+
+    def _program_allowing(self, config: Config, shape: Shape) -> Any:
+        """The program at this shape, or None unless the config is legal there."""
+        if shape not in self._programs and self._workload_at:
+            try:
+                self._programs[shape] = self._program_of(self._workload_at(shape))
+            except InputError:
+                self._programs[shape] = None
+        program = self._programs.get(shape)
+        return program if program and allows(program.space, config) else None
+
+    @property
+    def last_resort(self) -> Config | None:
+        """A built-in operation's is legal for every shape. A user's kernel has its default."""
+        program = self._program
+        if isinstance(program, KernelProgram):
+            return program.universal or program.default
+        return COMPILERS_CHOICE if isinstance(program, IreeProgram) else None
+
+    def rules(self, config: Config, verified_at: Sequence[Shape]) -> dict[str, Term]:
+        """A rule that is 0 refuses the config at every shape."""
+        program = self._program
+        if config == COMPILERS_CHOICE:
+            return {}
+        if isinstance(program, KernelProgram):
+            try:
+                space = program.symbolic_space(self._extents)
+                if not _is_listed(space, config):
+                    return {"listed_values": 0}
+                return trace_rules(space, config)
+            except ZeroDivisionError:
+                pass
+            except UntraceableError:
+                if config == program.universal:
+                    return {}
+        return {LISTED: is_among([s for s in verified_at if self._program_allowing(config, s)])}
+
+    def plans(self, config: Config, verified_at: Sequence[Shape]) -> list[PlanTerms]:
+        """One for all shapes if the launch can be traced, and else one for each of these."""
+        program = self._program
+        if not isinstance(program, KernelProgram):
+            return []
+        traced = self._traced_plan(program, config)
+        # A user's function may size an argument by the shape before any symbol reaches it.
+        checked = verified_at[:: max(1, len(verified_at) // _SHAPES_CHECKED)]
+        if traced and all(traced.at(s) == e.at(s) for s, e in self._exact_plans(config, checked)):
+            return [traced]
+        return [plan for _, plan in self._exact_plans(config, verified_at)]
+
+    def _traced_plan(self, program: KernelProgram, config: Config) -> PlanTerms | None:
+        try:
+            symbolic = program.workload.with_symbols(self._extents)
+            space = symbolic.space(program.target, program.toolchain.language)
+            if not _is_listed(space, config):
+                return None
+            return _plan(program, symbolic, trace_values(space, config), 1)
+        except (UntraceableError, ZeroDivisionError):
+            return None
+
+    def _exact_plans(
+        self, config: Config, shapes: Sequence[Shape]
+    ) -> list[tuple[Shape, PlanTerms]]:
+        plans = []
+        for shape in shapes:
+            if program := self._program_allowing(config, shape):
+                values = program.space.complete(config, hidden=True)
+                plans.append((shape, _plan(program, program.workload, values, is_among([shape]))))
+        return plans
+
+
+def _plan(
+    program: KernelProgram, workload: KernelWorkload, values: Config, when: Term
+) -> PlanTerms:
+    language = program.toolchain.language
+    source = workload.source(language)
+    flags = () if isinstance(source, str) else source.flags
+    return plan_terms(workload.plan(values, program.target, language), flags, when)
+
+
+def allows(space: Space, config: Config) -> bool:
+    """Its derived values too must be the same here, since a selector returns them."""
+    return config == COMPILERS_CHOICE or (config in space and space.complete(config) == config)
+
+
+def _is_listed(space: Space, config: Config) -> bool:
+    """Whether it has today's parameters and no others, each with one of today's values."""
+    names = {*space.names, *(each.name for each in space.derived if not each.hidden)}
+    return config.keys() == names and all(config[e.name] in e.values for e in space.parameters)
+
+
+def is_among(shapes: Sequence[Shape]) -> Term:
+    def is_shape(shape: Shape) -> Any:
+        pairs = zip(extents(len(shape)), shape, strict=True)
+        return reduce(lambda a, b: a & b, (extent == size for extent, size in pairs), True)
+
+    return term_of(_any_of([is_shape(shape) for shape in shapes]))
+
+
+def is_not_among(shapes: Sequence[Shape]) -> Term:
+    term = is_among(shapes)
+    return int(not term) if isinstance(term, int) else ["==", term, 0]
+
+
+def _any_of(conditions: Sequence[Any]) -> Any:
+    """By halves, so that a long list does not nest deeply."""
+    if len(conditions) < 2:
+        return conditions[0] if conditions else False
+    middle = len(conditions) // 2
+    return apply("or", _any_of(conditions[:middle]), _any_of(conditions[middle:]))

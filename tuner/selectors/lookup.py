@@ -1,0 +1,142 @@
+"""Chooses a config at run time, from a JSON export."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from tiletune.common.errors import InputError, unknown
+from tiletune.common.user_files import parse_json, read_text
+from tiletune.selectors.plans import Plan
+from tiletune.selectors.selector import (
+    MAX_ELEMENTS,
+    SCHEMA_VERSION,
+    Leaf,
+    Option,
+    Selector,
+    Split,
+    lookup_names,
+)
+from tiletune.selectors.terms import Function, function_of
+from tiletune.selectors.tree import leaf_of
+from tiletune.spaces.config import Config
+
+_MAX_FILE_MIB = 256
+
+
+class Choice(NamedTuple):
+    """`match` says whose results chose it: those of the `device`, or of its `architecture`.
+
+    It is `any` where neither was given.
+    """
+
+    config: Config
+    match: str
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    selector: Selector
+    conditions: list[list[Function]]
+
+
+class Defaults:
+    def __init__(self, selectors: Sequence[Selector]) -> None:
+        self.selectors = tuple(selectors)
+        self._by_name: dict[str, list[_Loaded]] = {}
+        for selector, names in zip(selectors, lookup_names(selectors), strict=True):
+            _check_tree(selector.tree, selector)
+            rules = [option.rules.values() for option in selector.configs]
+            conditions = [[function_of(term, selector.rank) for term in each] for each in rules]
+            for name in names:
+                self._by_name.setdefault(name, []).append(_Loaded(selector, conditions))
+
+    def select(
+        self,
+        problem: str,
+        shape: Sequence[int],
+        *,
+        device: str | None = None,
+        target: str | None = None,
+    ) -> Choice | None:
+        """A legal config, or None where there is none for this device, or for this shape."""
+        option, match = self._choose(problem, shape, device, target)
+        return None if option is None else Choice(dict(option.config), match)
+
+    def plan(
+        self,
+        problem: str,
+        shape: Sequence[int],
+        *,
+        device: str | None = None,
+        target: str | None = None,
+    ) -> Plan | None:
+        """How to build and launch the config that `select` gives. None if that is not known."""
+        option, _ = self._choose(problem, shape, device, target)
+        shape = tuple(map(int, shape))
+        for each in option.plans if option else ():
+            try:
+                if function_of(each.when, len(shape))(shape):
+                    return each.at(shape)
+            except ZeroDivisionError:
+                break
+        return None
+
+    def _choose(
+        self, problem: str, shape: Sequence[int], device: str | None, target: str | None
+    ) -> tuple[Option | None, str]:
+        if problem not in self._by_name:
+            raise unknown("problem", problem, self._by_name)
+        shape = tuple(map(int, shape))
+        if min(shape, default=1) < 1 or math.prod(shape) > MAX_ELEMENTS:
+            return None, ""
+        ranked = [each for each in self._by_name[problem] if each.selector.rank == len(shape)]
+        for match, found in (
+            ("device", [each for each in ranked if each.selector.device == device]),
+            ("architecture", [each for each in ranked if each.selector.target == target]),
+            ("any", ranked if device is None and target is None else []),
+        ):
+            if found:
+                return _first_legal(found[0], shape), match
+        return None, ""
+
+
+def _first_legal(loaded: _Loaded, shape: tuple[int, ...]) -> Option | None:
+    for position in leaf_of(loaded.selector.tree, shape).order:
+        try:
+            for condition in loaded.conditions[position]:
+                if not condition(shape):
+                    break
+            else:
+                return loaded.selector.configs[position]
+        except ZeroDivisionError:
+            continue
+    return None
+
+
+def _check_tree(tree: Split | Leaf, selector: Selector) -> None:
+    if isinstance(tree, Split):
+        _check_tree(tree.below, selector)
+        _check_tree(tree.above, selector)
+    is_leaf = isinstance(tree, Leaf)
+    positions = tree.order if isinstance(tree, Leaf) else tree.axes
+    if max(positions, default=-1) >= (len(selector.configs) if is_leaf else selector.rank):
+        raise InputError(f"the tree of {selector.problem} names a config or an axis that it lacks")
+
+
+def load_defaults(path: str | os.PathLike[str]) -> Defaults:
+    """Reads what `export(format="json")` wrote."""
+    document = parse_json(read_text(Path(path), max_mib=_MAX_FILE_MIB), Path(path))
+    if not isinstance(document, dict) or document.get("format") != "tiletune":
+        raise InputError(f"{path} is not a JSON export of tiletune's.")
+    if document.get("schema_version") != SCHEMA_VERSION:
+        version = document.get("schema_version")
+        raise InputError(f"{path} has the schema {version}. Upgrade tiletune to read it.")
+    try:
+        return Defaults([Selector.model_validate(each) for each in document["defaults"]])
+    except (InputError, ValidationError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None

@@ -1,0 +1,100 @@
+"""Where the database says that a family's configs pass and fail."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tiletune.backends.iree.program import is_compilers_choice
+from tiletune.db.database import Database
+from tiletune.db.outcomes import Outcome, find_outcomes
+from tiletune.db.queries import Selection, find_setups
+from tiletune.db.records import Setup
+from tiletune.selectors.families import Family
+from tiletune.selectors.guards import is_among, is_not_among
+from tiletune.selectors.terms import function_of
+from tiletune.spaces.config import Config
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.shapes import Shape
+from tiletune.spaces.symbols import Term
+
+FAILED, PASSED = "failed_shapes", "passed_shapes"
+
+
+class TrackRecord:
+    """Covers the shapes that have no winner, and the other devices of the same target.
+
+    A lookup for such a device falls back on this family's selector if it has none of its own.
+    """
+
+    def __init__(self, database: Database, family: Family, configs: Sequence[Config]) -> None:
+        self._setup = setup = family.setup
+        alike = Selection(
+            workload=setup.problem.workload, backend=setup.backend, target=setup.target.name
+        )
+        self._setups = {
+            e.id: e.setup for e in find_setups(database, alike) if self._is_kin(e.setup)
+        }
+        self._setups |= {each.setup_id: each.setup for each in family.winners}
+        self._outcomes = find_outcomes(database, self._setups, configs)
+
+    def _is_kin(self, other: Setup) -> bool:
+        problem = self._setup.problem
+        return (
+            len(other.problem.shape) == len(problem.shape)
+            and replace(other.problem, shape=problem.shape) == problem
+            # What tiletune 0.1.0 stored has no variant, and may be of any.
+            and (
+                other.variant == self._setup.variant or not (other.variant and self._setup.variant)
+            )
+        )
+
+    def _is_here(self, setup: Setup) -> bool:
+        return (setup.device, setup.device_kind) == (self._setup.device, self._setup.device_kind)
+
+    def _of(self, config: Config) -> list[tuple[Setup, Outcome]]:
+        return [(self._setups[e.setup_id], e) for e in self._outcomes if _is_same(config, e.config)]
+
+    def _passes(self, config: Config) -> dict[Shape, Setup]:
+        passes = (setup for setup, each in self._of(config) if each.status is Status.OK)
+        return {setup.problem.shape: setup for setup in passes if self._is_here(setup)}
+
+    def passed_at(self, config: Config) -> list[Shape]:
+        return sorted(self._passes(config))
+
+    def failures(self, config: Config) -> list[tuple[Setup, Status]]:
+        """A pass on this device outweighs a failure on another, unless that was a wrong result."""
+        passes = self._passes(config)
+        found: list[tuple[Setup, Status]] = []
+        for setup, outcome in self._of(config):
+            passed = passes.get(setup.problem.shape)
+            is_wrong = outcome.status is Status.WRONG_RESULT
+            if outcome.status is not Status.OK and (
+                not passed
+                or self._is_here(setup)
+                or (is_wrong and setup.source_hash == passed.source_hash)
+            ):
+                found.append((setup, outcome.status))
+        return found
+
+    def allows(self, config: Config, shape: Shape) -> bool:
+        return all(function_of(term, len(shape))(shape) for term in self.rules(config).values())
+
+    def rules(self, config: Config) -> dict[str, Term]:
+        """A config that fails where the rules allow it has a rule that nobody wrote down.
+
+        No untried shape is safe for it, so it keeps only those at which it has passed. A timeout,
+        or another device's trouble in running it, speaks only of its own shape.
+        """
+        failures = self.failures(config)
+        failed = sorted({setup.problem.shape for setup, _ in failures})
+        is_unsound = any(
+            status is Status.WRONG_RESULT or (status is not Status.TIMEOUT and self._is_here(setup))
+            for setup, status in failures
+        )
+        if is_unsound:
+            return {PASSED: is_among([s for s in self.passed_at(config) if s not in failed])}
+        return {FAILED: is_not_among(failed)} if failed else {}
+
+
+def _is_same(config: Config, stored: Config) -> bool:
+    """A trial of the compiler's own choice also says what that choice was."""
+    return config == stored or (is_compilers_choice(config) and is_compilers_choice(stored))

@@ -1,0 +1,63 @@
+"""Holds a fitted selector against today's rules and stored failures. This needs no device."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from tiletune.db.database import Database
+from tiletune.db.records import Setup
+from tiletune.selectors.families import Family
+from tiletune.selectors.guards import Guards
+from tiletune.selectors.record import PASSED, TrackRecord
+from tiletune.selectors.selector import Option, Selector
+from tiletune.selectors.tree import renumbered
+from tiletune.spaces.config import format_config
+from tiletune.spaces.shapes import format_shape
+from tiletune.spaces.workload import Workload
+from tiletune.workloads.loading import WorkloadLike, rebuild_workload
+
+
+def track_record(database: Database, family: Family, selector: Selector) -> TrackRecord:
+    return TrackRecord(database, family, [each.config for each in selector.configs])
+
+
+def with_todays_rules(
+    selector: Selector,
+    record: TrackRecord,
+    setup: Setup,
+    workload: Workload,
+    given: WorkloadLike | None,
+) -> Selector:
+    """Writes each config's rules and launch afresh from the workload."""
+    guards = Guards(workload, setup, partial(rebuild_workload, setup, given))
+    fitted = set(map(tuple, selector.shapes))
+    options = []
+    for config in (each.config for each in selector.configs):
+        shapes = [each for each in record.passed_at(config) if each in fitted]
+        rules, plans = guards.rules(config, shapes), guards.plans(config, shapes)
+        options.append(Option(config=config, rules=rules, plans=plans))
+    return selector.model_copy(update={"configs": options})
+
+
+def without_failures(selector: Selector, record: TrackRecord) -> tuple[Selector, list[str]]:
+    """Also drops the configs that are left with no shape. The notes say what was done, and why."""
+    options = [
+        each.model_copy(update={"rules": each.rules | record.rules(each.config)})
+        for each in selector.configs
+    ]
+    kept = [place for place, each in enumerate(options) if 0 not in each.rules.values()]
+    changes = {"configs": [options[each] for each in kept], "tree": renumbered(selector.tree, kept)}
+    return selector.model_copy(update=changes), list(_objections(selector, record))
+
+
+def _objections(selector: Selector, record: TrackRecord) -> Iterator[str]:
+    for option in selector.configs:
+        config = f"{selector.title} with {format_config(option.config)}"
+        if broken := [name for name, term in option.rules.items() if term == 0]:
+            yield f"Left out {config}: it breaks {broken[0]} today. Tune again."
+        elif failures := record.failures(option.config):
+            setup, status = failures[0]
+            place = f"at {format_shape(setup.problem.shape)} " * bool(setup.problem.shape)
+            rules = record.rules(option.config)
+            reach = "only shapes where it passed" if PASSED in rules else "no shape where it failed"
+            reach = "no shape" if 0 in rules.values() else reach
+            yield f"{config} ended in {status} {place}on {setup.device}, so it serves {reach}."

@@ -1,0 +1,118 @@
+"""A selector, as the database keeps it and as the JSON export shows it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
+
+from tiletune.selectors.plans import PlanTerms
+from tiletune.spaces.config import Config, Value
+from tiletune.spaces.workload import Problem
+
+SCHEMA_VERSION = 1
+# Below this, the built-in rules' arithmetic fits in 64 bits.
+MAX_ELEMENTS = 2**48
+
+
+class Option(BaseModel):
+    """A config, which is legal for a shape that meets every one of `rules`. Each is a term.
+
+    The first of `plans` that holds for a shape says how to build and launch the config there.
+    """
+
+    config: Config
+    rules: dict[str, Any]
+    plans: list[PlanTerms] = []
+
+
+class Leaf(BaseModel):
+    """Positions among the selector's configs. The first that is legal is chosen."""
+
+    order: list[NonNegativeInt]
+
+
+class Split(BaseModel):
+    """`below` takes the shapes whose extents along `axes` multiply to at most `limit`."""
+
+    axes: list[NonNegativeInt]
+    limit: int
+    below: "Split | Leaf"
+    above: "Split | Leaf"
+
+
+class Slowdown(BaseModel):
+    """Time over that of each shape's own winner."""
+
+    geometric_mean: float
+    worst: float
+
+
+class Quality(BaseModel):
+    """On shapes held out of the fit. A slowdown is None where some shape got no config."""
+
+    selector: Slowdown | None
+    default: Slowdown | None
+    best_single: Slowdown | None
+
+
+class Selector(BaseModel):
+    """`shapes` are those that it was fitted to. `quality` needs at least three."""
+
+    workload: str
+    dtype: str
+    options: dict[str, Value]
+    variant: str = ""
+    rank: NonNegativeInt
+    backend: str
+    device: str
+    device_kind: str
+    target: str
+    compiler: str
+    driver: str
+    timing: str
+    checked_against: str
+    shapes: list[list[PositiveInt]]
+    quality: Quality | None
+    configs: list[Option]
+    tree: Split | Leaf
+
+    @property
+    def problem(self) -> str:
+        options = dict(sorted(self.options.items()))
+        return str(Problem(self.workload, (), self.dtype, options))
+
+    @property
+    def title(self) -> str:
+        return f"{self.problem} {self.variant}".rstrip()
+
+    @property
+    def provenance(self) -> str:
+        place = f"{self.device} (target {self.target}; {self.device_kind} times)"
+        return f"{self.title}: fitted to {len(self.shapes)} shapes on {place} with {self.compiler}"
+
+
+def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
+    """For each selector, its full name and then the shorter ones that mean nothing else here."""
+    spellings = [_spellings(_with_variant(each, selectors)) for each in selectors]
+    meanings: dict[str, set[str]] = {}
+    for names in spellings:
+        for name in names:
+            meanings.setdefault(name, set()).add(names[0])
+    return [
+        [name for name in dict.fromkeys(names) if name == names[0] or len(meanings[name]) == 1]
+        for names in spellings
+    ]
+
+
+def _spellings(selector: Selector) -> list[str]:
+    backend, title, problem = selector.backend, selector.title, selector.problem
+    return [f"{backend} {title}", title, f"{backend} {problem}", problem, selector.workload]
+
+
+def _with_variant(selector: Selector, others: Sequence[Selector]) -> Selector:
+    """What tiletune 0.1.0 stored has no variant. Where there is only one, it is taken as that."""
+    problem = (selector.backend, selector.problem)
+    variants = {each.variant for each in others if (each.backend, each.problem) == problem} - {""}
+    return (
+        selector.model_copy(update={"variant": min(variants)}) if len(variants) == 1 else selector
+    )

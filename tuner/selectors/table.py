@@ -1,0 +1,142 @@
+"""The config-by-shape table that a selector is fitted to. Each cell is measured."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tiletune.selectors.selector import Leaf, Quality, Slowdown, Split
+from tiletune.selectors.tree import UNSERVED, TreeFitter, choose_configs, cost_of, leaf_of
+from tiletune.spaces.config import Config, format_config
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.shapes import Shape
+
+log = logging.getLogger("tiletune")
+
+_FOLDS, _INNER_FOLDS = 12, 4
+# How noisy the table is taken to be. Shapes held out of the fit choose; a tie goes to the first.
+_DOUBTS = (1.0, 0.3, 0.1, 0.02)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunedShape:
+    """`measure` verifies configs, and gives each one's time over that of the shape's best.
+
+    A config that fails gets None.
+    """
+
+    shape: Shape
+    winner: Config
+    default: Config | None
+    allows: Callable[[Config], bool]
+    measure: Callable[[Sequence[Config]], Sequence[float | None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """Costs are as in `tree`. `sources` has the rows whose winner each config is."""
+
+    shapes: list[Shape]
+    configs: list[Config]
+    sources: list[set[int]]
+    last_resort: int | None
+    costs: Array
+    default_costs: Array
+
+    def fit(self, rows: Sequence[int], most: int, depth: int) -> tuple[list[int], Split | Leaf]:
+        """Knows nothing of the other rows: not even the configs that only they brought."""
+
+        def held_out_cost(doubt: float) -> float:
+            fit = partial(self._fit, most=most, depth=depth, doubt=doubt)
+            costs = self._held_out(rows, _INNER_FOLDS, lambda known: fit(known)[1])
+            return float(costs.clip(max=UNSERVED).sum())
+
+        doubt = min(_DOUBTS, key=held_out_cost) if len(rows) >= _INNER_FOLDS else _DOUBTS[-1]
+        return self._fit(rows, most, depth, doubt)
+
+    def _fit(
+        self, rows: Sequence[int], most: int, depth: int, doubt: float
+    ) -> tuple[list[int], Split | Leaf]:
+        shapes, costs = [self.shapes[row] for row in rows], self.costs[list(rows)]
+        configs = choose_configs(costs, self._known(rows), self.last_resort, most)
+        return configs, TreeFitter(shapes, costs, configs, self.last_resort, doubt).fit(depth)
+
+    def _known(self, rows: Sequence[int]) -> list[int]:
+        return [column for column, sources in enumerate(self.sources) if sources & set(rows)]
+
+    def _held_out(
+        self, rows: Sequence[int], folds: int, fit: Callable[[list[int]], Split | Leaf]
+    ) -> Array:
+        """The cost at each row, of a tree that was fitted without it."""
+        shuffled = np.random.default_rng(0).permutation(rows).tolist()
+        costs = []
+        for fold in (shuffled[start::folds] for start in range(min(folds, len(rows)))):
+            tree = fit([row for row in rows if row not in fold])
+            costs += [cost_of(leaf_of(tree, self.shapes[r]).order, self.costs[[r]]) for r in fold]
+        return np.concatenate(costs)
+
+    def cross_validate(self, most: int, depth: int) -> Quality | None:
+        rows = range(len(self.shapes))
+        if len(rows) < 3:
+            return None
+        chosen = self._held_out(rows, _FOLDS, lambda known: self.fit(known, most, depth)[1])
+        single = self._held_out(rows, _FOLDS, lambda known: Leaf(order=self._best_single(known)))
+        return Quality(
+            selector=_slowdown(chosen),
+            default=_slowdown(self.default_costs),
+            best_single=_slowdown(single),
+        )
+
+    def _best_single(self, rows: Sequence[int]) -> list[int]:
+        """One config, and the last resort for the shapes where that is illegal."""
+        last = [] if self.last_resort is None else [self.last_resort]
+        orders = [[column, *last] for column in self._known(rows)] or [last]
+        return min(
+            orders, key=lambda order: cost_of(order, self.costs[rows]).clip(max=UNSERVED).sum()
+        )
+
+
+def _slowdown(costs: Array) -> Slowdown | None:
+    if not np.isfinite(costs).all():
+        return None
+    return Slowdown(geometric_mean=np.exp(costs.mean()), worst=np.exp(costs.max()))
+
+
+def measure_table(
+    tuned: Sequence[TunedShape], candidates: Sequence[Config], last_resort: Config | None
+) -> Table:
+    """A config that fails at any shape where it is legal is left out altogether."""
+    configs = _distinct([*candidates, last_resort])
+    costs = np.full((len(tuned), len(configs)), np.inf)
+    default_costs = np.full(len(tuned), np.inf)
+    failed: set[int] = set()
+    for row, each in enumerate(tuned):
+        legal = [c for c, config in enumerate(configs) if c not in failed and each.allows(config)]
+        wanted = _distinct([each.default, *(configs[column] for column in legal)])
+        slowdowns = each.measure(wanted)
+        if each.default and (slowdown := slowdowns[wanted.index(each.default)]):
+            default_costs[row] = np.log(slowdown)
+        for column in legal:
+            if slowdown := slowdowns[wanted.index(configs[column])]:
+                costs[row, column] = np.log(slowdown)
+            else:
+                failed.add(column)
+                log.warning(
+                    "Left out %s: it fails at %s.", format_config(configs[column]), each.shape
+                )
+    kept = [column for column in range(len(configs)) if column not in failed]
+    configs = [configs[column] for column in kept]
+    return Table(
+        shapes=[each.shape for each in tuned],
+        configs=configs,
+        sources=[{r for r, each in enumerate(tuned) if each.winner == c} for c in configs],
+        last_resort=configs.index(last_resort) if last_resort in configs else None,
+        costs=costs[:, kept],
+        default_costs=default_costs,
+    )
+
+
+def _distinct(configs: Sequence[Config | None]) -> list[Config]:
+    return [each for place, each in enumerate(configs) if each and each not in configs[:place]]

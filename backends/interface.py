@@ -2,7 +2,7 @@
 
     Backend --program()--> Program --recipe()--> Recipe --build()--> Artifact
                               |                                         |
-                              +--runner()--> Runner --load(Candidate)---+--> Executable
+                              +--runner()--> LoadedProblem --load(Candidate)---+--> LoadedKernel
 
 A `Program` stays in the tuner's process. Recipes, artifacts and the function that opens a runner
 are pickled to child processes, which may be on other machines and may crash or hang.
@@ -125,7 +125,7 @@ class Candidate:
         return fingerprint(self.artifact.binary, self.recipe.launch_key)
 
 
-class Executable(Protocol):
+class LoadedKernel(Protocol):
     """A candidate on a device. Any exception but a TiletuneError counts as `runtime_failed`."""
 
     @property
@@ -145,7 +145,7 @@ class Executable(Protocol):
         """Raises CandidateError if a launch since the last check wrote outside its buffers."""
 
 
-class Runner(Protocol):
+class LoadedProblem(Protocol):
     """Holds a device and one problem's data."""
 
     def prepare(self) -> None:
@@ -163,11 +163,11 @@ class Runner(Protocol):
     def check_device(self) -> None:
         """Runs trivial work. If that fails after a candidate did, the machine is at fault."""
 
-    def load(self, candidate: Candidate) -> Executable: ...
+    def load(self, candidate: Candidate) -> LoadedKernel: ...
 
 
 class TimingInputsOnly:
-    """Part of a `Runner` that has one set of inputs, and whose outputs are overwritten whole."""
+    """Part of a `LoadedProblem` that has one set of inputs, and whose outputs are overwritten whole."""
 
     def poison_what_is_overwritten(self) -> bool:
         return True
@@ -213,7 +213,7 @@ class Program(Protocol):
     def require_fit(self, device: Device) -> None:
         """Raises InputError if the problem is too large for the device or the host."""
 
-    def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
+    def problem_loader(self, cache: CacheMode) -> Callable[[Device], LoadedProblem]:
         """Makes the problem's data, and returns a function that opens a runner with them."""
 
 

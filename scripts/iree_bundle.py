@@ -17,8 +17,8 @@ from tiletune.backends import load_backend
 from tiletune.backends.interface import CandidateError, Device
 from tiletune.backends.iree.compiler import BINARY_NAME, describe_compiler
 from tiletune.backends.iree.host import host_cpu_identity
+from tiletune.backends.iree.loaded import IreeKernel, IreeProblem, Signature
 from tiletune.backends.iree.operations import operation_program
-from tiletune.backends.iree.runner import IreeExecutable, IreeRunner, Signature
 from tiletune.common.errors import InputError, TiletuneError, UnavailableError
 from tiletune.execution.child import Child, ChildDiedError, ChildTimeoutError
 from tiletune.spaces.config import Config, format_config
@@ -121,12 +121,12 @@ def time_problem(
 ) -> list[float | str]:
     """Each candidate's median in milliseconds, or what went wrong."""
     operation = operation_of(entry.problem)
-    runner = IreeRunner(Signature(operation.buffers()), operation.case(), device)
+    runner = IreeProblem(Signature(operation.buffers()), operation.case(), device)
     results: dict[int, float | str] = {}
     verified = {}
     for index, binary in enumerate(binaries):
         try:
-            executable = IreeExecutable(runner, binary, entry.repeats)
+            executable = IreeKernel(runner, binary, entry.repeats)
             executable.verify()
             verified[index] = executable
         except (CandidateError, RuntimeError, ValueError) as error:

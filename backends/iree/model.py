@@ -12,8 +12,8 @@ import numpy as np
 
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree.compiler import INPUT_NAME, compile_module, find_tool
+from tiletune.backends.iree.loaded import Signature
 from tiletune.backends.iree.model_dispatches import PLACEHOLDER, DispatchGroup, Executable
-from tiletune.backends.iree.runner import Signature
 from tiletune.common.errors import InputError
 from tiletune.common.user_files import read_text
 from tiletune.spaces.dtypes import DTYPES, is_float

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from tiletune.backends.interface import Device
+from tiletune.backends.iree.loaded import Signature
 from tiletune.backends.iree.operations.description import type_of
 from tiletune.backends.iree.program import IreeProgram
-from tiletune.backends.iree.runner import Signature
 from tiletune.backends.iree.timing import timing_repeats
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.dtypes import Array, is_float

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from functools import cached_property, partial
 
-from tiletune.backends.interface import CacheMode, CandidateError, Device, Runner
+from tiletune.backends.interface import CacheMode, CandidateError, Device, LoadedProblem
 from tiletune.backends.iree.compiler import compile_module, describe_compiler, target_flags
 from tiletune.backends.iree.host import host_cpu_identity
+from tiletune.backends.iree.loaded import IreeProblem, Signature
 from tiletune.backends.iree.readback import read_dispatches
 from tiletune.backends.iree.recipe import IreeRecipe
-from tiletune.backends.iree.runner import IreeRunner, Signature
 from tiletune.backends.iree.spec import SpecEntry, render_spec
 from tiletune.backends.memory import require_fit
 from tiletune.common.errors import InputError, UnavailableError
@@ -129,7 +129,7 @@ class IreeProgram:
     def require_fit(self, device: Device) -> None:
         require_fit(self.signature.buffers, device)
 
-    def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
+    def problem_loader(self, cache: CacheMode) -> Callable[[Device], LoadedProblem]:
         if cache != "warm":
             raise InputError(
                 "The iree backend times with a warm cache only: its runtime cannot flush one "
@@ -137,4 +137,4 @@ class IreeProgram:
             )
         case = self.case()
         baseline = self.recipe(COMPILERS_CHOICE).build().binary if case.compared else b""
-        return partial(IreeRunner, self.signature, case, baseline=baseline)
+        return partial(IreeProblem, self.signature, case, baseline=baseline)

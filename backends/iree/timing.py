@@ -6,7 +6,7 @@ microseconds. The compiler can repeat each dispatch within one call, which divid
 
 import math
 
-from tiletune.backends.iree.runner import Signature
+from tiletune.backends.iree.loaded import Signature
 from tiletune.spaces.iree.root_ops import RootOp
 from tiletune.spaces.targets import Target
 

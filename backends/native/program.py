@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tiletune.backends import memory
-from tiletune.backends.interface import Artifact, CacheMode, Device, Runner
+from tiletune.backends.interface import Artifact, CacheMode, Device, LoadedProblem
 from tiletune.backends.native.control import build_control
-from tiletune.backends.native.runner import KernelRunner
+from tiletune.backends.native.loaded_problem import NativeProblem
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.common.hashing import fingerprint
 from tiletune.common.source_text import without_comments
@@ -142,12 +142,12 @@ class KernelProgram:
     def require_fit(self, device: Device) -> None:
         memory.require_fit(self.workload.buffers(), device)
 
-    def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
+    def problem_loader(self, cache: CacheMode) -> Callable[[Device], LoadedProblem]:
         buffers, case = self.workload.buffers(), self.workload.case()
         others, baseline = self.workload.other_inputs(case), self.recipe(self.default)
         arguments = (self.toolchain, buffers, case, others, baseline, cache)
         # Race checkers test the shipped kernels, which spares their runs one more build.
-        return partial(KernelRunner, *arguments, poisons_shared_memory=not self._is_shipped)
+        return partial(NativeProblem, *arguments, poisons_shared_memory=not self._is_shipped)
 
 
 def _launch_values(launch: Launch, places: Mapping[str, int]) -> list[object]:

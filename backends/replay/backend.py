@@ -11,7 +11,7 @@ from tiletune.backends.interface import (
     Candidate,
     CandidateError,
     Device,
-    Runner,
+    LoadedProblem,
     TimingInputsOnly,
 )
 from tiletune.backends.replay.recording import Recording, Row
@@ -69,7 +69,7 @@ class ReplayedRow:
         pass
 
 
-class ReplayRunner(TimingInputsOnly):
+class ReplayProblem(TimingInputsOnly):
     def __init__(self, device: Device) -> None:
         pass
 
@@ -111,8 +111,8 @@ class ReplayProgram:
     def require_fit(self, device: Device) -> None:
         pass
 
-    def runner(self, cache: CacheMode) -> Callable[[Device], Runner]:
-        return ReplayRunner
+    def problem_loader(self, cache: CacheMode) -> Callable[[Device], LoadedProblem]:
+        return ReplayProblem
 
 
 class ReplayBackend:

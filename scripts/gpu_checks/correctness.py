@@ -27,7 +27,9 @@ def verify(problem: list, device_id: str, bare: bool) -> None:
     """With `bare`, buffers have no canaries, inside which memcheck would see no stray read."""
     operation, device = Problem(*problem).make(), find_device(device_id)
     program = load_backend(device.backend).program(operation, device.target, device)
-    runner = None if bare else program.runner("cold" if device.kind == "gpu" else "warm")(device)
+    runner = (
+        None if bare else program.problem_loader("cold" if device.kind == "gpu" else "warm")(device)
+    )
     queue = program.toolchain.open(device, "warm") if bare else None
     wrong = []
     for config in covering_configs(program):

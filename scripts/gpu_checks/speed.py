@@ -51,7 +51,7 @@ def compare(problem: list, aim: str, device: str, **settings: Any) -> None:
     operation.case = lambda: case
     winner = tune_strictly(operation, str(chosen), device=device, **settings).best
     program = load_backend(found.backend).program(operation, found.target, found)
-    runner, recipe = program.runner("cold")(found), program.recipe(winner.config)
+    runner, recipe = program.problem_loader("cold")(found), program.recipe(winner.config)
     queue = runner.queue
     timers = {"ours": runner.load(Candidate(recipe, recipe.build())).launch}
     if operation.name != "matmul":

@@ -38,8 +38,8 @@ def _first_device(backend):
     return min(load_backend(backend).devices(), key=lambda device: device.kind != "gpu")
 
 
-def _verify(open_runner, device, recipes):
-    runner = open_runner(device)
+def _verify(load_problem, device, recipes):
+    runner = load_problem(device)
     for recipe in recipes:
         print("checking", recipe.plan.defines if hasattr(recipe, "plan") else recipe, flush=True)
         runner.load(Candidate(recipe, recipe.build())).verify()
@@ -59,7 +59,9 @@ class Harness:
         program = self.program(workload)
         recipes = [program.recipe(config) for config in configs]
         try:
-            self.child.call(_verify, program.runner("warm"), self.device, recipes, timeout=300)
+            self.child.call(
+                _verify, program.problem_loader("warm"), self.device, recipes, timeout=300
+            )
         except Exception as error:
             error.add_note(f"{workload.problem}\n{self.child.output()[-2000:]}")
             raise

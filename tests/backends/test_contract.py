@@ -31,8 +31,8 @@ def first_device(name):
     return min(load_backend(name).devices(), key=lambda device: device.kind != "gpu")
 
 
-def build_and_run(open_runner, device, recipe):
-    runner = open_runner(device)
+def build_and_run(load_problem, device, recipe):
+    runner = load_problem(device)
     runner.prepare()
     executable = runner.load(Candidate(recipe, recipe.build()))
     executable.verify()
@@ -58,9 +58,9 @@ class Subject:
         return self.backend.program(workload, self.device.target, self.device)
 
     def run(self, program, config, cache=None):
-        open_runner = program.runner(cache or self.backend.cache_modes[-1])
+        load_problem = program.problem_loader(cache or self.backend.cache_modes[-1])
         call = partial(self.child.call, build_and_run, timeout=300)
-        return call(open_runner, self.device, program.recipe(config))
+        return call(load_problem, self.device, program.recipe(config))
 
 
 @pytest.fixture(scope="module", params=BACKENDS)

@@ -30,7 +30,7 @@ def run_default(device):
     program = load_backend("opencl").program(workload, device.target, device)
     recipe = program.recipe(program.default)
     candidate = Candidate(recipe, recipe.build())
-    program.runner("warm")(replace(device, kind="cpu")).load(candidate).verify()
+    program.problem_loader("warm")(replace(device, kind="cpu")).load(candidate).verify()
 
 
 def on_layer(function, *arguments, **settings):

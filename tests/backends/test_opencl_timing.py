@@ -10,13 +10,13 @@ from tiletune.execution.child import Child
 from tiletune.spaces.operations import make_operation
 
 
-def launch_in_two_parts(open_runner, device, recipe, trace):
+def launch_in_two_parts(load_problem, device, recipe, trace):
     """Returns the trace of a launch, and whether the first part waited for the second's turn."""
     import time
 
     import pyopencl as cl
 
-    runner = open_runner(device)
+    runner = load_problem(device)
     executable = runner.load(Candidate(recipe, recipe.build()))
     executable.verify()
     trace.write_text("")
@@ -41,7 +41,7 @@ def test_the_flush_only_reads_and_nothing_starts_until_all_is_queued(tmp_path):
         harness = Harness("opencl", child)
         device = replace(harness.device, target=replace(harness.device.target, cache_bytes=3 << 20))
         program = harness.program(make_operation("reduction", "4x64"))
-        arguments = program.runner("cold"), device, program.recipe(program.default), trace
+        arguments = program.problem_loader("cold"), device, program.recipe(program.default), trace
         lines, waited = child.call(launch_in_two_parts, *arguments, timeout=120)
     names = [line[0] for line in lines]
     assert names[:4] == ["evict_cache", "hold_queue", "reduce_rows", "clSetUserEventStatus"]

@@ -93,7 +93,7 @@ def test_each_kind_of_dispatch_takes_a_config_and_is_checked(folder, problem):
         program = BACKEND.program(group, TARGETS[target], None)
         recipe = program.recipe(enumerate_legal(program.space).sample(1)[0])
         artifact = recipe.build()
-    runner = program.runner("warm")(BACKEND.devices()[-1])
+    runner = program.problem_loader("warm")(BACKEND.devices()[-1])
     runner.prepare()
     runner.load(Candidate(recipe, artifact)).verify()
     for expected in runner.case.expected.values():

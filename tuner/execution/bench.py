@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from tiletune.backends.interface import Candidate, CandidateError, Device, Runner
+from tiletune.backends.interface import Candidate, CandidateError, Device, LoadedProblem
 from tiletune.execution.conditions import Reading
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.race import RaceResult, run_race, time_together
@@ -16,7 +16,7 @@ from tiletune.spaces.outcomes import Checks
 Result = TypeVar("Result")
 # Calls a method of the station by name.
 Ask = Callable[..., Any]
-OpenRunner = Callable[[Device], Runner]
+ProblemLoader = Callable[[Device], LoadedProblem]
 
 # A kernel that is wrong in one launch of ten passes this many with a chance of 0.64%.
 CONFIRMING_LAUNCHES = 48
@@ -53,9 +53,9 @@ class Bench:
 
     runs_kernels = False
 
-    def __init__(self, device: Device, open_runner: OpenRunner) -> None:
+    def __init__(self, device: Device, load_problem: ProblemLoader) -> None:
         self.device = device
-        self._open_runner = open_runner
+        self._load_problem = load_problem
         # The runner's other sets of inputs, and whether each is conditional.
         self._other_inputs: Mapping[str, bool] = {}
         # The number of the candidate that the device is working on, which a failure is laid to.
@@ -63,7 +63,7 @@ class Bench:
 
     @cached_property
     def _station(self) -> Station:
-        return Station(self._open_runner(self.device))
+        return Station(self._load_problem(self.device))
 
     def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
         return work(lambda method, *arguments: getattr(self._station, method)(*arguments))

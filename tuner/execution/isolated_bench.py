@@ -10,7 +10,7 @@ from typing import Any
 from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError, Recipe
 from tiletune.common.errors import InputError, MachineError
 from tiletune.execution import station
-from tiletune.execution.bench import Ask, Bench, OpenRunner, Result
+from tiletune.execution.bench import Ask, Bench, ProblemLoader, Result
 from tiletune.execution.builder import compile_in
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.conditions import Monitor, Reading
@@ -39,8 +39,8 @@ _TIMED_CALLS = ("sample", "race_launch")
 class IsolatedBench(Bench):
     runs_kernels = True
 
-    def __init__(self, device: Device, open_runner: OpenRunner, timeout: float | None) -> None:
-        super().__init__(device, open_runner)
+    def __init__(self, device: Device, load_problem: ProblemLoader, timeout: float | None) -> None:
+        super().__init__(device, load_problem)
         self._limit = LaunchLimit(timeout)
         self._lock = DeviceLock(device)
         self._monitor = Monitor(device)
@@ -79,7 +79,9 @@ class IsolatedBench(Bench):
     def _open(self, child: Child) -> None:
         self._is_new_child = True
         try:
-            child.call(station.open_resident, self._open_runner, self.device, timeout=_OPEN_SECONDS)
+            child.call(
+                station.open_resident, self._load_problem, self.device, timeout=_OPEN_SECONDS
+            )
         except (ChildDiedError, CandidateError) as error:
             # No candidate has run yet, so none is to blame.
             raise MachineError(f"Cannot set up {self.device.name}. {error}") from None

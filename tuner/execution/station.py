@@ -1,4 +1,4 @@
-"""The device's side of a bench: a runner and the candidates that are loaded on it.
+"""The device's side of a bench: a problem and the candidates that are loaded on it.
 
 Candidates are named by their digests.
 """
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from tiletune.backends.interface import Candidate, Device, Executable, Runner
+from tiletune.backends.interface import Candidate, Device, LoadedKernel, LoadedProblem
 from tiletune.execution.timing import collect_samples
 from tiletune.execution.warm_up import WarmUp
 from tiletune.spaces.outcomes import Checks
@@ -22,7 +22,7 @@ _CHECK_SECONDS_A_RACE = 10.0
 
 @dataclass
 class _Loaded:
-    executable: Executable
+    kernel: LoadedKernel
     checked_launches: int = 0
     checksums: set[tuple[int, ...]] = field(default_factory=set)
     passed_inputs: list[str] = field(default_factory=list)
@@ -31,43 +31,43 @@ class _Loaded:
 class Station:
     """A station that replays recorded times has no `warm_up`."""
 
-    def __init__(self, runner: Runner, warm_up: WarmUp | None = None) -> None:
-        self._runner = runner
+    def __init__(self, problem: LoadedProblem, warm_up: WarmUp | None = None) -> None:
+        self._problem = problem
         self._warm_up = warm_up
         self._loaded: dict[str, _Loaded] = {}
         self._check_seconds = 0.0
 
     def prepare(self) -> Mapping[str, bool]:
-        """Returns the runner's other sets of inputs."""
-        self._runner.prepare()
-        return self._runner.other_inputs()
+        """Returns the problem's other sets of inputs."""
+        self._problem.prepare()
+        return self._problem.other_inputs()
 
     def poison_what_is_overwritten(self) -> bool:
-        return self._runner.poison_what_is_overwritten()
+        return self._problem.poison_what_is_overwritten()
 
     def use_inputs(self, name: str | None) -> bool:
-        return self._runner.use_inputs(name)
+        return self._problem.use_inputs(name)
 
     def check_device(self) -> None:
-        self._runner.check_device()
+        self._problem.check_device()
 
     def load(self, candidate: Candidate, together_with: Collection[str]) -> Mapping[str, int]:
         """Verifies a candidate and returns its resources. Unloads all that are not named."""
-        self._runner.use_inputs(None)
+        self._problem.use_inputs(None)
         self._check_seconds = 0.0
         self._loaded = {name: each for name, each in self._loaded.items() if name in together_with}
         digest = candidate.digest
         if digest not in self._loaded:
-            executable = self._runner.load(candidate)
-            executable.verify()
-            self._loaded[digest] = _Loaded(executable)
-        return dict(self._loaded[digest].executable.resources)
+            kernel = self._problem.load(candidate)
+            kernel.verify()
+            self._loaded[digest] = _Loaded(kernel)
+        return dict(self._loaded[digest].kernel.resources)
 
     def verify(self, digest: str, inputs: str | None = None) -> None:
         """`inputs` names the set that is in use, if it is not the timing inputs."""
         loaded = self._loaded[digest]
         if inputs not in loaded.passed_inputs:
-            loaded.executable.verify()
+            loaded.kernel.verify()
             loaded.passed_inputs += [inputs] if inputs else []
 
     def warm_up(self, digest: str) -> None:
@@ -85,9 +85,9 @@ class Station:
     @contextmanager
     def _unchecked(self, digest: str) -> Iterator[Callable[[], float]]:
         """A stray write must be found before another candidate runs, or that one is blamed."""
-        executable = self._loaded[digest].executable
-        yield executable.launch
-        executable.check_guards()
+        kernel = self._loaded[digest].kernel
+        yield kernel.launch
+        kernel.check_guards()
 
     def _timed(self, milliseconds: float) -> float:
         if self._warm_up:
@@ -106,7 +106,7 @@ class Station:
 
     def checked_launch(self, digest: str) -> float:
         loaded = self._loaded[digest]
-        milliseconds, checksums = loaded.executable.checked_launch()
+        milliseconds, checksums = loaded.kernel.checked_launch()
         loaded.checked_launches += 1
         loaded.checksums.add(checksums)
         return self._timed(milliseconds)
@@ -124,8 +124,8 @@ class Station:
 _resident: list[Station] = []
 
 
-def open_resident(open_runner: Callable[[Device], Runner], device: Device) -> None:
-    _resident[:] = [Station(open_runner(device), WarmUp(is_gpu=not device.shares_host_cpu))]
+def open_resident(load_problem: Callable[[Device], LoadedProblem], device: Device) -> None:
+    _resident[:] = [Station(load_problem(device), WarmUp(is_gpu=not device.shares_host_cpu))]
 
 
 def call_resident(method: str, *arguments: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from tiletune.backends.interface import Candidate, Device, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.bench import Bench, Disqualified, Finals, Measurement, OpenRunner
+from tiletune.execution.bench import Bench, Disqualified, Finals, Measurement, ProblemLoader
 from tiletune.execution.builder import Build, Builder, build_in_process
 from tiletune.execution.device_builder import new_builder
 from tiletune.execution.isolated_bench import IsolatedBench
@@ -89,14 +89,14 @@ class LocalWorkers:
     def __init__(
         self,
         devices: Sequence[Device],
-        open_runner: OpenRunner,
+        load_problem: ProblemLoader,
         *,
         jobs: int,
         timeout: float | None,
     ) -> None:
         cache = ArtifactCache()
         self._lock = DeviceLock(devices[0])
-        benches = [IsolatedBench(device, open_runner, timeout) for device in devices]
+        benches = [IsolatedBench(device, load_problem, timeout) for device in devices]
         self._benches: _Pool[Bench] = _Pool(benches)
         self._builders: _Pool[Builder] = _Pool(
             [new_builder(cache, timeout, self._lock, benches[0]) for _ in range(jobs)]
@@ -133,8 +133,8 @@ class InlineWorkers:
     device_count = 1
     alternates = False
 
-    def __init__(self, device: Device, open_runner: OpenRunner) -> None:
-        self._bench = Bench(device, open_runner)
+    def __init__(self, device: Device, load_problem: ProblemLoader) -> None:
+        self._bench = Bench(device, load_problem)
 
     def build(self, recipe: Recipe) -> Future[Build]:
         return _finished(build_in_process(recipe))

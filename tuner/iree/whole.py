@@ -7,10 +7,10 @@ from functools import partial
 
 from tiletune.backends.interface import Candidate, CandidateError
 from tiletune.backends.iree.compiler import describe_compiler
+from tiletune.backends.iree.loaded import IreeProblem
 from tiletune.backends.iree.model import Model
 from tiletune.backends.iree.model_dispatches import compared_case
 from tiletune.backends.iree.recipe import IreeRecipe
-from tiletune.backends.iree.runner import IreeRunner
 from tiletune.backends.iree.spec import SpecEntry
 from tiletune.backends.memory import require_fit
 from tiletune.common.errors import InputError
@@ -52,8 +52,8 @@ def time_whole_model(
         require_fit(model.signature.buffers, site.device)
         case = compared_case(model.signature, model.precision)
         baseline = candidates[0].artifact.binary
-        open_runner = partial(IreeRunner, model.signature, case, baseline=baseline)
-        with contextlib.closing(site.workers(open_runner, timeout)) as workers:
+        load_problem = partial(IreeProblem, model.signature, case, baseline=baseline)
+        with contextlib.closing(site.workers(load_problem, timeout)) as workers:
             race = workers.race(candidates, 0).result()
     except CandidateError as error:
         race = Disqualified(len(candidates), error)

@@ -224,8 +224,8 @@ class Study:
         return proposer, priors
 
     def _workers(self) -> Workers:
-        open_runner = self.program.runner(self._cache_mode)
-        return self._site.workers(open_runner, self._settings.timeout_seconds)
+        load_problem = self.program.problem_loader(self._cache_mode)
+        return self._site.workers(load_problem, self._settings.timeout_seconds)
 
     def _loop(
         self, workers: Workers, proposals: Proposals, ledger: Ledger, budget: Budget

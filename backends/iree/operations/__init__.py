@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
+from tiletune.backends.iree.loaded import Signature
 from tiletune.backends.iree.operations.attention import describe_attention
 from tiletune.backends.iree.operations.convolution import describe_convolution
 from tiletune.backends.iree.operations.description import Description, module_text
@@ -10,7 +11,6 @@ from tiletune.backends.iree.operations.matmul import describe_matmul
 from tiletune.backends.iree.operations.reduction import describe_reduction
 from tiletune.backends.iree.operations.scatter import describe_scatter
 from tiletune.backends.iree.program import IreeProgram
-from tiletune.backends.iree.runner import Signature
 from tiletune.backends.iree.timing import timing_repeats
 from tiletune.common.errors import unknown
 from tiletune.spaces.operations.base import Operation

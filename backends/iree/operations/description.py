@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from textwrap import indent
 
+from tiletune.backends.iree.loaded import Signature
 from tiletune.backends.iree.matchers import tensor_type
-from tiletune.backends.iree.runner import Signature
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.iree.root_ops import Loops, RootOp
 from tiletune.spaces.shapes import Shape

@@ -5,10 +5,10 @@ import pytest
 
 from tiletune.backends.interface import Candidate
 from tiletune.backends.iree.backend import BACKEND
+from tiletune.backends.iree.loaded import Signature
 from tiletune.backends.iree.matchers import contraction_matcher, indexing_maps
 from tiletune.backends.iree.operations.description import NamedLoops, module_text, product
 from tiletune.backends.iree.program import IreeProgram
-from tiletune.backends.iree.runner import Signature
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.iree.root_ops import ContractionRoot
@@ -66,5 +66,5 @@ def test_a_contraction_in_any_loop_order_takes_its_config(equation, target):
     artifact = recipe.build()
     assert artifact.binary
     if target == "cpu":
-        runner = program.runner("warm")(BACKEND.devices()[-1])
+        runner = program.problem_loader("warm")(BACKEND.devices()[-1])
         runner.load(Candidate(recipe, artifact)).verify()

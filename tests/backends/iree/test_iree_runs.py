@@ -54,7 +54,7 @@ def wrong_result_of(executable):
 )
 def test_the_default_and_a_candidate_give_numpys_answer(problem, cpu):
     program = BACKEND.program(make_operation(*problem), cpu.target, cpu)
-    runner = program.runner("warm")(cpu)
+    runner = program.problem_loader("warm")(cpu)
     for config in [program.default, *enumerate_legal(program.space).sample(1)]:
         executable = load(runner, program.recipe(config))
         assert executable.launch() > 0
@@ -66,7 +66,7 @@ def test_the_default_and_a_candidate_give_numpys_answer(problem, cpu):
 
 def test_a_module_that_writes_nothing_does_not_inherit_the_last_answer(cpu):
     program = program_for("cpu", "matmul", "8x8x8")
-    runner, recipe = program.runner("warm")(cpu), program.recipe({"source": "compiler"})
+    runner, recipe = program.problem_loader("warm")(cpu), program.recipe({"source": "compiler"})
     load(runner, recipe).verify()
     idle = f"func.func @main(%a: {TYPE}, %b: {TYPE}, %c: {TYPE}) -> {TYPE} {{ return %c : {TYPE} }}"
     assert "64 of 64" in wrong_result_of(load(runner, replace(recipe, module=idle))).log
@@ -75,7 +75,7 @@ def test_a_module_that_writes_nothing_does_not_inherit_the_last_answer(cpu):
 def test_the_reference_catches_the_compilers_own_wrong_choice(cpu):
     """IREE 3.14 tiles a long head dimension, and takes the softmax of partial scores."""
     program = program_for("cpu", "attention", "1x16x32x256")
-    runner = program.runner("warm")(cpu)
+    runner = program.problem_loader("warm")(cpu)
     wrong_result_of(load(runner, program.recipe({"source": "compiler"})))
     load(runner, program.recipe(any_config(program))).verify()
 
@@ -85,7 +85,7 @@ def test_a_module_that_overwrites_an_input_spoils_the_runner(cpu):
     in_place = " {iree.abi.output = 0 : index}"
     module = program.module.replace(in_place, "").replace(f"%a: {TYPE}", f"%a: {TYPE}{in_place}")
     recipe = replace(program.recipe({"source": "compiler"}), module=module)
-    failure = wrong_result_of(load(program.runner("warm")(cpu), recipe))
+    failure = wrong_result_of(load(program.problem_loader("warm")(cpu), recipe))
     assert failure.corrupts
     assert "'a' was overwritten" in failure.log
 
@@ -97,7 +97,7 @@ def test_a_module_may_allocate_its_own_results(cpu):
         module=program.module.replace(f",\n  %c: {TYPE} {{iree.abi.output = 0 : index}}", ""),
         signature=replace(program.signature, outputs_in_place=False),
     )
-    executable = load(program.runner("warm")(cpu), program.recipe(any_config(program)))
+    executable = load(program.problem_loader("warm")(cpu), program.recipe(any_config(program)))
     inputs = program.case().inputs
     np.testing.assert_allclose(executable.outputs()["c"], inputs["a"] @ inputs["b"], atol=1e-5)
 
@@ -114,7 +114,7 @@ def test_only_a_dispatch_that_is_timed_and_may_run_twice_is_repeated(cpu):
 
 def test_repeats_really_run_the_dispatch_that_often(cpu):
     program = replace(program_for("cpu", "scatter", "4x8", op="add"), repeats=3)
-    executable = load(program.runner("warm")(cpu), program.recipe({"source": "compiler"}))
+    executable = load(program.problem_loader("warm")(cpu), program.recipe({"source": "compiler"}))
     inputs = program.case().inputs
     added = executable.outputs()["destination"] - inputs["destination"]
     np.testing.assert_array_equal(added[inputs["indices"]], 3 * inputs["updates"])
@@ -135,6 +135,6 @@ def test_a_convolution_that_becomes_another_op_is_refused(target, shape, window,
 
 def test_a_cold_cache_and_a_problem_too_large_are_refused(cpu):
     with pytest.raises(InputError, match="warm cache only"):
-        program_for("cpu", "matmul", "8x8x8").runner("cold")
+        program_for("cpu", "matmul", "8x8x8").problem_loader("cold")
     with pytest.raises(InputError, match="too large"):
         program_for("cpu", "attention", "4096x1048576x1048576x128").require_fit(cpu)

@@ -112,11 +112,11 @@ def on_bench(search: Search, inputs: bytes | None, method: str, *arguments: Any)
 def _bench(resident: _Resident, search: Search, inputs: bytes | None) -> Bench | None:
     with resident.opening:
         if resident.bench is None and inputs is not None:
-            device, open_runner = search.devices[get_worker().address], cloudpickle.loads(inputs)
+            device, load_problem = search.devices[get_worker().address], cloudpickle.loads(inputs)
             if load_backend(device.backend).isolated:
-                resident.bench = IsolatedBench(device, open_runner, search.timeout)
+                resident.bench = IsolatedBench(device, load_problem, search.timeout)
             else:
-                resident.bench = Bench(device, open_runner)
+                resident.bench = Bench(device, load_problem)
         return resident.bench
 
 

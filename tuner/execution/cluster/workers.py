@@ -16,7 +16,7 @@ from distributed import KilledWorker
 
 from tiletune.backends.interface import Candidate, Device, Recipe
 from tiletune.common.errors import UnavailableError
-from tiletune.execution.bench import Disqualified, Finals, Measurement, OpenRunner
+from tiletune.execution.bench import Disqualified, Finals, Measurement, ProblemLoader
 from tiletune.execution.builder import Build
 from tiletune.execution.cluster import resident
 from tiletune.execution.cluster.roster import RESOURCE, WAIT_SECONDS, Member, Roster
@@ -38,11 +38,11 @@ class ClusterWorkers:
     alternates = False
 
     def __init__(
-        self, roster: Roster, device: Device, open_runner: OpenRunner, timeout: float | None
+        self, roster: Roster, device: Device, load_problem: ProblemLoader, timeout: float | None
     ) -> None:
         self._roster, self._device, self._timeout = roster, device, timeout
         self._id = uuid.uuid4().hex
-        self._inputs = cloudpickle.dumps(open_runner)
+        self._inputs = cloudpickle.dumps(load_problem)
         self._threads = ThreadPoolExecutor(MAX_IN_FLIGHT)
         self._supplying: dict[str, threading.Lock] = {}
         self._closed = threading.Event()

@@ -43,7 +43,7 @@ class Signature:
         return self.with_role("output", "inout")
 
 
-class IreeRunner(TimingInputsOnly):
+class IreeProblem(TimingInputsOnly):
     """`baseline` is the module whose outputs are right, for a case that only compares."""
 
     def __init__(
@@ -75,7 +75,7 @@ class IreeRunner(TimingInputsOnly):
 
     def prepare(self) -> None:
         if self.case.compared:
-            self._use(self.case.with_baseline(IreeExecutable(self, self._baseline).outputs()))
+            self._use(self.case.with_baseline(IreeKernel(self, self._baseline).outputs()))
 
     def check_device(self) -> None:
         probe = Buffer("probe", (64,), np.dtype(np.uint8), "input")
@@ -84,9 +84,9 @@ class IreeRunner(TimingInputsOnly):
         if not self.download(destination, probe).all():
             raise CandidateError(Status.RUNTIME_FAILED, "A copy on the device went wrong.")
 
-    def load(self, candidate: Candidate) -> "IreeExecutable":
+    def load(self, candidate: Candidate) -> "IreeKernel":
         repeats = cast(IreeRecipe, candidate.recipe).repeats
-        return IreeExecutable(self, candidate.artifact.binary, repeats)
+        return IreeKernel(self, candidate.artifact.binary, repeats)
 
     def _first(self, buffer: Buffer) -> Array:
         """What a buffer holds before a launch: its input, or for an output, poison."""
@@ -129,17 +129,17 @@ class IreeRunner(TimingInputsOnly):
             self._copy(self._poisons[buffer.name], storage[buffer.name])
 
 
-class IreeExecutable:
+class IreeKernel:
     """`repeats` is how often the module was compiled to run each of its dispatches."""
 
-    def __init__(self, runner: IreeRunner, binary: bytes, repeats: int = 1) -> None:
-        self._runner = runner
+    def __init__(self, problem: IreeProblem, binary: bytes, repeats: int = 1) -> None:
+        self._problem = problem
         self._repeats = repeats
-        module = runner.runtime.VmModule.copy_buffer(runner.instance, binary)
-        self._context = runner.runtime.VmContext(runner.instance, modules=[runner.hal, module])
-        self._function = module.lookup_function(runner.signature.function)
+        module = problem.runtime.VmModule.copy_buffer(problem.instance, binary)
+        self._context = problem.runtime.VmContext(problem.instance, modules=[problem.hal, module])
+        self._function = module.lookup_function(problem.signature.function)
         if self._function is None:
-            message = f"The module has no function {runner.signature.function!r}."
+            message = f"The module has no function {problem.signature.function!r}."
             raise CandidateError(Status.RUNTIME_FAILED, message)
 
     @property
@@ -148,15 +148,15 @@ class IreeExecutable:
 
     def _invoke(self) -> tuple[float, dict[str, Any]]:
         """The call returns once the device is done. Gives its seconds and the results' storage."""
-        runner = self._runner
-        runner.reset_inouts()
-        results = runner.runtime.VmVariantList(len(runner.signature.results))
+        problem = self._problem
+        problem.reset_inouts()
+        results = problem.runtime.VmVariantList(len(problem.signature.results))
         start = time.perf_counter()
-        self._context.invoke(self._function, runner.arguments, results)
+        self._context.invoke(self._function, problem.arguments, results)
         seconds = time.perf_counter() - start
         return seconds, {
-            buffer.name: results.get_as_object(index, runner.runtime.HalBufferView).get_buffer()
-            for index, buffer in enumerate(runner.signature.results)
+            buffer.name: results.get_as_object(index, problem.runtime.HalBufferView).get_buffer()
+            for index, buffer in enumerate(problem.signature.results)
         }
 
     def launch(self) -> float:
@@ -167,23 +167,23 @@ class IreeExecutable:
         return self._run_onto_poison()[1]
 
     def _run_onto_poison(self) -> tuple[float, dict[str, Array]]:
-        runner = self._runner
+        problem = self._problem
         # Results that the module allocates land in the memory of the last ones that were freed.
-        runner.poison(runner.storage if runner.signature.outputs_in_place else self._invoke()[1])
+        problem.poison(problem.storage if problem.signature.outputs_in_place else self._invoke()[1])
         seconds, storage = self._invoke()
-        results = runner.signature.results
-        outputs = {each.name: runner.download(storage[each.name], each) for each in results}
+        results = problem.signature.results
+        outputs = {each.name: problem.download(storage[each.name], each) for each in results}
         return seconds * 1000 / self._repeats, outputs
 
     def verify(self) -> None:
-        runner, outputs = self._runner, self.outputs()
-        for buffer in runner.signature.with_role("input"):
-            now = runner.download(runner.storage[buffer.name], buffer)
-            if not same_bytes(now, runner.case.inputs[buffer.name]):
+        problem, outputs = self._problem, self.outputs()
+        for buffer in problem.signature.with_role("input"):
+            now = problem.download(problem.storage[buffer.name], buffer)
+            if not same_bytes(now, problem.case.inputs[buffer.name]):
                 message = f"The input {buffer.name!r} was overwritten."
                 raise CandidateError(Status.WRONG_RESULT, message, corrupts=True)
         self._check(outputs)
-        if name := only_nan({name: outputs[name] for name in runner.case.compared}):
+        if name := only_nan({name: outputs[name] for name in problem.case.compared}):
             message = f"{name!r} holds only NaN, on made-up inputs, so nothing can be checked."
             raise CandidateError(Status.WRONG_RESULT, message)
 
@@ -195,8 +195,8 @@ class IreeExecutable:
         """IREE allocates the buffers itself, so they have no canaries around them."""
 
     def _check(self, outputs: dict[str, Array]) -> tuple[int, ...]:
-        checksums = {name: checksum(outputs[name]) for name in self._runner.answers}
-        for name, answer in self._runner.answers.items():
+        checksums = {name: checksum(outputs[name]) for name in self._problem.answers}
+        for name, answer in self._problem.answers.items():
             if mismatch := answer.mismatch(checksums[name], partial(outputs.__getitem__, name)):
                 raise CandidateError(Status.WRONG_RESULT, f"In {name!r}, {mismatch}.")
         return tuple(checksums.values())

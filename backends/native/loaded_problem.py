@@ -8,7 +8,7 @@ import numpy as np
 
 from tiletune.backends.interface import CacheMode, Candidate, CandidateError, Device
 from tiletune.backends.native.control import run_control
-from tiletune.backends.native.executable import KernelExecutable
+from tiletune.backends.native.loaded_kernel import NativeKernel
 from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Contents, Storage
 from tiletune.backends.native.toolchain import Toolchain
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tiletune.backends.native.program import KernelRecipe
 
 
-class KernelRunner:
+class NativeProblem:
     def __init__(
         self,
         toolchain: Toolchain,
@@ -62,7 +62,7 @@ class KernelRunner:
         self._storage.use(contents)
 
     @cached_property
-    def _baseline(self) -> KernelExecutable:
+    def _baseline(self) -> NativeKernel:
         return self.load(Candidate(self._baseline_recipe, self._baseline_recipe.build()))
 
     def _baseline_outputs(
@@ -166,8 +166,8 @@ class KernelRunner:
     def check_device(self) -> None:
         run_control(self._toolchain, self.queue)
 
-    def load(self, candidate: Candidate) -> KernelExecutable:
+    def load(self, candidate: Candidate) -> NativeKernel:
         plan = cast("KernelRecipe", candidate.recipe).plan
-        return KernelExecutable(
+        return NativeKernel(
             self.queue, self._storage, plan, candidate.artifact, self._target, self._shared_poison
         )

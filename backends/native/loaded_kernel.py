@@ -18,7 +18,7 @@ from tiletune.spaces.workload import KernelPlan, LocalMemory
 _REGISTERS_A_WORKGROUP = 65536
 
 
-class KernelExecutable:
+class NativeKernel:
     def __init__(
         self,
         queue: Queue,

@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from tiletune.db import rows, schema
 from tiletune.db.database import Database
-from tiletune.db.journal import insert_new, register_run, register_setup
 from tiletune.db.records import Setup, Trial, now
+from tiletune.db.run_writer import insert_new, register_run, register_setup
 
 
 def add_imported(database: Database, results: Sequence[tuple[Setup, Sequence[Trial]]]) -> list[int]:

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from tiletune.db import schema
 from tiletune.db.clashes import rename_clashing_setups
 from tiletune.db.database import Database
-from tiletune.db.journal import insert_new
 from tiletune.db.records import Setup
+from tiletune.db.run_writer import insert_new
 
 _BATCH_ROWS = 5000
 _TABLES = (schema.setups, schema.runs, schema.trials, schema.verdicts, schema.selectors)

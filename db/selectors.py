@@ -4,8 +4,8 @@ from typing import Any
 
 from tiletune.common.hashing import fingerprint
 from tiletune.db.database import Database
-from tiletune.db.journal import insert_new
 from tiletune.db.records import now
+from tiletune.db.run_writer import insert_new
 from tiletune.db.schema import selectors
 
 

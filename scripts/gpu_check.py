@@ -11,7 +11,7 @@ from gpu_checks.parts import PARTS, Options
 from gpu_checks.running import Log, run_part
 
 import tiletune
-from tiletune.execution.workers import default_jobs
+from tiletune.execution.executor import default_jobs
 from tiletune.spaces.outcomes import TIME_LABELS
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -16,7 +16,7 @@ from unittest import mock
 
 import tiletune
 from benchmarks.printing import print_table
-from tiletune.execution.isolated_bench import IsolatedBench
+from tiletune.execution.isolated_runner import IsolatedRunner
 
 _FIRST_RUN = {"workload": "reduction", "shape": "4096x4096", "budget": 30}
 # The sums are short, so that the output's size decides what a trial costs.
@@ -57,7 +57,7 @@ def _first_run_seconds(python: str) -> float:
 
 def _share_of_checks() -> float:
     spent: Counter[str] = Counter()
-    ask = IsolatedBench._ask
+    ask = IsolatedRunner._ask
 
     def timed(self, child, seconds, method, *arguments):
         start = time.perf_counter()
@@ -70,7 +70,7 @@ def _share_of_checks() -> float:
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, TILETUNE_CACHE=folder),
-        mock.patch.object(IsolatedBench, "_ask", timed),
+        mock.patch.object(IsolatedRunner, "_ask", timed),
     ):
         start = time.perf_counter()
         tiletune.tune(**_FIRST_RUN, db=Path(folder, "run.db"))

@@ -11,7 +11,7 @@ import numpy as np
 import tiletune
 from benchmarks.printing import print_table
 from benchmarks.tables import seeds_of
-from tiletune.api.tuning import plan_studies, read_request
+from tiletune.api.tuning import plan_tasks, read_request
 from tiletune.execution.child import Child
 
 _SECONDS = 30
@@ -98,7 +98,7 @@ def _contest(seed: int) -> list[float]:
     seconds = time.perf_counter() - start
     with Child({"PYOPENCL_NO_CACHE": "1"}) as child:
         theirs, their_trials, their_seconds = child.call(_kernel_tuner, seed, timeout=600)
-    with plan_studies(*read_request(kernel, [], None, None, settings)) as ((study,),):
+    with plan_tasks(*read_request(kernel, [], None, None, settings)) as ((study,),):
         our_slowdown, their_slowdown = study.measure([ours.best.config, theirs])
     rates = (ours.measured / seconds, their_trials / their_seconds)
     return [seconds, their_seconds, *rates, their_slowdown / our_slowdown]

@@ -19,7 +19,7 @@ from tiletune.db.database import Database
 from tiletune.execution.site import LocalSite
 from tiletune.search.first_release import FirstRelease
 from tiletune.search.settings import Settings
-from tiletune.search.study import Study
+from tiletune.search.task import TuningTask
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import TARGETS
 from tiletune.workloads.loading import load_workloads
@@ -50,7 +50,7 @@ def resumed(stored, monkeypatch):
         site = LocalSite([Device(backend=backend, index=0, memory_bytes=2**30, **about)], None)
         (loaded,) = load_workloads(workload, shape, None, None, backend)
         with Database() as database:
-            key = Study(loaded, site, Settings()).identity.find(database).key
+            key = TuningTask(loaded, site, Settings()).identity.find(database).key
         return next((each for each in stored if each.key == key), None)
 
     return find

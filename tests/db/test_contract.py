@@ -17,8 +17,8 @@ from tests.servers import PASSWORD
 from tiletune.common.errors import InputError
 from tiletune.db import engines, migrations, schema
 from tiletune.db.database import Database
-from tiletune.db.journal import Journal
 from tiletune.db.records import Setup, Trial, Verdict
+from tiletune.db.run_writer import RunWriter
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import TARGETS
 from tiletune.spaces.workload import Problem
@@ -40,7 +40,7 @@ SETUP = Setup(
 def store(db, setup=SETUP, times=(2.0, 2.02, 1.98), tile=4):
     """One run with one trial, which wins."""
     with Database(db, create=True) as database:
-        journal = Journal(database, setup, sampler="test", seed=0, budget=1)
+        journal = RunWriter(database, setup, sampler="test", seed=0, budget=1)
         earlier = journal.earlier_trials()
         if times:
             journal.add_trial(Trial(config={"tile": tile}, status=Status.OK, time_ms=times[0]))
@@ -95,7 +95,7 @@ def test_a_new_source_compiler_or_driver_makes_results_stale(db, change):
 
 def write_rows(db, writer):
     with Database(db, create=True) as database:
-        journal = Journal(database, SETUP, sampler="test", seed=writer, budget=None)
+        journal = RunWriter(database, SETUP, sampler="test", seed=writer, budget=None)
         for number in range(10):
             journal.add_trial(Trial(config={"tile": 10 * writer + number}, status=Status.TIMEOUT))
 

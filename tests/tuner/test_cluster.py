@@ -69,7 +69,7 @@ def test_a_search_outlives_its_only_worker_when_another_joins(cluster, folder):
 
 
 def test_a_result_arrives_however_long_it_travels(cluster, folder, monkeypatch):
-    monkeypatch.setattr("tiletune.execution.cluster.workers._POLL_SECONDS", 0.0005)
+    monkeypatch.setattr("tiletune.execution.cluster.executor._POLL_SECONDS", 0.0005)
     cluster.add_worker()
     table = write_table(folder / "bowl.csv")
     assert tiletune.tune(table, cluster=cluster.address, budget=20).measured == 20

@@ -16,8 +16,8 @@ from tiletune.backends.iree import compiler
 from tiletune.backends.iree.backend import BACKEND
 from tiletune.backends.iree.model import read_model
 from tiletune.db.database import Database
-from tiletune.db.journal import Journal
 from tiletune.db.records import Setup, Verdict
+from tiletune.db.run_writer import RunWriter
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import TARGETS
@@ -53,7 +53,7 @@ def store_win(workload, target_name):
         **about,
     )
     with Database(create=True) as database:
-        journal = Journal(
+        journal = RunWriter(
             database,
             replace(setup, origin=getattr(workload, "origin", "")),
             sampler="test",
@@ -185,7 +185,7 @@ def test_a_spec_is_for_one_target_and_says_when_the_compiler_is_another(folder, 
 def test_defaults_become_a_spec_for_shapes_that_nobody_tuned(folder, monkeypatch):
     # Whether a config beats the compiler here is chance, so the clock is made to say so.
     monkeypatch.setattr(
-        "tiletune.search.study.Study.measure",
+        "tiletune.search.task.Study.measure",
         lambda _, configs: [1 + ("source" in c) for c in configs],
     )
     monkeypatch.setattr("tiletune.execution.race.MIN_GAIN", 0)

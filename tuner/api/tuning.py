@@ -15,7 +15,7 @@ from tiletune.execution.devices import choose_backend
 from tiletune.search.budget import Budget
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings
-from tiletune.search.study import Study
+from tiletune.search.task import TuningTask
 from tiletune.spaces.operations.base import Operation
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.workload import KernelWorkload, Workload
@@ -39,8 +39,8 @@ def tune(
     retry, jobs, cluster and db; and progress, which is called after each trial.
     """
     workloads, checked = read_request(workload, [shape], dtype, options, settings)
-    with plan_studies(workloads, checked) as groups:
-        first, *others = (study for studies in groups for study in studies)
+    with plan_tasks(workloads, checked) as groups:
+        first, *others = (task for tasks in groups for task in tasks)
         if others:
             raise InputError(
                 "Several problem sizes, or unlike devices, give a result each. "
@@ -65,8 +65,8 @@ def sweep(
     kind of device, the shapes share the budget and the time that are given.
     """
     workloads, checked = read_request(workload, expand_shapes(shapes), dtype, options, settings)
-    with plan_studies(workloads, checked) as groups:
-        results = [result for studies in groups for result in share_budget(studies, checked)]
+    with plan_tasks(workloads, checked) as groups:
+        results = [result for tasks in groups for result in share_budget(tasks, checked)]
     _keep_exportable(workload, workloads[0], checked)
     return results
 
@@ -105,33 +105,33 @@ def read_request(
 
 
 @contextmanager
-def plan_studies(workloads: Sequence[Workload], settings: Settings) -> Iterator[list[list[Study]]]:
-    """For each kind of device, a study per workload. All are checked before the first begins."""
+def plan_tasks(
+    workloads: Sequence[Workload], settings: Settings
+) -> Iterator[list[list[TuningTask]]]:
+    """For each kind of device, a task per workload. All are checked before the first begins."""
     with ExitStack() as stack:
         groups = []
         # A recording brings its own device.
         for _, alike in groupby(workloads, lambda e: isinstance(e, BringsDevice) and e.device):
             members = list(alike)
             for site in stack.enter_context(open_sites(members[0], settings)):
-                groups.append([Study(workload, site, settings) for workload in members])
+                groups.append([TuningTask(workload, site, settings) for workload in members])
         yield groups
 
 
-def share_budget(studies: Sequence[Study], settings: Settings) -> Iterator[TuneResult]:
-    """Each study gets an even share of what is left, so a small space's remainder is passed on."""
-    if settings.budget and settings.budget < len(studies):
+def share_budget(tasks: Sequence[TuningTask], settings: Settings) -> Iterator[TuneResult]:
+    """Each task gets an even share of what is left, so a small space's remainder is passed on."""
+    if settings.budget and settings.budget < len(tasks):
         raise InputError(
-            f"A budget of {settings.budget} cannot measure the defaults of {len(studies)} shapes."
+            f"A budget of {settings.budget} cannot measure the defaults of {len(tasks)} shapes."
         )
     whole: Budget = settings.start_budget()
     trials_left = settings.budget
-    for position, study in enumerate(studies):
-        sharers = len(studies) - position
+    for position, task in enumerate(tasks):
+        sharers = len(tasks) - position
         trials = whole.trials if trials_left is None else -(-trials_left // sharers)
         seconds = None if whole.seconds is None else (whole.seconds - whole.elapsed) / sharers
-        result = study.tune(
-            replace(whole, trials=trials, seconds=seconds, started=time.monotonic())
-        )
+        result = task.tune(replace(whole, trials=trials, seconds=seconds, started=time.monotonic()))
         if trials_left is not None and trials is not None:
             trials_left -= min(len(result.trials), trials)
         yield result

@@ -13,7 +13,7 @@ from tiletune.common.errors import MachineError
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import START_SECONDS, Builder
 from tiletune.execution.child import Child, ChildKilledError
-from tiletune.execution.isolated_bench import IsolatedBench
+from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
 
 log = logging.getLogger("tiletune")
@@ -25,52 +25,52 @@ class _ContextRefusedError(Exception):
 
 class DeviceBuilder(Builder):
     def __init__(
-        self, cache: ArtifactCache, timeout: float | None, lock: DeviceLock, bench: IsolatedBench
+        self, cache: ArtifactCache, timeout: float | None, lock: DeviceLock, runner: IsolatedRunner
     ) -> None:
         super().__init__(cache, timeout, lock)
-        self._bench = bench
+        self._runner = runner
 
     def _compile(self, recipe: Recipe) -> Artifact:
-        self._bench.open_once()
-        if not self._bench.is_exclusive:
+        self._runner.open_once()
+        if not self._runner.is_exclusive:
             try:
                 return super()._compile(recipe)
             except _ContextRefusedError:
                 pass
-        return self._bench.build(recipe, self._timeout)
+        return self._runner.build(recipe, self._timeout)
 
     def _prepare(self, child: Child) -> None:
         super()._prepare(child)
-        if self._bench.device.shares_host_cpu:
+        if self._runner.device.shares_host_cpu:
             # The lock that a build holds keeps timings out already.
             self._open_context(child)
         else:
             # Making a context stalls the device, and would disturb a timing.
-            with self._bench.idle():
+            with self._runner.idle():
                 self._open_context(child)
 
     def _open_context(self, child: Child) -> None:
-        bench = self._bench
-        if bench.is_exclusive:
+        runner = self._runner
+        if runner.is_exclusive:
             raise _ContextRefusedError
         try:
-            child.call(_open_compiler, bench.device, timeout=START_SECONDS)
+            child.call(_open_compiler, runner.device, timeout=START_SECONDS)
         except ChildKilledError:
             raise
         except MachineError:
-            bench.is_exclusive = True
+            runner.is_exclusive = True
             log.info(
                 "%s admits no second process, so builds and timings take turns in one.",
-                bench.device.name,
+                runner.device.name,
             )
             raise _ContextRefusedError from None
 
 
 def new_builder(
-    cache: ArtifactCache, timeout: float | None, lock: DeviceLock, bench: IsolatedBench
+    cache: ArtifactCache, timeout: float | None, lock: DeviceLock, runner: IsolatedRunner
 ) -> Builder:
-    if builds_on(bench.device):
-        return DeviceBuilder(cache, timeout, lock, bench)
+    if builds_on(runner.device):
+        return DeviceBuilder(cache, timeout, lock, runner)
     return Builder(cache, timeout, lock)
 
 

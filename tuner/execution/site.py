@@ -6,8 +6,8 @@ from typing import Protocol
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Device
-from tiletune.execution.bench import ProblemLoader
-from tiletune.execution.workers import InlineWorkers, LocalWorkers, Workers, default_jobs
+from tiletune.execution.executor import Executor, InlineExecutor, LocalExecutor, default_jobs
+from tiletune.execution.runner import ProblemLoader
 
 
 class Site(Protocol):
@@ -15,7 +15,7 @@ class Site(Protocol):
     def device(self) -> Device:
         """Any one of them."""
 
-    def workers(self, load_problem: ProblemLoader, timeout: float | None) -> Workers: ...
+    def workers(self, load_problem: ProblemLoader, timeout: float | None) -> Executor: ...
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class LocalSite:
     def device(self) -> Device:
         return self.devices[0]
 
-    def workers(self, load_problem: ProblemLoader, timeout: float | None) -> Workers:
+    def workers(self, load_problem: ProblemLoader, timeout: float | None) -> Executor:
         if not load_backend(self.device.backend).isolated:
-            return InlineWorkers(self.device, load_problem)
+            return InlineExecutor(self.device, load_problem)
         jobs = self.jobs or default_jobs()
-        return LocalWorkers(self.devices, load_problem, jobs=jobs, timeout=timeout)
+        return LocalExecutor(self.devices, load_problem, jobs=jobs, timeout=timeout)

@@ -20,7 +20,7 @@ log = logging.getLogger("tiletune")
 # The waits, in seconds, before work is tried again after a fault of the machine.
 PAUSES = (0.0, 1.0, 3.0, 6.0)
 # Compilers and drivers keep a little of every program, which adds up over a long search.
-_WORK_A_CHILD = 250
+_MAX_TASKS_PER_CHILD = 250
 # The other failures come from work that ran to its end, which a broken machine would not allow.
 _DOUBTFUL = (Status.COMPILE_FAILED, Status.RUNTIME_FAILED, Status.TIMEOUT)
 
@@ -50,7 +50,7 @@ class Supervisor:
         `doubt_used_child`, a crash counts only in a child that no earlier candidate has run in.
         """
         self._work_done += 1
-        if self._work_done % _WORK_A_CHILD == 0:
+        if self._work_done % _MAX_TASKS_PER_CHILD == 0:
             self._discard()
         for pause in PAUSES:
             try:

@@ -19,7 +19,7 @@ from tiletune.iree.whole import WholeModel, time_whole_model
 from tiletune.search.budget import Budget
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import DEFAULT_BUDGET, Settings
-from tiletune.search.study import Study
+from tiletune.search.task import TuningTask
 
 log = logging.getLogger("tiletune")
 
@@ -54,11 +54,11 @@ def tune_model(path: str | os.PathLike[str], **settings: Any) -> ModelResult:
     with open_sites(model.groups[0], checked) as (site, *others):
         if others:
             raise InputError("A model is tuned for one kind of device at a time.")
-        groups, studies, skipped = _plan(model, site, checked)
-        results = _spend(groups, studies, checked)
+        groups, tasks, skipped = _plan(model, site, checked)
+        results = _spend(groups, tasks, checked)
         entries = [
-            cast(IreeProgram, study.program).spec_entry(result.best.config)
-            for study, result in zip(studies, results, strict=True)
+            cast(IreeProgram, task.program).spec_entry(result.best.config)
+            for task, result in zip(tasks, results, strict=True)
             if result.best and not is_compilers_choice(result.best.config)
         ]
         log.info("Timing the whole model.")
@@ -80,31 +80,31 @@ def _require_any(model: Model, groups: Sequence[DispatchGroup], skipped: Sequenc
 
 def _plan(
     model: Model, site: Site, settings: Settings
-) -> tuple[list[DispatchGroup], list[Study], list[Skipped]]:
-    groups, studies, skipped = [], [], list(model.skipped)
+) -> tuple[list[DispatchGroup], list[TuningTask], list[Skipped]]:
+    groups, tasks, skipped = [], [], list(model.skipped)
     for group in model.groups:
         try:
-            study = Study(group, site, settings)
-            if "pipeline" not in (study.program.default or {}):
+            task = TuningTask(group, site, settings)
+            if "pipeline" not in (task.program.default or {}):
                 raise InputError("the compiler rewrites its root op before a spec can match it")
         except InputError as error:
             skipped += [Skipped(each.name, each.calls, str(error)) for each in group.executables]
             continue
         groups.append(group)
-        studies.append(study)
+        tasks.append(task)
     _require_any(model, groups, skipped)
-    return groups, studies, skipped
+    return groups, tasks, skipped
 
 
 def _spend(
-    groups: Sequence[DispatchGroup], studies: Sequence[Study], settings: Settings
+    groups: Sequence[DispatchGroup], tasks: Sequence[TuningTask], settings: Settings
 ) -> list[TuneResult]:
     whole = settings.start_budget()
-    count = len(studies)
+    count = len(tasks)
     if settings.budget and settings.budget < count:
         raise InputError(f"A budget of {settings.budget} cannot time {count} dispatches once each.")
     trials_left = settings.budget or (whole.trials and DEFAULT_BUDGET * count)
-    first = [each.tune(Budget(trials=1, seconds=None, until_converged=False)) for each in studies]
+    first = [each.tune(Budget(trials=1, seconds=None, until_converged=False)) for each in tasks]
     # The default's own trial never changes, so the same command shares the budget out alike.
     weights = [
         next((t.time_ms or 0 for t in result.trials if is_compilers_choice(t.config)), 0)
@@ -120,7 +120,7 @@ def _spend(
         trials = trials_left and 1 + round((trials_left - (count - done)) * share)
         seconds = None if whole.seconds is None else (whole.seconds - whole.elapsed) * share
         budget = replace(whole, trials=trials, seconds=seconds, started=time.monotonic())
-        result = studies[number].tune(budget) if weights[number] else first[number]
+        result = tasks[number].tune(budget) if weights[number] else first[number]
         measured = first[number].measured + (result.measured if weights[number] else 0)
         results[number] = replace(result, measured=measured)
         if trials_left and trials:

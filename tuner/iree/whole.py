@@ -14,8 +14,8 @@ from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.backends.iree.spec import SpecEntry
 from tiletune.backends.memory import require_fit
 from tiletune.common.errors import InputError
-from tiletune.execution.bench import Disqualified
 from tiletune.execution.estimates import typical_time
+from tiletune.execution.runner import Disqualified
 from tiletune.execution.site import Site
 
 

@@ -19,7 +19,7 @@ from tiletune.db.records import Best, Setup, StoredSetup, Trial
 from tiletune.exports.exporting import require_other_file
 from tiletune.reports import charts
 from tiletune.sampling.proposer import quiet_optuna
-from tiletune.search.ledger import failure_kind
+from tiletune.search.history import failure_kind
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import TIME_LABELS
 

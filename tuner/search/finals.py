@@ -7,10 +7,10 @@ from typing import Any
 from tiletune.backends.interface import Candidate, CandidateError, Program
 from tiletune.common.hashing import fingerprint
 from tiletune.db.records import Trial, Verdict, config_key
-from tiletune.execution.bench import Disqualified
 from tiletune.execution.estimates import typical_time
-from tiletune.execution.workers import Workers
-from tiletune.search.ledger import Ledger
+from tiletune.execution.executor import Executor
+from tiletune.execution.runner import Disqualified
+from tiletune.search.history import TrialHistory
 from tiletune.spaces.config import Config
 
 # Times from the search were taken minutes apart, so the true best may be some way down the list.
@@ -18,25 +18,25 @@ _MIN_FINALISTS, _MAX_FINALISTS = 3, 8
 _WITHIN_REACH = 1.15
 
 
-def basis_of(ledger: Ledger, default: Config | None) -> str:
+def basis_of(history: TrialHistory, default: Config | None) -> str:
     """While this stays the same, a stored verdict stands."""
-    passed = sorted(config_key(trial.config) for trial in ledger.trials if trial.time_ms)
+    passed = sorted(config_key(trial.config) for trial in history.trials if trial.time_ms)
     return fingerprint(passed, default)
 
 
 def decide(
-    program: Program, workers: Workers, ledger: Ledger, earlier: Verdict | None
+    program: Program, executor: Executor, history: TrialHistory, earlier: Verdict | None
 ) -> Verdict | None:
     """None if no config passes."""
     earlier_winner = earlier.best_config if earlier else None
-    while finalists := _finalists(ledger, program.default, earlier_winner):
+    while finalists := _finalists(history, program.default, earlier_winner):
         baseline = 0 if finalists[0].config == program.default else None
-        built = _candidates(program, workers, finalists)
-        outcome = workers.race(built, baseline).result() if isinstance(built, list) else built
+        built = _candidates(program, executor, finalists)
+        outcome = executor.race(built, baseline).result() if isinstance(built, list) else built
         if isinstance(outcome, Disqualified):
-            ledger.disqualify(finalists[outcome.number], outcome.error)
+            history.disqualify(finalists[outcome.number], outcome.error)
             continue
-        ledger.readings += outcome.readings
+        history.readings += outcome.readings
         default_samples = outcome.baseline_samples
         return Verdict(
             best_config=finalists[outcome.winner].config,
@@ -45,33 +45,33 @@ def decide(
             default_config=program.default,
             default_ms=typical_time(default_samples) if default_samples else None,
             interval=outcome.interval,
-            basis=basis_of(ledger, program.default),
+            basis=basis_of(history, program.default),
             checks=outcome.checks,
         )
     return None
 
 
 def check_again(
-    program: Program, workers: Workers, ledger: Ledger, stored: Verdict
+    program: Program, executor: Executor, history: TrialHistory, stored: Verdict
 ) -> Verdict | None:
     """Checks a winner that was stored without checks. It keeps its place if it passes."""
-    winner = ledger.find(stored.best_config)
+    winner = history.find(stored.best_config)
     if winner:
-        built = _candidates(program, workers, [winner])
-        outcome = workers.race(built, None).result() if isinstance(built, list) else built
+        built = _candidates(program, executor, [winner])
+        outcome = executor.race(built, None).result() if isinstance(built, list) else built
         if not isinstance(outcome, Disqualified):
             return replace(stored, checks=outcome.checks)
-        ledger.disqualify(winner, outcome.error)
-    return decide(program, workers, ledger, None)
+        history.disqualify(winner, outcome.error)
+    return decide(program, executor, history, None)
 
 
 def _finalists(
-    ledger: Ledger, default: Config | None, earlier_winner: Config | None
+    history: TrialHistory, default: Config | None, earlier_winner: Config | None
 ) -> list[Trial]:
     """The default first, if it passed. No two of them are the same binary."""
-    passed = [(trial.time_ms, trial) for trial in ledger.trials if trial.time_ms]
+    passed = [(trial.time_ms, trial) for trial in history.trials if trial.time_ms]
     passed.sort(key=lambda pair: pair[0])
-    seeded = (ledger.find(default), ledger.find(earlier_winner))
+    seeded = (history.find(default), history.find(earlier_winner))
     chosen: dict[str, Trial] = {}
     for trial in seeded:
         if trial and trial.time_ms:
@@ -87,25 +87,25 @@ def _finalists(
 
 
 def retime(
-    program: Program, workers: Workers, ledger: Ledger, configs: Sequence[Config]
+    program: Program, executor: Executor, history: TrialHistory, configs: Sequence[Config]
 ) -> list[float | None]:
-    """Fresh, interleaved times of configs that the ledger has. None where one fails."""
+    """Fresh, interleaved times of configs that the history has. None where one fails."""
     while True:
-        trials = [ledger.find(config) for config in configs]
+        trials = [history.find(config) for config in configs]
         passed = list({each.digest: each for each in trials if each and each.time_ms}.values())
-        built = _candidates(program, workers, passed)
-        times = workers.retime(built).result() if isinstance(built, list) and built else built
+        built = _candidates(program, executor, passed)
+        times = executor.retime(built).result() if isinstance(built, list) and built else built
         if not isinstance(times, Disqualified):
             by_digest = {each.digest: time for each, time in zip(passed, times, strict=True)}
             return [by_digest[each.digest] if each and each.time_ms else None for each in trials]
-        ledger.disqualify(passed[times.number], times.error)
+        history.disqualify(passed[times.number], times.error)
 
 
 def _candidates(
-    program: Program, workers: Workers, finalists: Sequence[Trial]
+    program: Program, executor: Executor, finalists: Sequence[Trial]
 ) -> list[Any] | Disqualified:
     recipes = [program.recipe(trial.config) for trial in finalists]
-    builds = [future.result() for future in [workers.build(recipe) for recipe in recipes]]
+    builds = [future.result() for future in [executor.build(recipe) for recipe in recipes]]
     candidates = []
     for number, (recipe, build) in enumerate(zip(recipes, builds, strict=True)):
         if isinstance(build.outcome, CandidateError):

@@ -10,13 +10,13 @@ from typing import Any, Protocol
 from tiletune.backends.interface import Candidate, CandidateError, MisfitError, Program, Recipe
 from tiletune.common.errors import InputError, MachineError
 from tiletune.db.records import Trial, config_key
-from tiletune.execution.bench import Measurement
 from tiletune.execution.builder import Build
 from tiletune.execution.estimates import typical_time
+from tiletune.execution.executor import Executor
+from tiletune.execution.runner import Measurement
 from tiletune.execution.supervisor import UnmeasuredError
-from tiletune.execution.workers import Workers
 from tiletune.search.budget import Budget
-from tiletune.search.ledger import Ledger
+from tiletune.search.history import TrialHistory
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.outcomes import Status
 
@@ -46,12 +46,12 @@ class _Built:
 
 @dataclass
 class SearchLoop:
-    """Each config goes from `_building` through `_waiting` and `_timing` into the ledger."""
+    """Each config goes from `_building` through `_waiting` and `_timing` into the history."""
 
     program: Program
-    workers: Workers
+    executor: Executor
     proposals: Proposals
-    ledger: Ledger
+    history: TrialHistory
     budget: Budget
     on_trial: Callable[[], None]
 
@@ -68,7 +68,7 @@ class SearchLoop:
         The retried configs come before any proposal, and only a limit on time stops them.
         """
         distinct = {config_key(config): config for config in required}.values()
-        self._required = [config for config in distinct if not self.ledger.find(config)]
+        self._required = [config for config in distinct if not self.history.find(config)]
         self._retried = deque(config for config in retried if config not in self._required)
         for config in (*self._required, *self._retried):
             self.proposals.reserve(config)
@@ -80,7 +80,7 @@ class SearchLoop:
             if self.budget.out_of_time or self._is_hopeless:
                 self._abandon_unmeasured()
             self._start_timings()
-            if not (self.workers.alternates and self._in_flight):
+            if not (self.executor.alternates and self._in_flight):
                 self._propose()
 
     @property
@@ -88,7 +88,7 @@ class SearchLoop:
         return len(self._building) + len(self._waiting) + len(self._timing)
 
     def _propose(self) -> None:
-        while self._in_flight < self.workers.lookahead and (config := self._next()) is not None:
+        while self._in_flight < self.executor.lookahead and (config := self._next()) is not None:
             self._start_build(config)
 
     def _next(self) -> Config | None:
@@ -96,7 +96,7 @@ class SearchLoop:
             return None
         if self._retried:
             return self._retried.popleft()
-        if not self.budget.allows(len(self.ledger) + self._in_flight + 1):
+        if not self.budget.allows(len(self.history) + self._in_flight + 1):
             return None
         if self.budget.until_converged and self.proposals.converged():
             return None
@@ -104,7 +104,7 @@ class SearchLoop:
 
     def _start_build(self, config: Config) -> None:
         recipe = self.program.recipe(config)
-        self._building[self.workers.build(recipe)] = config, recipe
+        self._building[self.executor.build(recipe)] = config, recipe
 
     def _abandon_unmeasured(self) -> None:
         for future, (config, _) in list(self._building.items()):
@@ -122,7 +122,7 @@ class SearchLoop:
                 self._skip(timing.config if timing else self._building.pop(future)[0], error)
             elif future in self._timing:
                 self._refuse_misfit(self._timing[future].config, future.result().outcome)
-                self.ledger.readings += future.result().readings
+                self.history.readings += future.result().readings
                 self._record(_measured_trial(self._timing.pop(future), future.result()))
             else:
                 self._refuse_misfit(self._building[future][0], future.result().outcome)
@@ -147,16 +147,16 @@ class SearchLoop:
         (self._waiting.appendleft if config in self._required else self._waiting.append)(built)
 
     def _start_timings(self) -> None:
-        if self.workers.alternates and self._building:
+        if self.executor.alternates and self._building:
             return
-        while self._waiting and len(self._timing) < self.workers.device_count:
+        while self._waiting and len(self._timing) < self.executor.device_count:
             built = self._waiting.popleft()
-            if twin := self.ledger.twin(built.digest):
+            if twin := self.history.twin(built.digest):
                 self._record(
                     replace(twin, config=built.config, build_ms=built.build_ms, measure_ms=0.0)
                 )
             else:
-                self._timing[self.workers.measure(built.candidate, self.ledger.best_ms)] = built
+                self._timing[self.executor.measure(built.candidate, self.history.best_ms)] = built
 
     def _refuse_misfit(self, config: Config, outcome: object) -> None:
         if isinstance(outcome, MisfitError) and config == self.program.default:
@@ -164,9 +164,9 @@ class SearchLoop:
 
     def _record(self, trial: Trial) -> None:
         self._skipped_in_a_row = 0
-        self.ledger.add(trial)
+        self.history.add(trial)
         self.proposals.tell(trial.config, trial.time_ms)
-        self._is_hopeless |= self.ledger.starts_hopelessly()
+        self._is_hopeless |= self.history.starts_hopelessly()
         self.on_trial()
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tiletune.db.records import Setup, Trial
-from tiletune.search.ledger import failure_kind
+from tiletune.search.history import failure_kind
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Checks
 

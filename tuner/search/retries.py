@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tiletune.db.records import Trial
 from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS, MIN_LAUNCH_SECONDS, stated_limit
-from tiletune.search.ledger import failure_kind
+from tiletune.search.history import failure_kind
 from tiletune.search.settings import Settings
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status

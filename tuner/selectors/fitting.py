@@ -21,7 +21,7 @@ from tiletune.db.selectors import find_selector, store_selector
 from tiletune.execution.devices import discover
 from tiletune.execution.site import LocalSite, Site
 from tiletune.search.settings import Settings
-from tiletune.search.study import Study
+from tiletune.search.task import TuningTask
 from tiletune.selectors.families import Family, find_families
 from tiletune.selectors.guards import Guards, allows
 from tiletune.selectors.revising import track_record, with_todays_rules, without_failures
@@ -212,16 +212,16 @@ class Fitter:
     ) -> list[TunedShape]:
         timing = family.setup.timing
         settings = replace(self.settings, cache=None if timing == "recorded" else timing)
-        studies = [Study(workload, site, settings) for workload in workloads]
+        tasks = [TuningTask(workload, site, settings) for workload in workloads]
         pairs = [
-            (best, study)
-            for best, study in zip(family.winners, studies, strict=True)
-            if family.setup.variant in ("", study.setup.variant)
-            and (self.include_stale or best.setup.key == study.identity.find(self.database).key)
+            (best, task)
+            for best, task in zip(family.winners, tasks, strict=True)
+            if family.setup.variant in ("", task.setup.variant)
+            and (self.include_stale or best.setup.key == task.identity.find(self.database).key)
         ]
-        if len(pairs) < len(studies):
+        if len(pairs) < len(tasks):
             message = (
-                f"{len(studies) - len(pairs)} of {len(studies)} shapes of {family} were tuned with "
+                f"{len(tasks) - len(pairs)} of {len(tasks)} shapes of {family} were tuned with "
                 "another source, compiler or driver. Tune them again, or pass --include-stale."
             )
             if not pairs:
@@ -240,8 +240,8 @@ class Fitter:
         )
 
 
-def _tuned_shape(best: Best, study: Study) -> TunedShape:
-    space, default = study.program.space, study.program.default
+def _tuned_shape(best: Best, task: TuningTask) -> TunedShape:
+    space, default = task.program.space, task.program.default
     winner = best.verdict.best_config
     # What the compiler chooses differs by shape, and is one column of the table.
     baseline = COMPILERS_CHOICE if default and is_compilers_choice(default) else default
@@ -250,7 +250,7 @@ def _tuned_shape(best: Best, study: Study) -> TunedShape:
         winner=winner if allows(space, winner) else baseline or winner,
         default=baseline,
         allows=partial(allows, space),
-        measure=lambda configs: study.measure(
+        measure=lambda configs: task.measure(
             [default if default and each == baseline else each for each in configs]
         ),
     )

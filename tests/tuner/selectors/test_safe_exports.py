@@ -13,9 +13,9 @@ from tests.command import call
 from tiletune.backends import load_backend
 from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
-from tiletune.db.journal import Journal
 from tiletune.db.queries import Selection
 from tiletune.db.records import Setup, Trial, Verdict
+from tiletune.db.run_writer import RunWriter
 from tiletune.db.selectors import store_selector
 from tiletune.selectors.families import find_families
 from tiletune.selectors.selector import Leaf, Option, Selector
@@ -97,7 +97,7 @@ def store(size, outcomes, winner=None, **fields):
     about |= {"problem": Problem("k", (size,)), "variant": "f32"}
     setup = Setup(**about | {"origin": "job.toml"} | fields)
     with Database(None, create=True) as database:
-        journal = Journal(database, setup, sampler="random", seed=0, budget=None)
+        journal = RunWriter(database, setup, sampler="random", seed=0, budget=None)
         for config, status in outcomes:
             time_ms = 1.0 if status == "ok" else None
             journal.add_trial(Trial(config=config, status=Status(status), time_ms=time_ms))

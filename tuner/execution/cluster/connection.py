@@ -12,10 +12,10 @@ from distributed import Client
 
 from tiletune.backends.interface import BringsDevice, Device
 from tiletune.common.errors import InputError, UnavailableError
-from tiletune.execution.bench import ProblemLoader
+from tiletune.execution.cluster.executor import ClusterExecutor
 from tiletune.execution.cluster.roster import RESOURCE, WAIT_SECONDS, DeviceQuery, Roster
-from tiletune.execution.cluster.workers import ClusterWorkers
 from tiletune.execution.devices import backends_for, group_identical, named_backend
+from tiletune.execution.runner import ProblemLoader
 from tiletune.search.settings import Settings
 from tiletune.spaces.outcomes import TIME_LABELS
 from tiletune.spaces.workload import Workload
@@ -51,8 +51,8 @@ class ClusterSite:
     roster: Roster
     device: Device
 
-    def workers(self, load_problem: ProblemLoader, timeout: float | None) -> ClusterWorkers:
-        return ClusterWorkers(self.roster, self.device, load_problem, timeout)
+    def workers(self, load_problem: ProblemLoader, timeout: float | None) -> ClusterExecutor:
+        return ClusterExecutor(self.roster, self.device, load_problem, timeout)
 
 
 def find_sites(client: Client, workload: Workload, settings: Settings) -> list[ClusterSite]:

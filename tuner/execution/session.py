@@ -1,4 +1,4 @@
-"""The device's side of a bench: a problem and the candidates that are loaded on it.
+"""The device's side of a runner: a problem and the candidates that are loaded on it.
 
 Candidates are named by their digests.
 """
@@ -28,8 +28,8 @@ class _Loaded:
     passed_inputs: list[str] = field(default_factory=list)
 
 
-class Station:
-    """A station that replays recorded times has no `warm_up`."""
+class DeviceSession:
+    """A session that replays recorded times has no `warm_up`."""
 
     def __init__(self, problem: LoadedProblem, warm_up: WarmUp | None = None) -> None:
         self._problem = problem
@@ -120,12 +120,12 @@ class Station:
         )
 
 
-# A child process holds one station from its first call to its death.
-_resident: list[Station] = []
+# A child process holds one session from its first call to its death.
+_resident: list[DeviceSession] = []
 
 
 def open_resident(load_problem: Callable[[Device], LoadedProblem], device: Device) -> None:
-    _resident[:] = [Station(load_problem(device), WarmUp(is_gpu=not device.shares_host_cpu))]
+    _resident[:] = [DeviceSession(load_problem(device), WarmUp(is_gpu=not device.shares_host_cpu))]
 
 
 def call_resident(method: str, *arguments: Any) -> Any:

@@ -8,13 +8,13 @@ from typing import Generic, Protocol, TypeVar
 
 from tiletune.backends.interface import Candidate, Device, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.bench import Bench, Disqualified, Finals, Measurement, ProblemLoader
 from tiletune.execution.builder import Build, Builder, build_in_process
 from tiletune.execution.device_builder import new_builder
-from tiletune.execution.isolated_bench import IsolatedBench
+from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
+from tiletune.execution.runner import Disqualified, Finals, Measurement, ProblemLoader, Runner
 
-Member = TypeVar("Member", Builder, Bench)
+Member = TypeVar("Member", Builder, Runner)
 Result = TypeVar("Result")
 
 # More builds in flight would mean more proposals made without knowing the results.
@@ -22,7 +22,7 @@ MAX_DEFAULT_JOBS = 8
 _MIN_BATCH = 4
 
 
-class Workers(Protocol):
+class Executor(Protocol):
     @property
     def lookahead(self) -> int:
         """How many configs may be in flight."""
@@ -83,7 +83,7 @@ class _Pool(Generic[Member]):
         self._threads.shutdown()
 
 
-class LocalWorkers:
+class LocalExecutor:
     """Child processes on this machine: `jobs` that build, and one for each device."""
 
     def __init__(
@@ -96,10 +96,10 @@ class LocalWorkers:
     ) -> None:
         cache = ArtifactCache()
         self._lock = DeviceLock(devices[0])
-        benches = [IsolatedBench(device, load_problem, timeout) for device in devices]
-        self._benches: _Pool[Bench] = _Pool(benches)
+        runners = [IsolatedRunner(device, load_problem, timeout) for device in devices]
+        self._runners: _Pool[Runner] = _Pool(runners)
         self._builders: _Pool[Builder] = _Pool(
-            [new_builder(cache, timeout, self._lock, benches[0]) for _ in range(jobs)]
+            [new_builder(cache, timeout, self._lock, runners[0]) for _ in range(jobs)]
         )
         self.device_count = len(devices)
         self.alternates = devices[0].shares_host_cpu
@@ -109,24 +109,24 @@ class LocalWorkers:
         return self._builders.submit(lambda builder: builder.build(recipe))
 
     def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
-        return self._benches.submit(lambda bench: bench.measure(candidate, best_ms))
+        return self._runners.submit(lambda runner: runner.measure(candidate, best_ms))
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None
     ) -> Future[Finals | Disqualified]:
-        return self._benches.submit(lambda bench: bench.race(candidates, baseline))
+        return self._runners.submit(lambda runner: runner.race(candidates, baseline))
 
     def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
-        return self._benches.submit(lambda bench: bench.retime(candidates))
+        return self._runners.submit(lambda runner: runner.retime(candidates))
 
     def close(self) -> None:
         self._lock.cancel()
-        # A builder may be waiting for a bench.
-        self._benches.close()
+        # A builder may be waiting for a runner.
+        self._runners.close()
         self._builders.close()
 
 
-class InlineWorkers:
+class InlineExecutor:
     """One config at a time in this process, so that a seed decides the whole search."""
 
     lookahead = 1
@@ -134,21 +134,21 @@ class InlineWorkers:
     alternates = False
 
     def __init__(self, device: Device, load_problem: ProblemLoader) -> None:
-        self._bench = Bench(device, load_problem)
+        self._runner = Runner(device, load_problem)
 
     def build(self, recipe: Recipe) -> Future[Build]:
         return _finished(build_in_process(recipe))
 
     def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
-        return _finished(self._bench.measure(candidate, best_ms))
+        return _finished(self._runner.measure(candidate, best_ms))
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None
     ) -> Future[Finals | Disqualified]:
-        return _finished(self._bench.race(candidates, baseline))
+        return _finished(self._runner.race(candidates, baseline))
 
     def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
-        return _finished(self._bench.retime(candidates))
+        return _finished(self._runner.retime(candidates))
 
     def close(self) -> None:
         pass

@@ -1,4 +1,4 @@
-"""A bench whose runner lives in a child process, which is replaced after a fault."""
+"""A runner whose runner lives in a child process, which is replaced after a fault."""
 
 import threading
 import time
@@ -9,13 +9,13 @@ from typing import Any
 
 from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError, Recipe
 from tiletune.common.errors import InputError, MachineError
-from tiletune.execution import station
-from tiletune.execution.bench import Ask, Bench, ProblemLoader, Result
+from tiletune.execution import session
 from tiletune.execution.builder import compile_in
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.conditions import Monitor, Reading
 from tiletune.execution.health import require_no_shortage
 from tiletune.execution.locks import DeviceLock
+from tiletune.execution.runner import Ask, ProblemLoader, Result, Runner
 from tiletune.execution.supervisor import Supervisor
 from tiletune.execution.time_limits import LaunchLimit
 from tiletune.execution.timing import MIN_LAUNCHES_WHEN_SLOW
@@ -36,7 +36,7 @@ _LAUNCHES = {"sample": MIN_LAUNCHES_WHEN_SLOW + 1, "poison_what_is_overwritten":
 _TIMED_CALLS = ("sample", "race_launch")
 
 
-class IsolatedBench(Bench):
+class IsolatedRunner(Runner):
     runs_kernels = True
 
     def __init__(self, device: Device, load_problem: ProblemLoader, timeout: float | None) -> None:
@@ -80,7 +80,7 @@ class IsolatedBench(Bench):
         self._is_new_child = True
         try:
             child.call(
-                station.open_resident, self._load_problem, self.device, timeout=_OPEN_SECONDS
+                session.open_resident, self._load_problem, self.device, timeout=_OPEN_SECONDS
             )
         except (ChildDiedError, CandidateError) as error:
             # No candidate has run yet, so none is to blame.
@@ -153,7 +153,7 @@ class IsolatedBench(Bench):
         start = time.monotonic()
         timeout = _LAUNCHES.get(method, 1) * (seconds or self._limit.seconds)
         timeout += _EXTRA_SECONDS.get(method, 0.0)
-        answer = child.call(station.call_resident, method, *arguments, timeout=timeout)
+        answer = child.call(session.call_resident, method, *arguments, timeout=timeout)
         if method == "load":
             self._limit.learn(time.monotonic() - start)
         if method in _TIMED_CALLS:

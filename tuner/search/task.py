@@ -10,16 +10,16 @@ from tiletune.backends import load_backend
 from tiletune.backends.interface import CacheMode
 from tiletune.common.errors import InputError, MachineError, StorageError
 from tiletune.db.database import Database
-from tiletune.db.journal import Journal
 from tiletune.db.records import Setup, Trial, Verdict
+from tiletune.db.run_writer import RunWriter
 from tiletune.execution import conditions
+from tiletune.execution.executor import Executor
 from tiletune.execution.site import Site
-from tiletune.execution.workers import Workers
 from tiletune.sampling.prior import Prior
 from tiletune.search.budget import Budget, Progress
 from tiletune.search.finals import basis_of, check_again, decide, retime
+from tiletune.search.history import TrialHistory
 from tiletune.search.identity import Identity
-from tiletune.search.ledger import Ledger
 from tiletune.search.loop import Proposals, SearchLoop
 from tiletune.search.result import TimedConfig, TuneResult
 from tiletune.search.retries import due_for_retry, failed_alike
@@ -39,9 +39,9 @@ def _absolute(origin: str) -> str:
     return str(Path(origin).resolve()) if origin and Path(origin).is_file() else origin
 
 
-def _report_conditions(journal: Journal, readings: Sequence[conditions.Reading]) -> None:
+def _report_conditions(writer: RunWriter, readings: Sequence[conditions.Reading]) -> None:
     if summaries := conditions.summarize(readings):
-        journal.describe_conditions(summaries)
+        writer.describe_conditions(summaries)
     for summary in summaries:
         for doubt in conditions.doubts(summary):
             log.warning(doubt)
@@ -61,7 +61,7 @@ class _NoProposals:
         return True
 
 
-class Study:
+class TuningTask:
     """Creating one checks the request, and touches neither device nor database."""
 
     def __init__(self, workload: Workload, site: Site, settings: Settings) -> None:
@@ -104,37 +104,37 @@ class Study:
         default = self.program.default
         required = [] if default is None else [default]
         with (
-            self._open(budget, self._settings.sampler_name) as (database, journal, ledger),
+            self._open(budget, self._settings.sampler_name) as (database, writer, history),
             contextlib.ExitStack() as stack,
         ):
-            verdict = journal.latest_verdict()
-            failed_default = ledger.find(default)
-            retried = due_for_retry(ledger.trials, default, self._settings)
-            is_spent = not budget.allows(len(ledger) + 1)
-            ledger.reopen(retried)
+            verdict = writer.latest_verdict()
+            failed_default = history.find(default)
+            retried = due_for_retry(history.trials, default, self._settings)
+            is_spent = not budget.allows(len(history) + 1)
+            history.reopen(retried)
             proposals, priors = (
-                (_NoProposals(), {}) if is_spent else self._proposals(database, journal, ledger)
+                (_NoProposals(), {}) if is_spent else self._proposals(database, writer, history)
             )
-            is_searching = not is_spent or bool(retried) or not all(map(ledger.find, required))
-            if is_searching or not self._stands(verdict, ledger):
-                workers = stack.enter_context(contextlib.closing(self._workers()))
-                loop = self._loop(workers, proposals, ledger, budget)
+            is_searching = not is_spent or bool(retried) or not all(map(history.find, required))
+            if is_searching or not self._stands(verdict, history):
+                executor = stack.enter_context(contextlib.closing(self._executor()))
+                loop = self._loop(executor, proposals, history, budget)
                 loop.run(required, [trial.config for trial in retried])
                 if failed_default and failed_default in retried:
-                    self._retry_if_recovered(failed_default, workers, ledger, budget)
-                ledger.restore_reopened()
-                verdict = self._settle(workers, journal, ledger)
-            return self._result(journal, ledger, verdict, tuple(priors))
+                    self._retry_if_recovered(failed_default, executor, history, budget)
+                history.restore_reopened()
+                verdict = self._settle(executor, writer, history)
+            return self._result(writer, history, verdict, tuple(priors))
 
     def _retry_if_recovered(
-        self, failure: Trial, workers: Workers, ledger: Ledger, budget: Budget
+        self, failure: Trial, executor: Executor, history: TrialHistory, budget: Budget
     ) -> None:
-        now = ledger.find(failure.config)
+        now = history.find(failure.config)
         if now and now.time_ms and not self._settings.retry:
-            alike = failed_alike(ledger.trials, failure)
-            ledger.reopen(alike)
+            alike = failed_alike(history.trials, failure)
+            history.reopen(alike)
             configs = [trial.config for trial in alike]
-            self._loop(workers, _NoProposals(), ledger, budget).run((), configs)
+            self._loop(executor, _NoProposals(), history, budget).run((), configs)
 
     def measure(self, configs: Sequence[Config]) -> list[float | None]:
         """Verifies legal configs, and gives each one's time over the winner's. None if it fails.
@@ -143,45 +143,49 @@ class Study:
         """
         budget = Budget(trials=None, seconds=None, until_converged=False)
         with (
-            self._open(budget, "defaults") as (_, journal, ledger),
-            contextlib.closing(self._workers()) as workers,
+            self._open(budget, "defaults") as (_, writer, history),
+            contextlib.closing(self._executor()) as executor,
         ):
-            self._loop(workers, _NoProposals(), ledger, budget).run(configs)
-            verdict = self._settle(workers, journal, ledger)
+            self._loop(executor, _NoProposals(), history, budget).run(configs)
+            verdict = self._settle(executor, writer, history)
             winner = [verdict.best_config] if verdict else []
-            times = retime(self.program, workers, ledger, [*configs, *winner])
+            times = retime(self.program, executor, history, [*configs, *winner])
             best_ms = (times[-1] if winner else None) or min(filter(None, times), default=1.0)
             return [each and each / best_ms for each in times[: len(configs)]]
 
-    def _stands(self, verdict: Verdict | None, ledger: Ledger) -> bool:
+    def _stands(self, verdict: Verdict | None, history: TrialHistory) -> bool:
         """Whether a stored verdict is of these very trials, and its winner has been checked."""
         return (
             verdict is not None
-            and verdict.basis == basis_of(ledger, self.program.default)
+            and verdict.basis == basis_of(history, self.program.default)
             and (verdict.checks is not None or not self._backend.isolated)
         )
 
-    def _settle(self, workers: Workers, journal: Journal, ledger: Ledger) -> Verdict | None:
+    def _settle(
+        self, executor: Executor, writer: RunWriter, history: TrialHistory
+    ) -> Verdict | None:
         """Holds the finals, unless the stored verdict stands."""
-        verdict = journal.latest_verdict()
-        if self._stands(verdict, ledger):
+        verdict = writer.latest_verdict()
+        if self._stands(verdict, history):
             return verdict
-        if verdict and verdict.basis == basis_of(ledger, self.program.default):
-            verdict = check_again(self.program, workers, ledger, verdict)
+        if verdict and verdict.basis == basis_of(history, self.program.default):
+            verdict = check_again(self.program, executor, history, verdict)
         else:
-            verdict = decide(self.program, workers, ledger, verdict)
+            verdict = decide(self.program, executor, history, verdict)
         if verdict:
-            journal.add_verdict(verdict)
+            writer.add_verdict(verdict)
         return verdict
 
     @contextlib.contextmanager
-    def _open(self, budget: Budget, sampler: str) -> Iterator[tuple[Database, Journal, Ledger]]:
+    def _open(
+        self, budget: Budget, sampler: str
+    ) -> Iterator[tuple[Database, RunWriter, TrialHistory]]:
         settings, identity = self._settings, self.identity
         # A reference that fails should leave no database behind.
         _ = identity.shared_hash
         with Database(settings.db, create=True) as database:
             self.setup = identity.claim(database)
-            journal = Journal(
+            writer = RunWriter(
                 database,
                 self.setup,
                 sampler=sampler,
@@ -189,21 +193,21 @@ class Study:
                 budget=budget.trials and int(budget.trials),
                 trial_key=identity.trial_key,
             )
-            earlier = (each for each in journal.earlier_trials() if identity.admits(each.config))
-            ledger = Ledger(journal, earlier)
+            earlier = (each for each in writer.earlier_trials() if identity.admits(each.config))
+            history = TrialHistory(writer, earlier)
             try:
-                yield database, journal, ledger
+                yield database, writer, history
             except BaseException as error:
                 with contextlib.suppress(StorageError):
-                    journal.end("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+                    writer.end("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
                 if isinstance(error, MachineError):
                     error.args = (f"{error}\n{_NOTHING_BLAMED}",)
                 raise
-            _report_conditions(journal, ledger.readings)
-            journal.end("finished")
+            _report_conditions(writer, history.readings)
+            writer.end("finished")
 
     def _proposals(
-        self, database: Database, journal: Journal, ledger: Ledger
+        self, database: Database, writer: RunWriter, history: TrialHistory
     ) -> tuple[Proposals, dict[str, Prior]]:
         from tiletune.sampling.proposer import Proposer
 
@@ -211,7 +215,7 @@ class Study:
         legal = enumerate_legal(self.program.space)
         if self.program.default is None:
             legal.require_any()
-        journal.describe_space(legal)
+        writer.describe_space(legal)
         learns = settings.warm_start and settings.sampler == "gp"
         priors = find_priors(database, self.setup) if learns else {}
         for description in priors:
@@ -219,40 +223,44 @@ class Study:
         proposer = Proposer(
             legal, sampler=settings.sampler, seed=int(settings.seed), priors=[*priors.values()]
         )
-        for trial in ledger.trials:
+        for trial in history.trials:
             proposer.tell(trial.config, trial.time_ms)
         return proposer, priors
 
-    def _workers(self) -> Workers:
+    def _executor(self) -> Executor:
         load_problem = self.program.problem_loader(self._cache_mode)
-        return self._site.workers(load_problem, self._settings.timeout_seconds)
+        return self._site.executor(load_problem, self._settings.timeout_seconds)
 
     def _loop(
-        self, workers: Workers, proposals: Proposals, ledger: Ledger, budget: Budget
+        self, executor: Executor, proposals: Proposals, history: TrialHistory, budget: Budget
     ) -> SearchLoop:
         # The first trials also wait for processes to start, which says nothing of the pace.
-        settling, settled_at = workers.lookahead, 0.0
+        settling, settled_at = executor.lookahead, 0.0
 
         def report() -> None:
             nonlocal settled_at
-            since = ledger.measured - settling
+            since = history.measured - settling
             settled_at = budget.elapsed if since == 0 else settled_at
             pace = (budget.elapsed - settled_at) / since if since >= settling else None
             if self._settings.progress:
                 self._settings.progress(
                     Progress(
                         problem=self.setup.problem,
-                        trials=len(ledger),
+                        trials=len(history),
                         budget=budget.trials,
-                        best_ms=ledger.best_ms,
-                        seconds_left=budget.seconds_left(len(ledger), pace),
+                        best_ms=history.best_ms,
+                        seconds_left=budget.seconds_left(len(history), pace),
                     )
                 )
 
-        return SearchLoop(self.program, workers, proposals, ledger, budget, report)
+        return SearchLoop(self.program, executor, proposals, history, budget, report)
 
     def _result(
-        self, journal: Journal, ledger: Ledger, verdict: Verdict | None, sources: tuple[str, ...]
+        self,
+        writer: RunWriter,
+        history: TrialHistory,
+        verdict: Verdict | None,
+        sources: tuple[str, ...],
     ) -> TuneResult:
         default = self.program.default
         default_ms = verdict.default_ms if verdict else None
@@ -262,9 +270,9 @@ class Study:
             default=None if default is None else TimedConfig(default, default_ms),
             speedup=verdict.speedup if verdict else None,
             interval=verdict.interval if verdict else None,
-            measured=ledger.measured,
-            trials=tuple(ledger.trials),
+            measured=history.measured,
+            trials=tuple(history.trials),
             warm_start=sources,
-            run_id=journal.run_id,
+            run_id=writer.run_id,
             checks=verdict.checks if verdict else None,
         )

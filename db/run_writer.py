@@ -43,7 +43,7 @@ def register_run(
     return int(found.scalar_one())
 
 
-class Journal:
+class RunWriter:
     """`trial_key` gives the hash of what a config builds, launches and checks."""
 
     def __init__(

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from tiletune.backends.interface import CandidateError
-from tiletune.db.journal import Journal
 from tiletune.db.records import Trial, config_key
+from tiletune.db.run_writer import RunWriter
 from tiletune.execution.conditions import Reading
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status
@@ -15,9 +15,9 @@ from tiletune.spaces.outcomes import Status
 _HOPELESS_START = 10
 
 
-class Ledger:
-    def __init__(self, journal: Journal, earlier: Iterable[Trial]) -> None:
-        self._journal = journal
+class TrialHistory:
+    def __init__(self, writer: RunWriter, earlier: Iterable[Trial]) -> None:
+        self._writer = writer
         self._trials: dict[str, Trial] = {}
         self._by_digest: dict[str, Trial] = {}
         self._reopened: dict[str, Trial] = {}
@@ -55,9 +55,9 @@ class Ledger:
 
     def add(self, trial: Trial) -> None:
         if self._reopened.pop(config_key(trial.config), None):
-            self._journal.replace_failure(trial)
+            self._writer.replace_failure(trial)
         else:
-            self._journal.add_trial(trial)
+            self._writer.add_trial(trial)
         self._remember(trial)
         self.measured += 1
 
@@ -75,7 +75,7 @@ class Ledger:
             if trial is finalist or (finalist.digest and trial.digest == finalist.digest):
                 failed = replace(trial, status=error.status, time_ms=None, samples_ms=(), log=log)
                 self._trials[key] = failed
-                self._journal.disqualify(failed)
+                self._writer.disqualify(failed)
 
     def starts_hopelessly(self) -> bool:
         """True once only, so that running the command again goes on with the search."""

@@ -10,11 +10,11 @@ from tiletune.backends.interface import Candidate, CandidateError, Device, Loade
 from tiletune.execution.conditions import Reading
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.race import RaceResult, run_race, time_together
-from tiletune.execution.station import Station
+from tiletune.execution.session import DeviceSession
 from tiletune.spaces.outcomes import Checks
 
 Result = TypeVar("Result")
-# Calls a method of the station by name.
+# Calls a method of the session by name.
 Ask = Callable[..., Any]
 ProblemLoader = Callable[[Device], LoadedProblem]
 
@@ -48,8 +48,8 @@ class Disqualified:
     error: CandidateError
 
 
-class Bench:
-    """Runs in this process, for a backend that runs no kernel. IsolatedBench is for the others."""
+class Runner:
+    """Runs in this process, for a backend that runs no kernel. IsolatedRunner is for the others."""
 
     runs_kernels = False
 
@@ -62,11 +62,11 @@ class Bench:
         self._running = 0
 
     @cached_property
-    def _station(self) -> Station:
-        return Station(self._load_problem(self.device))
+    def _session(self) -> DeviceSession:
+        return DeviceSession(self._load_problem(self.device))
 
     def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
-        return work(lambda method, *arguments: getattr(self._station, method)(*arguments))
+        return work(lambda method, *arguments: getattr(self._session, method)(*arguments))
 
     def _try_baseline(self, ask: Ask, method: str, *arguments: Any) -> bool:
         """A call that runs the baseline on contents which it may not be meant for."""

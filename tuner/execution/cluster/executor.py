@@ -16,12 +16,12 @@ from distributed import KilledWorker
 
 from tiletune.backends.interface import Candidate, Device, Recipe
 from tiletune.common.errors import UnavailableError
-from tiletune.execution.bench import Disqualified, Finals, Measurement, ProblemLoader
 from tiletune.execution.builder import Build
-from tiletune.execution.cluster import resident
+from tiletune.execution.cluster import tasks
 from tiletune.execution.cluster.roster import RESOURCE, WAIT_SECONDS, Member, Roster
 from tiletune.execution.device_builder import builds_on
-from tiletune.execution.workers import MAX_DEFAULT_JOBS
+from tiletune.execution.executor import MAX_DEFAULT_JOBS
+from tiletune.execution.runner import Disqualified, Finals, Measurement, ProblemLoader
 
 MAX_IN_FLIGHT = 512
 _MAX_LOSSES = 5
@@ -32,7 +32,7 @@ async def _awaited(future: Awaitable[Any]) -> Any:
     return await future
 
 
-class ClusterWorkers:
+class ClusterExecutor:
     """A thread waits for each task, and hands it in again if its workers are lost."""
 
     alternates = False
@@ -61,27 +61,27 @@ class ClusterWorkers:
 
     def build(self, recipe: Recipe) -> Future[Build]:
         if builds_on(self._device) and not self._device.shares_host_cpu:
-            return self._threads.submit(self._with_inputs, resident.build_beside_bench, recipe)
-        return self._threads.submit(self._run, self._roster.builders, resident.build, recipe)
+            return self._threads.submit(self._with_inputs, tasks.build_beside_runner, recipe)
+        return self._threads.submit(self._run, self._roster.builders, tasks.build, recipe)
 
     def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
-        return self._threads.submit(self._on_bench, "measure", candidate, best_ms)
+        return self._threads.submit(self._on_runner, "measure", candidate, best_ms)
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None
     ) -> Future[Finals | Disqualified]:
-        return self._threads.submit(self._on_bench, "race", candidates, baseline)
+        return self._threads.submit(self._on_runner, "race", candidates, baseline)
 
     def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
-        return self._threads.submit(self._on_bench, "retime", candidates)
+        return self._threads.submit(self._on_runner, "retime", candidates)
 
-    def _on_bench(self, *call: Any) -> Any:
-        return self._with_inputs(resident.on_bench, *call)
+    def _on_runner(self, *call: Any) -> Any:
+        return self._with_inputs(tasks.on_runner, *call)
 
     def _with_inputs(self, task: Callable[..., Any], *call: Any) -> Any:
         while True:
             answer = self._run(self._roster.timers, task, None, *call)
-            if not isinstance(answer, resident.NeedsInputs):
+            if not isinstance(answer, tasks.NeedsInputs):
                 return answer
             supplying = self._supplying.setdefault(answer.address, threading.Lock())
             is_on_its_way = not supplying.acquire(blocking=False)
@@ -103,11 +103,11 @@ class ClusterWorkers:
         self, able: Callable[[Device], list[Member]], task: Callable[..., Any], *arguments: Any
     ) -> Any:
         # A timing goes before the builds that wait, and has its worker's device to itself.
-        needs = {"resources": {RESOURCE: 1}, "priority": 1} if task is resident.on_bench else {}
+        needs = {"resources": {RESOURCE: 1}, "priority": 1} if task is tasks.on_runner else {}
         for _ in range(_MAX_LOSSES):
             members = self._wait_for(able)
             devices = {each.address: each.device for each in members if each.device}
-            search = resident.Search(self._id, self._device, devices, self._timeout)
+            search = tasks.Search(self._id, self._device, devices, self._timeout)
             addresses = {each.address for each in members}
             future = self._roster.client.submit(
                 task, search, *arguments, workers=[*addresses], pure=False, **needs
@@ -154,6 +154,4 @@ class ClusterWorkers:
         # A worker that cannot be told lets go by itself.
         with contextlib.suppress(OSError, RuntimeError):
             if usable and self._roster.client.status == "running":
-                self._roster.client.run(
-                    resident.release, self._id, workers=usable, on_error="ignore"
-                )
+                self._roster.client.run(tasks.release, self._id, workers=usable, on_error="ignore")

@@ -1,24 +1,32 @@
-"""What the search loop knows of a backend.
+"""All that generic code knows of a backend.
 
     Backend --program()--> Program --recipe()--> Recipe --build()--> Artifact
                               |                                         |
-                              +--runner()--> LoadedProblem --load(Candidate)---+--> LoadedKernel
+                              +--problem_loader()--> LoadedProblem --load()--> LoadedKernel
 
-A `Program` stays in the tuner's process. Recipes, artifacts and the function that opens a runner
-are pickled to child processes, which may be on other machines and may crash or hang.
+A `Program` stays in the tuner's process. Recipes, artifacts and the problem's loader are pickled to
+child processes, which may be on other machines and may crash or hang.
+
+A subclass may replace a cached property with a plain attribute.
 """
 
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, runtime_checkable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Protocol
 from uuid import UUID
 
+from tiletune.common.errors import InputError
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import DeviceKind, Status
+from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Space
+from tiletune.spaces.symbols import UntraceableError
 from tiletune.spaces.targets import Target
-from tiletune.spaces.workload import Workload
+from tiletune.spaces.workload import KernelPlan, Workload
 
 CacheMode = Literal["cold", "warm", "recorded"]
 
@@ -125,131 +133,175 @@ class Candidate:
         return fingerprint(self.artifact.binary, self.recipe.launch_key)
 
 
-class LoadedKernel(Protocol):
+class LoadedKernel(ABC):
     """A candidate on a device. Any exception but a TiletuneError counts as `runtime_failed`."""
 
-    @property
-    def resources(self) -> Mapping[str, int]:
-        """What only the device can tell. Stored with the artifact's own."""
+    @abstractmethod
+    def launch(self) -> float:
+        """Runs once, from the problem's original inputs, and returns the milliseconds."""
+
+    @abstractmethod
+    def checked_launch(self) -> tuple[float, tuple[int, ...]]:
+        """Poisons the outputs, runs once, and returns the milliseconds and the outputs' checksums.
+
+        Raises CandidateError with `wrong_result` if an output is wrong.
+        """
 
     def verify(self) -> None:
-        """Runs once onto poison. Raises CandidateError for a wrong output or a changed input."""
-
-    def checked_launch(self) -> tuple[float, tuple[int, ...]]:
-        """A timed launch whose outputs are checked. Gives milliseconds and their checksums."""
-
-    def launch(self) -> float:
-        """Runs once from fresh state, and returns the milliseconds."""
+        """A checked launch, plus any checks that are too slow for every launch."""
+        self.checked_launch()
 
     def check_guards(self) -> None:
         """Raises CandidateError if a launch since the last check wrote outside its buffers."""
 
+    def resources(self) -> Mapping[str, int]:
+        """What only the driver reports, such as shared memory. Stored with the artifact's own."""
+        return {}
 
-class LoadedProblem(Protocol):
-    """Holds a device and one problem's data."""
+    def metrics(self) -> Mapping[str, float]:
+        """Anything besides time that the launches so far have measured. Stored with the trial."""
+        return {}
+
+
+class LoadedProblem(ABC):
+    """One problem's data on a device. The defaults suit a problem with one set of inputs."""
+
+    @abstractmethod
+    def load(self, candidate: Candidate) -> LoadedKernel: ...
 
     def prepare(self) -> None:
-        """Runs the baseline, where its output stands in for a reference."""
-
-    def poison_what_is_overwritten(self) -> bool:
-        """Learns from the baseline which elements of its outputs can start as poison."""
-
-    def other_inputs(self) -> Mapping[str, bool]:
-        """Names the further sets of inputs. True where the baseline must pass one first."""
-
-    def use_inputs(self, name: str | None) -> bool:
-        """Changes to a set of inputs, or with None back to the timing ones. False if it is void."""
+        """Runs the default config, if its output stands in for a reference."""
 
     def check_device(self) -> None:
         """Runs trivial work. If that fails after a candidate did, the machine is at fault."""
 
-    def load(self, candidate: Candidate) -> LoadedKernel: ...
-
-
-class TimingInputsOnly:
-    """Part of a `LoadedProblem` that has one set of inputs, and whose outputs are overwritten whole."""
-
     def poison_what_is_overwritten(self) -> bool:
+        """Runs the default config to learn which output elements can start as poison."""
         return True
 
     def other_inputs(self) -> Mapping[str, bool]:
+        """Names the further sets of inputs. True marks one that the default must pass first."""
         return {}
 
     def use_inputs(self, name: str | None) -> bool:
+        """Switches to a set of inputs, or with None to the timing inputs. False if it is unfit."""
         return name is None
 
 
-class Program(Protocol):
+ProblemLoader = Callable[[Device], LoadedProblem]
+
+
+class Program(ABC):
     """A workload as one backend builds it for one target."""
 
-    @property
-    def space(self) -> Space: ...
+    @cached_property
+    def space(self) -> Space:
+        raise NotImplementedError
 
-    @property
+    @cached_property
     def default(self) -> Config | None:
-        """The baseline, with derived values. A compiler's own choice may lie outside the space."""
+        """The baseline, with its derived values. It may be COMPILERS_CHOICE, outside the space."""
+        raise NotImplementedError
 
-    @property
-    def variant(self) -> str:
-        """Tells apart builds of one kernel that the workload's problem does not."""
-
-    @property
+    @cached_property
     def source_hash(self) -> str:
         """A hash of what all configs share: the source, the inputs and the expected outputs."""
+        raise NotImplementedError
 
-    def plan_hash(self, config: Config) -> str:
-        """A hash of all else that decides what a config builds and launches."""
-
-    @property
+    @cached_property
     def compiler(self) -> str:
-        """Name, version and flags."""
+        """The compiler's name, version and flags. Results are measured again when this changes."""
+        raise NotImplementedError
 
-    @property
-    def checked_against(self) -> str:
-        """`reference`, `default` (the baseline's own output, which is weaker) or `recording`."""
+    @cached_property
+    def universal_config(self) -> Config | None:
+        """A config that is legal for every shape, if one is known."""
+        return None
 
+    @cached_property
+    def fallback_config(self) -> Config | None:
+        """What an exported selector tries last, when no tuned config is legal for a shape."""
+        return None
+
+    @cached_property
+    def flags(self) -> tuple[str, ...]:
+        """The compiler flags that go with `launch_plan`."""
+        return ()
+
+    @abstractmethod
     def recipe(self, config: Config) -> Recipe: ...
+
+    @abstractmethod
+    def plan_hash(self, config: Config) -> str:
+        """A hash of whatever `source_hash` leaves out of a config's build and launch."""
+
+    @abstractmethod
+    def problem_loader(self, cache: CacheMode) -> ProblemLoader:
+        """Makes the problem's data, and returns a function that puts them on a device."""
 
     def require_fit(self, device: Device) -> None:
         """Raises InputError if the problem is too large for the device or the host."""
 
-    def problem_loader(self, cache: CacheMode) -> Callable[[Device], LoadedProblem]:
-        """Makes the problem's data, and returns a function that opens a runner with them."""
+    def with_symbols(self, extents: tuple[Any, ...]) -> "Program":
+        """A copy with symbols in place of the shape, whose rules become an export's conditions.
+
+        Without it, an export serves a config only at the shapes where it was verified.
+        """
+        raise UntraceableError
+
+    def launch_plan(self, values: Config) -> KernelPlan | None:
+        """The macros and launches that an export carries. `values` includes the derived ones."""
+        return None
 
 
-class Backend(Protocol):
-    @property
-    def isolated(self) -> bool:
-        """Whether building and running happen in child processes."""
+class Backend(ABC):
+    """Builds configs, and lists the devices that can run them."""
 
-    @property
-    def cache_modes(self) -> tuple[CacheMode, ...]: ...
+    # `auto` considers the backends above 0 that accept a workload, the highest first, and takes
+    # the first GPU that they offer. It turns to the other backends only if none of those accepts.
+    priority: int = 0
+    # The last is the default on a CPU.
+    cache_modes: tuple[CacheMode, ...] = ("warm",)
+    # It reads times from a recording, so nothing is verified and no child process is needed.
+    replays: bool = False
+    # Its compiler is part of the device's driver, and needs `open_compiler` first.
+    builds_on_device: bool = False
+    # It builds kernel source, so its programs have a `launch_plan` and are quick to load again.
+    builds_kernel_source: bool = False
+    # The suffixes of the files that `read` takes.
+    suffixes: tuple[str, ...] = ()
+    # The Python packages whose versions decide which compiler a machine has.
+    compiler_packages: tuple[str, ...] = ()
 
+    @abstractmethod
     def accepts(self, workload: Workload) -> bool: ...
 
-    def builds_for(self, target: Target) -> bool: ...
-
+    @abstractmethod
     def devices(self) -> list[Device]:
-        """Raises UnavailableError, with the cure, if there is none."""
+        """Runs in a child process. Raises UnavailableError, with the cure, if there is none."""
+
+    @abstractmethod
+    def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
+        """Must be cheap, and need no compiler until `compiler` or a recipe is asked for."""
+
+    def builds_for(self, target: Target) -> bool:
+        return True
 
     def passed_over(self) -> list[str]:
         """Why `devices` leaves out GPUs that are in this machine, each with the cure."""
+        return []
 
-    def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
-        """Cheap, and needs no compiler until `compiler` or a recipe is asked for."""
-
-
-@runtime_checkable
-class BuildsOnDevice(Protocol):
-    """A backend whose compiler is part of the device's driver, and needs a context there."""
+    def recorded_device(self, workload: Workload) -> Device | None:
+        """The device that a recording was made on. It stands in for those of this machine."""
+        return None
 
     def open_compiler(self, device: Device) -> None:
-        """Makes this process's context. Raises MachineError if the device refuses."""
+        """Makes this process's context on the device. Raises MachineError if that is refused."""
 
+    def read(self, path: Path, shape: Shape | None) -> Sequence[Workload]:
+        """The workloads in a file: all of them, or those of one shape."""
+        raise InputError(f"This backend reads no files, such as {path}.")
 
-@runtime_checkable
-class BringsDevice(Protocol):
-    """A workload that was measured already, and so names its own device."""
-
-    @property
-    def device(self) -> Device: ...
+    def compiler_version(self, versions: Mapping[str, str]) -> object:
+        """Equal for machines that build alike, given the versions of their installed packages."""
+        return [versions.get(name) for name in self.compiler_packages]

@@ -1,14 +1,11 @@
 """Results as JSON values. These keys are public."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tiletune.db.records import Best, Run, Setup, StoredTrial, Trial
 from tiletune.spaces.shapes import format_shape
 from tiletune.spaces.workload import Problem
-
-if TYPE_CHECKING:
-    from tiletune.search.result import TuneResult
 
 Json = dict[str, Any]
 
@@ -67,18 +64,4 @@ def best_json(best: Best) -> Json:
         "checks": verdict.checks and asdict(verdict.checks),
         "confirmed": best.confirmed,
         "stale": best.stale,
-    }
-
-
-def result_json(result: "TuneResult") -> Json:
-    return setup_json(result.setup) | {
-        "best": result.best and vars(result.best),
-        "default": result.default and vars(result.default),
-        "speedup": result.speedup,
-        "interval": result.interval,
-        "checks": result.checks and asdict(result.checks),
-        "measured": result.measured,
-        "run": result.run_id,
-        "warm_start": result.warm_start,
-        "trials": [trial_json(trial) for trial in result.trials],
     }

@@ -23,3 +23,12 @@ def parse_assignments(text: str) -> dict[str, str]:
             raise InputError(f"{name!r} is given twice.")
         assignments[name] = value
     return assignments
+
+
+# The baseline of a backend whose compiler picks a config by itself. It lies outside every space.
+COMPILERS_CHOICE: Config = {"source": "compiler"}
+
+
+def is_compilers_choice(config: Config) -> bool:
+    """A stored trial may also hold the values that the compiler chose."""
+    return COMPILERS_CHOICE.items() <= config.items()

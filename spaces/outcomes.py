@@ -37,6 +37,11 @@ class Checks:
     bitwise_identical: bool
     other_inputs: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        agreement = "identical bit for bit" if self.bitwise_identical else "not all bit-identical"
+        others = f"; also on {', '.join(self.other_inputs)} inputs" if self.other_inputs else ""
+        return f"right in {self.launches} launches, {agreement}{others}"
+
 
 def device_kind(name: str, *, is_cpu: bool = False) -> DeviceKind:
     """Emulators present themselves as GPUs in everything but their name."""

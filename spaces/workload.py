@@ -1,9 +1,11 @@
 """A workload: one problem to tune, whatever backend runs it."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
@@ -33,19 +35,42 @@ class Problem:
         )
 
 
-class Workload(Protocol):
-    """Each backend accepts the kinds of workload that it can build."""
+class Workload:
+    """All that generic code asks of a workload. A backend asks more of the kinds that it accepts.
 
-    @property
-    def problem(self) -> Problem: ...
+    A subclass may replace a cached property with a plain attribute.
+    """
 
+    # The file that it was read from. Later commands read it again, to apply today's rules.
+    origin: str = ""
+    # A user's kernel may be out of reach at export time, so its rules are stored after tuning.
+    is_users_kernel: bool = False
 
-@runtime_checkable
-class StandaloneSpace(Protocol):
-    """A workload whose file defines a space that holds with no target and no kernel."""
+    @cached_property
+    def problem(self) -> Problem:
+        raise NotImplementedError
 
-    def standalone_space(self) -> tuple[Space, Config | None]:
-        """The space and its default."""
+    @cached_property
+    def variant(self) -> str:
+        """Tells apart builds of one kernel that share a `problem`, such as those for two dtypes."""
+        return ""
+
+    @cached_property
+    def checked_against(self) -> str:
+        """`reference`, `recording`, or `default` if the default config's output counts as right."""
+        return "reference"
+
+    def standalone_space(self) -> tuple[Space, Config | None] | None:
+        """The space and its default, if the workload's file defines them without a target."""
+        return None
+
+    def preferred_settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Arguments of `tune` that the workload's file sets. Those `given` take precedence."""
+        return {}
+
+    def runnable(self) -> "Workload":
+        """The workload to hand to a backend. A T1 file's kernel is not read before this call."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -116,52 +141,47 @@ class KernelSource:
     flags: tuple[str, ...] = ()
 
 
-@runtime_checkable
-class KernelWorkload(Protocol):
-    """A workload that the CUDA and OpenCL backends build from kernel source."""
+class KernelWorkload(Workload, ABC):
+    """A workload that is built from CUDA or OpenCL source."""
 
-    @property
-    def problem(self) -> Problem: ...
+    languages: tuple[Language, ...]
 
-    @property
-    def languages(self) -> tuple[Language, ...]: ...
+    @cached_property
+    def case_hash(self) -> str:
+        """For one problem, it changes with the inputs, expected outputs and their tolerance."""
+        raise NotImplementedError
 
-    @property
-    def variant(self) -> str:
-        """Tells apart builds of one kernel that `problem` does not."""
-
-    # Hidden from `isinstance`, which would compute it, and so make data that may not fit.
-    if TYPE_CHECKING:
-
-        @property
-        def case_hash(self) -> str:
-            """For one problem, changes with the inputs, expected outputs and their tolerance."""
-
-    @property
-    def checked_against(self) -> str:
-        """`reference`, or `default` where the case has buffers that are only compared."""
-
+    @abstractmethod
     def source(self, language: Language) -> KernelSource | str:
         """The source itself, or the name of a kernel that ships with the backend."""
 
+    @abstractmethod
     def space(self, target: Target, language: Language) -> Space: ...
 
-    def with_symbols(self, extents: tuple[Any, ...]) -> "KernelWorkload":
-        """A copy whose `space` has rules over these symbols in place of the shape."""
+    @abstractmethod
+    def default(self, target: Target, language: Language) -> Mapping[str, Value]:
+        """The config that a winner has to beat."""
 
-    def universal_config(self, target: Target, language: Language) -> Config | None:
-        """A config that is legal for every shape, if one is known."""
-
-    def default(self, target: Target, language: Language) -> Mapping[str, Value]: ...
-
+    @abstractmethod
     def plan(self, config: Config, target: Target, language: Language) -> KernelPlan:
-        """`config` is legal, and holds the hidden derived values too."""
+        """`config` is legal, and includes the hidden derived values."""
 
+    @abstractmethod
     def buffers(self) -> tuple[Buffer, ...]:
         """Describes the arrays without making them, so that a problem too large is refused."""
 
+    @abstractmethod
     def case(self) -> Case:
-        """Makes the inputs and the reference. Always gives the same ones."""
+        """Makes the inputs and the expected outputs. Every call gives the same ones."""
+
+    @abstractmethod
+    def with_symbols(self, extents: tuple[Any, ...]) -> "KernelWorkload":
+        """A copy with symbols in place of its shape. Raises UntraceableError if it cannot."""
+
+    def universal_config(self, target: Target, language: Language) -> Config | None:
+        """A config that is legal for every shape, if one is known."""
+        return None
 
     def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
-        """The further sets of inputs that finalists meet, by name."""
+        """Further sets of inputs, by name, on which finalists are checked."""
+        return {}

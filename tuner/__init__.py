@@ -1,4 +1,4 @@
-"""tiletune finds the fastest legal config of a GPU kernel, and proves that it is right.
+"""tiletune finds the fastest legal config of a GPU kernel, and checks that it is right.
 
 The public API is what __init__.pyi lists. Everything else may change between releases.
 """

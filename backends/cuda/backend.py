@@ -6,11 +6,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from tiletune.backends.cuda import nvrtc
+from tiletune.backends.cuda import nvrtc, toolkit
 from tiletune.backends.cuda.devices import find_devices, passed_over
 from tiletune.backends.cuda.queue import CudaQueue
 from tiletune.backends.cuda.signatures import declared_parameters
-from tiletune.backends.interface import Artifact, CacheMode, Device
+from tiletune.backends.interface import Artifact, Backend, CacheMode, Device
 from tiletune.backends.native.program import KernelProgram
 from tiletune.backends.native.signatures import require_fitting
 from tiletune.spaces.targets import Target
@@ -44,8 +44,10 @@ class CudaToolchain:
         return CudaQueue(device, cache)
 
 
-class CudaBackend:
-    isolated = True
+class CudaBackend(Backend):
+    priority = 20
+    builds_kernel_source = True
+    compiler_packages = toolkit.VERSIONED_PACKAGES
     cache_modes: tuple[CacheMode, ...] = ("cold", "warm")
 
     def accepts(self, workload: Workload) -> bool:
@@ -59,6 +61,9 @@ class CudaBackend:
 
     def passed_over(self) -> list[str]:
         return passed_over()
+
+    def compiler_version(self, versions: Mapping[str, str]) -> str | None:
+        return toolkit.nvrtc_version(versions)
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> KernelProgram:
         return KernelProgram(cast(KernelWorkload, workload), target, CudaToolchain(target.name))

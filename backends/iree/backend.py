@@ -1,41 +1,53 @@
-"""The `iree` backend."""
+"""The `iree` backend. Every run loads this module, so it imports the rest only when needed."""
 
-from typing import Protocol, runtime_checkable
+from collections.abc import Sequence
+from pathlib import Path
 
-from tiletune.backends.interface import CacheMode, Device, Program
-from tiletune.backends.iree.devices import list_devices, passed_over
-from tiletune.backends.iree.operations import is_builtin, operation_program
-from tiletune.spaces.iree.targets import compiled_target, is_supported
+from tiletune.backends.interface import Backend, Device, Program
+from tiletune.spaces.shapes import Shape
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Workload
 
 
-@runtime_checkable
-class IreeWorkload(Protocol):
-    """A workload that brings its own MLIR, such as one dispatch of a model."""
-
-    def iree_program(self, target: Target, device: Device | None) -> Program: ...
-
-
-class IreeBackend:
-    isolated = True
-    cache_modes: tuple[CacheMode, ...] = ("warm",)
+class IreeBackend(Backend):
+    # Its times say nothing of a native kernel, so `auto` turns to it only where there is none.
+    priority = 0
+    suffixes = (".mlir",)
+    compiler_packages = ("iree-base-compiler",)
 
     def accepts(self, workload: Workload) -> bool:
-        return isinstance(workload, IreeWorkload) or is_builtin(workload)
+        from tiletune.backends.iree.model_dispatches import DispatchGroup
+        from tiletune.backends.iree.operations import is_builtin
+
+        return isinstance(workload, DispatchGroup) or is_builtin(workload)
 
     def builds_for(self, target: Target) -> bool:
+        from tiletune.spaces.iree.targets import is_supported
+
         return is_supported(target)
 
     def devices(self) -> list[Device]:
+        from tiletune.backends.iree.devices import list_devices
+
         return list_devices()
 
     def passed_over(self) -> list[str]:
+        from tiletune.backends.iree.devices import passed_over
+
         return passed_over()
 
+    def read(self, path: Path, shape: Shape | None) -> Sequence[Workload]:
+        from tiletune.backends.iree.model import load
+
+        return load(path, shape)
+
     def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
+        from tiletune.backends.iree.model_dispatches import DispatchGroup
+        from tiletune.backends.iree.operations import operation_program
+        from tiletune.spaces.iree.targets import compiled_target
+
         compiled = compiled_target(target)
-        if isinstance(workload, IreeWorkload):
+        if isinstance(workload, DispatchGroup):
             return workload.iree_program(compiled, device)
         return operation_program(workload, compiled, for_timing=device is not None)
 

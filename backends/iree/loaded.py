@@ -9,7 +9,13 @@ from typing import Any, cast
 import numpy as np
 
 from tiletune.backends.answers import Answer, checksum
-from tiletune.backends.interface import Candidate, CandidateError, Device, TimingInputsOnly
+from tiletune.backends.interface import (
+    Candidate,
+    CandidateError,
+    Device,
+    LoadedKernel,
+    LoadedProblem,
+)
 from tiletune.backends.iree.devices import import_runtime, open_device
 from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.spaces.baselines import only_nan
@@ -43,7 +49,7 @@ class Signature:
         return self.with_role("output", "inout")
 
 
-class IreeProblem(TimingInputsOnly):
+class IreeProblem(LoadedProblem):
     """`baseline` is the module whose outputs are right, for a case that only compares."""
 
     def __init__(
@@ -129,7 +135,7 @@ class IreeProblem(TimingInputsOnly):
             self._copy(self._poisons[buffer.name], storage[buffer.name])
 
 
-class IreeKernel:
+class IreeKernel(LoadedKernel):
     """`repeats` is how often the module was compiled to run each of its dispatches."""
 
     def __init__(self, problem: IreeProblem, binary: bytes, repeats: int = 1) -> None:
@@ -141,10 +147,6 @@ class IreeKernel:
         if self._function is None:
             message = f"The module has no function {problem.signature.function!r}."
             raise CandidateError(Status.RUNTIME_FAILED, message)
-
-    @property
-    def resources(self) -> Mapping[str, int]:
-        return {}
 
     def _invoke(self) -> tuple[float, dict[str, Any]]:
         """The call returns once the device is done. Gives its seconds and the results' storage."""

@@ -18,7 +18,7 @@ from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.iree.root_ops import RootOp
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case, Tolerance
-from tiletune.spaces.workload import Buffer, Problem
+from tiletune.spaces.workload import Buffer, Problem, Workload
 
 # Stands for the executable's name, which differs between equal dispatches.
 PLACEHOLDER = "tiletune_dispatch"
@@ -38,7 +38,7 @@ class Executable:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DispatchGroup:
+class DispatchGroup(Workload):
     """Dispatches with one root op. A spec's entry matches them all, so they are tuned together.
 
     `precision` is the narrowest type in which the root rounds. `on_cpu` replaces the root and its
@@ -52,12 +52,13 @@ class DispatchGroup:
     on_cpu: tuple[RootOp, str] | None
     precision: np.dtype[np.generic]
     executables: tuple[Executable, ...]
+    checked_against: str = "default"
 
     @property
     def calls(self) -> int:
         return sum(each.calls for each in self.executables)
 
-    @property
+    @cached_property
     def problem(self) -> Problem:
         kind = type(self.root).__name__.removesuffix("Root").lower()
         options = {"dispatch": f"{kind}_{fingerprint(self._module)[:6]}"}
@@ -117,7 +118,6 @@ class DispatchGroup:
             case_hash=_CASE_VERSION,
             target=target,
             repeats=timing_repeats(self.root, self._signature, target) if device else 1,
-            checked_against="default",
         )
 
 

@@ -4,7 +4,13 @@ from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from functools import cached_property, partial
 
-from tiletune.backends.interface import CacheMode, CandidateError, Device, LoadedProblem
+from tiletune.backends.interface import (
+    CacheMode,
+    CandidateError,
+    Device,
+    ProblemLoader,
+    Program,
+)
 from tiletune.backends.iree.compiler import compile_module, describe_compiler, target_flags
 from tiletune.backends.iree.host import host_cpu_identity
 from tiletune.backends.iree.loaded import IreeProblem, Signature
@@ -14,7 +20,7 @@ from tiletune.backends.iree.spec import SpecEntry, render_spec
 from tiletune.backends.memory import require_fit
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.common.hashing import fingerprint
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import COMPILERS_CHOICE, Config, is_compilers_choice
 from tiletune.spaces.iree import tuning_for
 from tiletune.spaces.iree.attributes import CompilationInfo, Tuning
 from tiletune.spaces.iree.root_ops import ConvolutionRoot, RootOp
@@ -23,17 +29,11 @@ from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
 
-COMPILERS_CHOICE: Config = {"source": "compiler"}
-
 _INSERT_BATCH_PASS = "iree-codegen-insert-batch-dim-for-batchless-conv"
 
 
-def is_compilers_choice(config: Config) -> bool:
-    return COMPILERS_CHOICE.items() <= config.items()
-
-
 @dataclass(frozen=True, kw_only=True)
-class IreeProgram:
+class IreeProgram(Program):
     """`matcher` is as in `SpecEntry`, and `repeats` as in `IreeRecipe`.
 
     `case_hash` changes with what `case` gives for this module.
@@ -48,14 +48,12 @@ class IreeProgram:
     target: Target
     flags: tuple[str, ...] = ()
     repeats: int = 1
-    checked_against: str = "reference"
-    variant: str = ""
 
     @cached_property
     def _tuning(self) -> Tuning:
         return tuning_for(self.root, self.target)
 
-    @property
+    @cached_property
     def space(self) -> Space:
         return self._tuning.space
 
@@ -73,6 +71,14 @@ class IreeProgram:
             return dict(COMPILERS_CHOICE)
         matched = (each for each in read_dispatches(result.configured) if each.is_matched_by(probe))
         return next((dispatch.summary for dispatch in matched), {}) | COMPILERS_CHOICE
+
+    @cached_property
+    def universal_config(self) -> Config:
+        return COMPILERS_CHOICE
+
+    @cached_property
+    def fallback_config(self) -> Config:
+        return COMPILERS_CHOICE
 
     @cached_property
     def source_hash(self) -> str:
@@ -114,7 +120,7 @@ class IreeProgram:
         is_one_image = (
             isinstance(root, ConvolutionRoot) and root.batch == (0,) and root.sizes[0] == 1
         )
-        return (_INSERT_BATCH_PASS,) * (is_one_image and self.target.family == "cpu")
+        return (_INSERT_BATCH_PASS,) if is_one_image and self.target.family == "cpu" else ()
 
     def recipe(self, config: Config) -> IreeRecipe:
         return IreeRecipe(
@@ -129,7 +135,7 @@ class IreeProgram:
     def require_fit(self, device: Device) -> None:
         require_fit(self.signature.buffers, device)
 
-    def problem_loader(self, cache: CacheMode) -> Callable[[Device], LoadedProblem]:
+    def problem_loader(self, cache: CacheMode) -> ProblemLoader:
         if cache != "warm":
             raise InputError(
                 "The iree backend times with a warm cache only: its runtime cannot flush one "

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tiletune.backends.interface import Artifact, CandidateError
+from tiletune.backends.interface import Artifact, CandidateError, LoadedKernel
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Storage
@@ -18,7 +18,7 @@ from tiletune.spaces.workload import KernelPlan, LocalMemory
 _REGISTERS_A_WORKGROUP = 65536
 
 
-class NativeKernel:
+class NativeKernel(LoadedKernel):
     def __init__(
         self,
         queue: Queue,
@@ -39,7 +39,6 @@ class NativeKernel:
         is_used = _uses_shared_memory({**artifact.resources, **self._module.resources}, plan)
         self._shared_poison = shared_poison if is_used else None
 
-    @property
     def resources(self) -> Mapping[str, int]:
         return self._module.resources
 

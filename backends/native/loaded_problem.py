@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
-from tiletune.backends.interface import CacheMode, Candidate, CandidateError, Device
+from tiletune.backends.interface import CacheMode, Candidate, CandidateError, Device, LoadedProblem
 from tiletune.backends.native.control import run_control
 from tiletune.backends.native.loaded_kernel import NativeKernel
+from tiletune.backends.native.recipe import KernelRecipe
 from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Contents, Storage
 from tiletune.backends.native.toolchain import Toolchain
@@ -27,18 +28,15 @@ from tiletune.spaces.outcomes import Status
 from tiletune.spaces.verification import Case, Expected, same_bytes
 from tiletune.spaces.workload import Buffer
 
-if TYPE_CHECKING:
-    from tiletune.backends.native.program import KernelRecipe
 
-
-class NativeProblem:
+class NativeProblem(LoadedProblem):
     def __init__(
         self,
         toolchain: Toolchain,
         buffers: Sequence[Buffer],
         case: Case,
         others: Mapping[str, OtherInputs],
-        baseline: "KernelRecipe",
+        baseline: KernelRecipe,
         cache: CacheMode,
         device: Device,
         *,
@@ -167,7 +165,7 @@ class NativeProblem:
         run_control(self._toolchain, self.queue)
 
     def load(self, candidate: Candidate) -> NativeKernel:
-        plan = cast("KernelRecipe", candidate.recipe).plan
+        plan = cast(KernelRecipe, candidate.recipe).plan
         return NativeKernel(
             self.queue, self._storage, plan, candidate.artifact, self._target, self._shared_poison
         )

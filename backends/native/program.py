@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.resources import files
 from typing import Any
@@ -11,9 +11,14 @@ from typing import Any
 import numpy as np
 
 from tiletune.backends import memory
-from tiletune.backends.interface import Artifact, CacheMode, Device, LoadedProblem
-from tiletune.backends.native.control import build_control
+from tiletune.backends.interface import (
+    CacheMode,
+    Device,
+    ProblemLoader,
+    Program,
+)
 from tiletune.backends.native.loaded_problem import NativeProblem
+from tiletune.backends.native.recipe import KernelRecipe
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.common.hashing import fingerprint
 from tiletune.common.source_text import without_comments
@@ -26,44 +31,7 @@ _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class KernelRecipe:
-    toolchain: Toolchain
-    source: KernelSource
-    plan: KernelPlan
-    # The types of a user's arrays. The built-in kernels read theirs as raw words.
-    dtypes: Mapping[str, np.dtype[Any]]
-
-    @cached_property
-    def launch_key(self) -> str:
-        return json.dumps([asdict(each) for each in self.plan.launches], indent=2, default=repr)
-
-    @cached_property
-    def key(self) -> str:
-        return fingerprint(
-            self.toolchain.description,
-            asdict(self.source),
-            self.launch_key,
-            dict(self.plan.notes),
-            repr(self.dtypes),
-        )
-
-    def build(self) -> Artifact:
-        artifact = self.toolchain.compile(self.source, self.plan.launches, self.dtypes)
-        texts = {
-            f"kernel.{self.toolchain.extension}": self.source.text,
-            "launches.json": self.launch_key + "\n",
-            **self.source.headers,
-            **self.plan.notes,
-        }
-        encoded = {name: text.encode() for name, text in texts.items()}
-        return replace(artifact, files={**encoded, **artifact.files})
-
-    def check_compiler(self) -> None:
-        build_control(self.toolchain)
-
-
-@dataclass(frozen=True)
-class KernelProgram:
+class KernelProgram(Program):
     workload: KernelWorkload
     target: Target
     toolchain: Toolchain
@@ -77,21 +45,25 @@ class KernelProgram:
         return self.space.complete(self.workload.default(self.target, self.toolchain.language))
 
     @cached_property
-    def universal(self) -> Config | None:
+    def universal_config(self) -> Config | None:
         config = self.workload.universal_config(self.target, self.toolchain.language)
         return config and self.space.complete(config)
 
-    def symbolic_space(self, extents: tuple[Any, ...]) -> Space:
-        return self.workload.with_symbols(extents).space(self.target, self.toolchain.language)
+    @cached_property
+    def fallback_config(self) -> Config:
+        return self.universal_config or self.default
+
+    def with_symbols(self, extents: tuple[Any, ...]) -> "KernelProgram":
+        return replace(self, workload=self.workload.with_symbols(extents))
 
     @cached_property
     def _source(self) -> KernelSource:
         source = self.workload.source(self.toolchain.language)
         return _shipped_source(source, self.toolchain) if isinstance(source, str) else source
 
-    @property
-    def variant(self) -> str:
-        return self.workload.variant
+    @cached_property
+    def flags(self) -> tuple[str, ...]:
+        return self._source.flags
 
     @cached_property
     def source_hash(self) -> str:
@@ -111,12 +83,14 @@ class KernelProgram:
         )
 
     def _plan(self, config: Config) -> KernelPlan:
-        values = self.space.complete(config, hidden=True)
+        return self.launch_plan(self.space.complete(config, hidden=True))
+
+    def launch_plan(self, values: Config) -> KernelPlan:
         return self.workload.plan(values, self.target, self.toolchain.language)
 
-    @property
+    @cached_property
     def compiler(self) -> str:
-        return " ".join([self.toolchain.description, *self._source.flags])
+        return " ".join([self.toolchain.description, *self.flags])
 
     def recipe(self, config: Config) -> KernelRecipe:
         plan = self._plan(config)
@@ -135,14 +109,10 @@ class KernelProgram:
         buffers = () if self._is_shipped else self.workload.buffers()
         return {each.name: each.dtype for each in buffers}
 
-    @property
-    def checked_against(self) -> str:
-        return self.workload.checked_against
-
     def require_fit(self, device: Device) -> None:
         memory.require_fit(self.workload.buffers(), device)
 
-    def problem_loader(self, cache: CacheMode) -> Callable[[Device], LoadedProblem]:
+    def problem_loader(self, cache: CacheMode) -> ProblemLoader:
         buffers, case = self.workload.buffers(), self.workload.case()
         others, baseline = self.workload.other_inputs(case), self.recipe(self.default)
         arguments = (self.toolchain, buffers, case, others, baseline, cache)

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tiletune.backends.interface import Artifact, CacheMode, Device
+from tiletune.backends.interface import Artifact, Backend, CacheMode, Device
 from tiletune.backends.native.program import KernelProgram
 from tiletune.backends.native.toolchain import Queue
 from tiletune.common.errors import UnavailableError
@@ -54,15 +54,14 @@ class OpenCLToolchain:
         return OpenCLQueue(device, cache)
 
 
-class OpenCLBackend:
-    isolated = True
+class OpenCLBackend(Backend):
+    priority = 10
+    builds_kernel_source = True
+    builds_on_device = True
     cache_modes: tuple[CacheMode, ...] = ("cold", "warm")
 
     def accepts(self, workload: Workload) -> bool:
         return isinstance(workload, KernelWorkload) and "opencl" in workload.languages
-
-    def builds_for(self, target: Target) -> bool:
-        return True
 
     def devices(self) -> list[Device]:
         from tiletune.backends.opencl.devices import find_devices

@@ -1,23 +1,28 @@
 """The `replay` backend: a recording answers for the compiler and the device, a row at a time."""
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import cast
 
 from tiletune.backends.interface import (
     Artifact,
+    Backend,
     CacheMode,
     Candidate,
     CandidateError,
     Device,
+    LoadedKernel,
     LoadedProblem,
-    TimingInputsOnly,
+    ProblemLoader,
+    Program,
 )
 from tiletune.backends.replay.recording import Recording, Row
 from tiletune.common.hashing import canonical_json
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status
+from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Workload
@@ -26,12 +31,11 @@ _FAILURES_TO_BUILD = (Status.COMPILE_FAILED, Status.NOT_APPLIED)
 
 
 @dataclass(frozen=True)
-class ReplayedRow:
-    """A recipe, and the executable that it builds."""
+class ReplayedRow(LoadedKernel):
+    """It is both the recipe and the kernel that the recipe builds."""
 
     row: Row
     paced: bool
-    resources: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -65,18 +69,9 @@ class ReplayedRow:
     def launch(self) -> float:
         return cast(float, self.row.time_ms)
 
-    def check_guards(self) -> None:
-        pass
 
-
-class ReplayProblem(TimingInputsOnly):
+class ReplayProblem(LoadedProblem):
     def __init__(self, device: Device) -> None:
-        pass
-
-    def prepare(self) -> None:
-        pass
-
-    def check_device(self) -> None:
         pass
 
     def load(self, candidate: Candidate) -> ReplayedRow:
@@ -84,21 +79,16 @@ class ReplayProblem(TimingInputsOnly):
 
 
 @dataclass(frozen=True)
-class ReplayProgram:
+class ReplayProgram(Program):
     recording: Recording
     default: Config | None = None
     compiler: str = "recorded"
-    checked_against: str = "recording"
 
-    @property
+    @cached_property
     def space(self) -> Space:
         return self.recording.space
 
-    @property
-    def variant(self) -> str:
-        return self.recording.variant
-
-    @property
+    @cached_property
     def source_hash(self) -> str:
         return self.recording.content_hash
 
@@ -108,29 +98,28 @@ class ReplayProgram:
     def recipe(self, config: Config) -> ReplayedRow:
         return ReplayedRow(self.recording.by_key[self.recording.key(config)], self.recording.paced)
 
-    def require_fit(self, device: Device) -> None:
-        pass
-
-    def problem_loader(self, cache: CacheMode) -> Callable[[Device], LoadedProblem]:
+    def problem_loader(self, cache: CacheMode) -> ProblemLoader:
         return ReplayProblem
 
 
-class ReplayBackend:
-    isolated = False
-    cache_modes: tuple[CacheMode, ...] = ("recorded",)
+class ReplayBackend(Backend):
+    replays = True
+    cache_modes = ("recorded",)
+    suffixes = (".csv", ".tsv", ".gz")
 
     def accepts(self, workload: Workload) -> bool:
         return isinstance(workload, Recording)
 
-    def builds_for(self, target: Target) -> bool:
-        return True
-
     def devices(self) -> list[Device]:
-        """A recording brings its own."""
         return []
 
-    def passed_over(self) -> list[str]:
-        return []
+    def recorded_device(self, workload: Workload) -> Device:
+        return cast(Recording, workload).device
+
+    def read(self, path: Path, shape: Shape | None) -> list[Recording]:
+        from tiletune.backends.replay.reading import load
+
+        return load(path, shape)
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> ReplayProgram:
         return ReplayProgram(cast(Recording, workload))

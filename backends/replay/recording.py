@@ -15,7 +15,7 @@ from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.space import Parameter, Rule, Space
 from tiletune.spaces.targets import Target
-from tiletune.spaces.workload import Problem
+from tiletune.spaces.workload import Problem, Workload
 
 # PostgreSQL refuses NUL, and UTF-8 has no code for half of a surrogate pair.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -80,7 +80,7 @@ class Row:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recording:
+class Recording(Workload):
     """`tool` says what wrote the file. A `paced` replay waits for as long as each row took."""
 
     problem: Problem
@@ -90,6 +90,7 @@ class Recording:
     origin: str
     tool: str
     paced: bool = False
+    checked_against: str = "recording"
 
     def __post_init__(self) -> None:
         problem = self.problem

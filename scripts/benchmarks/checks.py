@@ -57,20 +57,20 @@ def _first_run_seconds(python: str) -> float:
 
 def _share_of_checks() -> float:
     spent: Counter[str] = Counter()
-    ask = IsolatedRunner._ask
+    send = IsolatedRunner._send
 
     def timed(self, child, seconds, method, *arguments):
         start = time.perf_counter()
-        answer = ask(self, child, seconds, method, *arguments)
-        spent[method] += time.perf_counter() - start
-        if method == "race_launch":
-            spent[method] -= answer / 1e3
+        answer = send(self, child, seconds, method, *arguments)
+        spent[method.__name__] += time.perf_counter() - start
+        if method.__name__ == "race_launch":
+            spent[method.__name__] -= answer / 1e3
         return answer
 
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, TILETUNE_CACHE=folder),
-        mock.patch.object(IsolatedRunner, "_ask", timed),
+        mock.patch.object(IsolatedRunner, "_send", timed),
     ):
         start = time.perf_counter()
         tiletune.tune(**_FIRST_RUN, db=Path(folder, "run.db"))

@@ -11,8 +11,8 @@ import numpy as np
 import tiletune
 from benchmarks.printing import print_table
 from benchmarks.tables import seeds_of
-from tiletune.api.tuning import plan_tasks, read_request
 from tiletune.execution.child import Child
+from tiletune.search.planning import plan_tasks, read_request
 
 _SECONDS = 30
 _SECONDS_BESIDE_THE_SEARCH = 6

@@ -47,7 +47,7 @@ def _loop_costs(recording: Recording, sampler: str, isolated: bool) -> list[str]
     stamps: list[float] = []
     settings = {"budget": _MARKS[-1], "sampler": sampler, "db": f"{time.time_ns()}.db"}
     tiletune.cache(clear=True)
-    with mock.patch.object(BACKEND, "isolated", isolated):
+    with mock.patch.object(BACKEND, "replays", not isolated):
         tiletune.tune(recording, progress=lambda _: stamps.append(time.perf_counter()), **settings)
     return [f"{1e3 * np.diff(stamps[:end])[-_MARKS[0] :].mean():.1f}" for end in _MARKS]
 

@@ -7,7 +7,7 @@ from gpu_checks.running import SCRIPTS
 from tiletune.backends import load_backend
 from tiletune.backends.cuda.backend import BACKEND as CUDA
 from tiletune.backends.interface import Candidate, CandidateError, Device
-from tiletune.backends.native.program import KernelRecipe
+from tiletune.backends.native.recipe import KernelRecipe
 from tiletune.backends.native.toolchain import Queue
 from tiletune.spaces.config import format_config
 from tiletune.spaces.operations.base import Operation

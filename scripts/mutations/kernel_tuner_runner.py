@@ -17,7 +17,7 @@ from kernel_tuner import run_kernel, tune_kernel
 from mutations.jobs import DEFAULT, KERNEL_NAME, MUTANT, WORKGROUP, Job, MadeUp
 from mutations.outcomes import Tuning
 from tiletune.backends.opencl import devices
-from tiletune.workloads.loading import load_workload, runnable
+from tiletune.workloads.loading import load_workload
 
 _CACHE = "kernel_tuner.json"
 _DEFAULT_ATOL = 1e-6
@@ -28,7 +28,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def _arguments(job: Job) -> Arrays:
-    workload = runnable(load_workload(job.workload(), None, None, None, "opencl"))
+    workload = load_workload(job.workload(), None, None, None, "opencl").runnable()
     made_up = workload.case().inputs
     arguments = {
         name: made_up[name] if isinstance(value, MadeUp) else value

@@ -1,14 +1,17 @@
-"""The built-in operations, by name."""
+"""The operations, by name: the built-in ones, and those that other packages add."""
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from importlib.metadata import EntryPoint
+from inspect import isabstract
 
-from tiletune.common.errors import choose
+from tiletune.common.entry_points import find_entry_points, load_entry_point
+from tiletune.common.errors import UnavailableError, choose
 from tiletune.spaces.config import Value
 from tiletune.spaces.operations.base import Operation
 
 # Name to module and class. A module is imported when its operation is asked for.
-OPERATIONS = {
+_BUILT_IN = {
     "reduction": ("reduction.operation", "Reduction"),
     "matmul": ("matmul.operation", "Matmul"),
     "scatter": ("scatter.operation", "Scatter"),
@@ -18,12 +21,36 @@ OPERATIONS = {
 }
 
 
+def _plug_ins() -> Mapping[str, EntryPoint]:
+    return find_entry_points("tiletune.operations", tuple(_BUILT_IN))
+
+
+def operation_names() -> tuple[str, ...]:
+    return (*_BUILT_IN, *_plug_ins())
+
+
 def make_operation(
     name: str,
     shape: str | int | Sequence[int] | None = None,
     dtype: str | None = None,
     options: Mapping[str, Value] | None = None,
 ) -> Operation:
-    module, class_name = OPERATIONS[choose("operation", name, OPERATIONS)]
-    operation: type[Operation] = getattr(import_module(f"{__name__}.{module}"), class_name)
-    return operation(shape, dtype, options or {})
+    name = name if name in _BUILT_IN else choose("operation", name, operation_names())
+    return _operation_class(name)(shape, dtype, options or {})
+
+
+def _operation_class(name: str) -> type[Operation]:
+    if name in _BUILT_IN:
+        module, class_name = _BUILT_IN[name]
+        built_in: type[Operation] = getattr(import_module(f"{__name__}.{module}"), class_name)
+        return built_in
+    found: object = load_entry_point(_plug_ins()[name])
+    if not (isinstance(found, type) and issubclass(found, Operation)) or isabstract(found):
+        raise UnavailableError(
+            f"The plug-in {name!r} must be a subclass of tiletune.plugins.Operation that "
+            "implements all of its abstract methods."
+        )
+    # Stored results name their operation, and later commands look it up by that name.
+    if found.name != name:
+        raise UnavailableError(f"The plug-in {name!r} must have `name = {name!r}` in its class.")
+    return found

@@ -18,7 +18,6 @@ class Attention(Operation):
     default_shape = "8x1024x1024x64"
     ranks = (4,)
     dtypes = ("f16", "bf16", "f32")
-    languages = ()
 
     @property
     def scale(self) -> float:

@@ -1,16 +1,24 @@
 """What the built-in operations have in common: reading a shape, a dtype and options."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from tiletune.common.errors import InputError, choose, unknown
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
-from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import format_shape, parse_shape
 from tiletune.spaces.verification import Case
-from tiletune.spaces.workload import Language, Problem
+from tiletune.spaces.workload import (
+    Buffer,
+    KernelSource,
+    KernelWorkload,
+    Language,
+    Problem,
+    Workload,
+)
 
 # Turns what the user gave, or None, into the option's value. The value None leaves the option out.
 OptionReader = Callable[[str, Value | None], Value | None]
@@ -27,8 +35,8 @@ def flag(name: str, given: Value | None) -> Value | None:
     return True if spelling in ("true", "1") else None
 
 
-class Operation:
-    """A subclass names itself, and adds the rest of `KernelWorkload`."""
+class Operation(Workload, ABC):
+    """A workload that is named on the command line, and made from a shape, a dtype and options."""
 
     name: ClassVar[str]
     shape_help: ClassVar[str]
@@ -37,9 +45,6 @@ class Operation:
     # The first is the default.
     dtypes: ClassVar[tuple[str, ...]]
     option_readers: ClassVar[Mapping[str, OptionReader]] = {}
-    languages: tuple[Language, ...] = ("cuda", "opencl")
-    checked_against = "reference"
-    variant = ""
     # The problem decides the data, which can take minutes to make, so a version stands for them.
     # Raise it whenever `case` gives other inputs or expects other outputs.
     case_hash = "1"
@@ -64,18 +69,26 @@ class Operation:
         values = {name: read(name, options.get(name)) for name, read in self.option_readers.items()}
         self.options = {name: value for name, value in values.items() if value is not None}
 
-    @property
+    @cached_property
     def problem(self) -> Problem:
         return Problem(self.name, self.shape, self.dtype, self.options)
 
-    def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
-        return {}
+    @abstractmethod
+    def buffers(self) -> tuple[Buffer, ...]: ...
+
+    @abstractmethod
+    def case(self) -> Case: ...
+
+
+class KernelOperation(Operation, KernelWorkload):
+    """An operation with CUDA or OpenCL source. The built-in ones have a file of their name."""
+
+    languages: tuple[Language, ...] = ("cuda", "opencl")
+
+    def source(self, language: Language) -> KernelSource | str:
+        return self.name
 
     def with_symbols(self, extents: tuple[Any, ...]) -> Self:
-        """A copy whose `space` has rules over symbols. Raises UntraceableError if it cannot."""
         symbolic = copy.copy(self)
         symbolic.shape = extents
         return symbolic
-
-    def source(self, language: Language) -> str:
-        return self.name

@@ -43,7 +43,6 @@ class Convolution(Operation):
         "window": _whole_number(3),
         "stride": _whole_number(1),
     }
-    languages = ()
 
     def __init__(
         self,

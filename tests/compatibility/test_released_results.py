@@ -16,12 +16,12 @@ from tiletune.backends.interface import Device
 from tiletune.backends.iree import program as iree_program
 from tiletune.db import rows, schema
 from tiletune.db.database import Database
-from tiletune.execution.site import LocalSite
-from tiletune.search.first_release import FirstRelease
+from tiletune.execution.executor import local_group
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import TARGETS
+from tiletune.workloads.first_release import FirstRelease
 from tiletune.workloads.loading import load_workloads
 
 BUILT_INS = json.loads((surface.RELEASED / "built_ins.json").read_text())
@@ -47,7 +47,7 @@ def resumed(stored, monkeypatch):
     def find(workload, shape=None, backend="opencl"):
         then = next(each for each in stored if each.backend == backend)
         about = {"name": then.device, "kind": "cpu", "driver": then.driver, "target": then.target}
-        site = LocalSite([Device(backend=backend, index=0, memory_bytes=2**30, **about)], None)
+        site = local_group([Device(backend=backend, index=0, memory_bytes=2**30, **about)], None)
         (loaded,) = load_workloads(workload, shape, None, None, backend)
         with Database() as database:
             key = TuningTask(loaded, site, Settings()).identity.find(database).key
@@ -126,8 +126,9 @@ def test_a_built_in_still_builds_launches_and_checks_what_it_did(name):
 @pytest.mark.parametrize("name", ["matmul", "reduction", "relayout", "scatter"])
 def test_every_built_in_kernel_is_recognised(stored, backend, name):
     target = TARGETS["sm_90" if backend == "cuda" else "cpu"]
-    program = load_backend(backend).program(make_operation(name, None, None, None), target, None)
-    release = FirstRelease(program, replace(stored[0], backend=backend))
+    workload = make_operation(name, None, None, None)
+    program = load_backend(backend).program(workload, target, None)
+    release = FirstRelease(workload, program, replace(stored[0], backend=backend))
     assert release.stands_for(BUILT_INS["source_hashes"][f"{backend} {name}"])
     assert not release.stands_for("an edited kernel's hash")
 

@@ -3,11 +3,11 @@
 from functools import cache
 
 import tiletune
-from tiletune.api.tuning import read_request
 from tiletune.db.database import Database
 from tiletune.db.records import Trial, Verdict
 from tiletune.db.run_writer import RunWriter
-from tiletune.execution.site import LocalSite
+from tiletune.execution.executor import local_group
+from tiletune.search.planning import read_request
 from tiletune.search.task import TuningTask
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.outcomes import Status
@@ -21,7 +21,7 @@ def _devices(backend):
 def pretend_to_tune(workload, *, shape=None, backend="opencl", db=None):
     """Gives a trial to each of up to eight legal configs. Returns how many were stored already."""
     (loaded,), settings = read_request(workload, [shape], None, None, {"backend": backend})
-    study = TuningTask(loaded, LocalSite(_devices(backend), None), settings)
+    study = TuningTask(loaded, local_group(_devices(backend), None), settings)
     with Database(db, create=True) as database:
         identity, legal = study.identity, enumerate_legal(study.program.space)
         about = {"sampler": "test", "seed": 0, "budget": None, "trial_key": identity.trial_key}

@@ -185,7 +185,7 @@ def test_a_spec_is_for_one_target_and_says_when_the_compiler_is_another(folder, 
 def test_defaults_become_a_spec_for_shapes_that_nobody_tuned(folder, monkeypatch):
     # Whether a config beats the compiler here is chance, so the clock is made to say so.
     monkeypatch.setattr(
-        "tiletune.search.task.Study.measure",
+        "tiletune.search.task.TuningTask.measure",
         lambda _, configs: [1 + ("source" in c) for c in configs],
     )
     monkeypatch.setattr("tiletune.execution.race.MIN_GAIN", 0)

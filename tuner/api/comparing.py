@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
-from tiletune.api.queries import select
 from tiletune.common.errors import InputError, NoResultError, choose
 from tiletune.db import queries
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
+from tiletune.db.filters import Filters, select
 from tiletune.db.records import Setup, Verdict
 from tiletune.execution.estimates import estimate_time
 from tiletune.spaces.config import parse_assignments
@@ -55,7 +55,7 @@ def compare(
     workload: str | None = None,
     threshold: float = 0.05,
     db: Location = None,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> list[Comparison]:
     """Sets the winners of the problems that both sides have side by side.
 
@@ -65,7 +65,7 @@ def compare(
     """
     if not 0 <= threshold < 100:
         raise InputError(f"threshold is a share, such as 0.05, and not {threshold}.")
-    selection = select(workload, **{**filters, "include_stale": True})
+    selection = replace(select(workload, filters), include_stale=True)
     ours, theirs = (_contenders(side, selection, db) for side in (first, second))
     pairs = [pair for key in ours if key in theirs for pair in _pairs(ours[key], theirs[key])]
     if not pairs:

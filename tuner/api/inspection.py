@@ -6,26 +6,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tiletune.backends import load_backend
-from tiletune.backends.interface import BringsDevice, CandidateError, Program
+from tiletune.backends import choose_backend, load_backend
+from tiletune.backends.interface import CandidateError, Program
 from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, NoResultError, StorageError
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Builder
-from tiletune.execution.devices import backends_for, choose_backend, choose_devices, discover
+from tiletune.execution.devices import backends_for, choose_devices, discover, recorded_device
 from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.legality import Legality, judge
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import find_target
-from tiletune.spaces.workload import Problem, StandaloneSpace, Workload
+from tiletune.spaces.workload import Problem, Workload
 from tiletune.workloads.loading import (
     Options,
     ShapeLike,
     WorkloadLike,
     load_workload,
     load_workloads,
-    runnable,
 )
 
 ConfigLike = str | Mapping[str, Value]
@@ -146,8 +145,8 @@ def _write(path: Path, contents: bytes) -> Path:
 def _space_of(
     workload: Workload, backend: str, target: str | None
 ) -> tuple[Space, Config | None, str | None]:
-    if target is None and isinstance(workload, StandaloneSpace):
-        return *workload.standalone_space(), None
+    if target is None and (standalone := workload.standalone_space()):
+        return *standalone, None
     program, target_name = _program(workload, backend, target, wants_binary=False)
     return program.space, program.default, target_name
 
@@ -155,8 +154,8 @@ def _space_of(
 def _program(
     workload: Workload, backend: str, target_name: str | None, *, wants_binary: bool
 ) -> tuple[Program, str]:
-    workload = runnable(workload)
-    if target_name is None or isinstance(workload, BringsDevice):
+    workload = workload.runnable()
+    if target_name is None or recorded_device(workload, backend):
         chosen = choose_devices(workload, backend)[0][0]
         program = load_backend(chosen.backend).program(workload, chosen.target, chosen)
         return program, chosen.target.name
@@ -166,8 +165,7 @@ def _program(
     if name is None:
         raise InputError(f"The {' or '.join(names)} backend cannot build for {target.name}.")
     device = None
-    if wants_binary and name == "opencl":
-        # OpenCL's compiler comes with a device's driver.
+    if wants_binary and load_backend(name).builds_on_device:
         attached = (each for each in discover([name]).devices if each.target.name == target.name)
         device = next(attached, None)
     return load_backend(name).program(workload, target, device), target.name

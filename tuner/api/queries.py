@@ -2,46 +2,32 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
-from tiletune.common.errors import InputError, choose, unknown
+from tiletune.common.errors import InputError, choose
 from tiletune.common.spreadsheet import read_cell
 from tiletune.db import queries
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
+from tiletune.db.filters import Filters, select
 from tiletune.db.queries import Selection
 from tiletune.db.records import Best, Run, StoredTrial
 from tiletune.db.user_sql import Table, run_query
 from tiletune.selectors.winners import find_objections
 from tiletune.spaces.config import Config, Value, parse_assignments
-from tiletune.spaces.dtypes import DTYPES, parse_dtype
-from tiletune.spaces.outcomes import TIME_LABELS, Status
-from tiletune.spaces.shapes import format_shape, parse_shape
+from tiletune.spaces.outcomes import Status
 
 log = logging.getLogger("tiletune")
 
 
-def select(
-    workload: str | None, *, shape: str | Sequence[int] | None = None, **filters: Any
-) -> Selection:
-    """Checks the filters that every query takes, and spells them as the database does."""
-    for name in filters.keys() - Selection.__dataclass_fields__.keys():
-        raise unknown("filter", name, Selection.__dataclass_fields__)
-    given = {name: value for name, value in filters.items() if value is not None}
-    if "dtype" in given:
-        given["dtype"] = parse_dtype(given["dtype"], DTYPES)
-    if "kind" in given:
-        given["kind"] = choose("kind", given["kind"], TIME_LABELS)
-    text = None if shape is None else format_shape(parse_shape(shape))
-    return Selection(workload=workload, shape=text, **given)
-
-
-def runs(workload: str | None = None, *, db: Location = None, **filters: Any) -> list[Run]:
+def runs(
+    workload: str | None = None, *, db: Location = None, **filters: Unpack[Filters]
+) -> list[Run]:
     """Every call of `tune`, oldest first. The filters are those of `best`."""
-    selection = select(workload, **{"include_stale": True, **filters})
+    selection = select(workload, filters, include_stale=True)
     with Database(db) as database:
         return queries.find_runs(database, selection)
 
@@ -54,10 +40,10 @@ def trials(
     run: int | None = None,
     limit: int | None = None,
     db: Location = None,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> list[StoredTrial]:
     """Trials in the order they were measured. The filters are those of `best`."""
-    selection = select(workload, **{"include_stale": True, **filters})
+    selection = select(workload, filters, include_stale=True)
     wanted = None if status is None else Status(choose("status", status, Status))
     if limit is not None and not 1 <= limit < 2**63:
         raise InputError(f"limit must be at least 1, and is {limit}.")
@@ -80,16 +66,23 @@ def best(
     status: str | None = None,
     config: str | Mapping[str, Value] = "",
     db: Location = None,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> list[Best]:
     """The winner of each problem on each device; with `config`, the fastest with these values.
 
-    The filters are shape, dtype, options, backend, target, kind (such as gpu or imported), words
-    of a kernel's variant, and part of the name of the device, compiler or driver. Stale results are
-    left out unless `include_stale` is set. So are winners that break today's rules,
-    with a warning.
+    A winner that breaks today's rules is left out, with a warning.
+
+    Args:
+        workload: A workload's name, or the file that was tuned.
+        status: Only `ok` is accepted. `trials` lists the failures.
+        config: Values that the config must have, as a mapping or as `name=value,...`.
+        db: A file or a PostgreSQL URL. By default TILETUNE_DB, or else tiletune.db.
+        **filters: `shape`, `dtype`, `options`, `backend` and `target` match exactly. `kind` is
+            `gpu`, `cpu`, `emulated`, `replayed` or `imported`. `variant` takes words of a kernel's
+            variant. `device`, `compiler` and `driver` match part of a name. `include_stale` adds
+            the results of older sources, compilers and drivers.
     """
-    selection = select(workload, **filters)
+    selection = select(workload, filters)
     if status is not None and choose("status", status, Status) != Status.OK:
         raise InputError("Every winner has the status ok. `trials` lists the failures.")
     with Database(db) as database:

@@ -1,137 +1,147 @@
 """`tune` and `sweep`."""
 
 import logging
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from itertools import groupby
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from tiletune.api.sites import open_sites
-from tiletune.backends.interface import BringsDevice
-from tiletune.common.errors import InputError
-from tiletune.execution.devices import choose_backend
-from tiletune.search.budget import Budget
+from tiletune.common.errors import InputError, suggests_keywords
+from tiletune.db.engines import Location
+from tiletune.execution.devices import DeviceRequest
+from tiletune.search.budget import Progress
+from tiletune.search.planning import plan_tasks, read_request, share_budget
 from tiletune.search.result import TuneResult
-from tiletune.search.settings import Settings
-from tiletune.search.task import TuningTask
-from tiletune.spaces.operations.base import Operation
+from tiletune.search.settings import Settings, settings_among
 from tiletune.spaces.shape_lists import expand_shapes
-from tiletune.spaces.workload import KernelWorkload, Workload
-from tiletune.workloads.loading import Options, ShapeLike, WorkloadLike, load_workloads, runnable
+from tiletune.spaces.workload import Workload
+from tiletune.workloads.loading import Options, ShapeLike, WorkloadLike
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
 
 log = logging.getLogger("tiletune")
 
 
+@suggests_keywords
 def tune(
     workload: WorkloadLike,
     *,
     shape: ShapeLike | None = None,
     dtype: str | None = None,
     options: Options | None = None,
-    **settings: Any,
+    backend: str = "auto",
+    device: DeviceRequest = None,
+    target: str | None = None,
+    budget: int | None = None,
+    time: float | str | None = None,
+    until_converged: bool = False,
+    sampler: "str | BaseSampler | None" = None,
+    seed: int = 0,
+    warm_start: bool = True,
+    cache: str | None = None,
+    timeout: float | str | None = None,
+    retry: bool = False,
+    jobs: int | None = None,
+    cluster: Any = None,
+    db: Location = None,
+    progress: Callable[[Progress], None] | None = None,
 ) -> TuneResult:
     """Finds, verifies and stores the fastest config of one problem on one kind of device.
 
-    The settings are the flags of `tiletune tune`: backend, device, target, budget, time,
-    until_converged, sampler (a name or any Optuna sampler), seed, warm_start, cache, timeout,
-    retry, jobs, cluster and db; and progress, which is called after each trial.
+    Calling it again resumes the search, and a larger budget continues it.
+
+        result = tiletune.tune("matmul", shape=(512, 512, 512), budget=30)
+        print(result)
+
+    Args:
+        workload: An operation's name, a Kernel, or the path of a job or of a recorded table.
+        shape: Such as `(4096, 4096)` or `"4096x4096"`. By default, the workload's own.
+        dtype: An operation's element type, such as `"f16"`.
+        options: An operation's options, such as `{"op": "max"}`.
+        backend: `cuda`, `opencl`, `iree`, `replay` or a plug-in's name. `auto` prefers a GPU.
+        device: One or more ids from `devices`, such as `"cuda:0"`, or `"all"`.
+        target: Chooses the device by its architecture, such as `"sm_90"`.
+        budget: How many distinct configs to try, counting failures and earlier runs. It is 50
+            unless something else limits the search.
+        time: A limit on the search, in seconds or as text such as `"1h30m"`.
+        until_converged: Stops once further gain is unlikely.
+        sampler: `gp` (the default), `tpe`, `random`, `exhaustive`, or any Optuna sampler.
+        seed: Seeds the sampler.
+        warm_start: Lets stored results of other shapes and devices guide the search.
+        cache: `cold` flushes the cache before each launch, and is the default on a GPU; or `warm`.
+        timeout: The limit for one build or launch, in the same form as `time`.
+        retry: Measures stored failures again.
+        jobs: How many builds run at a time. By default the number of cores, up to 8.
+        cluster: A Dask client, or the address of a scheduler.
+        db: A file or a PostgreSQL URL. By default TILETUNE_DB, or else tiletune.db.
+        progress: Is called after each trial.
+
+    Returns:
+        The result. If no config passed, its `best` is None, and its `failure` is also logged as
+        a warning.
+
+    Raises:
+        InputError: An argument or a file is wrong.
+        UnavailableError: A device, driver or package is missing, or the machine keeps failing.
+        StorageError: The database cannot be read or written.
     """
-    workloads, checked = read_request(workload, [shape], dtype, options, settings)
-    with plan_tasks(workloads, checked) as groups:
+    workloads, settings = read_request(workload, [shape], dtype, options, settings_among(locals()))
+    with plan_tasks(workloads, settings) as groups:
         first, *others = (task for tasks in groups for task in tasks)
         if others:
             raise InputError(
                 "Several problem sizes, or unlike devices, give a result each. "
                 "Choose one, or use `tiletune.sweep`."
             )
-        result = first.tune(checked.start_budget())
-    _keep_exportable(workload, workloads[0], checked)
+        result = first.tune(settings.start_budget())
+    _finish([result], workload, workloads[0], settings)
     return result
 
 
+@suggests_keywords
 def sweep(
     workload: WorkloadLike,
     *,
     shapes: Sequence[ShapeLike] = (),
     dtype: str | None = None,
     options: Options | None = None,
-    **settings: Any,
+    backend: str = "auto",
+    device: DeviceRequest = None,
+    target: str | None = None,
+    budget: int | None = None,
+    time: float | str | None = None,
+    until_converged: bool = False,
+    sampler: "str | BaseSampler | None" = None,
+    seed: int = 0,
+    warm_start: bool = True,
+    cache: str | None = None,
+    timeout: float | str | None = None,
+    retry: bool = False,
+    jobs: int | None = None,
+    cluster: Any = None,
+    db: Location = None,
+    progress: Callable[[Progress], None] | None = None,
 ) -> list[TuneResult]:
-    """Tunes many shapes, each warm-starting the next, on each kind of device that is chosen.
+    """Tunes many shapes on each chosen kind of device. Each shape warm-starts the next.
 
-    A shape may hold ranges, or name a file of shapes. The settings are those of `tune`. On each
-    kind of device, the shapes share the budget and the time that are given.
+        results = tiletune.sweep("reduction", shapes=["64..4096x1024"], budget=140)
+
+    A shape may hold ranges, or name a file of shapes as `"@shapes.csv"`. The other arguments are
+    those of `tune`. On each kind of device, the shapes share `budget` and `time`.
     """
-    workloads, checked = read_request(workload, expand_shapes(shapes), dtype, options, settings)
-    with plan_tasks(workloads, checked) as groups:
-        results = [result for tasks in groups for result in share_budget(tasks, checked)]
-    _keep_exportable(workload, workloads[0], checked)
+    given = settings_among(locals())
+    workloads, settings = read_request(workload, expand_shapes(shapes), dtype, options, given)
+    with plan_tasks(workloads, settings) as groups:
+        results = [result for tasks in groups for result in share_budget(tasks, settings)]
+    _finish(results, workload, workloads[0], settings)
     return results
 
 
-def _keep_exportable(given: WorkloadLike, workload: Workload, settings: Settings) -> None:
-    if isinstance(workload, KernelWorkload) and not isinstance(workload, Operation):
+def _finish(
+    results: Sequence[TuneResult], given: WorkloadLike, workload: Workload, settings: Settings
+) -> None:
+    for failure in filter(None, (each.failure for each in results)):
+        log.warning("%s", failure)
+    if workload.is_users_kernel:
         from tiletune.selectors.fitting import keep_exportable
 
         keep_exportable(given, workload, settings)
-
-
-def read_request(
-    workload: WorkloadLike,
-    shapes: Sequence[ShapeLike | None],
-    dtype: str | None,
-    options: Options | None,
-    settings: dict[str, Any],
-) -> tuple[list[Workload], Settings]:
-    given = {name: value for name, value in settings.items() if value is not None}
-    checked = Settings.of(given)
-    backend = choose_backend(checked.backend)
-    workloads = [
-        each
-        for shape in shapes or [None]
-        for each in load_workloads(workload, shape, dtype, options, backend, checked.db)
-    ]
-    if hasattr(workloads[0], "preferred_settings"):
-        checked = Settings.of(workloads[0].preferred_settings(given) | given)
-    workloads = list(map(runnable, workloads))
-    if getattr(workloads[0], "checked_against", None) == "default":
-        log.warning(
-            "With no reference, outputs are compared with the default config's. That check is "
-            "weaker: a bug that all configs share passes it."
-        )
-    return workloads, checked
-
-
-@contextmanager
-def plan_tasks(
-    workloads: Sequence[Workload], settings: Settings
-) -> Iterator[list[list[TuningTask]]]:
-    """For each kind of device, a task per workload. All are checked before the first begins."""
-    with ExitStack() as stack:
-        groups = []
-        # A recording brings its own device.
-        for _, alike in groupby(workloads, lambda e: isinstance(e, BringsDevice) and e.device):
-            members = list(alike)
-            for site in stack.enter_context(open_sites(members[0], settings)):
-                groups.append([TuningTask(workload, site, settings) for workload in members])
-        yield groups
-
-
-def share_budget(tasks: Sequence[TuningTask], settings: Settings) -> Iterator[TuneResult]:
-    """Each task gets an even share of what is left, so a small space's remainder is passed on."""
-    if settings.budget and settings.budget < len(tasks):
-        raise InputError(
-            f"A budget of {settings.budget} cannot measure the defaults of {len(tasks)} shapes."
-        )
-    whole: Budget = settings.start_budget()
-    trials_left = settings.budget
-    for position, task in enumerate(tasks):
-        sharers = len(tasks) - position
-        trials = whole.trials if trials_left is None else -(-trials_left // sharers)
-        seconds = None if whole.seconds is None else (whole.seconds - whole.elapsed) / sharers
-        result = task.tune(replace(whole, trials=trials, seconds=seconds, started=time.monotonic()))
-        if trials_left is not None and trials is not None:
-            trials_left -= min(len(result.trials), trials)
-        yield result

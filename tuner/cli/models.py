@@ -11,8 +11,8 @@ import tiletune
 from tiletune.cli import flags
 from tiletune.cli.output import notify, print_json, print_table
 from tiletune.cli.progress import ProgressLine
-from tiletune.cli.speedups import NO_GAIN, describe_interval
 from tiletune.common.errors import NoResultError
+from tiletune.common.speedups import NO_GAIN, describe_interval
 from tiletune.spaces.outcomes import TIME_LABELS
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ app = typer.Typer()
 
 
 def tune_model(path: Path, settings: dict[str, Any], *, json: bool) -> None:
-    from tiletune.db.as_json import result_json
+    from tiletune.search.result import result_json
 
     with ProgressLine() as progress:
         found = tiletune.tune_model(path, progress=progress, **settings)

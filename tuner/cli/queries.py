@@ -104,21 +104,23 @@ def trial(
 
 
 def _rebuild_command(trial: "StoredTrial") -> str | None:
-    from tiletune.spaces.operations import OPERATIONS
+    from tiletune.backends import find_backend
+    from tiletune.spaces.operations import operation_names
     from tiletune.spaces.shapes import format_shape
     from tiletune.spaces.targets import TARGETS
 
     setup, problem = trial.setup, trial.setup.problem
     if setup.checked_against == "recording":
         return None
-    if not (setup.origin or (problem.workload in OPERATIONS and problem.dtype)):
+    if not (setup.origin or (problem.workload in operation_names() and problem.dtype)):
         size = f", shape={format_shape(problem.shape)!r}" * bool(problem.shape)
         return f"tiletune.compile(kernel, 'trial-{trial.id}', config={trial.config!r}{size})"
     given = [("--shape", format_shape(problem.shape)), ("--dtype", problem.dtype)]
     given += [("--option", f"{name}={value}") for name, value in problem.options.items()]
     given += [("--backend", setup.backend), ("-o", f"trial-{trial.id}")]
-    # OpenCL's compiler and limits are those of the attached device.
-    if setup.backend != "opencl" and setup.target.name in TARGETS:
+    # A compiler that is part of a driver takes its limits from the attached device.
+    backend = find_backend(setup.backend)
+    if not (backend and backend.builds_on_device) and setup.target.name in TARGETS:
         given.append(("--target", setup.target.name))
     if trial.config.keys() >= set(setup.parameters):
         given.append(("--config", format_config({n: trial.config[n] for n in setup.parameters})))

@@ -1,7 +1,7 @@
 """`tune`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -11,12 +11,8 @@ from tiletune.cli import flags, models
 from tiletune.cli.flags import text
 from tiletune.cli.output import print_json
 from tiletune.cli.progress import ProgressLine
-from tiletune.cli.speedups import NO_GAIN, describe_interval
-from tiletune.common.errors import InputError, NoResultError
-from tiletune.spaces.config import Value, format_config
-
-if TYPE_CHECKING:
-    from tiletune.search.result import TuneResult
+from tiletune.common.errors import InputError
+from tiletune.spaces.config import Value
 
 app = typer.Typer()
 
@@ -88,38 +84,12 @@ def tune(
             **settings,
         )
     if json:
-        from tiletune.db.as_json import result_json
+        from tiletune.search.result import result_json
 
         values = [result_json(result) for result in results]
         print_json(values if len(values) > 1 else values[0])
     else:
-        print("\n\n".join(map(describe, results)))
-    if failures := [result.failure for result in results if result.failure]:
-        raise NoResultError("\n".join(failures))
-
-
-def describe(result: "TuneResult") -> str:
-    setup = result.setup
-    statuses = [trial.status for trial in result.trials]
-    counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
-    lines = [
-        str(setup),
-        f"trials:   {len(statuses)} ({counts}); {result.measured} measured now",
-    ]
-    for label, timed in (("best:", result.best), ("default:", result.default)):
-        if timed:
-            time = "failed" if timed.time_ms is None else f"{timed.time_ms:.4g} ms"
-            lines.append(f"{label:<9} {time}  {format_config(timed.config)}")
-    if result.speedup and result.interval and result.best and result.default:
-        interval = describe_interval(result.interval)
-        if result.best.config == result.default.config:
-            lines.append(f"speed-up: {NO_GAIN}, so the default stays (the runner-up's {interval})")
-        else:
-            lines.append(f"speed-up: {result.speedup:.2f}x ({interval})")
-    if checks := result.checks:
-        agreement = "identical bit for bit" if checks.bitwise_identical else "not all bit-identical"
-        others = f"; also on {', '.join(checks.other_inputs)} inputs" * bool(checks.other_inputs)
-        lines.append(f"checked:  right in {checks.launches} launches, {agreement}{others}")
-    if setup.checked_against == "default":
-        lines.append("check:    weaker than usual: against the default's output, not a reference")
-    return "\n".join(lines)
+        print("\n\n".join(result.summary for result in results))
+    # `sweep` has logged the reasons.
+    if any(result.failure for result in results):
+        raise typer.Exit(1)

@@ -1,8 +1,14 @@
 """The errors that tiletune raises on purpose."""
 
-from collections.abc import Iterable, Iterator
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class TiletuneError(Exception):
@@ -59,3 +65,16 @@ def choose(kind: str, name: object, known: Iterable[str]) -> str:
         if candidate.lower() == str(name).strip().lower():
             return candidate
     raise unknown(kind, name, names)
+
+
+def suggests_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Makes a misspelt keyword an InputError with the likely spelling, and not a TypeError."""
+    known = inspect.signature(function).parameters
+
+    @functools.wraps(function)
+    def checked(*positional: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        for name in keywords.keys() - known.keys():
+            raise unknown("setting", name, known)
+        return function(*positional, **keywords)
+
+    return checked

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 import cloudpickle
 
@@ -19,6 +19,7 @@ from tiletune.common.errors import MachineError, TiletuneError
 from tiletune.execution.health import unusable_folder
 
 Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 # Leads the child's process group, and kills the group when its input closes, which happens however
 # the tuner ends. Being a process of its own, it works while the child is stuck in a driver.
@@ -91,7 +92,10 @@ class Child:
         }
 
     def call(
-        self, function: Callable[..., Result], *arguments: Any, timeout: float | None
+        self,
+        function: Callable[[*Arguments], Result],
+        *arguments: *Arguments,
+        timeout: float | None,
     ) -> Result:
         """Returns or raises what the function does. The child is gone after a ChildDiedError."""
         self._output.truncate(self._output.seek(0))

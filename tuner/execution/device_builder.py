@@ -5,10 +5,9 @@ own first, and where a builder is then refused one, the runner's process does th
 """
 
 import logging
-from typing import cast
 
 from tiletune.backends import load_backend
-from tiletune.backends.interface import Artifact, BuildsOnDevice, Device, Recipe
+from tiletune.backends.interface import Artifact, Device, Recipe
 from tiletune.common.errors import MachineError
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import START_SECONDS, Builder
@@ -69,14 +68,10 @@ class DeviceBuilder(Builder):
 def new_builder(
     cache: ArtifactCache, timeout: float | None, lock: DeviceLock, runner: IsolatedRunner
 ) -> Builder:
-    if builds_on(runner.device):
+    if load_backend(runner.device.backend).builds_on_device:
         return DeviceBuilder(cache, timeout, lock, runner)
     return Builder(cache, timeout, lock)
 
 
-def builds_on(device: Device) -> bool:
-    return isinstance(load_backend(device.backend), BuildsOnDevice)
-
-
 def _open_compiler(device: Device) -> None:
-    cast(BuildsOnDevice, load_backend(device.backend)).open_compiler(device)
+    load_backend(device.backend).open_compiler(device)

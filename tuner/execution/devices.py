@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tiletune.backends import BACKEND_NAMES, load_backend
-from tiletune.backends.interface import BringsDevice, Device
-from tiletune.common.errors import InputError, UnavailableError, choose
+from tiletune.backends import choose_backend, load_backend, usable_backends
+from tiletune.backends.interface import Device
+from tiletune.common.errors import InputError, UnavailableError
 from tiletune.execution.child import Child, ChildDiedError
 from tiletune.spaces.outcomes import TIME_LABELS
 from tiletune.spaces.workload import Workload
@@ -29,12 +29,6 @@ class DeviceList:
     devices: tuple[Device, ...]
     unavailable: dict[str, str]
     passed_over: dict[str, list[str]] = field(default_factory=dict)
-
-
-def devices(backend: str = "auto") -> DeviceList:
-    """The devices on this machine that a backend, or any backend, can time on."""
-    name = choose_backend(backend)
-    return discover([each for each in BACKEND_NAMES if name in (each, "auto")])
 
 
 def discover(backends: Sequence[str]) -> DeviceList:
@@ -68,22 +62,23 @@ def _passed_over(backend: str) -> list[str]:
     return load_backend(backend).passed_over()
 
 
-def choose_backend(name: str) -> str:
-    return choose("backend", name, ("auto", *BACKEND_NAMES))
-
-
 def backends_for(workload: Workload, backend: str) -> list[str]:
     """The backends that may build a workload, best first."""
     name = choose_backend(backend)
     if name != "auto" and load_backend(name).accepts(workload):
         return [name]
-    # IREE's times are its own compiler's, so `auto` turns to it only for want of a native kernel.
-    native = [each for each in BACKEND_NAMES[:2] if load_backend(each).accepts(workload)]
-    able = native or [each for each in BACKEND_NAMES[2:] if load_backend(each).accepts(workload)]
+    usable = usable_backends()
+    preferred = [name for name, e in usable.items() if e.priority > 0 and e.accepts(workload)]
+    able = preferred or [name for name, each in usable.items() if each.accepts(workload)]
     if name != "auto" or not able:
         cure = f" Use --backend {' or '.join(able)}." if able else ""
         raise InputError(f"The {name} backend cannot run {workload.problem.workload}.{cure}")
     return able
+
+
+def recorded_device(workload: Workload, backend: str) -> Device | None:
+    """The device that a recording was made on. None for a workload that has yet to run."""
+    return load_backend(backends_for(workload, backend)[0]).recorded_device(workload)
 
 
 def choose_devices(
@@ -91,8 +86,8 @@ def choose_devices(
 ) -> list[list[Device]]:
     """Groups of identical devices. Unlike devices are never pooled."""
     backends = backends_for(workload, named_backend(backend, request))
-    if isinstance(workload, BringsDevice):
-        return [[workload.device]]
+    if recorded := recorded_device(workload, backends[0]):
+        return [[recorded]]
     listing = discover(backends)
     if not listing.devices:
         raise UnavailableError("\n".join(listing.unavailable.values()))

@@ -1,18 +1,21 @@
-"""Where the search loop sends its builds and timings."""
+"""An executor takes the search loop's builds and timings, and returns futures for them."""
 
 import os
 import queue
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from tiletune.backends.interface import Candidate, Device, Recipe
+from tiletune.backends import load_backend
+from tiletune.backends.interface import Candidate, Device, ProblemLoader, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Build, Builder, build_in_process
 from tiletune.execution.device_builder import new_builder
 from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
-from tiletune.execution.runner import Disqualified, Finals, Measurement, ProblemLoader, Runner
+from tiletune.execution.runner import Disqualified, Finals, Measurement, Runner
 
 Member = TypeVar("Member", Builder, Runner)
 Result = TypeVar("Result")
@@ -50,8 +53,28 @@ class Executor(Protocol):
         """Abandons whatever is in flight."""
 
 
+@dataclass(frozen=True)
+class DeviceGroup:
+    """Identical devices, here or on a cluster. `device` is any one of them.
+
+    `open_executor` takes one problem's loader, and the user's limit in seconds on a launch.
+    """
+
+    device: Device
+    open_executor: Callable[[ProblemLoader, float | None], Executor]
+
+
+def local_group(devices: Sequence[Device], jobs: int | None = None) -> DeviceGroup:
+    def open_executor(load_problem: ProblemLoader, timeout: float | None) -> Executor:
+        if load_backend(devices[0].backend).replays:
+            return InlineExecutor(devices[0], load_problem)
+        return LocalExecutor(devices, load_problem, jobs=jobs or default_jobs(), timeout=timeout)
+
+    return DeviceGroup(devices[0], open_executor)
+
+
 def default_jobs() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     return min(cores or 1, MAX_DEFAULT_JOBS)
 
 

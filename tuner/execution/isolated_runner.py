@@ -1,21 +1,33 @@
-"""A runner whose runner lives in a child process, which is replaced after a fault."""
+"""A runner whose device session lives in a child process, which is replaced after a fault."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
-from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError, Recipe
+from tiletune.backends.interface import (
+    Artifact,
+    CandidateError,
+    Device,
+    MisfitError,
+    ProblemLoader,
+    Recipe,
+)
 from tiletune.common.errors import InputError, MachineError
-from tiletune.execution import session
 from tiletune.execution.builder import compile_in
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.conditions import Monitor, Reading
 from tiletune.execution.health import require_no_shortage
 from tiletune.execution.locks import DeviceLock
-from tiletune.execution.runner import Ask, ProblemLoader, Result, Runner
+from tiletune.execution.runner import Result, Runner
+from tiletune.execution.session import (
+    DeviceSession,
+    Method,
+    call_session,
+    open_session,
+    remote_session,
+)
 from tiletune.execution.supervisor import Supervisor
 from tiletune.execution.time_limits import LaunchLimit
 from tiletune.execution.timing import MIN_LAUNCHES_WHEN_SLOW
@@ -25,15 +37,18 @@ from tiletune.spaces.outcomes import Status
 _OPEN_SECONDS = 600.0
 _CONTROL_SECONDS = 60.0
 # What a call may take beyond its launches: to build the baseline, make arrays or warm up.
-_EXTRA_SECONDS = {
-    "prepare": 30.0,
-    "poison_what_is_overwritten": 30.0,
-    "use_inputs": 15.0,
-    "sample": MAX_WARM_UP_SECONDS,
-    "warm_up": MAX_WARM_UP_SECONDS,
+_EXTRA_SECONDS: dict[Method, float] = {
+    DeviceSession.prepare: 30.0,
+    DeviceSession.poison_what_is_overwritten: 30.0,
+    DeviceSession.use_inputs: 15.0,
+    DeviceSession.sample: MAX_WARM_UP_SECONDS,
+    DeviceSession.warm_up: MAX_WARM_UP_SECONDS,
 }
-_LAUNCHES = {"sample": MIN_LAUNCHES_WHEN_SLOW + 1, "poison_what_is_overwritten": 3}
-_TIMED_CALLS = ("sample", "race_launch")
+_LAUNCHES: dict[Method, int] = {
+    DeviceSession.sample: MIN_LAUNCHES_WHEN_SLOW + 1,
+    DeviceSession.poison_what_is_overwritten: 3,
+}
+_TIMED_CALLS: tuple[Method, ...] = (DeviceSession.sample, DeviceSession.race_launch)
 
 
 class IsolatedRunner(Runner):
@@ -45,8 +60,8 @@ class IsolatedRunner(Runner):
         self._lock = DeviceLock(device)
         self._monitor = Monitor(device)
         self._supervisor = Supervisor(Status.RUNTIME_FAILED, self._open)
-        self._baseline_call: tuple[Any, ...] | None = None
-        self._fatal_to_baseline: set[tuple[Any, ...]] = set()
+        self._baseline_call: str | None = None
+        self._fatal_to_baseline: set[str] = set()
         self._is_new_child = True
         self._was_opened = False
         self._opening = threading.Lock()
@@ -79,14 +94,12 @@ class IsolatedRunner(Runner):
     def _open(self, child: Child) -> None:
         self._is_new_child = True
         try:
-            child.call(
-                session.open_resident, self._load_problem, self.device, timeout=_OPEN_SECONDS
-            )
+            child.call(open_session, self._load_problem, self.device, timeout=_OPEN_SECONDS)
         except (ChildDiedError, CandidateError) as error:
             # No candidate has run yet, so none is to blame.
             raise MachineError(f"Cannot set up {self.device.name}. {error}") from None
         try:
-            self._other_inputs = self._ask(child, self._limit.extension(), "prepare")
+            self._other_inputs = self._session_in(child, self._limit.extension()).prepare()
         except ChildKilledError:
             raise
         except MisfitError as error:
@@ -98,18 +111,18 @@ class IsolatedRunner(Runner):
                 f"default fails. Give a reference, or another default.\n{error}"
             ) from None
 
-    def _try_baseline(self, ask: Ask, method: str, *arguments: Any) -> bool:
-        if (method, *arguments) in self._fatal_to_baseline:
+    def _try_baseline(self, purpose: str, call: Callable[[], bool]) -> bool:
+        if purpose in self._fatal_to_baseline:
             return False
-        self._baseline_call = (method, *arguments)
-        answer = bool(ask(method, *arguments))
+        self._baseline_call = purpose
+        answer = call()
         self._baseline_call = None
         return answer
 
     def _take_readings(self) -> Sequence[Reading]:
         return self._monitor.take_readings()
 
-    def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
+    def _on_device(self, work: Callable[[DeviceSession], Result], *, is_race: bool) -> Result:
         with self._lock.timing():
             try:
                 return self._supervised(work, None, is_race=is_race)
@@ -125,21 +138,21 @@ class IsolatedRunner(Runner):
                 raise
 
     def _supervised(
-        self, work: Callable[[Ask], Result], seconds: float | None, *, is_race: bool
+        self, work: Callable[[DeviceSession], Result], seconds: float | None, *, is_race: bool
     ) -> Result:
         def in_child(child: Child) -> Result:
-            ask = partial(self._ask, child, seconds)
+            session = self._session_in(child, seconds)
             self._baseline_call = None
             if self._is_new_child:
-                self._try_baseline(ask, "poison_what_is_overwritten")
+                self._try_baseline("poison", session.poison_what_is_overwritten)
                 self._is_new_child = False
-            return work(ask)
+            return work(session)
 
         while True:
             try:
                 return self._supervisor.run(
                     in_child,
-                    lambda child: self._ask(child, _CONTROL_SECONDS, "check_device"),
+                    lambda child: self._session_in(child, _CONTROL_SECONDS).check_device(),
                     # A kernel on the CPU can damage its process's memory, and crash the next one.
                     doubt_used_child=self.device.shares_host_cpu and not is_race,
                 )
@@ -149,12 +162,18 @@ class IsolatedRunner(Runner):
                 # The baseline crashed or hung, so the work is done again without that call.
                 self._fatal_to_baseline.add(self._baseline_call)
 
-    def _ask(self, child: Child, seconds: float | None, method: str, *arguments: Any) -> Any:
+    def _session_in(self, child: Child, seconds: float | None) -> DeviceSession:
+        """`seconds` replaces the usual limit for a launch."""
+        return remote_session(partial(self._send, child, seconds))
+
+    def _send(
+        self, child: Child, seconds: float | None, method: Method, *arguments: object
+    ) -> object:
         start = time.monotonic()
         timeout = _LAUNCHES.get(method, 1) * (seconds or self._limit.seconds)
         timeout += _EXTRA_SECONDS.get(method, 0.0)
-        answer = child.call(session.call_resident, method, *arguments, timeout=timeout)
-        if method == "load":
+        answer = child.call(call_session, method, *arguments, timeout=timeout)
+        if method is DeviceSession.load:
             self._limit.learn(time.monotonic() - start)
         if method in _TIMED_CALLS:
             self._monitor.read()

@@ -4,9 +4,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from tiletune.backends.interface import Candidate, CandidateError, Device, LoadedProblem
+from tiletune.backends.interface import (
+    Candidate,
+    CandidateError,
+    Device,
+    ProblemLoader,
+)
 from tiletune.execution.conditions import Reading
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.race import RaceResult, run_race, time_together
@@ -14,9 +19,6 @@ from tiletune.execution.session import DeviceSession
 from tiletune.spaces.outcomes import Checks
 
 Result = TypeVar("Result")
-# Calls a method of the session by name.
-Ask = Callable[..., Any]
-ProblemLoader = Callable[[Device], LoadedProblem]
 
 # A kernel that is wrong in one launch of ten passes this many with a chance of 0.64%.
 CONFIRMING_LAUNCHES = 48
@@ -24,10 +26,13 @@ CONFIRMING_LAUNCHES = 48
 _WITHIN_REACH = 2.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Measurement:
+    """`outcome` is the time of each launch, or else the failure. `milliseconds` is the cost."""
+
     outcome: list[float] | CandidateError
     milliseconds: float
+    metrics: Mapping[str, float] = field(default_factory=dict)
     resources: Mapping[str, int] = field(default_factory=dict)
     readings: Sequence[Reading] = ()
 
@@ -48,118 +53,141 @@ class Disqualified:
     error: CandidateError
 
 
+class _Contestants:
+    """Candidates that are loaded together. It remembers which ran last, to blame for a failure."""
+
+    def __init__(self, candidates: Sequence[Candidate]) -> None:
+        self.digests = [each.digest for each in candidates]
+        self.running = 0
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    def start(self, number: int) -> str:
+        """Notes that this one is about to run, and returns its digest."""
+        self.running = number
+        return self.digests[number]
+
+
 class Runner:
-    """Runs in this process, for a backend that runs no kernel. IsolatedRunner is for the others."""
+    """Works in this process, which suits only recorded times. Kernels need an IsolatedRunner."""
 
     runs_kernels = False
 
     def __init__(self, device: Device, load_problem: ProblemLoader) -> None:
         self.device = device
         self._load_problem = load_problem
-        # The runner's other sets of inputs, and whether each is conditional.
+        # As LoadedProblem.other_inputs returns them.
         self._other_inputs: Mapping[str, bool] = {}
-        # The number of the candidate that the device is working on, which a failure is laid to.
-        self._running = 0
 
     @cached_property
     def _session(self) -> DeviceSession:
         return DeviceSession(self._load_problem(self.device))
 
-    def _on_device(self, work: Callable[[Ask], Result], *, is_race: bool) -> Result:
-        return work(lambda method, *arguments: getattr(self._session, method)(*arguments))
+    def _on_device(self, work: Callable[[DeviceSession], Result], *, is_race: bool) -> Result:
+        return work(self._session)
 
-    def _try_baseline(self, ask: Ask, method: str, *arguments: Any) -> bool:
-        """A call that runs the baseline on contents which it may not be meant for."""
-        return bool(ask(method, *arguments))
+    def _try_baseline(self, purpose: str, call: Callable[[], bool]) -> bool:
+        """Makes a call that runs the default config on data that it may not be meant for."""
+        return call()
 
     def _take_readings(self) -> Sequence[Reading]:
         return ()
 
     def measure(self, candidate: Candidate, best_ms: float | None) -> Measurement:
-        start, digest = time.perf_counter(), candidate.digest
+        start, alone = time.perf_counter(), _Contestants([candidate])
 
-        def verify_and_time(ask: Ask) -> Measurement:
+        def verify_and_time(session: DeviceSession) -> Measurement:
             began = time.perf_counter()
-            resources = ask("load", candidate, ())
-            samples = ask("sample", digest, best_ms)
+            resources = session.load(candidate, ())
+            samples, metrics = session.sample(alone.start(0), best_ms)
             # A wrong config that is fast would draw the search after it, and use up its budget.
             names = [name for name, conditional in self._other_inputs.items() if conditional]
             if names and (best_ms is None or typical_time(samples) < best_ms):
-                self._meet_other_inputs(ask, [digest], names)
-            return Measurement(samples, (time.perf_counter() - began) * 1e3, resources)
+                self._verify_on_other_inputs(session, alone, names)
+            return Measurement(
+                outcome=samples,
+                milliseconds=(time.perf_counter() - began) * 1e3,
+                metrics=metrics,
+                resources=resources,
+            )
 
         try:
-            measurement = self._on_device(verify_and_time, is_race=False)
+            measured = self._on_device(verify_and_time, is_race=False)
         except CandidateError as error:
-            measurement = Measurement(error, (time.perf_counter() - start) * 1e3)
-        return replace(measurement, readings=self._take_readings())
+            measured = Measurement(outcome=error, milliseconds=(time.perf_counter() - start) * 1e3)
+        return replace(measured, readings=self._take_readings())
 
     def race(self, candidates: Sequence[Candidate], baseline: int | None) -> Finals | Disqualified:
-        def race_and_confirm(ask: Ask, digests: Sequence[str]) -> Finals:
-            launch = partial(self._ask_about, ask, digests, "race_launch")
-            result = run_race(launch, len(digests), baseline, on_cpu=self.device.shares_host_cpu)
-            checks = self._confirm(ask, digests, result.winner, CONFIRMING_LAUNCHES)
+        def race_and_confirm(session: DeviceSession, contestants: _Contestants) -> Finals:
+            result = run_race(
+                lambda number: session.race_launch(contestants.start(number)),
+                len(contestants),
+                baseline,
+                on_cpu=self.device.shares_host_cpu,
+            )
+            checks = self._confirm(session, contestants.start(result.winner), CONFIRMING_LAUNCHES)
             return Finals(**vars(result), checks=checks, readings=self._take_readings())
 
         return self._together(candidates, race_and_confirm)
 
     def retime(self, candidates: Sequence[Candidate]) -> list[float] | Disqualified:
-        def time_and_confirm(ask: Ask, digests: Sequence[str]) -> list[float]:
-            launch = partial(self._ask_about, ask, digests, "race_launch")
-            times = time_together(launch, len(digests))
-            for number, digest in enumerate(digests):
-                if times[number] <= _WITHIN_REACH * min(times):
-                    missing = CONFIRMING_LAUNCHES - ask("checks", digest).launches
-                    self._confirm(ask, digests, number, missing)
+        def time_and_confirm(session: DeviceSession, contestants: _Contestants) -> list[float]:
+            times = time_together(
+                lambda number: session.race_launch(contestants.start(number)), len(contestants)
+            )
+            for number, time_ms in enumerate(times):
+                if time_ms <= _WITHIN_REACH * min(times):
+                    digest = contestants.start(number)
+                    missing = CONFIRMING_LAUNCHES - session.checks(digest).launches
+                    self._confirm(session, digest, missing)
             return times
 
         return self._together(candidates, time_and_confirm)
 
     def _together(
-        self, candidates: Sequence[Candidate], timing: Callable[[Ask, Sequence[str]], Result]
+        self,
+        candidates: Sequence[Candidate],
+        timing: Callable[[DeviceSession, _Contestants], Result],
     ) -> Result | Disqualified:
-        digests = [each.digest for each in candidates]
+        contestants = _Contestants(candidates)
 
-        def verify_and_time(ask: Ask) -> Result:
-            for self._running, candidate in enumerate(candidates):
-                ask("load", candidate, digests)
-            self._meet_other_inputs(ask, digests, [*self._other_inputs])
-            self._ask_about(ask, digests, "warm_up", 0)
-            return timing(ask, digests)
+        def verify_and_time(session: DeviceSession) -> Result:
+            for number, candidate in enumerate(candidates):
+                contestants.start(number)
+                session.load(candidate, contestants.digests)
+            self._verify_on_other_inputs(session, contestants, [*self._other_inputs])
+            session.warm_up(contestants.start(0))
+            return timing(session, contestants)
 
         try:
             return self._on_device(verify_and_time, is_race=True)
         except CandidateError as error:
-            return Disqualified(self._running, error)
+            return Disqualified(contestants.running, error)
 
-    def _ask_about(
-        self, ask: Ask, digests: Sequence[str], method: str, number: int, *arguments: Any
-    ) -> Any:
-        self._running = number
-        return ask(method, digests[number], *arguments)
-
-    def _meet_other_inputs(self, ask: Ask, digests: Sequence[str], names: Sequence[str]) -> None:
+    def _verify_on_other_inputs(
+        self, session: DeviceSession, contestants: _Contestants, names: Sequence[str]
+    ) -> None:
         for name in names:
-            if not self._try_baseline(ask, "use_inputs", name):
+            if not self._try_baseline(f"use {name}", partial(session.use_inputs, name)):
                 continue
             try:
-                for number in range(len(digests)):
-                    self._ask_about(ask, digests, "verify", number, name)
+                for number in range(len(contestants)):
+                    session.verify(contestants.start(number), name)
             except CandidateError as error:
                 log = f"On the {name} inputs, not those that it was timed on:\n{error.log}"
                 raise CandidateError(error.status, log, error.corrupts) from None
-        ask("use_inputs", None)
+        session.use_inputs(None)
 
-    def _confirm(
-        self, ask: Ask, digests: Sequence[str], number: int, launches: int
-    ) -> Checks | None:
-        """It runs alone between two comparisons of the inputs, so that a change is its own."""
+    def _confirm(self, session: DeviceSession, digest: str, launches: int) -> Checks | None:
+        """The inputs are compared before and after, so that a change to them is this kernel's."""
         if not self.runs_kernels:
             return None
-        for method in ("verify", *["checked_launch"] * launches, "verify"):
-            self._ask_about(ask, digests, method, number)
-        checks: Checks = ask("checks", digests[number])
-        return checks
+        session.verify(digest)
+        for _ in range(launches):
+            session.checked_launch(digest)
+        session.verify(digest)
+        return session.checks(digest)
 
     def close(self) -> None:
         pass

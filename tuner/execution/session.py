@@ -1,4 +1,4 @@
-"""The device's side of a runner: a problem and the candidates that are loaded on it.
+"""The device's side of a runner: a loaded problem, and the candidates that are loaded beside it.
 
 Candidates are named by their digests.
 """
@@ -7,12 +7,23 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import cast
 
-from tiletune.backends.interface import Candidate, Device, LoadedKernel, LoadedProblem
+from tiletune.backends.interface import (
+    Candidate,
+    Device,
+    LoadedKernel,
+    LoadedProblem,
+    ProblemLoader,
+)
 from tiletune.execution.timing import collect_samples
 from tiletune.execution.warm_up import WarmUp
+from tiletune.spaces.objective import finite_metrics
 from tiletune.spaces.outcomes import Checks
+
+# A method of DeviceSession.
+Method = Callable[..., object]
 
 # Below a device clock's resolution. A time of zero would make ratios meaningless.
 _SHORTEST_MS = 1e-6
@@ -61,7 +72,7 @@ class DeviceSession:
             kernel = self._problem.load(candidate)
             kernel.verify()
             self._loaded[digest] = _Loaded(kernel)
-        return dict(self._loaded[digest].kernel.resources)
+        return dict(self._loaded[digest].kernel.resources())
 
     def verify(self, digest: str, inputs: str | None = None) -> None:
         """`inputs` names the set that is in use, if it is not the timing inputs."""
@@ -75,12 +86,13 @@ class DeviceSession:
             if self._warm_up:
                 self._warm_up.run(launch)
 
-    def sample(self, digest: str, best_ms: float | None) -> list[float]:
-        """All of a trial's launches in one call, since each call to a child has a cost."""
+    def sample(self, digest: str, best_ms: float | None) -> tuple[list[float], Mapping[str, float]]:
+        """Returns the times and the other metrics. One call does all of a trial's launches."""
         with self._unchecked(digest) as launch:
             if self._warm_up:
                 self._warm_up.run(launch)
-            return collect_samples(lambda: self._timed(launch()), best_ms)
+            samples = collect_samples(lambda: self._timed(launch()), best_ms)
+        return samples, finite_metrics(self._loaded[digest].kernel.metrics())
 
     @contextmanager
     def _unchecked(self, digest: str) -> Iterator[Callable[[], float]]:
@@ -120,13 +132,27 @@ class DeviceSession:
         )
 
 
-# A child process holds one session from its first call to its death.
-_resident: list[DeviceSession] = []
+# A runner's child process holds one session from its first call to its death.
+_of_this_process: list[DeviceSession] = []
 
 
-def open_resident(load_problem: Callable[[Device], LoadedProblem], device: Device) -> None:
-    _resident[:] = [DeviceSession(load_problem(device), WarmUp(is_gpu=not device.shares_host_cpu))]
+def open_session(load_problem: ProblemLoader, device: Device) -> None:
+    warm_up = WarmUp(is_gpu=not device.shares_host_cpu)
+    _of_this_process[:] = [DeviceSession(load_problem(device), warm_up)]
 
 
-def call_resident(method: str, *arguments: Any) -> Any:
-    return getattr(_resident[0], method)(*arguments)
+def call_session(method: Method, *arguments: object) -> object:
+    return method(_of_this_process[0], *arguments)
+
+
+class _Proxy:
+    def __init__(self, send: Callable[..., object]) -> None:
+        self._send = send
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        return partial(self._send, getattr(DeviceSession, name))
+
+
+def remote_session(send: Callable[..., object]) -> DeviceSession:
+    """Stands in for the session in a child: each call becomes `send(method, *arguments)`."""
+    return cast(DeviceSession, _Proxy(send))

@@ -10,7 +10,7 @@ from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree import compiler
 from tiletune.backends.iree.backend import BACKEND
 from tiletune.backends.iree.model import read_model
-from tiletune.backends.iree.program import IreeProgram, is_compilers_choice
+from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.readback import read_dispatches, why_not_applied
 from tiletune.backends.iree.spec import SpecEntry, render_spec
 from tiletune.common.errors import InputError, NoResultError
@@ -21,7 +21,7 @@ from tiletune.exports.selectors import fitter_for
 from tiletune.selectors.families import find_families
 from tiletune.selectors.record import TrackRecord
 from tiletune.selectors.tree import leaf_of
-from tiletune.spaces.config import format_config
+from tiletune.spaces.config import format_config, is_compilers_choice
 from tiletune.spaces.iree.targets import compiled_target
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.targets import Target

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any, get_args
+from typing import Any
 
 import jinja2
 
+from tiletune.backends import find_backend
 from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.common.hashing import fingerprint
 from tiletune.exports.request import Export, ExportRequest
@@ -13,7 +14,6 @@ from tiletune.search.settings import Settings
 from tiletune.selectors.fitting import Fitter
 from tiletune.selectors.selector import MAX_ELEMENTS, Selector, lookup_names
 from tiletune.spaces.symbols import Term
-from tiletune.spaces.workload import Language
 
 
 def fitter_for(request: ExportRequest) -> Fitter:
@@ -37,7 +37,8 @@ def exportable_selectors(request: ExportRequest) -> tuple[list[Selector], list[s
 
 
 def _missing_plans(selector: Selector) -> Iterator[str]:
-    if selector.backend not in get_args(Language):
+    backend = find_backend(selector.backend)
+    if not (backend and backend.builds_kernel_source):
         return
     plans = [plan for each in selector.configs for plan in each.plans]
     if selector.configs and not plans:

@@ -1,4 +1,4 @@
-"""`check_spec`: which entries of a spec still apply to a model."""
+"""Finds out which entries of a spec still apply to a model."""
 
 import os
 import re
@@ -45,10 +45,9 @@ class SpecCheck:
     flag: str
 
 
-def check_spec(
-    spec: str | os.PathLike[str], model: str | os.PathLike[str], *, target: str | None = None
+def check_spec_file(
+    spec: str | os.PathLike[str], model: str | os.PathLike[str], target: str | None
 ) -> SpecCheck:
-    """Reads back from the compiler's IR what each entry did. It takes other tools' specs too."""
     text = read_text(Path(spec), max_mib=_MAX_SPEC_MIB)
     module = read_text(Path(model), max_mib=MAX_FILE_MIB)
     chosen = _target(text, target)

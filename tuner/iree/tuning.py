@@ -1,25 +1,25 @@
-"""`tune_model`: spends one budget on a model's dispatches, where the time is."""
+"""Spends one budget on a model's dispatches, where the time is."""
 
 import logging
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
-from tiletune.api.sites import open_sites
+from tiletune.backends import choose_backend
 from tiletune.backends.iree.model import Model, Skipped, read_model
 from tiletune.backends.iree.model_dispatches import DispatchGroup
-from tiletune.backends.iree.program import IreeProgram, is_compilers_choice
+from tiletune.backends.iree.program import IreeProgram
 from tiletune.common.errors import InputError, NoResultError
-from tiletune.execution.devices import choose_backend
-from tiletune.execution.site import Site
+from tiletune.execution.executor import DeviceGroup
 from tiletune.iree.whole import WholeModel, time_whole_model
 from tiletune.search.budget import Budget
+from tiletune.search.planning import open_device_groups
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import DEFAULT_BUDGET, Settings
 from tiletune.search.task import TuningTask
+from tiletune.spaces.config import is_compilers_choice
 
 log = logging.getLogger("tiletune")
 
@@ -40,29 +40,24 @@ class ModelResult:
     whole: WholeModel
 
 
-def tune_model(path: str | os.PathLike[str], **settings: Any) -> ModelResult:
-    """Tunes an MLIR model's dispatches, then times the model with and without the winners.
-
-    The settings are those of `tune`. The budget is for all dispatches; by default, 50 for each.
-    """
-    checked = Settings.of(settings)
-    if choose_backend(checked.backend) not in ("auto", "iree"):
-        raise InputError(f"The {checked.backend} backend cannot run a model. Use --backend iree.")
-    checked = replace(checked, backend="iree")
-    model = read_model(Path(path))
+def tune_model_file(path: Path, settings: Settings) -> ModelResult:
+    if choose_backend(settings.backend) not in ("auto", "iree"):
+        raise InputError(f"The {settings.backend} backend cannot run a model. Use --backend iree.")
+    settings = replace(settings, backend="iree")
+    model = read_model(path)
     _require_any(model, model.groups, model.skipped)
-    with open_sites(model.groups[0], checked) as (site, *others):
+    with open_device_groups(model.groups[0], settings) as (devices, *others):
         if others:
             raise InputError("A model is tuned for one kind of device at a time.")
-        groups, tasks, skipped = _plan(model, site, checked)
-        results = _spend(groups, tasks, checked)
+        groups, tasks, skipped = _plan(model, devices, settings)
+        results = _spend(groups, tasks, settings)
         entries = [
             cast(IreeProgram, task.program).spec_entry(result.best.config)
             for task, result in zip(tasks, results, strict=True)
             if result.best and not is_compilers_choice(result.best.config)
         ]
         log.info("Timing the whole model.")
-        whole = time_whole_model(model, entries, site, checked.timeout_seconds)
+        whole = time_whole_model(model, entries, devices, settings.timeout_seconds)
     tuned = (
         TunedDispatch(
             names=tuple(e.name for e in group.executables), calls=group.calls, result=result
@@ -79,12 +74,12 @@ def _require_any(model: Model, groups: Sequence[DispatchGroup], skipped: Sequenc
 
 
 def _plan(
-    model: Model, site: Site, settings: Settings
+    model: Model, devices: DeviceGroup, settings: Settings
 ) -> tuple[list[DispatchGroup], list[TuningTask], list[Skipped]]:
     groups, tasks, skipped = [], [], list(model.skipped)
     for group in model.groups:
         try:
-            task = TuningTask(group, site, settings)
+            task = TuningTask(group, devices, settings)
             if "pipeline" not in (task.program.default or {}):
                 raise InputError("the compiler rewrites its root op before a spec can match it")
         except InputError as error:

@@ -15,8 +15,8 @@ from tiletune.backends.iree.spec import SpecEntry
 from tiletune.backends.memory import require_fit
 from tiletune.common.errors import InputError
 from tiletune.execution.estimates import typical_time
+from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.runner import Disqualified
-from tiletune.execution.site import Site
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,22 +39,24 @@ class WholeModel:
 
 
 def time_whole_model(
-    model: Model, entries: Sequence[SpecEntry], site: Site, timeout: float | None
+    model: Model, entries: Sequence[SpecEntry], devices: DeviceGroup, timeout: float | None
 ) -> WholeModel:
     result = WholeModel(entries=len(entries))
     if isinstance(model.signature, str):
         return replace(result, not_run=model.signature)
-    plain = IreeRecipe(module=model.text, target=site.device.target, compiler=describe_compiler())
+    plain = IreeRecipe(
+        module=model.text, target=devices.device.target, compiler=describe_compiler()
+    )
     candidates = []
     try:
         for recipe in [plain, replace(plain, entries=tuple(entries))][: 1 + bool(entries)]:
             candidates.append(Candidate(recipe, recipe.build()))
-        require_fit(model.signature.buffers, site.device)
+        require_fit(model.signature.buffers, devices.device)
         case = compared_case(model.signature, model.precision)
         baseline = candidates[0].artifact.binary
         load_problem = partial(IreeProblem, model.signature, case, baseline=baseline)
-        with contextlib.closing(site.workers(load_problem, timeout)) as workers:
-            race = workers.race(candidates, 0).result()
+        with contextlib.closing(devices.open_executor(load_problem, timeout)) as executor:
+            race = executor.race(candidates, 0).result()
     except CandidateError as error:
         race = Disqualified(len(candidates), error)
     except InputError as error:

@@ -1,6 +1,5 @@
-"""`report`."""
+"""The report, as one HTML page."""
 
-import os
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -8,17 +7,13 @@ from typing import Any
 import jinja2
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from tiletune.api.queries import select
-from tiletune.api.studies import study_of
-from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import NoResultError
 from tiletune.db import queries
 from tiletune.db.database import Database
-from tiletune.db.engines import Location
 from tiletune.db.records import Best, Setup, StoredSetup, Trial
-from tiletune.exports.exporting import require_other_file
 from tiletune.reports import charts
 from tiletune.sampling.proposer import quiet_optuna
+from tiletune.sampling.stored_study import study_of
 from tiletune.search.history import failure_kind
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import TIME_LABELS
@@ -30,37 +25,26 @@ _MIN_TRIALS_FOR_IMPORTANCE = 8
 _MAX_TRIALS_FOR_IMPORTANCE = 5000
 
 
-def report(
-    output: str | os.PathLike[str] | None = None,
-    *,
-    workload: str | None = None,
-    db: Location = None,
-    **filters: Any,
-) -> str:
-    """Returns the page, and writes it to `output` if given. The filters are those of `best`."""
-    selection = select(workload, **filters)
-    with Database(db) as database:
-        if output is not None:
-            require_other_file(output, database)
-        setups = queries.find_setups(database, selection)
-        if not setups:
-            raise NoResultError("No result matches.")
-        winners = {each.setup_id: each for each in queries.find_best(database, selection)}
-        spaces = {r.setup_id: r.space for r in queries.find_runs(database, selection) if r.space}
-        latest = sorted(setups, key=lambda each: each.used_at)[-MAX_CHARTED:]
-        sections = [
-            _section(each, queries.setup_trials(database, each.id), winners.get(each.id))
-            | {"space": spaces.get(each.id)}
-            for each in setups
-            if each in latest
-        ]
+def render_page(database: Database, selection: queries.Selection) -> str:
+    setups = queries.find_setups(database, selection)
+    if not setups:
+        raise NoResultError("No result matches.")
+    winners = {each.setup_id: each for each in queries.find_best(database, selection)}
+    spaces = {r.setup_id: r.space for r in queries.find_runs(database, selection) if r.space}
+    latest = sorted(setups, key=lambda each: each.used_at)[-MAX_CHARTED:]
+    sections = [
+        _section(each, queries.setup_trials(database, each.id), winners.get(each.id))
+        | {"space": spaces.get(each.id)}
+        for each in setups
+        if each in latest
+    ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tiletune.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(config=_spaced, ms="{:.4g}".format, count="{:,}".format)
-    page = environment.get_template("report.html.jinja").render(
+    return environment.get_template("report.html.jinja").render(
         setups=setups,
         winners=winners,
         sections=sections,
@@ -68,9 +52,6 @@ def report(
         labels=TIME_LABELS,
         version=version("tiletune"),
     )
-    if output is not None:
-        write_atomically(output, page)
-    return page
 
 
 def _spaced(config: Config) -> str:

@@ -8,14 +8,18 @@ trials would get the same keys today. Otherwise a new setup begins, and makes it
 import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tiletune.backends.interface import Program
 from tiletune.common.hashing import fingerprint
 from tiletune.db.database import Database
 from tiletune.db.records import Setup, config_key
 from tiletune.db.trial_keys import KeyedTrial, add_keys, keyed_trials, other_sources
-from tiletune.search.first_release import FirstRelease
 from tiletune.spaces.config import Config
+from tiletune.spaces.workload import Workload
+
+if TYPE_CHECKING:
+    from tiletune.workloads.first_release import FirstRelease
 
 log = logging.getLogger("tiletune")
 
@@ -24,6 +28,7 @@ log = logging.getLogger("tiletune")
 class Identity:
     """`setup` is today's, in all but its `source_hash`."""
 
+    workload: Workload
     program: Program
     setup: Setup
     _keys: dict[str, str] = field(default_factory=dict, init=False)
@@ -33,7 +38,7 @@ class Identity:
     def shared_hash(self) -> str:
         """What all of the trials have in common. For a user's kernel, this runs the reference."""
         program = self.program
-        if program.checked_against == "default" and program.default is not None:
+        if self.setup.checked_against == "default" and program.default is not None:
             # The expected outputs are whatever the default config writes.
             return fingerprint(program.source_hash, program.plan_hash(program.default))
         return program.source_hash
@@ -69,8 +74,10 @@ class Identity:
         return setup
 
     @cached_property
-    def _first_release(self) -> FirstRelease:
-        return FirstRelease(self.program, self.setup)
+    def _first_release(self) -> "FirstRelease":
+        from tiletune.workloads.first_release import FirstRelease
+
+        return FirstRelease(self.workload, self.program, self.setup)
 
     def _match(self, database: Database) -> tuple[Setup, list[KeyedTrial]]:
         """The setup, and those of its stored trials that are in today's space."""

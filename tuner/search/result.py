@@ -1,11 +1,14 @@
 """What `tune` returns."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
+from tiletune.common.speedups import NO_GAIN, describe_interval
+from tiletune.db.as_json import Json, setup_json, trial_json
 from tiletune.db.records import Setup, Trial
 from tiletune.search.history import failure_kind
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.outcomes import Checks
 
 
@@ -54,3 +57,52 @@ class TuneResult:
             f"No config of {self.setup.title} passed. {count} of {len(self.trials)} ended in "
             f"{example.status}, like this:\n{example.log}"
         )
+
+    @property
+    def summary(self) -> str:
+        """The lines that `tiletune tune` prints."""
+        counts = Counter(trial.status for trial in self.trials)
+        outcomes = ", ".join(f"{count} {status}" for status, count in counts.items())
+        lines = [
+            str(self.setup),
+            f"trials:   {len(self.trials)} ({outcomes}); {self.measured} measured now",
+        ]
+        for label, timed in (("best:", self.best), ("default:", self.default)):
+            if timed:
+                time = "failed" if timed.time_ms is None else f"{timed.time_ms:.4g} ms"
+                lines.append(f"{label:<9} {time}  {format_config(timed.config)}")
+        if self.speedup and self.interval and self.best and self.default:
+            interval = describe_interval(self.interval)
+            if self.best.config == self.default.config:
+                gain = f"{NO_GAIN}, so the default stays (the runner-up's {interval})"
+            else:
+                gain = f"{self.speedup:.2f}x ({interval})"
+            lines.append(f"speed-up: {gain}")
+        if self.checks:
+            lines.append(f"checked:  {self.checks}")
+        if self.setup.checked_against == "default":
+            lines.append(
+                "check:    weaker than usual: against the default's output, not a reference"
+            )
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.summary, self.failure]))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """A notebook shows this, in place of a repr that lists every trial."""
+        printer.text(str(self))
+
+
+def result_json(result: TuneResult) -> Json:
+    return setup_json(result.setup) | {
+        "best": result.best and vars(result.best),
+        "default": result.default and vars(result.default),
+        "speedup": result.speedup,
+        "interval": result.interval,
+        "checks": result.checks and asdict(result.checks),
+        "measured": result.measured,
+        "run": result.run_id,
+        "warm_start": result.warm_start,
+        "trials": [trial_json(trial) for trial in result.trials],
+    }

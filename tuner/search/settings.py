@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from tiletune.common.errors import InputError, choose, unknown
+from tiletune.common.errors import InputError, choose
 from tiletune.db.engines import Location
 from tiletune.sampling import SAMPLER_NAMES
 from tiletune.search.budget import Budget, Progress
@@ -58,9 +58,7 @@ class Settings:
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
-        names = [each.name for each in fields(cls)]
-        for name in given.keys() - names:
-            raise unknown("setting", name, names)
+        """None stands for a setting's default."""
         return cls(**{name: value for name, value in given.items() if value is not None})
 
     @property
@@ -100,3 +98,8 @@ def _seconds(name: str, duration: float | str | None) -> float | None:
             f"and is {duration!r}."
         )
     return seconds
+
+
+def settings_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Picks the settings out of a public function's `locals()`."""
+    return {each.name: arguments[each.name] for each in fields(Settings)}

@@ -13,8 +13,7 @@ from tiletune.db.database import Database
 from tiletune.db.records import Setup, Trial, Verdict
 from tiletune.db.run_writer import RunWriter
 from tiletune.execution import conditions
-from tiletune.execution.executor import Executor
-from tiletune.execution.site import Site
+from tiletune.execution.executor import DeviceGroup, Executor
 from tiletune.sampling.prior import Prior
 from tiletune.search.budget import Budget, Progress
 from tiletune.search.finals import basis_of, check_again, decide, retime
@@ -64,9 +63,9 @@ class _NoProposals:
 class TuningTask:
     """Creating one checks the request, and touches neither device nor database."""
 
-    def __init__(self, workload: Workload, site: Site, settings: Settings) -> None:
-        device = site.device
-        self._site = site
+    def __init__(self, workload: Workload, devices: DeviceGroup, settings: Settings) -> None:
+        device = devices.device
+        self._devices = devices
         self._settings = settings
         self._backend = load_backend(device.backend)
         self.program = self._backend.program(workload, device.target, device)
@@ -83,20 +82,22 @@ class TuningTask:
             source_hash="",
             timing=self._cache_mode,
             parameters=self.program.space.searched_names,
-            origin=_absolute(getattr(workload, "origin", "")),
-            checked_against=self.program.checked_against,
-            variant=self.program.variant,
+            origin=_absolute(workload.origin),
+            checked_against=workload.checked_against,
+            variant=workload.variant,
         )
-        self.identity = Identity(self.program, self.setup)
+        self.identity = Identity(workload, self.program, self.setup)
 
     @cached_property
     def _cache_mode(self) -> CacheMode:
         modes, wanted = self._backend.cache_modes, self._settings.cache
         if wanted is None:
-            is_gpu = self._site.device.kind != "cpu"
+            is_gpu = self._devices.device.kind != "cpu"
             return "cold" if is_gpu and "cold" in modes else modes[-1]
         if wanted not in modes:
-            raise InputError(f"The {self._site.device.backend} backend has no {wanted}-cache mode.")
+            raise InputError(
+                f"The {self._devices.device.backend} backend has no {wanted}-cache mode."
+            )
         return wanted
 
     def tune(self, budget: Budget) -> TuneResult:
@@ -158,7 +159,7 @@ class TuningTask:
         return (
             verdict is not None
             and verdict.basis == basis_of(history, self.program.default)
-            and (verdict.checks is not None or not self._backend.isolated)
+            and (verdict.checks is not None or self._backend.replays)
         )
 
     def _settle(
@@ -229,7 +230,7 @@ class TuningTask:
 
     def _executor(self) -> Executor:
         load_problem = self.program.problem_loader(self._cache_mode)
-        return self._site.executor(load_problem, self._settings.timeout_seconds)
+        return self._devices.open_executor(load_problem, self._settings.timeout_seconds)
 
     def _loop(
         self, executor: Executor, proposals: Proposals, history: TrialHistory, budget: Budget

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from tiletune.backends import find_backend
 from tiletune.common.hashing import canonical_json, fingerprint
 from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best, find_setups
 from tiletune.db.records import Best, Setup
 from tiletune.spaces.workload import Workload
-from tiletune.workloads.loading import variant_of
 
 _SHARED = ("workload", "dtype", "options", "backend", "device", "device_kind", "target", "timing")
 
@@ -31,10 +31,12 @@ class Family:
     def is_of(self, workload: Workload) -> bool:
         """Whether these are results of this workload, at whatever extents."""
         ours, theirs = self.setup.problem, workload.problem
+        backend = find_backend(self.setup.backend)
         return (
             (ours.workload, len(ours.shape)) == (theirs.workload, len(theirs.shape))
-            and self.setup.backend in getattr(workload, "languages", [self.setup.backend])
-            and self.setup.variant in ("", variant_of(workload))
+            and backend is not None
+            and backend.accepts(workload)
+            and self.setup.variant in ("", workload.variant)
         )
 
     def __str__(self) -> str:

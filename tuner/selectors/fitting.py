@@ -1,17 +1,12 @@
-"""`defaults`: fits a selector to each workload's results on each device."""
+"""Fits a selector to each workload's results on each device."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-from tiletune.api.queries import select
-from tiletune.api.sites import open_sites
 from tiletune.backends import load_backend
-from tiletune.backends.interface import BringsDevice
-from tiletune.backends.iree.program import COMPILERS_CHOICE, is_compilers_choice
 from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
@@ -19,7 +14,8 @@ from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Best
 from tiletune.db.selectors import find_selector, store_selector
 from tiletune.execution.devices import discover
-from tiletune.execution.site import LocalSite, Site
+from tiletune.execution.executor import DeviceGroup, local_group
+from tiletune.search.planning import open_device_groups
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.selectors.families import Family, find_families
@@ -28,14 +24,12 @@ from tiletune.selectors.revising import track_record, with_todays_rules, without
 from tiletune.selectors.selector import Option, Selector
 from tiletune.selectors.table import Table, TunedShape, measure_table
 from tiletune.selectors.tree import renumbered
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import COMPILERS_CHOICE, Config, is_compilers_choice
 from tiletune.spaces.workload import Workload
 from tiletune.workloads.loading import (
     WorkloadLike,
-    is_file_name,
     load_workloads,
     rebuild_workload,
-    runnable,
 )
 
 log = logging.getLogger("tiletune")
@@ -43,7 +37,6 @@ log = logging.getLogger("tiletune")
 MAX_CONFIGS, DEPTH = 8, 3
 # The table has this many columns for each config that may be chosen.
 _CANDIDATES_A_CONFIG = 4
-_SETTINGS = ("db", "cluster", "jobs", "timeout", "progress")
 _USES_THE_DEVICE = (
     "This export is going to use the device: the defaults of %s are not fitted to today's winners, "
     "which must first be timed at each of %d shapes. After `tiletune defaults`, exports need no "
@@ -51,45 +44,8 @@ _USES_THE_DEVICE = (
 )
 
 
-def fit_defaults(
-    workload: WorkloadLike | None = None,
-    *,
-    max_configs: int = MAX_CONFIGS,
-    depth: int = DEPTH,
-    **filters: Any,
-) -> list[Selector]:
-    """Fits and stores a selector for each workload and device that has results.
-
-    It measures on the device that was tuned. `workload` is a name, a job file or a Kernel. The
-    filters are those of `best`; db, cluster, jobs, timeout and progress are those of `tune`.
-    """
-    if not (1 <= max_configs <= 64 and 0 <= depth <= 8):
-        raise InputError("max_configs must be from 1 to 64, and depth from 0 to 8.")
-    settings = Settings.of({name: filters.pop(name, None) for name in _SETTINGS})
-    name, given = _name_of(workload)
-    selection = select(name, **filters)
-    with Database(settings.db) as database:
-        fitter = Fitter(database, settings, given, max_configs, depth, selection.include_stale)
-        families = fitter.families(selection)
-        if not families:
-            raise NoResultError("No confirmed winner matches. Run `tiletune tune` first.")
-        selectors = []
-        for family in families:
-            selector, notes = fitter.without_failures(family, fitter.fit(family))
-            selectors.append(selector)
-            for note in notes:
-                log.warning("%s", note)
-        return selectors
-
-
-def _name_of(workload: WorkloadLike | None) -> tuple[str | None, WorkloadLike | None]:
-    if workload is None or (isinstance(workload, str) and not is_file_name(workload)):
-        return workload, None
-    return first_workload(workload).problem.workload, workload
-
-
 def first_workload(given: WorkloadLike) -> Workload:
-    return runnable(load_workloads(given, None, None, None, "auto")[0])
+    return load_workloads(given)[0].runnable()
 
 
 def keep_exportable(given: WorkloadLike, workload: Workload, settings: Settings) -> None:
@@ -165,10 +121,10 @@ class Fitter:
         latest = workloads[[each.setup for each in family.winners].index(setup)]
         last_resort = Guards(latest, setup).last_resort
         if len(workloads) > 1:
-            if announce and not isinstance(latest, BringsDevice):
+            if announce and not load_backend(setup.backend).replays:
                 log.warning(_USES_THE_DEVICE, family, len(workloads))
-            with self._site(latest, family) as site:
-                tuned = self._tuned_shapes(family, workloads, site)
+            with self._devices(latest, family) as devices:
+                tuned = self._tuned_shapes(family, workloads, devices)
                 table = measure_table(tuned, self._candidates(tuned), last_resort)
         else:
             table = _table_of_one(family.winners[0], latest, last_resort)
@@ -190,17 +146,19 @@ class Fitter:
         return selector
 
     @contextmanager
-    def _site(self, workload: Workload, family: Family) -> Iterator[Site]:
+    def _devices(self, workload: Workload, family: Family) -> Iterator[DeviceGroup]:
         setup = family.setup
-        if self.settings.cluster is None and not isinstance(workload, BringsDevice):
+        if self.settings.cluster is None and not load_backend(setup.backend).replays:
             same = [e for e in discover([setup.backend]).devices if e.name == setup.device]
             if same:
-                yield LocalSite(same[:1], self.settings.jobs)
+                yield local_group(same[:1], self.settings.jobs)
                 return
         else:
-            with open_sites(workload, replace(self.settings, backend=setup.backend)) as sites:
-                for site in (each for each in sites if each.device.name == setup.device):
-                    yield site
+            with open_device_groups(
+                workload, replace(self.settings, backend=setup.backend)
+            ) as groups:
+                for devices in (each for each in groups if each.device.name == setup.device):
+                    yield devices
                     return
         raise UnavailableError(
             f"The defaults of {family} need measurements on that device, which is not here. "
@@ -208,11 +166,11 @@ class Fitter:
         )
 
     def _tuned_shapes(
-        self, family: Family, workloads: Sequence[Workload], site: Site
+        self, family: Family, workloads: Sequence[Workload], devices: DeviceGroup
     ) -> list[TunedShape]:
         timing = family.setup.timing
         settings = replace(self.settings, cache=None if timing == "recorded" else timing)
-        tasks = [TuningTask(workload, site, settings) for workload in workloads]
+        tasks = [TuningTask(workload, devices, settings) for workload in workloads]
         pairs = [
             (best, task)
             for best, task in zip(family.winners, tasks, strict=True)

@@ -6,12 +6,10 @@ from typing import Any
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Program
-from tiletune.backends.iree.program import COMPILERS_CHOICE, IreeProgram
-from tiletune.backends.native.program import KernelProgram
 from tiletune.common.errors import InputError
 from tiletune.db.records import Setup
 from tiletune.selectors.plans import PlanTerms, plan_terms
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import COMPILERS_CHOICE, Config
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.symbols import (
@@ -23,7 +21,7 @@ from tiletune.spaces.symbols import (
     trace_rules,
     trace_values,
 )
-from tiletune.spaces.workload import KernelWorkload, Workload
+from tiletune.spaces.workload import Workload
 
 LISTED = "listed_shapes"
 _SHAPES_CHECKED = 3
@@ -49,7 +47,7 @@ class Guards:
     def _program_of(self, workload: Workload) -> Program:
         return load_backend(self._setup.backend).program(workload, self._setup.target, None)
 
-    def _program_allowing(self, config: Config, shape: Shape) -> Any:
+    def _program_allowing(self, config: Config, shape: Shape) -> Program | None:
         """The program at this shape, or None unless the config is legal there."""
         if shape not in self._programs and self._workload_at:
             try:
@@ -61,49 +59,39 @@ class Guards:
 
     @property
     def last_resort(self) -> Config | None:
-        """A built-in operation's is legal for every shape. A user's kernel has its default."""
-        program = self._program
-        if isinstance(program, KernelProgram):
-            return program.universal or program.default
-        return COMPILERS_CHOICE if isinstance(program, IreeProgram) else None
+        return self._program.fallback_config
 
     def rules(self, config: Config, verified_at: Sequence[Shape]) -> dict[str, Term]:
         """A rule that is 0 refuses the config at every shape."""
-        program = self._program
-        if config == COMPILERS_CHOICE:
-            return {}
-        if isinstance(program, KernelProgram):
-            try:
-                space = program.symbolic_space(self._extents)
-                if not _is_listed(space, config):
-                    return {"listed_values": 0}
-                return trace_rules(space, config)
-            except ZeroDivisionError:
-                pass
-            except UntraceableError:
-                if config == program.universal:
-                    return {}
+        try:
+            space = self._program.with_symbols(self._extents).space
+            if not _is_listed(space, config):
+                return {"listed_values": 0}
+            return trace_rules(space, config)
+        except ZeroDivisionError:
+            pass
+        except UntraceableError:
+            if config == self._program.universal_config:
+                return {}
         return {LISTED: is_among([s for s in verified_at if self._program_allowing(config, s)])}
 
     def plans(self, config: Config, verified_at: Sequence[Shape]) -> list[PlanTerms]:
         """One for all shapes if the launch can be traced, and else one for each of these."""
-        program = self._program
-        if not isinstance(program, KernelProgram):
+        if not load_backend(self._setup.backend).builds_kernel_source:
             return []
-        traced = self._traced_plan(program, config)
+        traced = self._traced_plan(config)
         # A user's function may size an argument by the shape before any symbol reaches it.
         checked = verified_at[:: max(1, len(verified_at) // _SHAPES_CHECKED)]
         if traced and all(traced.at(s) == e.at(s) for s, e in self._exact_plans(config, checked)):
             return [traced]
         return [plan for _, plan in self._exact_plans(config, verified_at)]
 
-    def _traced_plan(self, program: KernelProgram, config: Config) -> PlanTerms | None:
+    def _traced_plan(self, config: Config) -> PlanTerms | None:
         try:
-            symbolic = program.workload.with_symbols(self._extents)
-            space = symbolic.space(program.target, program.toolchain.language)
-            if not _is_listed(space, config):
+            symbolic = self._program.with_symbols(self._extents)
+            if not _is_listed(symbolic.space, config):
                 return None
-            return _plan(program, symbolic, trace_values(space, config), 1)
+            return _plan(symbolic, trace_values(symbolic.space, config), 1)
         except (UntraceableError, ZeroDivisionError):
             return None
 
@@ -114,17 +102,14 @@ class Guards:
         for shape in shapes:
             if program := self._program_allowing(config, shape):
                 values = program.space.complete(config, hidden=True)
-                plans.append((shape, _plan(program, program.workload, values, is_among([shape]))))
+                if plan := _plan(program, values, is_among([shape])):
+                    plans.append((shape, plan))
         return plans
 
 
-def _plan(
-    program: KernelProgram, workload: KernelWorkload, values: Config, when: Term
-) -> PlanTerms:
-    language = program.toolchain.language
-    source = workload.source(language)
-    flags = () if isinstance(source, str) else source.flags
-    return plan_terms(workload.plan(values, program.target, language), flags, when)
+def _plan(program: Program, values: Config, when: Term) -> PlanTerms | None:
+    plan = program.launch_plan(values)
+    return plan_terms(plan, program.flags, when) if plan else None
 
 
 def allows(space: Space, config: Config) -> bool:

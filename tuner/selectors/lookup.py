@@ -1,20 +1,14 @@
 """Chooses a config at run time, from a JSON export."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
 from tiletune.common.errors import InputError, unknown
-from tiletune.common.user_files import parse_json, read_text
 from tiletune.selectors.plans import Plan
 from tiletune.selectors.selector import (
     MAX_ELEMENTS,
-    SCHEMA_VERSION,
     Leaf,
     Option,
     Selector,
@@ -24,8 +18,6 @@ from tiletune.selectors.selector import (
 from tiletune.selectors.terms import Function, function_of
 from tiletune.selectors.tree import leaf_of
 from tiletune.spaces.config import Config
-
-_MAX_FILE_MIB = 256
 
 
 class Choice(NamedTuple):
@@ -126,17 +118,3 @@ def _check_tree(tree: Split | Leaf, selector: Selector) -> None:
     positions = tree.order if isinstance(tree, Leaf) else tree.axes
     if max(positions, default=-1) >= (len(selector.configs) if is_leaf else selector.rank):
         raise InputError(f"the tree of {selector.problem} names a config or an axis that it lacks")
-
-
-def load_defaults(path: str | os.PathLike[str]) -> Defaults:
-    """Reads what `export(format="json")` wrote."""
-    document = parse_json(read_text(Path(path), max_mib=_MAX_FILE_MIB), Path(path))
-    if not isinstance(document, dict) or document.get("format") != "tiletune":
-        raise InputError(f"{path} is not a JSON export of tiletune's.")
-    if document.get("schema_version") != SCHEMA_VERSION:
-        version = document.get("schema_version")
-        raise InputError(f"{path} has the schema {version}. Upgrade tiletune to read it.")
-    try:
-        return Defaults([Selector.model_validate(each) for each in document["defaults"]])
-    except (InputError, ValidationError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tiletune.backends.iree.program import is_compilers_choice
 from tiletune.db.database import Database
 from tiletune.db.outcomes import Outcome, find_outcomes
 from tiletune.db.queries import Selection, find_setups
@@ -11,7 +10,7 @@ from tiletune.db.records import Setup
 from tiletune.selectors.families import Family
 from tiletune.selectors.guards import is_among, is_not_among
 from tiletune.selectors.terms import function_of
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import Config, is_compilers_choice
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.symbols import Term

@@ -1,15 +1,13 @@
 """Holds stored winners against today's rules and against stored failures."""
 
 from collections.abc import Sequence
-from typing import get_args
 
-from tiletune.backends import load_backend
+from tiletune.backends import find_backend, load_backend
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.db.database import Database
 from tiletune.db.outcomes import failed_winners
 from tiletune.db.records import Best
 from tiletune.spaces.legality import judge
-from tiletune.spaces.workload import Language
 from tiletune.workloads.loading import WorkloadLike, rebuild_workload
 
 
@@ -35,7 +33,8 @@ def find_objections(
 
 
 def _is_kernel(best: Best) -> bool:
-    return best.setup.backend in get_args(Language)
+    backend = find_backend(best.setup.backend)
+    return backend is not None and backend.builds_kernel_source
 
 
 def _broken(best: Best, given: WorkloadLike | None) -> str | None:

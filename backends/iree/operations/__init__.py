@@ -15,7 +15,7 @@ from tiletune.backends.iree.timing import timing_repeats
 from tiletune.common.errors import unknown
 from tiletune.spaces.operations.base import Operation
 from tiletune.spaces.targets import Target
-from tiletune.spaces.workload import KernelWorkload, Workload
+from tiletune.spaces.workload import Workload
 
 _DESCRIBERS: dict[str, Callable[[Any, Target], Description]] = {
     "matmul": describe_matmul,
@@ -35,7 +35,7 @@ def operation_program(workload: Workload, target: Target, *, for_timing: bool) -
     name = workload.problem.workload
     if not is_builtin(workload):
         raise unknown("operation of the iree backend", name, _DESCRIBERS)
-    operation = cast(KernelWorkload, workload)
+    operation = cast(Operation, workload)
     description = _DESCRIBERS[name](operation, target)
     signature = Signature(operation.buffers())
     return IreeProgram(

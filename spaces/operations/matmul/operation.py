@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.operations.base import Operation, OptionReader, flag
+from tiletune.spaces.operations.base import KernelOperation, OptionReader, flag
 from tiletune.spaces.operations.matmul.case import matmul_case
 from tiletune.spaces.operations.matmul.default import default_config, universal_config
 from tiletune.spaces.operations.matmul.schemes import choose_scheme
@@ -40,7 +40,7 @@ _SIZES_IN_SOURCE = (
 )
 
 
-class Matmul(Operation):
+class Matmul(KernelOperation):
     name = "matmul"
     shape_help = "MxNxK or BATCHxMxNxK"
     default_shape = "1024x1024x1024"

@@ -14,7 +14,7 @@ from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import DTYPES, Array
 from tiletune.spaces.layouts import NestedLayout
-from tiletune.spaces.operations.base import Operation, OptionReader, one_of
+from tiletune.spaces.operations.base import KernelOperation, OptionReader, one_of
 from tiletune.spaces.operations.reduction.case import reduction_case
 from tiletune.spaces.operations.scaled_rows import scaled_rows
 from tiletune.spaces.other_inputs import OtherInputs
@@ -32,7 +32,7 @@ _MAX_CPU_ACCUMULATOR_WORDS = 128
 _MAX_STEPS = 2**31 - 1
 
 
-class Reduction(Operation):
+class Reduction(KernelOperation):
     name = "reduction"
     shape_help = "ROWSxCOLUMNS"
     default_shape = "4096x4096"

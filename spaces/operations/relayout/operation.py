@@ -15,7 +15,7 @@ import ml_dtypes
 from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES, is_float, parse_dtype
-from tiletune.spaces.operations.base import Operation, OptionReader, one_of
+from tiletune.spaces.operations.base import KernelOperation, OptionReader, one_of
 from tiletune.spaces.operations.relayout.case import OPS, Elementwise, relayout_case
 from tiletune.spaces.operations.relayout.chain import parse_chain
 from tiletune.spaces.operations.relayout.plan import relayout_plan
@@ -37,7 +37,7 @@ from tiletune.spaces.workload import Buffer, KernelPlan, Language
 _DTYPES = ("f32", "f16", "bf16", "i32", "i8")
 
 
-class Relayout(Operation):
+class Relayout(KernelOperation):
     name = "relayout"
     shape_help = "the shape of the input"
     default_shape = "4096x4096"

@@ -15,7 +15,7 @@ from tiletune.common.errors import InputError
 from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.operations.base import Operation, OptionReader, one_of
+from tiletune.spaces.operations.base import KernelOperation, OptionReader, one_of
 from tiletune.spaces.operations.scatter import tiles as scatter_tiles
 from tiletune.spaces.operations.scatter.case import scatter_case
 from tiletune.spaces.operations.scatter.indices import MAX_ROWS, read_indices
@@ -37,7 +37,7 @@ def _row_count(name: str, given: Value | None) -> int | None:
     return int(text)
 
 
-class Scatter(Operation):
+class Scatter(KernelOperation):
     name = "scatter"
     shape_help = "the shape of the updates"
     default_shape = "4096x1024"

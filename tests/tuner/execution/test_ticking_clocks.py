@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.stand_ins.clock import Clock, Machine, score
-from tiletune.cli.speedups import describe_interval
+from tiletune.common.speedups import describe_interval
 from tiletune.execution import race
 from tiletune.execution.estimates import estimate_time, typical_time
 from tiletune.execution.race import run_race, time_together

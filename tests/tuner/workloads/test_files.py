@@ -13,7 +13,7 @@ from tests.command import call, call_json
 from tests.conftest import ROOT
 from tests.samples import MODES, SIZE, TRAPS
 from tiletune.spaces.targets import TARGETS
-from tiletune.workloads.loading import load_workload, runnable
+from tiletune.workloads.loading import load_workload
 
 JOB = (ROOT / "examples/stencil/job.toml").read_text()
 VECTOR = {"Type": "float", "MemoryType": "Vector", "Size": SIZE}
@@ -154,7 +154,7 @@ def test_the_fields_spaces_have_their_exact_sizes(shared_data, name, legal):
 def test_kernel_tuners_dialect_gives_its_grid_sizes_and_constants(shared_data, folder):
     shutil.copy(shared_data / "formats/convolution.t1.json", folder)
     (folder / "convolution_milo.cu").write_text("__global__ void convolution_kernel() {}")
-    workload = runnable(load_workload("convolution.t1.json", None, None, None, "auto"))
+    workload = load_workload("convolution.t1.json", None, None, None, "auto").runnable()
     target = TARGETS["sm_90"]
     config = workload.default(target, "cuda") | {"block_size_x": 48, "tile_size_y": 2}
     (launch,) = workload.plan(config, target, "cuda").launches
@@ -203,7 +203,7 @@ def test_a_t1_budget_applies_unless_one_is_given(folder):
 def test_t1_validation_methods(folder, method, off_by, passes):
     how = {"ValidationMethod": method, "ValidationThreshold": 0.01}
     path = write_t1(folder, lambda _, kernel: kernel["ReferenceArguments"][0].update(how))
-    expected = runnable(load_workload(path, None, None, None, "auto")).case().expected["out"]
+    expected = load_workload(path, None, None, None, "auto").runnable().case().expected["out"]
     assert (expected.mismatch(np.arange(SIZE) + off_by) is None) == passes
 
 

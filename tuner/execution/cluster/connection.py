@@ -5,18 +5,22 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from distributed import Client
 
-from tiletune.backends.interface import BringsDevice, Device
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.execution.cluster.executor import ClusterExecutor
 from tiletune.execution.cluster.roster import RESOURCE, WAIT_SECONDS, DeviceQuery, Roster
-from tiletune.execution.devices import backends_for, group_identical, named_backend
-from tiletune.execution.runner import ProblemLoader
-from tiletune.search.settings import Settings
+from tiletune.execution.devices import (
+    DeviceRequest,
+    backends_for,
+    group_identical,
+    named_backend,
+    recorded_device,
+)
+from tiletune.execution.executor import DeviceGroup
 from tiletune.spaces.outcomes import TIME_LABELS
 from tiletune.spaces.workload import Workload
 
@@ -46,21 +50,12 @@ def connect(cluster: Any) -> Iterator[Client]:
         yield client
 
 
-@dataclass(frozen=True)
-class ClusterSite:
-    roster: Roster
-    device: Device
-
-    def workers(self, load_problem: ProblemLoader, timeout: float | None) -> ClusterExecutor:
-        return ClusterExecutor(self.roster, self.device, load_problem, timeout)
-
-
-def find_sites(client: Client, workload: Workload, settings: Settings) -> list[ClusterSite]:
-    backends = backends_for(workload, named_backend(settings.backend, settings.device))
-    recorded = workload.device if isinstance(workload, BringsDevice) else None
-    roster = Roster(
-        client, DeviceQuery(tuple(backends), settings.device, settings.target, recorded)
-    )
+def find_device_groups(
+    client: Client, workload: Workload, backend: str, request: DeviceRequest, target: str | None
+) -> list[DeviceGroup]:
+    backends = backends_for(workload, named_backend(backend, request))
+    recorded = recorded_device(workload, backends[0])
+    roster = Roster(client, DeviceQuery(tuple(backends), request, target, recorded))
     give_up_at, has_waited = time.monotonic() + WAIT_SECONDS, False
     while not (declared := [each for each in roster.refresh() if each.declares_device]):
         if time.monotonic() > give_up_at:
@@ -80,4 +75,4 @@ def find_sites(client: Client, workload: Workload, settings: Settings) -> list[C
     for first, *others in groups:
         label = TIME_LABELS[first.kind]
         log.info("Using %s on %d of the workers (%s).", first.name, 1 + len(others), label)
-    return [ClusterSite(roster, group[0]) for group in groups]
+    return [DeviceGroup(first, partial(ClusterExecutor, roster, first)) for first, *_ in groups]

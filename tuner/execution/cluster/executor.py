@@ -14,14 +14,15 @@ from typing import Any
 import cloudpickle
 from distributed import KilledWorker
 
-from tiletune.backends.interface import Candidate, Device, Recipe
+from tiletune.backends import load_backend
+from tiletune.backends.interface import Candidate, Device, ProblemLoader, Recipe
 from tiletune.common.errors import UnavailableError
 from tiletune.execution.builder import Build
+from tiletune.execution.child import Arguments
 from tiletune.execution.cluster import tasks
 from tiletune.execution.cluster.roster import RESOURCE, WAIT_SECONDS, Member, Roster
-from tiletune.execution.device_builder import builds_on
 from tiletune.execution.executor import MAX_DEFAULT_JOBS
-from tiletune.execution.runner import Disqualified, Finals, Measurement, ProblemLoader
+from tiletune.execution.runner import Disqualified, Finals, Measurement, Result, Runner
 
 MAX_IN_FLIGHT = 512
 _MAX_LOSSES = 5
@@ -60,23 +61,27 @@ class ClusterExecutor:
         return min(devices + max(min(threads, MAX_DEFAULT_JOBS * devices), 1), MAX_IN_FLIGHT)
 
     def build(self, recipe: Recipe) -> Future[Build]:
-        if builds_on(self._device) and not self._device.shares_host_cpu:
+        needs_context = load_backend(self._device.backend).builds_on_device
+        if needs_context and not self._device.shares_host_cpu:
             return self._threads.submit(self._with_inputs, tasks.build_beside_runner, recipe)
         return self._threads.submit(self._run, self._roster.builders, tasks.build, recipe)
 
     def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
-        return self._threads.submit(self._on_runner, "measure", candidate, best_ms)
+        return self._threads.submit(lambda: self._on_runner(Runner.measure, candidate, best_ms))
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None
     ) -> Future[Finals | Disqualified]:
-        return self._threads.submit(self._on_runner, "race", candidates, baseline)
+        return self._threads.submit(lambda: self._on_runner(Runner.race, candidates, baseline))
 
     def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
-        return self._threads.submit(self._on_runner, "retime", candidates)
+        return self._threads.submit(lambda: self._on_runner(Runner.retime, candidates))
 
-    def _on_runner(self, *call: Any) -> Any:
-        return self._with_inputs(tasks.on_runner, *call)
+    def _on_runner(
+        self, method: Callable[[Runner, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        result: Result = self._with_inputs(tasks.on_runner, method, *arguments)
+        return result
 
     def _with_inputs(self, task: Callable[..., Any], *call: Any) -> Any:
         while True:

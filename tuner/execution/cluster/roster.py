@@ -8,10 +8,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
+from itertools import chain
 
 from distributed import Client
 
-from tiletune.backends.cuda import toolkit
+from tiletune.backends import load_backend
 from tiletune.backends.interface import Device
 from tiletune.common.errors import TiletuneError, UnavailableError
 from tiletune.execution.devices import (
@@ -29,17 +30,15 @@ WAIT_SECONDS = 120.0
 _REFRESH_SECONDS = 1.0
 # What is pickled between machines is these packages' own.
 _MUST_MATCH = ("python", "tiletune", "distributed")
-_IREE_COMPILER = "iree-base-compiler"
-_PACKAGES = ("tiletune", "distributed", _IREE_COMPILER, *toolkit.VERSIONED_PACKAGES)
 # Text, because a function would need the same Python on both sides to ask which Python it is.
-_VERSIONS_QUERY = f"""{{
+_VERSIONS_QUERY = """{
     "python": "%d.%d" % __import__("sys").version_info[:2],
-    **{{
+    **{
         name: each.version
-        for name in {_PACKAGES!r}
+        for name in packages
         for each in [*__import__("importlib.metadata").metadata.distributions(name=name)][:1]
-    }},
-}}"""
+    },
+}"""
 
 
 @dataclass(frozen=True)
@@ -82,8 +81,8 @@ class Member:
         return self.device is not None and likeness(self.device) == likeness(device)
 
 
-def _own_versions() -> dict[str, str]:
-    installed = ((name, [*metadata.distributions(name=name)]) for name in _PACKAGES)
+def _own_versions(packages: Sequence[str]) -> dict[str, str]:
+    installed = ((name, [*metadata.distributions(name=name)]) for name in packages)
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return {"python": python} | {name: found[0].version for name, found in installed if found}
 
@@ -93,7 +92,9 @@ class Roster:
         self.client = client
         self.members: Sequence[Member] = ()
         self._query = query
-        self._versions = _own_versions()
+        compilers = (load_backend(name).compiler_packages for name in query.backends)
+        self._packages = ["tiletune", "distributed", *chain.from_iterable(compilers)]
+        self._versions = _own_versions(self._packages)
         self._refreshing = threading.Lock()
         self._refresh_at = 0.0
 
@@ -120,7 +121,8 @@ class Roster:
         return self.members
 
     def _admit(self, new: dict[str, dict[str, object]]) -> list[Member]:
-        answers = self.client.run(eval, _VERSIONS_QUERY, {}, workers=[*new], on_error="ignore")
+        names = {"packages": self._packages}
+        answers = self.client.run(eval, _VERSIONS_QUERY, names, workers=[*new], on_error="ignore")
         mismatches = {address: self._mismatch(found) for address, found in answers.items()}
         asked = [address for address, mismatch in mismatches.items() if not mismatch]
         devices = {}
@@ -160,17 +162,11 @@ class Roster:
     def builders(self, device: Device) -> list[Member]:
         """A stored time names its compiler, so only workers with that very one may build."""
         usable = [each for each in self.refresh() if not each.mismatch]
-        if device.backend == "opencl":
-            # OpenCL's compiler is the device's driver.
+        backend = load_backend(device.backend)
+        if backend.builds_on_device:
             return [e for e in usable if e._has(device) and e.device and e.device.id == device.id]
-        compiler = _compiler_version(device.backend, self._versions)
-        return [e for e in usable if _compiler_version(device.backend, e.versions) == compiler]
-
-
-def _compiler_version(backend: str, versions: dict[str, str]) -> str | None:
-    if backend == "cuda":
-        return toolkit.nvrtc_version(versions)
-    return versions.get(_IREE_COMPILER) if backend == "iree" else None
+        compiler = backend.compiler_version(self._versions)
+        return [e for e in usable if backend.compiler_version(e.versions) == compiler]
 
 
 async def _in_thread(query: DeviceQuery) -> tuple[Device | str, list[str]]:

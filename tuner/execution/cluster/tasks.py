@@ -72,7 +72,7 @@ def _state_of(search: Search) -> Iterator[_WorkerState]:
 
 
 def build(search: Search, recipe: Recipe) -> Build:
-    if not load_backend(search.device.backend).isolated:
+    if load_backend(search.device.backend).replays:
         return build_in_process(recipe)
     new = partial(Builder, ArtifactCache(), search.timeout, DeviceLock(search.device))
     with _state_of(search) as state:
@@ -104,21 +104,23 @@ def _build(state: _WorkerState, new_builder: Callable[[], Builder], recipe: Reci
         state.idle_builders.append(builder)
 
 
-def on_runner(search: Search, inputs: bytes | None, method: str, *arguments: Any) -> Any:
+def on_runner(
+    search: Search, inputs: bytes | None, method: Callable[..., Any], *arguments: Any
+) -> Any:
     """Calls a method of the worker's runner. The inputs are sent only when it asks for them."""
     with _state_of(search) as state:
         runner = _runner(state, search, inputs)
-        return getattr(runner, method)(*arguments) if runner else NeedsInputs(get_worker().address)
+        return method(runner, *arguments) if runner else NeedsInputs(get_worker().address)
 
 
 def _runner(state: _WorkerState, search: Search, inputs: bytes | None) -> Runner | None:
     with state.opening:
         if state.runner is None and inputs is not None:
             device, load_problem = search.devices[get_worker().address], cloudpickle.loads(inputs)
-            if load_backend(device.backend).isolated:
-                state.runner = IsolatedRunner(device, load_problem, search.timeout)
-            else:
+            if load_backend(device.backend).replays:
                 state.runner = Runner(device, load_problem)
+            else:
+                state.runner = IsolatedRunner(device, load_problem, search.timeout)
         return state.runner
 
 

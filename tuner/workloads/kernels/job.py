@@ -24,6 +24,7 @@ from tiletune.spaces.workload import (
     Buffer,
     KernelPlan,
     KernelSource,
+    KernelWorkload,
     Language,
     Launch,
     LocalMemory,
@@ -86,8 +87,10 @@ def size_constants(shape: Sequence[Any], dimensions: Sequence[str]) -> dict[str,
     return {name: list(shape) for name in SIZE_NAMES} | dict(zip(dimensions, shape, strict=False))
 
 
-class JobWorkload:
+class JobWorkload(KernelWorkload):
     """A job at one problem size."""
+
+    is_users_kernel = True
 
     def __init__(self, job: Job, shape: Shape) -> None:
         self.job = job
@@ -151,9 +154,6 @@ class JobWorkload:
         # The user's own code may raise anything at a size that it did not expect.
         except Exception:
             return True
-
-    def universal_config(self, target: Target, language: Language) -> None:
-        return None
 
     def default(self, target: Target, language: Language) -> Config:
         space = self.space(target, language)
@@ -233,11 +233,11 @@ class JobWorkload:
         reads = scalar.value.reads if isinstance(scalar.value, Formula) else ()
         return not self._constants.keys() >= set(reads)
 
-    @property
+    @cached_property
     def checked_against(self) -> str:
         return "reference" if self.arguments.expected else "default"
 
-    @property
+    @cached_property
     def variant(self) -> str:
         job = self.job
         return name_variant(job.kernel, job.defines, job.source.flags, self.buffers())

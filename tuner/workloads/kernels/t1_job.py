@@ -13,7 +13,7 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.space import Space
-from tiletune.spaces.workload import Problem
+from tiletune.spaces.workload import Problem, Workload
 from tiletune.workloads.kernels import t1_schema as t1
 from tiletune.workloads.kernels.description import find_language
 from tiletune.workloads.kernels.documents import MAX_FILE_MIB, validated
@@ -56,7 +56,7 @@ def _lowered(table: Mapping[str, Any] | None) -> dict[str, Any]:
     return {key.lower(): value for key, value in (table or {}).items()}
 
 
-class T1Workload:
+class T1Workload(Workload):
     def __init__(self, document: t1.Document, path: Path, shape: Shape | None) -> None:
         self._document, self._path = document, path
         self.origin = str(path)

@@ -1,29 +1,19 @@
-"""`export`."""
+"""`export` and `report`."""
 
 import os
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from tiletune.api.queries import select
 from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, choose
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
+from tiletune.db.filters import Filters, select
+from tiletune.exports.formats import FORMATS, render
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.workloads.loading import ShapeLike, WorkloadLike, load_workloads
-
-# Each module has `render(request) -> Export`.
-FORMATS = {
-    "json": "json_format",
-    "c-header": "c_header_format",
-    "python": "python_format",
-    "iree": "iree_format",
-    "t4": "t4_format",
-    "csv": "csv_format",
-}
 
 
 def export(
@@ -33,7 +23,7 @@ def export(
     workload: WorkloadLike | None = None,
     apply_to: Sequence[ShapeLike] = (),
     db: Location = None,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> Export:
     """Renders results, and writes them to `output` if given. The filters are those of `best`.
 
@@ -46,12 +36,12 @@ def export(
     kernel = None
     if not isinstance(workload, str | os.PathLike | None):
         kernel = workload
-        workload = load_workloads(kernel, None, None, None, "auto")[0].problem.workload
-    selection = select(None if workload is None else os.fspath(workload), **filters)
+        workload = load_workloads(kernel)[0].problem.workload
+    selection = select(None if workload is None else os.fspath(workload), filters)
     shapes = expand_shapes(apply_to)
     with Database(db) as database:
         if output is not None:
-            require_other_file(output, database)
+            _require_other_file(output, database)
         request = ExportRequest(
             database=database,
             db=db,
@@ -60,12 +50,32 @@ def export(
             apply_to=shapes,
             kernel=kernel,
         )
-        rendered: Export = import_module(f"{__package__}.{FORMATS[name]}").render(request)
+        rendered = render(name, request)
     if output is not None:
         write_atomically(output, rendered.text)
     return rendered
 
 
-def require_other_file(output: str | os.PathLike[str], database: Database) -> None:
+def report(
+    output: str | os.PathLike[str] | None = None,
+    *,
+    workload: str | None = None,
+    db: Location = None,
+    **filters: Unpack[Filters],
+) -> str:
+    """Returns an HTML page, and writes it to `output` if given. The filters are those of `best`."""
+    from tiletune.reports.page import render_page
+
+    selection = select(workload, filters)
+    with Database(db) as database:
+        if output is not None:
+            _require_other_file(output, database)
+        page = render_page(database, selection)
+    if output is not None:
+        write_atomically(output, page)
+    return page
+
+
+def _require_other_file(output: str | os.PathLike[str], database: Database) -> None:
     if Path(output).resolve() == Path(database.name).resolve():
         raise InputError(f"{output} is the database itself. Choose another file.")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from tiletune.backends.interface import Program
 from tiletune.common.hashing import fingerprint
 from tiletune.db.records import Setup
 from tiletune.spaces.verification import as_bytes
-
-if TYPE_CHECKING:
-    from tiletune.workloads.kernels.formulas import Formula
-    from tiletune.workloads.kernels.job import JobWorkload
+from tiletune.spaces.workload import Workload
+from tiletune.workloads.kernels.arguments import Argument, LocalArgument, ScalarArgument
+from tiletune.workloads.kernels.formulas import Formula
+from tiletune.workloads.kernels.job import JobWorkload
 
 # From a built-in kernel's hash of today to the one that it had then. A kernel that has changed
 # since has another hash, and is not found here.
@@ -40,6 +40,7 @@ _BUILT_IN_HASHES = {
 
 @dataclass(frozen=True)
 class FirstRelease:
+    workload: Workload
     program: Program
     setup: Setup
 
@@ -54,9 +55,8 @@ class FirstRelease:
         return self._job is not None and any(each.function for each in _formulas(self._job))
 
     @cached_property
-    def _job(self) -> "JobWorkload | None":
-        workload: Any = getattr(self.program, "workload", None)
-        return workload if hasattr(workload, "job") else None
+    def _job(self) -> JobWorkload | None:
+        return self.workload if isinstance(self.workload, JobWorkload) else None
 
     @cached_property
     def _hash(self) -> str:
@@ -67,7 +67,7 @@ class FirstRelease:
         return fingerprint(source.text, dict(source.headers), source.flags, _revision(self._job))
 
 
-def _revision(workload: "JobWorkload") -> str:
+def _revision(workload: JobWorkload) -> str:
     job, case = workload.job, workload.case()
     roles = {each.name: each.role for each in workload.buffers()}
     buffers = [
@@ -90,31 +90,34 @@ def _revision(workload: "JobWorkload") -> str:
     )
 
 
-def _geometry(workload: "JobWorkload") -> list["Formula"]:
+def _geometry(workload: JobWorkload) -> list[Formula]:
     geometry = workload.job.geometry
     return [*geometry.workgroup, *geometry.extents, geometry.shared_bytes]
 
 
-def _formulas(workload: "JobWorkload") -> Iterator["Formula"]:
+def _formulas(workload: JobWorkload) -> Iterator[Formula]:
     yield from _geometry(workload)
     for argument in workload.arguments.passed.values():
         if (value := _value(argument)) is not None and not isinstance(value, np.generic):
             yield value
 
 
-def _value(argument: object) -> Any:
+def _value(argument: Argument) -> Formula | np.generic | None:
     """A scalar's number or formula, or the formula for local memory. None for an array."""
-    return getattr(argument, "value", getattr(argument, "nbytes", None))
+    if isinstance(argument, ScalarArgument):
+        return argument.value
+    return argument.nbytes if isinstance(argument, LocalArgument) else None
 
 
-def _argument_text(name: str, argument: object) -> str:
+def _argument_text(name: str, argument: Argument) -> str:
     if (value := _value(argument)) is None:
         return name
     shown = value if isinstance(value, np.generic) else _formula_text(value)
-    return f"{getattr(argument, 'dtype', 'local')} {shown!r}"
+    kind = argument.dtype if isinstance(argument, ScalarArgument) else "local"
+    return f"{kind} {shown!r}"
 
 
-def _formula_text(formula: "Formula") -> str:
+def _formula_text(formula: Formula) -> str:
     function: Callable[..., Any] | None = formula.function
     if not inspect.isfunction(function):
         return formula.text

@@ -1,0 +1,68 @@
+"""`fit_defaults`."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from tiletune.common.errors import InputError, NoResultError
+from tiletune.db.database import Database
+from tiletune.db.engines import Location
+from tiletune.db.filters import Filters, select
+from tiletune.search.budget import Progress
+from tiletune.search.settings import Settings
+from tiletune.selectors.fitting import DEPTH, MAX_CONFIGS, Fitter, first_workload
+from tiletune.selectors.selector import Selector
+from tiletune.workloads.loading import (
+    WorkloadLike,
+    is_file_name,
+)
+
+log = logging.getLogger("tiletune")
+
+
+def fit_defaults(
+    workload: WorkloadLike | None = None,
+    *,
+    max_configs: int = MAX_CONFIGS,
+    depth: int = DEPTH,
+    db: Location = None,
+    cluster: Any = None,
+    jobs: int | None = None,
+    timeout: float | str | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    **filters: Unpack[Filters],
+) -> list[Selector]:
+    """Fits and stores a selector for each workload and device that has results.
+
+    It times each shape's winner at the other shapes, so it needs the device that was tuned.
+
+    Args:
+        workload: A name, a job file or a Kernel. By default, all that have results.
+        max_configs: The most configs that a selector chooses among.
+        depth: The greatest depth of its decision tree.
+        db, cluster, jobs, timeout, progress: As for `tune`.
+        **filters: As for `best`.
+    """
+    if not (1 <= max_configs <= 64 and 0 <= depth <= 8):
+        raise InputError("max_configs must be from 1 to 64, and depth from 0 to 8.")
+    settings = Settings(db=db, cluster=cluster, jobs=jobs, timeout=timeout, progress=progress)
+    name, given = _name_of(workload)
+    selection = select(name, filters)
+    with Database(db) as database:
+        fitter = Fitter(database, settings, given, max_configs, depth, selection.include_stale)
+        families = fitter.families(selection)
+        if not families:
+            raise NoResultError("No confirmed winner matches. Run `tiletune tune` first.")
+        selectors = []
+        for family in families:
+            selector, notes = fitter.without_failures(family, fitter.fit(family))
+            selectors.append(selector)
+            for note in notes:
+                log.warning("%s", note)
+        return selectors
+
+
+def _name_of(workload: WorkloadLike | None) -> tuple[str | None, WorkloadLike | None]:
+    if workload is None or (isinstance(workload, str) and not is_file_name(workload)):
+        return workload, None
+    return first_workload(workload).problem.workload, workload

@@ -1,0 +1,38 @@
+"""Stored trials as an Optuna study, for its plots and its dashboard."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution
+from optuna.trial import TrialState, create_trial
+
+from tiletune.db.as_json import setup_json
+from tiletune.db.records import Setup, Trial
+from tiletune.sampling.proposer import quiet_optuna
+
+
+def study_of(setup: Setup, trials: Sequence[Trial], name: str, storage: Any = None) -> optuna.Study:
+    # A compiler's own choice has none of the parameters.
+    searched = [each for each in trials if each.config.keys() >= set(setup.parameters)]
+    distributions: dict[str, Any] = {}
+    for parameter in setup.parameters if searched else ():
+        values = {each.config[parameter] for each in searched}
+        ordered = sorted(values, key=lambda value: (isinstance(value, str), value))
+        distributions[parameter] = CategoricalDistribution(ordered)
+    with quiet_optuna():
+        study = optuna.create_study(study_name=name, storage=storage)
+        study.set_metric_names(["time_ms"])
+    for key, value in setup_json(setup).items():
+        study.set_user_attr(key, value)
+    study.add_trials(
+        create_trial(
+            state=TrialState.FAIL if each.time_ms is None else TrialState.COMPLETE,
+            value=each.time_ms,
+            params={parameter: each.config[parameter] for parameter in distributions},
+            distributions=distributions,
+            user_attrs={"status": each.status.value},
+        )
+        for each in searched
+    )
+    return study

@@ -1,0 +1,98 @@
+"""Turns a request into tuning tasks, one for each workload on each kind of device."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from tiletune.backends import choose_backend
+from tiletune.common.errors import InputError, UnavailableError
+from tiletune.execution.devices import choose_devices, named_backend, recorded_device
+from tiletune.execution.executor import DeviceGroup, local_group
+from tiletune.search.budget import Budget
+from tiletune.search.result import TuneResult
+from tiletune.search.settings import Settings
+from tiletune.search.task import TuningTask
+from tiletune.spaces.workload import Workload
+from tiletune.workloads.loading import Options, ShapeLike, WorkloadLike, load_workloads
+
+log = logging.getLogger("tiletune")
+
+
+def read_request(
+    workload: WorkloadLike,
+    shapes: Sequence[ShapeLike | None],
+    dtype: str | None,
+    options: Options | None,
+    settings: dict[str, Any],
+) -> tuple[list[Workload], Settings]:
+    given = {name: value for name, value in settings.items() if value is not None}
+    checked = Settings.of(given)
+    backend = choose_backend(checked.backend)
+    workloads = [
+        each
+        for shape in shapes or [None]
+        for each in load_workloads(workload, shape, dtype, options, backend, checked.db)
+    ]
+    checked = Settings.of(workloads[0].preferred_settings(given) | given)
+    workloads = [each.runnable() for each in workloads]
+    if workloads[0].checked_against == "default":
+        log.warning(
+            "With no reference, outputs are compared with the default config's. That check is "
+            "weaker: a bug that all configs share passes it."
+        )
+    return workloads, checked
+
+
+@contextmanager
+def open_device_groups(workload: Workload, settings: Settings) -> Iterator[Sequence[DeviceGroup]]:
+    """One for each kind of device that the settings choose, here or on the cluster."""
+    request = workload, settings.backend, settings.device, settings.target
+    if settings.cluster is None:
+        yield [local_group(devices, settings.jobs) for devices in choose_devices(*request)]
+        return
+    try:
+        from tiletune.execution.cluster import connection
+    except ModuleNotFoundError as error:
+        raise UnavailableError(
+            "A cluster needs the extra `cluster`. "
+            f"From a clone of tiletune, run: pip install '.[cluster]' ({error})"
+        ) from None
+    with connection.connect(settings.cluster) as client:
+        yield connection.find_device_groups(client, *request)
+
+
+@contextmanager
+def plan_tasks(
+    workloads: Sequence[Workload], settings: Settings
+) -> Iterator[list[list[TuningTask]]]:
+    """For each kind of device, a task per workload. All are checked before the first begins."""
+    backend = named_backend(settings.backend, settings.device)
+    with ExitStack() as stack:
+        groups = []
+        for _, alike in groupby(workloads, lambda each: recorded_device(each, backend)):
+            members = list(alike)
+            for devices in stack.enter_context(open_device_groups(members[0], settings)):
+                groups.append([TuningTask(workload, devices, settings) for workload in members])
+        yield groups
+
+
+def share_budget(tasks: Sequence[TuningTask], settings: Settings) -> Iterator[TuneResult]:
+    """Each task gets an even share of what is left, so a small space's remainder is passed on."""
+    if settings.budget and settings.budget < len(tasks):
+        raise InputError(
+            f"A budget of {settings.budget} cannot measure the defaults of {len(tasks)} shapes."
+        )
+    whole: Budget = settings.start_budget()
+    trials_left = settings.budget
+    for position, task in enumerate(tasks):
+        sharers = len(tasks) - position
+        trials = whole.trials if trials_left is None else -(-trials_left // sharers)
+        seconds = None if whole.seconds is None else (whole.seconds - whole.elapsed) / sharers
+        result = task.tune(replace(whole, trials=trials, seconds=seconds, started=time.monotonic()))
+        if trials_left is not None and trials is not None:
+            trials_left -= min(len(result.trials), trials)
+        yield result

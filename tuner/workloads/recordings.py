@@ -1,0 +1,57 @@
+"""Moves recordings into the database, and out of it to be replayed."""
+
+from collections.abc import Sequence
+
+from tiletune.backends.replay.recording import UNKNOWN_TARGET, Recording, Row
+from tiletune.common.errors import InputError
+from tiletune.db.database import Database
+from tiletune.db.engines import Location
+from tiletune.db.queries import Selection, find_setups, setup_trials
+from tiletune.db.records import Setup, Trial
+from tiletune.spaces.shapes import Shape, format_shape
+
+
+def imported_setup(recording: Recording) -> Setup:
+    return Setup(
+        problem=recording.problem,
+        backend="replay",
+        device=recording.device_name,
+        device_kind="imported",
+        target=UNKNOWN_TARGET,
+        driver=recording.tool,
+        compiler="recorded",
+        source_hash=recording.content_hash,
+        timing="recorded",
+        parameters=recording.space.searched_names,
+        origin=recording.origin,
+        checked_against="recording",
+        variant=recording.variant,
+    )
+
+
+def imported_trials(recording: Recording) -> list[Trial]:
+    return [Trial(**vars(row)) for row in (*recording.by_key.values(), *recording.partial_rows)]
+
+
+def stored_recordings(name: str, shape: Shape | None, db: Location) -> Sequence[Recording]:
+    """What the database holds of a workload, imported or measured, on each device."""
+    selection = Selection(workload=name, shape=format_shape(shape) if shape else None)
+    with Database(db) as database:
+        recordings = [
+            Recording(
+                problem=stored.setup.problem,
+                variant=stored.setup.variant,
+                device_name=stored.setup.device,
+                rows=[
+                    Row(config=each.config, status=each.status, time_ms=each.time_ms, log=each.log)
+                    for each in setup_trials(database, stored.id)
+                ],
+                origin=stored.setup.origin or database.name,
+                tool=stored.setup.driver,
+            )
+            for stored in find_setups(database, selection)
+            if stored.setup.device_kind != "replayed"
+        ]
+    if not any(each.rows for each in recordings):
+        raise InputError(f"{name!r} is neither a file nor a workload with results to replay.")
+    return [each for each in recordings if each.rows]

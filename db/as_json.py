@@ -35,6 +35,7 @@ def trial_json(trial: Trial) -> Json:
         "status": trial.status.value,
         "time_ms": trial.time_ms,
         "launches": len(trial.samples_ms),
+        "metrics": dict(trial.metrics),
         "resources": dict(trial.resources),
         "log": trial.log,
     }

@@ -7,6 +7,7 @@ from typing import Any
 
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config, Value
+from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.outcomes import TIME_LABELS, Checks, DeviceKind, Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Problem
@@ -79,13 +80,15 @@ class StoredSetup:
 class Trial:
     """One config's outcome. `time_ms` is the mean of `samples_ms` less outliers, if it is `ok`.
 
-    `digest` is equal for trials that ran the same binary in the same way.
+    `metrics` is what else the backend measured, and `resources` what the build uses, such as
+    registers. `digest` is equal for trials that ran the same binary in the same way.
     """
 
     config: Config
     status: Status
     time_ms: float | None = None
     samples_ms: Sequence[float] = ()
+    metrics: Mapping[str, float] = field(default_factory=dict)
     resources: Mapping[str, int] = field(default_factory=dict)
     digest: str = ""
     build_ms: float | None = None
@@ -154,3 +157,4 @@ class Run:
     measured: int
     space: Mapping[str, Any] | None
     conditions: Sequence[Mapping[str, Any]] | None = None
+    objective: str = str(LEAST_TIME)

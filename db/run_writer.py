@@ -14,6 +14,7 @@ from tiletune.db.queries import setup_trials
 from tiletune.db.records import Setup, Trial, Verdict, now
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import LegalSet
+from tiletune.spaces.objective import LEAST_TIME, Objective
 from tiletune.spaces.outcomes import Status
 
 
@@ -54,6 +55,7 @@ class RunWriter:
         sampler: str,
         seed: int,
         budget: int | None,
+        objective: Objective = LEAST_TIME,
         trial_key: Callable[[Config], str] = lambda config: "",
     ) -> None:
         self._trial_key = trial_key
@@ -62,7 +64,13 @@ class RunWriter:
         self.setup_id = database.write(lambda connection: register_setup(connection, setup))
         self.run_id = database.write(
             lambda connection: register_run(
-                connection, self.setup_id, uid, sampler=sampler, seed=seed, budget=budget
+                connection,
+                self.setup_id,
+                uid,
+                sampler=sampler,
+                seed=seed,
+                budget=budget,
+                objective=str(objective),
             )
         )
 

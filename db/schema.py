@@ -50,6 +50,8 @@ runs = sa.Table(
     sa.Column("space", sa.JSON(none_as_null=True)),
     # Each GPU's clocks, throttling and other processes, where NVML reports them.
     sa.Column("conditions", sa.JSON(none_as_null=True)),
+    # What the run searched for, and so what its verdict is the best at. Trials serve any objective.
+    sa.Column("objective", sa.Text, nullable=False, server_default="min time_ms"),
 )
 
 trials = sa.Table(
@@ -70,6 +72,8 @@ trials = sa.Table(
     sa.Column("log", sa.Text, nullable=False),
     # A hash of what the trial built, launched and checked. Empty for imports, and before 0003.
     sa.Column("key", sa.Text, nullable=False, server_default=""),
+    # By name, what was measured besides time.
+    sa.Column("metrics", sa.JSON, nullable=False, server_default="{}"),
     sa.UniqueConstraint("setup_id", "config_key", name="uq_trials_config"),
     sa.Index("ix_trials_fastest", "setup_id", "status", "time_ms"),
 )

@@ -11,7 +11,7 @@ import numpy as np
 
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.spaces.binding import Step, plan_steps
-from tiletune.spaces.codes import CodeIndex, code_dtype, distinct_rows
+from tiletune.spaces.codes import Codec, CodeIndex, code_dtype, distinct_rows
 from tiletune.spaces.config import Config
 from tiletune.spaces.deadline import WARM_UP_SHARE, Deadline, OutOfTimeError
 from tiletune.spaces.dtypes import Array
@@ -55,6 +55,10 @@ class LegalSet:
         if self.exact or not len(self):
             return len(self)
         return max(len(self), self.space.total - sum(self.refused.values()))
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.space)
 
     @cached_property
     def index(self) -> CodeIndex:

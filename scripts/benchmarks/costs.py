@@ -14,7 +14,7 @@ import numpy as np
 
 import tiletune
 from benchmarks.printing import print_table
-from benchmarks.tables import read_tables
+from benchmarks.tables import read_tables, trial_of
 from tiletune.sampling.proposer import Proposer
 from tiletune.spaces.enumeration import LegalSet, enumerate_legal
 from tiletune.spaces.space import Parameter, Rule, Space
@@ -51,7 +51,7 @@ def _trial_costs(legal: LegalSet, measure: Callable, sampler: str, trials: int) 
         asked = time.perf_counter()
         time_ms = measure(config)
         measured = time.perf_counter()
-        proposer.tell(config, time_ms)
+        proposer.tell(trial_of(config, time_ms))
         milliseconds.append(1000 * (asked - start + time.perf_counter() - measured))
     means = [np.mean(milliseconds[:end][-_WINDOW:]) for end in (100, 200, trials)]
     return [f"{each:.2f}" for each in (*means, max(milliseconds))]

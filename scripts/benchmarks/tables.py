@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from tiletune.backends.replay.reading import load
+from tiletune.db.records import Trial
 from tiletune.sampling.proposer import Prior, Proposer
 from tiletune.spaces.enumeration import LegalSet, enumerate_legal
+from tiletune.spaces.outcomes import Status
 
 BUDGET = 200
 
@@ -85,7 +87,7 @@ def search(table: Table, proposer: Proposer, *, in_flight: int = 1) -> Iterator[
     while waiting:
         config = waiting.pop(0)
         row = table.row(config)
-        proposer.tell(config, table.time_ms(row))
+        proposer.tell(trial_of(config, table.time_ms(row)))
         yield row
         waiting += itertools.islice(proposals, 1)
 
@@ -107,3 +109,8 @@ def as_prior(table: Table, rows: Sequence[int]) -> Prior:
 def related(table: Table, tables: Iterable[Table]) -> list[Table]:
     """The same kernel on the other GPUs."""
     return [other for other in tables if other.kernel == table.kernel and other is not table]
+
+
+def trial_of(config: dict, time_ms: float | None) -> Trial:
+    status = Status.OK if time_ms is not None else Status.RUNTIME_FAILED
+    return Trial(config=config, status=status, time_ms=time_ms)

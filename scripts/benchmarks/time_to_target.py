@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_search
 from benchmarks.printing import print_table
 from benchmarks.scores import cold_priors
-from benchmarks.tables import Table, read_tables, seeds_of
+from benchmarks.tables import Table, read_tables, seeds_of, trial_of
 from tiletune.execution.timing import collect_samples
 from tiletune.sampling.proposer import Proposer
 
@@ -56,7 +56,7 @@ def _pipelined_ms(table: Table, proposer: Proposer, cost: DeviceCost) -> float:
         now = max(now, built_at) + cost(table, row, best_ms)
         if table.scores[row] >= _TARGET:
             return now
-        proposer.tell(config, table.time_ms(row))
+        proposer.tell(trial_of(config, table.time_ms(row)))
         best_ms = min(filter(None, [best_ms, table.time_ms(row)]), default=None)
 
 

@@ -20,7 +20,16 @@ from tiletune.cli import app
 
 RELEASED = Path(__file__).parent / "released"
 # The keys under these are the user's own names, or depend on the device.
-_OPEN_MAPPINGS = {"config", "options", "resources", "parameters", "rules", "refused", "sample"}
+_OPEN_MAPPINGS = {
+    "config",
+    "options",
+    "resources",
+    "metrics",
+    "parameters",
+    "rules",
+    "refused",
+    "sample",
+}
 
 CALLS = {
     "cache": lambda: tiletune.cache(),

@@ -177,9 +177,10 @@ def test_the_views_keep_their_columns(db):
         "v_best": f"{setup} config time_ms default_config default_ms speedup speedup_low "
         "speedup_high confirmed",
     }
+    added = {"v_trials": "metrics", "v_runs": "objective", "v_best": "objective"}
     for view, columns in promised.items():
         table = tiletune.sql(f"SELECT * FROM {view}", db=db)
-        assert (table.columns, len(table.rows)) == ((*columns.split(), "variant"), 1)
+        assert (table.columns, len(table.rows)) == ((*columns.split(), "variant", added[view]), 1)
 
 
 def test_databases_merge_without_duplicates(db, folder):

@@ -16,9 +16,11 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tiletune.common.errors import InputError
 from tiletune.sampling.distributions import offers, parameter_of
+from tiletune.sampling.guided_search import GuidedSearch
 from tiletune.sampling.prior import Prior
-from tiletune.sampling.study_search import StudySearch
+from tiletune.sampling.study_reader import StudyReader
 from tiletune.sampling.threads import single_threaded
+from tiletune.sampling.untried import Untried
 from tiletune.spaces.config import Value
 from tiletune.spaces.enumeration import LegalSet, enumerate_legal
 from tiletune.spaces.space import Parameter, Rule, Space, column_of
@@ -64,14 +66,16 @@ class LegalSetSampler(BaseSampler):
                 [Parameter(name, tuple(values)) for name, values in search_space.items()]
             )
         self._study_name: str | None = None
-        self._search: StudySearch | None = None
+        self._untried: Untried | None = None
+        self._search: GuidedSearch | None = None
+        self._reader = StudyReader()
         self._suggested: dict[str, BaseDistribution] = {}
 
     @classmethod
-    def for_legal_set(cls, legal: LegalSet, *, seed: int, priors: Sequence[Prior]) -> Self:
-        """The sampler of tiletune's own loop, which has listed the space already."""
+    def for_search_loop(cls, untried: Untried, *, seed: int, priors: Sequence[Prior]) -> Self:
+        """tiletune's own loop has listed the space already, and shares its untried configs."""
         sampler = cls(seed=seed)
-        sampler._declared, sampler._priors = legal, priors
+        sampler._declared, sampler._untried, sampler._priors = untried.legal, untried, priors
         return sampler
 
     def _list_legal(self, parameters: list[Parameter], *, partial: bool = False) -> LegalSet:
@@ -118,18 +122,24 @@ class LegalSetSampler(BaseSampler):
         if study.study_name != self._study_name:
             self._raise_error_if_multi_objective(study)
             self._study_name, self._search, self._suggested = study.study_name, None, {}
-        if self._search and (proposal := self._search.proposal(trial.number)) is not None:
+        if self._search and (proposal := self._reader.proposals.get(trial.number)) is not None:
             return proposal
         trials = study.get_trials(deepcopy=False)
         with single_threaded():
             legal = self._declared or self._learn_space(trials, trial.number)
-            if legal and not (self._search and self._search.space is legal.space):
-                self._search = StudySearch(legal, seed=self._seed, priors=self._priors)
+            if legal and not (self._search and self._search.legal is legal):
+                untried = self._untried or Untried(legal, seed=self._seed)
+                self._search = GuidedSearch(untried, seed=self._seed, priors=self._priors)
+                self._reader = StudyReader()
             if self._search is None:
                 return {}
             maximize = study.direction == StudyDirection.MAXIMIZE
-            self._search.catch_up(trials, sign=-1 if maximize else 1)
-            return self._search.propose(trial.number)
+            self._reader.catch_up(self._search, trials, sign=-1 if maximize else 1)
+            code, legal = self._search.ask(), self._search.untried.legal
+            # Once every config has been tried, a repeat must do.
+            chosen = legal.codes[trial.number % len(legal)] if code is None else code
+            proposal = self._reader.proposals[trial.number] = legal.codec.decode(chosen)
+            return proposal
 
     def _learn_space(self, trials: list[FrozenTrial], current: int) -> LegalSet | None:
         """A new legal set if other trials have suggested parameters that are not known yet."""
@@ -163,7 +173,9 @@ class LegalSetSampler(BaseSampler):
     ) -> None:
         with _LOCK:
             search = self._search if study.study_name == self._study_name else None
-            if search and search.exhausted and trial.params.keys() <= set(search.space.names):
+            if not search or search.untried.first() is not None:
+                return
+            if trial.params.keys() <= set(search.legal.space.names):
                 # Study.stop raises outside Study.optimize.
                 with suppress(RuntimeError):
                     study.stop()

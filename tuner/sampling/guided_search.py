@@ -15,7 +15,6 @@ from tiletune.sampling.untried import Untried
 from tiletune.sampling.warm_start import WarmStart, covering_rows
 from tiletune.spaces.codes import Code, CodeIndex, distinct_rows
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.enumeration import LegalSet
 
 _OPENING = 8
 _WARM_OPENING = 6
@@ -36,10 +35,10 @@ _PROMISING = 256
 class GuidedSearch:
     """Works on codes and costs. Lower is better, and NaN is a failure."""
 
-    def __init__(self, legal: LegalSet, *, seed: int, priors: Sequence[Prior] = ()) -> None:
-        self._legal = legal
+    def __init__(self, untried: Untried, *, seed: int, priors: Sequence[Prior] = ()) -> None:
+        self.legal = legal = untried.legal
         self._rng = np.random.default_rng(seed)
-        self.untried = Untried(legal, seed=seed)
+        self.untried = untried
         self._scores_all = legal.exact and len(legal) <= MAX_CANDIDATES
         # Each measured config's position in `_costs`.
         self._measured: dict[Code, int] = {}
@@ -68,7 +67,7 @@ class GuidedSearch:
         self._taken[rows[rows >= 0]] = True
 
     def _opening_order(self) -> Array:
-        powers = count_powers_of_two(self._legal.space, self._candidates)
+        powers = count_powers_of_two(self.legal.space, self._candidates)
         priority = _POWER_OF_TWO_BIAS * powers + self._rng.gumbel(size=len(powers))
         order = np.argsort(-priority)
         if len(self._points.hints):
@@ -155,7 +154,7 @@ class GuidedSearch:
         parts = [
             np.array(self._modelled),
             self._promising,
-            neighbours(self._legal, np.concatenate([leaders, self._promising]), self._rng),
-            random_candidates(self._legal, self._rng),
+            neighbours(self.legal, np.concatenate([leaders, self._promising]), self._rng),
+            random_candidates(self.legal, self._rng),
         ]
-        self._use_candidates(distinct_rows(np.concatenate(parts, dtype=self._legal.codes.dtype)))
+        self._use_candidates(distinct_rows(np.concatenate(parts, dtype=self.legal.codes.dtype)))

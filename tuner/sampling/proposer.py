@@ -1,24 +1,28 @@
-"""The search loop's view of a sampler: ask for a config, tell its time."""
+"""The search loop's view of a sampler: ask for a config, and tell how its trial went."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import optuna
 from optuna.samplers import BaseSampler, TPESampler
-from optuna.trial import Trial, TrialState, create_trial
+from optuna.trial import TrialState, create_trial
 
 from tiletune.common.errors import choose
+from tiletune.db.records import Trial
 from tiletune.sampling import SAMPLER_NAMES
+from tiletune.sampling.distributions import distributions_of
 from tiletune.sampling.gp_sampler import LegalSetSampler
 from tiletune.sampling.prior import Prior
 from tiletune.sampling.snapping import SnappingSampler
 from tiletune.sampling.stopping import StoppingRule
 from tiletune.sampling.threads import single_threaded
 from tiletune.sampling.untried import Untried
-from tiletune.spaces.codes import Code, Codec
+from tiletune.spaces.codes import Code
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import LegalSet
+from tiletune.spaces.objective import LEAST_TIME, Objective
 
 __all__ = ["SAMPLER_NAMES", "Prior", "Proposer", "quiet_optuna"]
 
@@ -34,15 +38,17 @@ def quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _inner_sampler(
-    sampler: str | BaseSampler, legal: LegalSet, seed: int, priors: Sequence[Prior]
-) -> BaseSampler | None:
-    """None where the order of the untried configs decides."""
+def _optuna_sampler(
+    sampler: str | BaseSampler, untried: Untried, seed: int, priors: Sequence[Prior]
+) -> BaseSampler:
     if isinstance(sampler, BaseSampler):
-        return sampler
+        return SnappingSampler(sampler, untried)
     if sampler == "gp":
-        return LegalSetSampler.for_legal_set(legal, seed=seed, priors=priors)
-    return TPESampler(seed=seed % 2**32, constant_liar=True) if sampler == "tpe" else None
+        return LegalSetSampler.for_search_loop(untried, seed=seed, priors=priors)
+    if sampler == "tpe":
+        return SnappingSampler(TPESampler(seed=seed % 2**32, constant_liar=True), untried)
+    # `random` and `exhaustive` take the untried configs in their order, shuffled or not.
+    return SnappingSampler(None, untried)
 
 
 class Proposer:
@@ -55,36 +61,36 @@ class Proposer:
         sampler: str | BaseSampler = SAMPLER_NAMES[0],
         seed: int = 0,
         priors: Sequence[Prior] = (),
+        objective: Objective = LEAST_TIME,
     ) -> None:
         if not isinstance(sampler, BaseSampler):
             sampler = choose("sampler", sampler, SAMPLER_NAMES)
         # NumPy refuses a negative seed.
         seed %= 2**64
-        self._space = legal.space
-        self._codec = Codec(legal.space)
+        self._space, self._codec, self._objective = legal.space, legal.codec, objective
+        self._distributions = distributions_of(legal.space)
         self._untried = Untried(legal, seed=seed, shuffle=sampler != "exhaustive")
-        self._in_flight: dict[Code, Trial] = {}
+        self._in_flight: dict[Code, optuna.Trial] = {}
         self._told: set[Code] = set()
         self._stopping = StoppingRule(legal.count)
         with quiet_optuna():
-            snapping = SnappingSampler(_inner_sampler(sampler, legal, seed, priors), self._untried)
-            self._distributions = snapping.distributions
-            self._study = optuna.create_study(sampler=snapping)
+            chosen = _optuna_sampler(sampler, self._untried, seed, priors)
+            self._study = optuna.create_study(sampler=chosen)
 
     def ask(self) -> Config | None:
         """A legal config that is neither tried nor in flight, or None if none is left."""
         if self._untried.first() is None:
             return None
         with quiet_optuna(), single_threaded():
-            trial = self._study.ask(self._distributions)
-        code = self._codec.encode(trial.params)
+            asked = self._study.ask(self._distributions)
+        code = self._codec.encode(asked.params)
         assert code is not None
         self._untried.take(code)
-        self._in_flight[code] = trial
+        self._in_flight[code] = asked
         return self._space.complete(self._codec.decode(code))
 
     def reserve(self, config: Config) -> None:
-        """Notes that the caller is running a config of its own accord."""
+        """Notes that the caller is running a config that was not proposed, such as the default."""
         code = self._codec.encode(config)
         if code is None or code in self._in_flight or code in self._told:
             return
@@ -93,25 +99,48 @@ class Proposer:
                 self._study.enqueue_trial(self._codec.decode(code))
                 self._in_flight[code] = self._study.ask(self._distributions)
 
-    def tell(self, config: Config, time_ms: float | None) -> None:
-        """Records a time, or None for a failure. The config need not have been asked for."""
+    def tell(self, trial: Trial) -> None:
+        """Its config need not have been proposed.
+
+        The sampler finds the objective in the Optuna trial's value, and the rest in its
+        `user_attrs`.
+        """
+        outcome = {
+            "status": trial.status.value,
+            "time_ms": trial.time_ms,
+            "metrics": dict(trial.metrics),
+            "resources": dict(trial.resources),
+            "build_ms": trial.build_ms,
+            "measure_ms": trial.measure_ms,
+        }
+        self._finish(trial.config, self._objective.cost(trial.time_ms, trial.metrics), outcome)
+
+    def skip(self, config: Config) -> None:
+        """Gives up a config that could not be measured, through no fault of its own."""
+        self._finish(config, None, {})
+
+    def _finish(self, config: Config, cost: float | None, user_attrs: dict[str, Any]) -> None:
         code = self._codec.encode(config)
         if code is None or code in self._told or not self._untried.take(code):
             return
         self._told.add(code)
-        self._stopping.record(time_ms)
+        self._stopping.record(cost)
         # Optuna's samplers learn to avoid pruned trials, and ignore failed ones.
-        state = TrialState.PRUNED if time_ms is None else TrialState.COMPLETE
-        if code in self._in_flight:
+        state = TrialState.PRUNED if cost is None else TrialState.COMPLETE
+        if asked := self._in_flight.pop(code, None):
+            for name, value in user_attrs.items():
+                asked.set_user_attr(name, value)
             with quiet_optuna():
-                self._study.tell(self._in_flight.pop(code), time_ms, state)
+                self._study.tell(asked, cost, state)
         else:
-            params = self._codec.decode(code)
-            self._study.add_trial(
-                create_trial(
-                    state=state, value=time_ms, params=params, distributions=self._distributions
-                )
+            finished = create_trial(
+                state=state,
+                value=cost,
+                params=self._codec.decode(code),
+                distributions=self._distributions,
+                user_attrs=user_attrs,
             )
+            self._study.add_trial(finished)
 
     def converged(self) -> bool:
         """Whether further gain is unlikely."""

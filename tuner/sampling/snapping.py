@@ -12,7 +12,6 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tiletune.sampling.distributions import distributions_of
 from tiletune.sampling.untried import Untried
-from tiletune.spaces.codes import Codec
 
 
 class SnappingSampler(BaseSampler):
@@ -25,13 +24,13 @@ class SnappingSampler(BaseSampler):
     def __init__(self, inner: BaseSampler | None, untried: Untried) -> None:
         self._inner = inner
         self._untried = untried
-        self._codec = Codec(untried.legal.space)
-        self.distributions = distributions_of(untried.legal.space)
+        self._codec = untried.legal.codec
+        self._distributions = distributions_of(untried.legal.space)
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        return self.distributions
+        return self._distributions
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
@@ -48,7 +47,7 @@ class SnappingSampler(BaseSampler):
         draft = copy.copy(study.get_trials(deepcopy=False)[trial.number])
         draft.params, draft.distributions = {}, {}
         for each in self._untried.legal.space.parameters:
-            distribution = self.distributions[each.name]
+            distribution = self._distributions[each.name]
             if distribution.single():
                 value = each.values[0]
             elif each.name in joint:

@@ -1,4 +1,4 @@
-"""Says when further gain is unlikely. It reads only the times, so it serves any sampler."""
+"""Says when further gain is unlikely. It reads only the costs, so it serves any sampler."""
 
 import math
 
@@ -15,13 +15,14 @@ class StoppingRule:
 
     def __init__(self, legal_count: int) -> None:
         self._patience = _TRIALS_PER_DOUBLING * math.log2(legal_count + 1)
-        self._best = math.inf
+        self._to_beat = math.inf
         self._trials = self._last_gain = 0
 
-    def record(self, time_ms: float | None) -> None:
+    def record(self, cost: float | None) -> None:
+        """Lower is better, and None is a failure."""
         self._trials += 1
-        if time_ms is not None and time_ms < self._best * (1 - _MIN_GAIN):
-            self._best, self._last_gain = time_ms, self._trials
+        if cost is not None and cost < self._to_beat:
+            self._to_beat, self._last_gain = cost - _MIN_GAIN * abs(cost), self._trials
 
     def converged(self) -> bool:
         idle = self._trials - self._last_gain

@@ -73,7 +73,9 @@ class TrialHistory:
         log = f"Passed in the search, and failed as a finalist.\n{error.log}"
         for key, trial in self._trials.items():
             if trial is finalist or (finalist.digest and trial.digest == finalist.digest):
-                failed = replace(trial, status=error.status, time_ms=None, samples_ms=(), log=log)
+                failed = replace(
+                    trial, status=error.status, time_ms=None, samples_ms=(), metrics={}, log=log
+                )
                 self._trials[key] = failed
                 self._writer.disqualify(failed)
 

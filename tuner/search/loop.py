@@ -31,7 +31,9 @@ class Proposals(Protocol):
 
     def reserve(self, config: Config) -> None: ...
 
-    def tell(self, config: Config, time_ms: float | None) -> None: ...
+    def tell(self, trial: Trial) -> None: ...
+
+    def skip(self, config: Config) -> None: ...
 
     def converged(self) -> bool: ...
 
@@ -134,7 +136,7 @@ class SearchLoop:
         if config in self._required or self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
             raise MachineError(str(error))
         log.warning("Skipped %s, with nothing stored. %s", format_config(config), error)
-        self.proposals.tell(config, None)
+        self.proposals.skip(config)
 
     def _accept_build(self, config: Config, recipe: Recipe, build: Build) -> None:
         if isinstance(build.outcome, CandidateError):
@@ -165,7 +167,7 @@ class SearchLoop:
     def _record(self, trial: Trial) -> None:
         self._skipped_in_a_row = 0
         self.history.add(trial)
-        self.proposals.tell(trial.config, trial.time_ms)
+        self.proposals.tell(trial)
         self._is_hopeless |= self.history.starts_hopelessly()
         self.on_trial()
 
@@ -176,6 +178,7 @@ def _measured_trial(built: _Built, measurement: Measurement) -> Trial:
         config=built.config,
         status=Status.OK,
         resources={**artifact.resources, **measurement.resources},
+        metrics=measurement.metrics,
         digest=built.digest,
         build_ms=built.build_ms,
         measure_ms=measurement.milliseconds,

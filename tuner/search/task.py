@@ -26,6 +26,7 @@ from tiletune.search.settings import Settings
 from tiletune.search.warm_start import find_priors
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.workload import Workload
 
 log = logging.getLogger("tiletune")
@@ -53,7 +54,10 @@ class _NoProposals:
     def reserve(self, config: Config) -> None:
         pass
 
-    def tell(self, config: Config, time_ms: float | None) -> None:
+    def tell(self, trial: Trial) -> None:
+        pass
+
+    def skip(self, config: Config) -> None:
         pass
 
     def converged(self) -> bool:
@@ -67,6 +71,7 @@ class TuningTask:
         device = devices.device
         self._devices = devices
         self._settings = settings
+        self.objective = LEAST_TIME
         self._backend = load_backend(device.backend)
         self.program = self._backend.program(workload, device.target, device)
         self.program.require_fit(device)
@@ -192,6 +197,7 @@ class TuningTask:
                 sampler=sampler,
                 seed=int(settings.seed),
                 budget=budget.trials and int(budget.trials),
+                objective=self.objective,
                 trial_key=identity.trial_key,
             )
             earlier = (each for each in writer.earlier_trials() if identity.admits(each.config))
@@ -222,10 +228,14 @@ class TuningTask:
         for description in priors:
             log.info("Warm start from %s.", description)
         proposer = Proposer(
-            legal, sampler=settings.sampler, seed=int(settings.seed), priors=[*priors.values()]
+            legal,
+            sampler=settings.sampler,
+            seed=int(settings.seed),
+            priors=[*priors.values()],
+            objective=self.objective,
         )
         for trial in history.trials:
-            proposer.tell(trial.config, trial.time_ms)
+            proposer.tell(trial)
         return proposer, priors
 
     def _executor(self) -> Executor:

@@ -2,7 +2,9 @@
 
 import math
 
+from tiletune.db.records import Trial
 from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.outcomes import Status
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 
 # The optimum is at no power of two, so the opening's bias does not find it.
@@ -38,10 +40,15 @@ def drive(proposer, measure, budget, *, in_flight=1):
     while len(configs) < budget and (config := proposer.ask()) is not None:
         configs.append(config)
         if len(configs) - told == in_flight:
-            proposer.tell(configs[told], measure(configs[told]))
+            proposer.tell(trial_of(configs[told], measure(configs[told])))
             told += 1
     return configs
 
 
 def distinct(configs):
     return len({tuple(config.items()) for config in configs})
+
+
+def trial_of(config, time_ms):
+    status = Status.OK if time_ms is not None else Status.RUNTIME_FAILED
+    return Trial(config=config, status=status, time_ms=time_ms)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from tests.tuner.sampling.landscapes import KERNEL, distinct, drive, kernel_time
+from tests.tuner.sampling.landscapes import KERNEL, distinct, drive, kernel_time, trial_of
 from tiletune.sampling import posterior
 from tiletune.sampling.covariance import Covariance
 from tiletune.sampling.features import Features
@@ -54,7 +54,7 @@ def test_a_batch_spreads_out():
     legal = enumerate_legal(Space((Parameter("x", tuple(i / 1000 for i in range(1000))),)))
     proposer = Proposer(legal)
     for x in (0.1, 0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55):
-        proposer.tell({"x": x}, 2 + np.sin(25 * x))
+        proposer.tell(trial_of({"x": x}, 2 + np.sin(25 * x)))
     assert np.ptp([proposer.ask()["x"] for _ in range(6)]) > 0.1
 
 
@@ -62,7 +62,7 @@ def test_a_resumed_search_uses_what_it_is_told_beyond_the_models_capacity():
     proposer = Proposer(KERNEL)
     for config in KERNEL.sample(500):
         if kernel_time(config) > 1.2:
-            proposer.tell(config, kernel_time(config))
+            proposer.tell(trial_of(config, kernel_time(config)))
     assert min(map(kernel_time, drive(proposer, kernel_time, 15))) == 1.0
 
 

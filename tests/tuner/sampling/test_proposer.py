@@ -9,13 +9,16 @@ import pytest
 from optuna import samplers
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from tests.tuner.sampling.landscapes import KERNEL, OPTIMUM, distinct, drive, kernel_time
+from tests.tuner.sampling.landscapes import KERNEL, OPTIMUM, distinct, drive, kernel_time, trial_of
 from tiletune.common.errors import InputError
+from tiletune.db.records import Trial
 from tiletune.sampling import SAMPLER_NAMES
 from tiletune.sampling.gp_sampler import LegalSetSampler
 from tiletune.sampling.proposer import Proposer
 from tiletune.spaces import enumeration
 from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.objective import Objective
+from tiletune.spaces.outcomes import Status
 from tiletune.spaces.space import Parameter, Rule, Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -68,15 +71,15 @@ def test_no_budget_goes_to_illegal_configs_where_one_in_a_hundred_is_legal(sampl
 def test_reserved_and_resumed_configs_are_not_proposed(sampler):
     proposer = Proposer(SMALL, sampler=sampler)
     known = SMALL.sample(4)
-    proposer.tell(known[0], 1.0)
-    proposer.tell(known[0], 2.0)
-    proposer.tell(known[1], None)
+    proposer.tell(trial_of(known[0], 1.0))
+    proposer.tell(trial_of(known[0], 2.0))
+    proposer.tell(trial_of(known[1], None))
     proposer.reserve(known[2])
     proposer.reserve(known[3])
-    proposer.tell(known[3], 3.0)
+    proposer.tell(trial_of(known[3], 3.0))
     for outside in ({"a": 3, "b": "x", "c": 0.5}, {"a": 9, "b": "x", "c": 0.5}, {"z": 1}):
         proposer.reserve(outside)
-        proposer.tell(outside, 0.1)
+        proposer.tell(trial_of(outside, 0.1))
     rest = drive(proposer, lambda config: 1.0, 100, in_flight=100)
     assert (len(rest), distinct(rest + known)) == (5, 9)
 
@@ -169,3 +172,32 @@ def test_blas_has_one_thread_while_a_sampler_runs():
 def test_the_names_are_known_without_optuna():
     code = "import sys, tiletune.sampling; sys.exit('optuna' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+class Listener(samplers.RandomSampler):
+    def before_trial(self, study, trial):
+        self.study = study
+
+
+def test_a_sampler_is_told_the_whole_trial():
+    listener = Listener(0)
+    proposer = Proposer(SMALL, sampler=listener)
+    measured = {"time_ms": 2.0, "metrics": {"watts": 300.0}, "resources": {"registers": 64}}
+    proposer.tell(Trial(config=proposer.ask(), status=Status.OK, build_ms=40.0, **measured))
+    proposer.tell(Trial(config=proposer.ask(), status=Status.COMPILE_FAILED))
+    passed, failed = listener.study.trials
+    assert passed.value == 2.0
+    assert passed.user_attrs == {"status": "ok", "build_ms": 40.0, "measure_ms": None, **measured}
+    assert (failed.value, failed.user_attrs["status"]) == (None, "compile_failed")
+
+
+def test_the_search_follows_its_objective_and_not_the_time():
+    proposer = Proposer(KERNEL, objective=Objective("score", maximize=True))
+    configs = []
+    for _ in range(60):
+        configs.append(proposer.ask())
+        score = 1 / kernel_time(configs[-1])
+        proposer.tell(
+            Trial(config=configs[-1], status=Status.OK, time_ms=score, metrics={"score": score})
+        )
+    assert min(map(kernel_time, configs)) == 1.0

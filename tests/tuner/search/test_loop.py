@@ -8,6 +8,7 @@ import pytest
 import tiletune
 from tests.command import call, call_json
 from tests.samples import write_table
+from tests.tuner.sampling.landscapes import trial_of
 from tiletune.backends.replay.reading import load
 from tiletune.sampling.proposer import Proposer
 from tiletune.spaces.enumeration import enumerate_legal
@@ -53,7 +54,7 @@ def test_the_loop_asks_exactly_what_its_sampler_alone_would(table):
     proposer, alone = Proposer(enumerate_legal(recording.space), seed=3), []
     for config in itertools.islice(iter(proposer.ask, None), 25):
         alone.append(recording.key(config))
-        proposer.tell(config, recording.by_key[alone[-1]].time_ms)
+        proposer.tell(trial_of(config, recording.by_key[alone[-1]].time_ms))
     assert configs(tiletune.tune(table, budget=25, seed=3)) == alone
 
 

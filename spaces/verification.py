@@ -13,6 +13,8 @@ from tiletune.spaces.dtypes import Array, is_float, unit_roundoff
 _CHUNK_ELEMENTS = 1 << 20
 # An f32 or f64 result is a long sum, as a rule. A narrower one is summed in f32 and rounded once.
 _ROUNDINGS_BY_BYTES = {2: 8, 4: 2**10, 8: 2**20}
+# A sentinel is at least this large, is shared by this part of an output, and dwarfs the rest.
+_MIN_SENTINEL, _MIN_SENTINEL_SHARE, _SENTINEL_RATIO = 1000.0, 0.05, 100
 
 
 @dataclass(frozen=True)
@@ -102,13 +104,30 @@ def rounding_share(dtype: np.dtype[Any]) -> float:
 
 
 def typical_size(values: Array, quantile: float | None = None) -> float:
-    """The median magnitude, or a quantile of it, of the values that are finite and not zero."""
+    """The median magnitude, or a quantile of it, less zeros, infinities, NaN and sentinels."""
     spaced = values.reshape(-1)[:: values.size // _CHUNK_ELEMENTS | 1]
     sample = np.abs(spaced.astype(np.float64))
     sample = sample[np.isfinite(sample) & (sample > 0)]
-    if not sample.size:
-        return 0.0
-    return float(np.median(sample) if quantile is None else np.quantile(sample, quantile))
+
+    def size_of(sample: Array) -> float:
+        return float(np.median(sample) if quantile is None else np.quantile(sample, quantile))
+
+    size = size_of(sample) if sample.size else 0.0
+    if size >= _MIN_SENTINEL and (rest := _without_sentinels(sample)).size:
+        smaller = size_of(rest)
+        return smaller if smaller * _SENTINEL_RATIO <= size else size
+    return size
+
+
+def _without_sentinels(magnitudes: Array) -> Array:
+    """A mask of -1e9, or FLT_MAX for no path, says nothing of how the other elements round.
+
+    A mask may be added to a score, so magnitudes within about 1% of each other count as one.
+    """
+    levels = np.round(100 * np.log(magnitudes))
+    _, level_of, counts = np.unique(levels, return_inverse=True, return_counts=True)
+    is_common = counts[level_of] >= max(_MIN_SENTINEL_SHARE * magnitudes.size, 4)
+    return np.asarray(magnitudes[~(is_common & (magnitudes >= _MIN_SENTINEL))])
 
 
 @dataclass(frozen=True)

@@ -187,6 +187,10 @@ class LoadedProblem(ABC):
         """Switches to a set of inputs, or with None to the timing inputs. False if it is unfit."""
         return name is None
 
+    def skipped_inputs(self) -> Mapping[str, str]:
+        """For the user: why `use_inputs` has refused each set that it has."""
+        return {}
+
 
 ProblemLoader = Callable[[Device], LoadedProblem]
 

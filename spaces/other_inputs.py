@@ -13,11 +13,13 @@ from tiletune.spaces.shapes import Shape
 from tiletune.spaces.verification import Expected, Tolerance, rounding_share, typical_size
 
 WIDE, SIGNED, NEGATIVE = "wide-range", "signed", "negative"
-SIGNED_INTEGER, NONZERO_START = "signed-integer", "nonzero-start"
+SIGNED_INTEGER, LARGE_INTEGER, NONZERO_START = "signed-integer", "large-integer", "nonzero-start"
 # The timing inputs, onto other poison. A maximum or minimum that starts from the output's old
 # contents swallows the usual poison, which is NaN.
 HIGH_POISON, LOW_POISON = "high-poison", "low-poison"
 _ZEROS_ONE_IN = 16
+# An integer may be the count of a loop, so only a few are large, and those just exceed 16 bits.
+_LARGE_INTEGERS, _LARGEST_INTEGER = 32, 1 << 17
 # Powers of two. Past 2^6.5 the exponential overflows an f32, and products must still fit an f16.
 _EXPONENTS, _HALF_PRECISION_EXPONENTS = (-8, 7), (-6, 4)
 _LOOSER_BY = 16
@@ -30,12 +32,14 @@ class OtherInputs:
 
     Buffers that are `compared` must become what the baseline makes of them. A `conditional` set
     counts only if the baseline passes it, since the kernel may not be meant for such numbers.
+    `unusable` says why a set has no expected outputs, and so cannot be used.
     """
 
     inputs: Mapping[str, Callable[[], Array]]
     expected: Mapping[str, Expected] = field(default_factory=dict)
     compared: Mapping[str, Tolerance] = field(default_factory=dict)
     conditional: bool = True
+    unusable: str = ""
 
 
 def draw(kind: str, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -56,6 +60,16 @@ def with_random_signs(name: str, make: Callable[[], Array]) -> Array:
     values = make()
     is_negated = np.random.default_rng(zlib.crc32(name.encode())).random(values.shape) < 0.5
     return np.asarray(np.where(is_negated, -values, values))
+
+
+def with_large_integers(name: str, make: Callable[[], Array]) -> Array:
+    """Shows a kernel that reads u8 as signed, or that keeps an i32 in a short."""
+    values = make().copy()
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    largest = min(np.iinfo(values.dtype).max, _LARGEST_INTEGER)
+    large = rng.integers(largest // 2 + 1, largest + 1, _LARGE_INTEGERS)
+    values.flat[rng.integers(0, values.size, _LARGE_INTEGERS)] = large
+    return values
 
 
 def extreme_poison(kind: str, dtype: np.dtype[Any]) -> Array:

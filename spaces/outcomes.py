@@ -1,6 +1,7 @@
 """The words for how a trial ended and for where its time came from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
@@ -30,12 +31,13 @@ class Checks:
 
     `launches` counts the checked launches on the timing inputs, and `bitwise_identical` says
     whether all of them gave the very same bytes. `other_inputs` names the further sets of inputs
-    that it passed.
+    that it passed, and `skipped_inputs` gives the reason for each set that it was not checked on.
     """
 
     launches: int
     bitwise_identical: bool
     other_inputs: tuple[str, ...] = ()
+    skipped_inputs: Mapping[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         agreement = "identical bit for bit" if self.bitwise_identical else "not all bit-identical"

@@ -27,9 +27,15 @@ class GuardedBuffer:
         # differ between buffers, so a kernel that copies one canary onto another is caught.
         rng = np.random.default_rng(zlib.crc32(buffer.name.encode()))
         words = rng.integers(0xFFF1, 0xFFFF, _CANARY_BYTES // 2, dtype=np.uint16)
-        self._canary = words.view(np.uint8)
+        self._nan_canary = words.view(np.uint8)
+        self.set_canary(None)
+
+    def set_canary(self, element: Array | None) -> None:
+        """Fills the guards with an element, or with None with the usual NaNs."""
+        repeated = None if element is None else np.resize(as_bytes(element), _CANARY_BYTES)
+        self._canary = self._nan_canary if repeated is None else repeated
         for guard in self._guards.values():
-            queue.write(guard, self._canary)
+            self._queue.write(guard, self._canary)
 
     def write(self, array: Array) -> None:
         self._queue.write(self.region, as_bytes(array))

@@ -50,6 +50,7 @@ class NativeProblem(LoadedProblem):
         self._shared_poison = poison if poisons_shared_memory else None
         # The key None stands for the timing inputs. A set that does not count has no contents.
         self._contents: dict[str | None, Contents | None] = {}
+        self._skipped: dict[str, str] = {}
         self._is_probed = False
         # Flat masks of what is poisoned in the outputs that the baseline may write in part.
         self._overwritten: dict[str, Array] = {}
@@ -70,15 +71,15 @@ class NativeProblem(LoadedProblem):
         self._baseline.verify()
         return {name: self._storage.buffers[name].read() for name in names}
 
-    def _baseline_passes(self, contents: Contents) -> bool:
+    def _baseline_fault(self, contents: Contents) -> str | None:
         self._storage.use(contents)
         try:
             self._baseline.verify()
         except CandidateError as error:
             if error.corrupts or error.status is not Status.WRONG_RESULT:
                 raise
-            return False
-        return True
+            return error.log
+        return None
 
     def prepare(self) -> None:
         case = self._case
@@ -108,7 +109,8 @@ class NativeProblem(LoadedProblem):
             kept &= baselines.untouched(other[name], onto_other[name])
             masks[name] = ~kept & ~case.expected[name].wrong_elements(onto_other[name])
             poisoned[name] = baselines.poisoned_where(masks[name], given[name], case.expected[name])
-            unwritten += [name] * bool(kept.all())
+            if kept.all():
+                unwritten.append(name)
         unchanged = [n for n in given if n not in names and same_bytes(given[n], onto_given[n])]
         if case.compared:
             writes_nothing = len(unwritten) + len(unchanged) == len(given)
@@ -117,7 +119,7 @@ class NativeProblem(LoadedProblem):
                     raise baselines.no_baseline(f"never writes its output {name!r}")
         # An element may be read before it is overwritten, and then the poison spoils another.
         contents = Contents(self._buffers, {**case.inputs, **poisoned}, case.expected)
-        if self._baseline_passes(contents):
+        if self._baseline_fault(contents) is None:
             self._contents[None], self._overwritten = contents, masks
         return self.use_inputs(None)
 
@@ -141,25 +143,35 @@ class NativeProblem(LoadedProblem):
             if each.name in timing.before and np.any(mask):
                 usual = timing.before[each.name].reshape(-1)
                 poisoned[each.name] = np.where(mask, extreme_poison(kind, each.dtype), usual)
-        contents = timing.starting_from(poisoned)
+        contents = timing.with_poison(kind, poisoned)
         # The baseline may be such a maximum itself, and then it needs the given contents.
-        counts = poisoned and (not self._overwritten or self._baseline_passes(contents))
-        return contents if counts else None
+        is_fair = not self._overwritten or self._baseline_fault(contents) is None
+        return contents if is_fair else None
 
     def _contents_of(self, kind: str) -> Contents | None:
         if kind in (HIGH_POISON, LOW_POISON):
             return self._onto_extreme_poison(kind)
         other = self._others[kind]
+        if other.unusable:
+            self._skipped[kind] = other.unusable
+            return None
         given = {**self._case.inputs, **{name: make() for name, make in other.inputs.items()}}
         expected: dict[str, Expected] = dict(other.expected)
         if other.compared:
             for name, output in self._baseline_outputs(given, [*other.compared]).items():
                 learnt = loosely_around(output, other.compared[name])
                 if learnt is None:
+                    self._skipped[kind] = f"The default config's {name!r} is not finite on them."
                     return None
                 expected[name] = learnt
         contents = Contents(self._buffers, given, expected)
-        return contents if not other.conditional or self._baseline_passes(contents) else None
+        if other.conditional and (fault := self._baseline_fault(contents)):
+            self._skipped[kind] = f"The default config is wrong on them. {fault}"
+            return None
+        return contents
+
+    def skipped_inputs(self) -> dict[str, str]:
+        return dict(self._skipped)
 
     def check_device(self) -> None:
         run_control(self._toolchain, self.queue)

@@ -10,7 +10,8 @@ from tiletune.backends.interface import Device
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.inspectors import DeviceInspector, HostInspector, Inspector
 from tiletune.backends.native.toolchain import Queue, Toolchain
-from tiletune.spaces.dtypes import Array
+from tiletune.spaces.dtypes import Array, is_float
+from tiletune.spaces.other_inputs import extreme_poison
 from tiletune.spaces.verification import Expected, as_bytes
 from tiletune.spaces.workload import Buffer
 
@@ -20,6 +21,10 @@ ON_DEVICE_BYTES = 4 << 20
 
 class Contents:
     """What the buffers hold before a launch, and must hold after it. Outputs start as poison."""
+
+    # HIGH_POISON or LOW_POISON, if that surrounds the float buffers in place of NaN. A maximum
+    # that reads past the end of a buffer swallows NaN, and not these.
+    canary: str | None = None
 
     def __init__(
         self,
@@ -38,9 +43,9 @@ class Contents:
             if each.role == "output" and each.name in expected
         }
 
-    def starting_from(self, arrays: Mapping[str, Array]) -> Self:
+    def with_poison(self, kind: str, arrays: Mapping[str, Array]) -> Self:
         changed = copy.copy(self)
-        changed.before = self.before | dict(arrays)
+        changed.before, changed.canary = self.before | dict(arrays), kind
         return changed
 
 
@@ -74,6 +79,8 @@ class Storage:
         return [name for name, each in self.buffers.items() if each.buffer.role == role]
 
     def use(self, contents: Contents) -> None:
+        if contents.canary != self._contents.canary:
+            self._set_canaries(contents.canary)
         earlier, self._contents = self._contents.before, contents
         for name, array in contents.before.items():
             if array is earlier.get(name):
@@ -82,6 +89,12 @@ class Storage:
                 self._queue.write(self._copies[name], as_bytes(array))
             elif name in self._named("input"):
                 self._write_input(name)
+
+    def _set_canaries(self, kind: str | None) -> None:
+        # An integer may be an index that is loaded ahead, and an extreme one would fault.
+        for each in self.buffers.values():
+            if is_float(each.buffer.dtype):
+                each.set_canary(extreme_poison(kind, each.buffer.dtype) if kind else None)
 
     def _write_input(self, name: str) -> None:
         self.buffers[name].write(self._contents.before[name])

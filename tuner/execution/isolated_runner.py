@@ -61,7 +61,6 @@ class IsolatedRunner(Runner):
         self._monitor = Monitor(device)
         self._supervisor = Supervisor(Status.RUNTIME_FAILED, self._open)
         self._baseline_call: str | None = None
-        self._fatal_to_baseline: set[str] = set()
         self._is_new_child = True
         self._was_opened = False
         self._opening = threading.Lock()

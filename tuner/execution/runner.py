@@ -79,6 +79,8 @@ class Runner:
         self._load_problem = load_problem
         # As LoadedProblem.other_inputs returns them.
         self._other_inputs: Mapping[str, bool] = {}
+        # The purposes, as `_try_baseline` takes them, for which the default crashed or hung.
+        self._fatal_to_baseline: set[str] = set()
 
     @cached_property
     def _session(self) -> DeviceSession:
@@ -169,7 +171,7 @@ class Runner:
         self, session: DeviceSession, contestants: _Contestants, names: Sequence[str]
     ) -> None:
         for name in names:
-            if not self._try_baseline(f"use {name}", partial(session.use_inputs, name)):
+            if not self._try_baseline(name, partial(session.use_inputs, name)):
                 continue
             try:
                 for number in range(len(contestants)):
@@ -187,7 +189,12 @@ class Runner:
         for _ in range(launches):
             session.checked_launch(digest)
         session.verify(digest)
-        return session.checks(digest)
+        checks = session.checks(digest)
+        fatal = [name for name in self._other_inputs if name in self._fatal_to_baseline]
+        reasons = dict.fromkeys(
+            fatal, "The default config crashes, hangs or writes astray on them."
+        )
+        return replace(checks, skipped_inputs={**checks.skipped_inputs, **reasons})
 
     def close(self) -> None:
         pass

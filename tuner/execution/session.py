@@ -129,6 +129,7 @@ class DeviceSession:
             launches=loaded.checked_launches,
             bitwise_identical=len(loaded.checksums) == 1,
             other_inputs=tuple(loaded.passed_inputs),
+            skipped_inputs=self._problem.skipped_inputs(),
         )
 
 

@@ -80,6 +80,8 @@ class TuneResult:
             lines.append(f"speed-up: {gain}")
         if self.checks:
             lines.append(f"checked:  {self.checks}")
+            for name, reason in self.checks.skipped_inputs.items():
+                lines.append(f"skipped:  the {name} inputs. {reason}")
         if self.setup.checked_against == "default":
             lines.append(
                 "check:    weaker than usual: against the default's output, not a reference"

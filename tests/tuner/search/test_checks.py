@@ -127,19 +127,43 @@ def test_made_up_inputs_come_with_both_signs(folder, reference):
 
 @slow
 @pytest.mark.parametrize(
-    ("bodies", "reference"),
+    ("bodies", "reference", "reason"),
     [
-        (["y[i] = sqrt(x[i]);", "y[i] = sqrt(fabs(x[i]));"], "np.sqrt(x)"),
-        (["y[i] = sqrt(x[i]);", "y[i] = sqrt(fabs(x[i]));"], None),
-        (["y[i] = x[i];", "y[i] = x[i] + 0;"], "np.abs(x)"),
-        (["y[i] = x[x[i] < 0 ? 1L << 40 : i];", "y[i] = x[i];"], None),
-        (["y[x[i] < 0 ? -1 : i] = x[i];", "y[i] = x[i];"], "x"),
+        (["y[i] = sqrt(x[i]);", "y[i] = sqrt(fabs(x[i]));"], "np.sqrt(x)", "The reference fails"),
+        (["y[i] = sqrt(x[i]);", "y[i] = sqrt(fabs(x[i]));"], None, "'y' is not finite"),
+        (["y[i] = x[i];", "y[i] = x[i] + 0;"], "np.abs(x)", "wrong on them. In 'y', 512 of 512"),
+        (["y[i] = x[x[i] < 0 ? 1L << 40 : i];", "y[i] = x[i];"], None, "crashes"),
+        (["y[x[i] < 0 ? -1 : i] = x[i];", "y[i] = x[i];"], "x", "writes astray"),
     ],
     ids=["NaN expected", "NaN made", "baseline wrong", "baseline crashes", "baseline strays"],
 )
-def test_a_kernel_for_positive_numbers_keeps_working(folder, bodies, reference):
+def test_a_kernel_for_positive_numbers_keeps_working(folder, bodies, reference, reason):
     result, statuses = outcome(job(folder, *bodies, reference=reference))
     assert (statuses, result.checks.other_inputs) == (["ok", "ok"], POISONS)
+    assert [*result.checks.skipped_inputs] == ["wide-range", "signed", "negative"]
+    assert reason in str(result).partition("skipped:  the negative inputs.")[2]
+    assert tiletune.best()[0].verdict.checks == result.checks
+
+
+@slow
+def test_a_stray_read_that_a_maximum_swallows_is_caught(folder):
+    right = f"y[i] = fmax(x[i], x[min(i + 1, {SIZE - 1})]);"
+    bodies = right, "y[i] = fmax(x[i], x[i + 1]);", right
+    path = job(folder, *bodies, reference="np.maximum(x, np.append(x[1:], x[-1]))")
+    assert outcome(path)[1] == ["ok", "wrong_result", "ok"]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("dtype", "right", "narrow"), [("u8", "uchar", "char"), ("i32", "int", "short")]
+)
+def test_made_up_integers_show_a_type_that_is_too_narrow(folder, dtype, right, narrow):
+    bodies = "y[i] = x[i];", f"y[i] = ({narrow})x[i];"
+    path = job(folder, *bodies, reference="x", x=f', dtype = "{dtype}"')
+    (folder / "k.cl").write_text(source(*bodies).replace("float *x", f"{right} *x"))
+    result, statuses = outcome(path)
+    assert statuses == ["ok", "wrong_result"]
+    assert "large-integer" in result.checks.other_inputs
 
 
 @slow

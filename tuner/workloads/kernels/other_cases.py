@@ -7,6 +7,7 @@ from functools import partial
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.other_inputs import (
     HIGH_POISON,
+    LARGE_INTEGER,
     LOW_POISON,
     NEGATIVE,
     NONZERO_START,
@@ -16,10 +17,11 @@ from tiletune.spaces.other_inputs import (
     OtherInputs,
     draw,
     loosely_around,
+    with_large_integers,
     with_random_signs,
 )
 from tiletune.spaces.verification import Case, Expected, Tolerance, same_bytes
-from tiletune.workloads.kernels.arguments import Argument, Arguments, ArrayArgument
+from tiletune.workloads.kernels.arguments import Arguments, ArrayArgument
 
 Reference = Callable[[Mapping[str, Array]], Mapping[str, Expected]]
 Makers = Mapping[str, Callable[[], Array]]
@@ -53,12 +55,12 @@ def other_cases(
             found[kind] = OtherInputs(makers, compared=case.compared)
         elif expected := answer_to(makers):
             found[kind] = OtherInputs(makers, expected)
+        else:
+            found[kind] = OtherInputs({}, unusable="The reference fails or is not finite on them.")
     for kind, makers in _needing_a_reference(arrays).items() if case.expected else ():
         if makers and (expected := answer_to(makers)) and _differ(expected, case.expected):
             found[kind] = OtherInputs(makers, expected)
-    if arguments.outputs or any(map(_is_output, arguments.passed.values())):
-        found |= dict.fromkeys((HIGH_POISON, LOW_POISON), OtherInputs({}, conditional=False))
-    return found
+    return found | dict.fromkeys((HIGH_POISON, LOW_POISON), OtherInputs({}, conditional=False))
 
 
 def _drawn(kind: str, arrays: Sequence[ArrayArgument]) -> Makers:
@@ -71,19 +73,20 @@ def _needing_a_reference(arrays: Sequence[ArrayArgument]) -> dict[str, Makers]:
 
     So these count only where a reference reads them, and the baseline agrees with it.
     """
-    integers = [each for each in arrays if each.random and each.buffer.dtype.kind == "i"]
+    integers = [each for each in arrays if each.random and each.buffer.dtype.kind in "iu"]
     unfilled = [each for each in arrays if each.unfilled and is_float(each.buffer.dtype)]
     return {
         SIGNED_INTEGER: {
             each.buffer.name: partial(with_random_signs, each.buffer.name, each.make)
             for each in integers
+            if each.buffer.dtype.kind == "i"
+        },
+        LARGE_INTEGER: {
+            each.buffer.name: partial(with_large_integers, each.buffer.name, each.make)
+            for each in integers
         },
         NONZERO_START: _drawn(SIGNED, unfilled),
     }
-
-
-def _is_output(argument: Argument) -> bool:
-    return isinstance(argument, ArrayArgument) and argument.buffer.role == "output"
 
 
 def _differ(first: Mapping[str, Expected], second: Mapping[str, Expected]) -> bool:

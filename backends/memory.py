@@ -55,8 +55,8 @@ def require_fit(buffers: Sequence[Buffer], device: Device) -> None:
             )
     if device.free_bytes is not None and on_device > device.free_bytes:
         raise MachineError(
-            f"The problem needs {on_device / 2**20:,.0f} MiB on {device.name}, and only "
-            f"{device.free_bytes / 2**20:,.0f} of its {device.memory_bytes / 2**20:,.0f} MiB are "
+            f"The problem needs {on_device / 2**20:,.1f} MiB on {device.name}, and only "
+            f"{device.free_bytes / 2**20:,.1f} of its {device.memory_bytes / 2**20:,.0f} MiB are "
             "free. Wait for the processes that hold the rest, or choose another device."
         )
 

@@ -71,7 +71,7 @@ def test_the_fit_goes_by_free_memory_and_counts_the_flush_buffer(harness):
     gpu = replace(harness.device, kind="gpu", target=target, memory_bytes=64 << 20)
     buffers = [Buffer("y", (1 << 20,), DTYPES["f32"], "output")]
     memory.require_fit(buffers, replace(gpu, free_bytes=8 << 20))
-    with pytest.raises(MachineError, match=r"needs 8 MiB.*only 7 of its 64 MiB are free"):
+    with pytest.raises(MachineError, match=r"needs 8.0 MiB.*only 7.0 of its 64 MiB are free"):
         memory.require_fit(buffers, replace(gpu, free_bytes=7 << 20))
     with pytest.raises(InputError, match="too large"):
         memory.require_fit(buffers, replace(gpu, memory_bytes=7 << 20, free_bytes=7 << 20))

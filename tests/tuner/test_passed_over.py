@@ -2,6 +2,7 @@
 
 import logging
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -11,9 +12,12 @@ from tests.backends.iree.test_iree_devices import StandInDriver
 from tests.command import call
 from tests.stand_ins.cuda import seen_by_iree
 from tiletune.backends import load_backend, pci
+from tiletune.backends.interface import Device
 from tiletune.common.errors import InputError
+from tiletune.execution import devices
 from tiletune.execution.devices import choose_devices
 from tiletune.spaces.operations import make_operation
+from tiletune.spaces.targets import find_target
 
 pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="these play other machines")
 
@@ -155,3 +159,22 @@ def test_gpus_without_any_driver_are_found_on_the_bus(tmp_path, monkeypatch):
     cuda, iree = reasons()
     assert "Install NVIDIA's driver" in cuda
     assert "Install ROCm" in iree
+
+
+@pytest.mark.parametrize(("free_gib", "is_named"), [(20, True), (None, True), (75, False)])
+def test_an_idle_twin_of_a_busy_gpu_is_named(monkeypatch, caplog, free_gib, is_named):
+    idle = Device(
+        backend="cuda",
+        index=1,
+        name="H100",
+        kind="gpu",
+        driver="580",
+        target=find_target("sm_90"),
+        memory_bytes=80 << 30,
+        free_bytes=79 << 30,
+    )
+    first = replace(idle, index=0, free_bytes=free_gib and free_gib << 30)
+    monkeypatch.setattr(devices, "discover", lambda _: devices.DeviceList((first, idle), {}))
+    chosen, warnings = choose(caplog)
+    assert (chosen, "--device cuda:1" in warnings) == (["cuda:0"], is_named)
+    assert choose(caplog, request=0) == (["cuda:0"], "")

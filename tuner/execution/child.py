@@ -16,7 +16,7 @@ from typing import TypeVar, TypeVarTuple
 import cloudpickle
 
 from tiletune.common.errors import MachineError, TiletuneError
-from tiletune.execution.health import unusable_folder
+from tiletune.execution.health import disk_shortage, unusable_folder
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -36,7 +36,7 @@ class ChildTimeoutError(ChildDiedError):
 
 
 class ChildKilledError(ChildDiedError, MachineError):
-    """By a user or for lack of memory, which says nothing about the work in hand."""
+    """By a user, or for lack of memory or disk, which says nothing about the work in hand."""
 
 
 class Child:
@@ -126,6 +126,8 @@ class Child:
                 f"A process of tiletune's {how}, which is sent from outside, "
                 "as a rule because the host is out of memory."
             )
+        if shortage := disk_shortage(self.folder.parent):
+            return ChildKilledError(f"A process of tiletune's {how}. {shortage}")
         return ChildDiedError(f"The process {how}.\n{self.output()}".strip())
 
     def stop(self) -> None:

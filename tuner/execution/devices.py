@@ -17,6 +17,8 @@ DeviceRequest = str | int | Sequence[str | int] | None
 
 _PREFERENCE = ("gpu", "emulated", "cpu")
 _DISCOVERY_SECONDS = 120.0
+# A desktop's display takes less than this share of a GPU's memory.
+_BUSY_MEMORY_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ def choose_devices(
         causes = [f"{name}: {cause}" for name, cause in listing.unavailable.items()]
         why = " ".join(causes) or "`tiletune devices` says what each backend needs."
         notes = [f"No GPU was found, so the CPU is used. {why}"]
+    if not _device_names(request):
+        notes += freer_device(listing.devices, groups[0][0])
     for note in notes:
         log.warning("%s", note)
     return groups
@@ -115,12 +119,25 @@ def choose_devices(
 def better_choices(
     listing: DeviceList, backends: Sequence[str], request: DeviceRequest, chosen: Device
 ) -> list[str]:
-    """Why no other GPU, or no better backend, was chosen. A device's full name needs no excuse."""
+    """Why no other GPU, or no better backend, was chosen. Empty if the user gave a device's id."""
     if any(":" in name for name in _device_names(request)):
         return []
     if chosen.kind != "cpu":
         backends = backends[: backends.index(chosen.backend) + 1]
     return _reasons(listing, backends)
+
+
+def freer_device(found: Sequence[Device], chosen: Device) -> list[str]:
+    """Names an identical device with far more free memory, since the chosen one is likely busy."""
+    alike = [each for each in found if likeness(each) == likeness(chosen)]
+    freest = max(alike, key=lambda each: each.free_bytes or 0)
+    free_bytes = freest.free_bytes or 0
+    if free_bytes - (chosen.free_bytes or 0) <= _BUSY_MEMORY_SHARE * chosen.memory_bytes:
+        return []
+    return [
+        f"{chosen.id} seems to be in use, and {freest.id} has {free_bytes / 2**30:,.1f} GiB "
+        f"free. To tune there, pass --device {freest.id}."
+    ]
 
 
 def _reasons(listing: DeviceList, backends: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,8 @@ _SHORTAGE_WORDS = (
 )
 # About what a compiler writes for one kernel.
 _PROBE_BYTES = 1 << 20
+# A compiler that runs out of disk may abort without saying why.
+_MIN_FREE_BYTES = 16 << 20
 
 
 def machine_fault(error: BaseException) -> MachineError | None:
@@ -50,6 +53,20 @@ def require_writable(folder: Path) -> None:
             probe.write(b"\0")
     except OSError as error:
         raise unusable_folder(folder.parent, error) from None
+
+
+def disk_shortage(folder: Path) -> str | None:
+    """The likely cause of a crash, if the folder for temporary files is nearly full or gone."""
+    try:
+        free = shutil.disk_usage(folder).free
+    except OSError as error:
+        return str(unusable_folder(folder, error))
+    if free >= _MIN_FREE_BYTES:
+        return None
+    return (
+        f"Only {free / 2**20:.1f} MiB are free in {folder}, where compilers write their files. "
+        "Make room there, or set TMPDIR to another folder."
+    )
 
 
 def unusable_folder(folder: Path | str, error: OSError) -> MachineError:

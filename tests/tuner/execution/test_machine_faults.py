@@ -2,9 +2,11 @@
 
 import errno
 import os
+import shutil
 import signal
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +18,7 @@ from tiletune.backends.native.program import KernelProgram
 from tiletune.backends.opencl.backend import OpenCLToolchain
 from tiletune.common.errors import MachineError
 from tiletune.execution import supervisor, time_limits
+from tiletune.execution.child import Child, ChildDiedError
 from tiletune.spaces.outcomes import Status
 
 
@@ -191,3 +194,14 @@ def test_a_hang_gets_one_longer_try_unless_the_user_set_the_limit(folder, monkey
     kernel = replace(kernel, parameters={"mode": [2], "block_size_x": [32, 64]})
     logs = [each.log.split(".")[0] for each in tiletune.tune(kernel).trials]
     assert logs == ["No answer in 15 s", "No answer in 5 s"]
+
+
+@pytest.mark.parametrize(("free_mib", "is_the_machines"), [(1, True), (100, False)])
+def test_a_crash_on_a_nearly_full_disk_is_blamed_on_the_disk(
+    monkeypatch, free_mib, is_the_machines
+):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free_mib << 20))
+    with Child() as child, pytest.raises(ChildDiedError, match="SIGABRT") as caught:
+        child.call(os.abort, timeout=60)
+    assert isinstance(caught.value, MachineError) == is_the_machines
+    assert ("Only 1.0 MiB are free" in str(caught.value)) == is_the_machines

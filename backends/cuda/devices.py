@@ -11,7 +11,7 @@ from tiletune.spaces.outcomes import device_kind
 
 _KERNEL_MODULE_VERSION = Path("/sys/module/nvidia/version")
 # A cubin loads on every driver of its NVRTC's major version or later.
-_FIRST_DRIVERS = {12: 525, 13: 580}
+_MINIMUM_DRIVERS = {12: 525, 13: 580}
 
 
 def find_devices() -> list[Device]:
@@ -23,10 +23,10 @@ def find_devices() -> list[Device]:
         except UnavailableError as no_toolkit:
             raise UnavailableError(f"{no_driver} {no_toolkit}") from None
         raise
-    refusals = _refusals(gpus)
-    if len(refusals) == len(gpus):
-        raise UnavailableError("\n".join(dict.fromkeys(refusals.values())))
-    return [_describe(gpu) for gpu in gpus if gpu not in refusals]
+    unusable = _unusable(gpus)
+    if len(unusable) == len(gpus):
+        raise UnavailableError("\n".join(dict.fromkeys(unusable.values())))
+    return [_describe(gpu) for gpu in gpus if gpu not in unusable]
 
 
 def passed_over() -> list[str]:
@@ -36,23 +36,26 @@ def passed_over() -> list[str]:
         return [str(error)] if "nvidia" in pci.gpu_families() else []
     except UnavailableError as error:
         return [str(error)]
-    return list(dict.fromkeys(_refusals(gpus).values()))
+    return list(dict.fromkeys(_unusable(gpus).values()))
 
 
-def _refusals(gpus: list[libcuda.Gpu]) -> dict[libcuda.Gpu, str]:
-    return {gpu: f"{gpu.name} is passed over. {why}" for gpu in gpus if (why := _obstacle(gpu))}
+def _unusable(gpus: list[libcuda.Gpu]) -> dict[libcuda.Gpu, str]:
+    """The message for each GPU that cannot be used."""
+    return {gpu: f"{gpu.name} is passed over. {why}" for gpu in gpus if (why := _why_unusable(gpu))}
 
 
-def _obstacle(gpu: libcuda.Gpu) -> str | None:
+def _why_unusable(gpu: libcuda.Gpu) -> str | None:
+    if gpu.why_prohibited:
+        return gpu.why_prohibited
     driver_major = libcuda.driver_version()[0]
     too_old = f"The driver supports only {_driver_name()}. Install NVIDIA's driver"
-    if driver_major < min(_FIRST_DRIVERS):
-        return f"{too_old} {min(_FIRST_DRIVERS.values())} or later."
+    if driver_major < min(_MINIMUM_DRIVERS):
+        return f"{too_old} {min(_MINIMUM_DRIVERS.values())} or later."
     try:
         installed = toolkit.installed()
         if driver_major < installed.major:
             cure = f"or CUDA 12's compiler. {toolkit.install_hint('cuda12')}"
-            return f"{too_old} {_FIRST_DRIVERS[installed.major]} or later, {cure}"
+            return f"{too_old} {_MINIMUM_DRIVERS[installed.major]} or later, {cure}"
         open_driver()
     except toolkit.MissingToolkitError as error:
         extra = toolkit.extra_for(driver_major, gpu.target.name)

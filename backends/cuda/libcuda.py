@@ -1,7 +1,8 @@
 """Asks NVIDIA's driver about its GPUs.
 
-This calls libcuda itself, so that it works without the `cuda` extra: IREE's devices need it too,
-and a GPU must be seen before anyone can say what it lacks. PyCUDA also has no call for a UUID.
+This calls libcuda through ctypes, so that it works without the `cuda` extra. The IREE and OpenCL
+backends need it too, and the message about a missing extra depends on the GPU. PyCUDA also has no
+call for a UUID.
 """
 
 import ctypes
@@ -25,6 +26,9 @@ _L2_CACHE_SIZE = 38
 _COMPUTE_CAPABILITY_MAJOR = 75
 _COMPUTE_CAPABILITY_MINOR = 76
 _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
+
+_COMPUTE_MODE_DEFAULT = 0
+_COMPUTE_MODE_PROHIBITED = 2
 _CUDA_ERROR_UNKNOWN = 999
 
 
@@ -41,6 +45,17 @@ class Gpu:
     uid: str
     target: Target
     memory_bytes: int
+    compute_mode: int
+
+    @property
+    def why_prohibited(self) -> str | None:
+        """The reason and the cure, if the GPU's compute mode lets no process use it."""
+        if self.compute_mode != _COMPUTE_MODE_PROHIBITED:
+            return None
+        return (
+            "Its compute mode is prohibited, so no process can use it. As root, run: "
+            f"nvidia-smi -i {self.uid} -c DEFAULT"
+        )
 
 
 @cache
@@ -105,6 +120,14 @@ def gpus() -> list[Gpu]:
     return found
 
 
+def gpus_if_any() -> list[Gpu]:
+    """For callers that can do without NVIDIA's driver."""
+    try:
+        return gpus()
+    except UnavailableError:
+        return []
+
+
 def _describe(ordinal: int) -> Gpu:
     device = _result(ctypes.c_int, "cuDeviceGet", ordinal)
 
@@ -129,12 +152,13 @@ def _describe(ordinal: int) -> Gpu:
             cache_bytes=attribute(_L2_CACHE_SIZE),
         ),
         memory_bytes=_result(ctypes.c_size_t, "cuDeviceTotalMem_v2", device),
+        compute_mode=attribute(_COMPUTE_MODE),
     )
 
 
 def free_bytes(gpu: Gpu) -> int | None:
     free = _free_bytes_from_nvml(gpu.uid)
-    return _free_bytes_from_context(gpu.ordinal) if free is None else free
+    return _free_bytes_from_context(gpu) if free is None else free
 
 
 def _free_bytes_from_nvml(uid: str) -> int | None:
@@ -148,13 +172,13 @@ def _free_bytes_from_nvml(uid: str) -> int | None:
     return None
 
 
-def _free_bytes_from_context(ordinal: int) -> int | None:
+def _free_bytes_from_context(gpu: Gpu) -> int | None:
     """A device that is busy or full is still listed, since it may be free when its turn comes."""
+    # In exclusive-process mode, even a brief context would lock another process out.
+    if gpu.compute_mode != _COMPUTE_MODE_DEFAULT:
+        return None
     with suppress(MachineError, DriverError):
-        device = _result(ctypes.c_int, "cuDeviceGet", ordinal)
-        # In exclusive-process mode, even a brief context would turn another process away.
-        if _result(ctypes.c_int, "cuDeviceGetAttribute", _COMPUTE_MODE, device):
-            return None
+        device = _result(ctypes.c_int, "cuDeviceGet", gpu.ordinal)
         context = ctypes.c_void_p(_result(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", device))
         _call("cuCtxPushCurrent_v2", context)
         try:

@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module, metadata
@@ -119,6 +118,8 @@ def _describe(family: str, ordinal: int, name: str, uid: str, report: str) -> De
             )
         target = TARGETS[architecture]
     elif gpu := _nvidia_gpus().get(ordinal):
+        if gpu.why_prohibited:
+            return f"{name} is passed over. {gpu.why_prohibited}"
         # IREE's report lacks the memory, and its path is the same for all MIG slices of a GPU.
         target, uid, memory_bytes = gpu.target, gpu.uid, gpu.memory_bytes
     else:
@@ -142,9 +143,7 @@ def _describe(family: str, ordinal: int, name: str, uid: str, report: str) -> De
 
 
 def _nvidia_gpus() -> dict[int, libcuda.Gpu]:
-    with suppress(UnavailableError):
-        return {gpu.ordinal: gpu for gpu in libcuda.gpus()}
-    return {}
+    return {gpu.ordinal: gpu for gpu in libcuda.gpus_if_any()}
 
 
 def open_device(device: Device) -> Any:

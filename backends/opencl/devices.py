@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
-from tiletune.backends.opencl import errors, pocl, vendors
+from tiletune.backends.opencl import errors, missing_drivers, pocl, vendors
 from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.spaces.outcomes import device_kind
 from tiletune.spaces.targets import TARGETS, Target, nvidia_target
@@ -91,14 +91,21 @@ def _open(handle: cl.Device) -> cl.Context:
 def find_devices() -> list[Device]:
     if all(map(pocl.is_pocl, _handles())):
         pocl.require_linker()
-    return [_describe(index, handle) for index, handle in enumerate(_handles())]
+    described = (_describe(index, handle) for index, handle in enumerate(_handles()))
+    devices = [each for each in described if each]
+    if not devices:
+        raise UnavailableError("\n".join(missing_drivers.unlisted_gpus([])))
+    return devices
 
 
-def _describe(index: int, handle: cl.Device) -> Device:
+def _describe(index: int, handle: cl.Device) -> Device | None:
+    """None for a GPU whose compute mode lets no process use it."""
     is_cpu = bool(handle.type & cl.device_type.CPU)
     uid = "host" if is_cpu else vendors.uid(handle) or f"opencl-{index}"
-    twin = vendors.cuda_twin(handle, uid)
-    architecture = TARGETS["cpu"] if is_cpu else _gpu_architecture(handle, twin)
+    cuda_gpu = vendors.cuda_gpu(handle, uid)
+    if cuda_gpu and cuda_gpu.why_prohibited:
+        return None
+    architecture = TARGETS["cpu"] if is_cpu else _gpu_architecture(handle, cuda_gpu)
     return Device(
         backend="opencl",
         index=index,
@@ -111,19 +118,19 @@ def _describe(index: int, handle: cl.Device) -> Device:
             max_shared_bytes=min(architecture.max_shared_bytes, handle.local_mem_size),
             compute_units=handle.max_compute_units,
         ),
-        uid=twin.uid if twin else uid,
+        uid=cuda_gpu.uid if cuda_gpu else uid,
         memory_bytes=handle.global_mem_size,
-        free_bytes=libcuda.free_bytes(twin) if twin else vendors.amd_free_bytes(handle),
+        free_bytes=libcuda.free_bytes(cuda_gpu) if cuda_gpu else vendors.amd_free_bytes(handle),
         max_buffer_bytes=handle.max_mem_alloc_size,
         note=pocl.patch_note(handle),
     )
 
 
-def _gpu_architecture(handle: cl.Device, twin: libcuda.Gpu | None) -> Target:
+def _gpu_architecture(handle: cl.Device, cuda_gpu: libcuda.Gpu | None) -> Target:
     if vendors.is_nvidia(handle):
         return replace(
             nvidia_target(handle.compute_capability_major_nv, handle.compute_capability_minor_nv),
-            cache_bytes=twin.target.cache_bytes if twin else _LARGEST_CACHE_BYTES["nvidia"],
+            cache_bytes=cuda_gpu.target.cache_bytes if cuda_gpu else _LARGEST_CACHE_BYTES["nvidia"],
         )
     # AMD's driver names a device by its architecture, as in "gfx90a:sramecc+:xnack-".
     name = re.sub(r"\W+", "_", handle.name.split(":")[0].strip().lower())

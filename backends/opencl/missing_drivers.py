@@ -1,12 +1,10 @@
-"""Says which of this machine's GPUs have no OpenCL driver, and how to get one."""
+"""Says which of this machine's GPUs the `opencl` backend cannot use, each with the cure."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from tiletune.backends import pci
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
-from tiletune.common.errors import UnavailableError
 
 _CURES = {
     "nvidia": "An NVIDIA GPU is passed over, since no OpenCL driver lists it. Install NVIDIA's "
@@ -20,6 +18,12 @@ _CURES = {
 def unlisted_gpus(listed: Sequence[Device]) -> list[str]:
     present = pci.gpu_families()
     # Under WSL and in some sandboxes, a GPU is not on the PCI bus.
-    with suppress(UnavailableError):
-        present |= {gpu.target.family for gpu in libcuda.gpus()}
-    return [_CURES[family] for family in sorted(present - {each.target.family for each in listed})]
+    nvidia_gpus = libcuda.gpus_if_any()
+    present |= {gpu.target.family for gpu in nvidia_gpus}
+    missing = present - {each.target.family for each in listed}
+    prohibited = [
+        f"{e.name} is passed over. {why}" for e in nvidia_gpus if (why := e.why_prohibited)
+    ]
+    if nvidia_gpus and len(prohibited) == len(nvidia_gpus):
+        missing.discard("nvidia")
+    return [*prohibited, *(_CURES[family] for family in sorted(missing))]

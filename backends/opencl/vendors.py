@@ -2,19 +2,17 @@
 
 import ctypes
 import struct
-from pathlib import Path
 
 import pyopencl as cl
 
+from tiletune.backends import pci
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import gpu_uid
-from tiletune.common.errors import UnavailableError
 
 # From cl_ext.h. pyopencl has no query for these, and refuses numbers that it does not know.
 _DEVICE_UUID_KHR = 0x106A
 _DEVICE_PCI_BUS_INFO_KHR = 0x410F
 _DEVICE_WAVEFRONT_WIDTH_AMD = 0x4043
-_PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
 def is_nvidia(handle: cl.Device) -> bool:
@@ -40,7 +38,7 @@ def uid(handle: cl.Device) -> str | None:
     if address and is_amd(handle):
         try:
             # HIP's UUID is these 16 characters.
-            return gpu_uid((_PCI_DEVICES / address / "unique_id").read_bytes().strip())
+            return gpu_uid(pci.attribute(address, "unique_id").encode())
         except (OSError, ValueError):
             # Many Radeon cards have no such number.
             pass
@@ -76,16 +74,13 @@ def _device_info(handle: cl.Device, parameter: int, nbytes: int) -> bytes | None
     return None if status else value.raw
 
 
-def cuda_twin(handle: cl.Device, uid: str) -> libcuda.Gpu | None:
+def cuda_gpu(handle: cl.Device, uid: str) -> libcuda.Gpu | None:
     """The same GPU under the CUDA driver, on which NVIDIA's OpenCL is built."""
-    try:
-        gpus = libcuda.gpus() if is_nvidia(handle) else []
-    except UnavailableError:
-        return None
-    same = [gpu for gpu in gpus if gpu.uid == uid]
+    gpus = libcuda.gpus_if_any() if is_nvidia(handle) else []
+    same_uid = [gpu for gpu in gpus if gpu.uid == uid]
     # An old driver has no UUID under OpenCL, and a MIG slice may have its whole GPU's.
-    namesakes = [gpu for gpu in gpus if gpu.name == handle.name.strip()]
-    return same[0] if same else namesakes[0] if len(namesakes) == 1 else None
+    same_name = [gpu for gpu in gpus if gpu.name == handle.name.strip()]
+    return same_uid[0] if same_uid else same_name[0] if len(same_name) == 1 else None
 
 
 def amd_free_bytes(handle: cl.Device) -> int | None:

@@ -189,3 +189,19 @@ def test_iree_opens_the_chosen_slice_and_frees_each_buffer_once(tmp_path):
     on_stand_in(open_iree_twice, iree=True, FAIL=counted, COUNTS=tmp_path, **settings)
     sizes = {each.name: each.stat().st_size for each in tmp_path.iterdir()}
     assert sizes == {"cuMemAlloc": 160, "cuMemFree": 160, "gpu1": 0}
+
+
+@pytest.mark.parametrize("backend", ["cuda", "iree"])
+def test_a_gpu_in_prohibited_mode_is_passed_over_with_the_cure(backend):
+    if backend == "iree":
+        pytest.importorskip("iree.runtime")
+    devices, (reason,) = on_stand_in(
+        lambda: (list_devices(backend), load_backend(backend).passed_over()),
+        DEVICES=2,
+        COMPUTE_MODE="2,0",
+        UUIDS=f"{'aa' * 16},{'bb' * 16}",
+        iree=backend == "iree",
+    )
+    assert [each.uid[:6] for each in devices if each.uid != "host"] == ["GPU-bb"]
+    assert "compute mode is prohibited" in reason
+    assert "nvidia-smi -i GPU-aaaaaaaa-" in reason

@@ -8,7 +8,7 @@ from tests.backends.harness import Harness, cuda_environment
 from tests.stand_ins import opencl as layer
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Candidate, CandidateError, gpu_uid
-from tiletune.common.errors import MachineError
+from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.execution.child import Child
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.outcomes import Status
@@ -161,7 +161,7 @@ def test_an_amd_gpu_has_the_uuid_that_hip_gives_it_and_tells_its_free_memory(tmp
     def describe(_):
         from tiletune.backends.opencl import devices, vendors
 
-        vendors._PCI_DEVICES = tmp_path
+        vendors.pci._DEVICES = tmp_path
         return devices.find_devices()[0]
 
     (tmp_path / "0000:c3:02.1").mkdir()
@@ -185,3 +185,14 @@ def test_an_nvidia_gpu_has_the_same_uid_and_cache_as_under_cuda():
     assert ours.target.cache_bytes == theirs.target.cache_bytes == 96 << 20
     assert ours.uid == theirs.uid
     assert ours.free_bytes == theirs.free_bytes > 0
+
+
+def test_an_nvidia_gpu_in_prohibited_mode_is_passed_over_with_the_cure():
+    cuda = cuda_environment(
+        TILETUNE_EMULATOR_UUIDS=layer.UUID.hex(), TILETUNE_EMULATOR_COMPUTE_MODE="2"
+    )
+    with Child(cuda | layer.environment(extensions=f"cl_khr_device_uuid {NVIDIA}")) as child:
+        with pytest.raises(UnavailableError, match="compute mode is prohibited"):
+            child.call(lambda: load_backend("opencl").devices(), timeout=60)
+        (reason,) = child.call(lambda: load_backend("opencl").passed_over(), timeout=60)
+    assert "-c DEFAULT" in reason

@@ -8,6 +8,12 @@ import numpy as np
 
 from tiletune.backends.cuda import nvrtc, toolkit
 from tiletune.backends.cuda.devices import find_devices, passed_over
+from tiletune.backends.cuda.headers import includes_cccl
+from tiletune.backends.cuda.macro_flags import (
+    has_macro_lists,
+    refuse_flags_for_parameters,
+    split_macro_lists,
+)
 from tiletune.backends.cuda.queue import CudaQueue
 from tiletune.backends.cuda.signatures import declared_parameters
 from tiletune.backends.interface import Artifact, Backend, CacheMode, Device
@@ -19,13 +25,26 @@ from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Lau
 
 @dataclass(frozen=True)
 class CudaToolchain:
+    """`uses_cccl` and `splits_macro_lists` describe the kernel, and add to its keys.
+
+    Each is set only where it matters, so that the stored results of other kernels stay current.
+    """
+
     architecture: str
+    uses_cccl: bool = False
+    splits_macro_lists: bool = False
     language: Language = "cuda"
     extension: str = "cu"
 
     @property
     def description(self) -> str:
-        return nvrtc.describe(self.architecture)
+        parts = [nvrtc.describe(self.architecture)]
+        if self.uses_cccl:
+            parts.append(f"CCCL {toolkit.installed().cccl_version}")
+        if self.splits_macro_lists:
+            # A database may hold results for which `-DA=1,B=2` was read as one macro.
+            parts.append("(macro lists split)")
+        return " ".join(parts)
 
     def compile(
         self, source: KernelSource, launches: Sequence[Launch], dtypes: Mapping[str, np.dtype[Any]]
@@ -62,11 +81,19 @@ class CudaBackend(Backend):
     def passed_over(self) -> list[str]:
         return passed_over()
 
-    def compiler_version(self, versions: Mapping[str, str]) -> str | None:
-        return toolkit.nvrtc_version(versions)
+    def compiler_version(self, versions: Mapping[str, str]) -> object:
+        return toolkit.compiler_versions(versions)
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> KernelProgram:
-        return KernelProgram(cast(KernelWorkload, workload), target, CudaToolchain(target.name))
+        kernel = cast(KernelWorkload, workload)
+        source = kernel.source("cuda")
+        if isinstance(source, str):
+            # A built-in kernel has no flags, and includes nothing of CCCL.
+            return KernelProgram(kernel, target, CudaToolchain(target.name))
+        toolchain = CudaToolchain(target.name, includes_cccl(source), has_macro_lists(source.flags))
+        program = KernelProgram(kernel, target, toolchain)
+        refuse_flags_for_parameters(split_macro_lists(source.flags), program)
+        return program
 
 
 BACKEND = CudaBackend()

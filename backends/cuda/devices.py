@@ -62,7 +62,7 @@ def _why_unusable(gpu: libcuda.Gpu) -> str | None:
         return str(toolkit.MissingToolkitError(extra, error.cause))
     except UnavailableError as error:
         return str(error)
-    return installed.refusal(gpu.target.name)
+    return installed.why_unsupported(gpu.target.name)
 
 
 def _driver_name() -> str:

@@ -1,14 +1,17 @@
 """Builds cubins with NVRTC, which needs no driver and no GPU.
 
-Cubins and not PTX, because a driver rejects PTX that is newer than itself.
+The product is a cubin and not PTX, because a driver rejects PTX that is newer than itself.
 """
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tiletune.backends.cuda import toolkit
+from tiletune.backends.cuda.diagnostics import with_advice
 from tiletune.backends.cuda.flags import nvrtc_options
+from tiletune.backends.cuda.headers import hide_config_macros, with_linux_integers
 from tiletune.backends.interface import Artifact, CandidateError
 from tiletune.common.errors import InputError, MachineError, UnavailableError
 from tiletune.spaces.outcomes import Status
@@ -29,21 +32,23 @@ _MACHINE_FAULTS = {
     "NVRTC_ERROR_BUILTIN_OPERATION_FAILURE": "NVRTC lacks one of its files. Install it again.",
 }
 _BAD_PTXAS_OPTION = re.compile(r"ptxas fatal *: (Unknown option|Value .* for option)")
-_IMPLIED_NAME = (
+_NVCC_PREDEFINED_NAME = (
     r"u?int\w+_t|uint|ushort|ulong|INFINITY|NAN|HUGE_VALF?|M_\w+|CHAR_BIT|RAND_MAX"
     r"|U?(CHAR|SHRT|INT|LONG|LLONG)_(MIN|MAX)"
 )
-# Code for nvcc takes some things for granted, and NVRTC's errors tell which a kernel needs. They
-# are not always given, since a kernel that was written for NVRTC may define these names itself.
-_NVCC_HABITS = {
+_WIDE_INTEGER = re.compile(r"int(64|ptr|max|_least64|_fast\d+)_t|INT(64|MAX|PTR)_|SIZE_MAX")
+# Code written for nvcc relies on things that NVRTC lacks. When a build fails with one of these
+# errors, it is repeated with these options. They are not passed from the start, since a kernel that
+# was written for NVRTC may define the same names itself.
+_OPTIONS_BY_ERROR = {
     # nvcc includes these headers in every file, through cuda_runtime.h.
-    rf'identifier "({_IMPLIED_NAME})" is undefined|namespace "std" has no member'
+    rf'identifier "({_NVCC_PREDEFINED_NAME})" is undefined|namespace "std" has no member'
     r'|overloaded function "pow"': [
         f"--pre-include={name}" for name in ("climits", "cmath", "cstdint", "cstdlib")
     ],
     # NVRTC refuses even the declaration of a host function, and cuda.h is full of them.
     "is considered a host function": ["--device-as-default-execution-space"],
-    # stdint.h and others rest on libcu++ here. C++17 dropped `register`, which old kernels use.
+    # Our stdint.h and others include libcu++. C++17 dropped `register`, which old kernels use.
     r"error directive: .* requires at least C\+\+ ?17": ["-std=c++17", "-Dregister="],
 }
 
@@ -55,26 +60,42 @@ def describe(architecture: str) -> str:
 def compile_source(source: KernelSource, architecture: str, kernels: Sequence[str]) -> Artifact:
     """`kernels` are names as C++ spells them, template arguments included."""
     installed = toolkit.installed()
-    if refusal := installed.refusal(architecture):
-        raise UnavailableError(refusal)
+    if reason := installed.why_unsupported(architecture):
+        raise UnavailableError(reason)
     options = [*(f"-I{each}" for each in installed.include_folders), "--ptxas-options=-v"]
     if installed.library.nvrtcVersion()[1:] >= (12, 9):
         # Otherwise NVRTC initialises the driver, and a hit in its cache comes without the log.
         options.append("--no-cache")
     options += nvrtc_options(source.flags, architecture)
+    source = hide_config_macros(source, installed.include_folders)
+    linux_source = with_linux_integers(source, installed.include_folders)
+    try:
+        return _compile_with_retries(linux_source, options, kernels)
+    except CandidateError as error:
+        # A kernel that was written for NVRTC may rely on its int64_t, which is long long.
+        texts = (source.text, *source.headers.values(), *source.flags)
+        if "): error" in error.log and any(map(_WIDE_INTEGER.search, texts)):
+            with suppress(CandidateError):
+                return _compile_with_retries(source, options, kernels)
+        raise CandidateError(error.status, with_advice(error.log)) from None
+
+
+def _compile_with_retries(
+    source: KernelSource, options: Sequence[str], kernels: Sequence[str]
+) -> Artifact:
     while True:
         try:
             return _compile(source, options, kernels)
         except CandidateError as error:
             needed = [
                 option
-                for symptom, cure in _NVCC_HABITS.items()
+                for symptom, cure in _OPTIONS_BY_ERROR.items()
                 for option in cure
                 if option not in options and re.search(symptom, error.log)
             ]
             if not needed:
                 raise
-            options += needed
+            options = [*options, *needed]
 
 
 def _compile(source: KernelSource, options: Sequence[str], kernels: Sequence[str]) -> Artifact:
@@ -132,7 +153,7 @@ def _fetch(program: Any, product: str) -> bytes:
 
 
 def _resources(log: str) -> dict[str, int]:
-    """The largest figure among the module's kernels."""
+    """For each resource, the largest figure among the module's kernels."""
     return {
         name: max(map(int, re.findall(pattern, log)), default=0)
         for name, pattern in _RESOURCE_PATTERNS.items()

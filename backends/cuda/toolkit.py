@@ -10,7 +10,7 @@ from typing import Any
 
 from tiletune.common.errors import UnavailableError
 
-# What NVRTC lacks of the C and C++ libraries.
+# Our stand-ins for the C and C++ standard headers, which NVRTC lacks.
 C_HEADERS = Path(__file__).with_name("include")
 _BINDINGS = "cuda-bindings"
 
@@ -21,15 +21,18 @@ class _Layout:
 
     extra: str
     nvrtc: str
+    cccl: str
     library_folder: str
     headers: Mapping[str, str]
 
 
-# By the major version of cuda-bindings, which loads no other NVRTC. PyTorch may bring the other.
+# By the major version of cuda-bindings, which loads only an NVRTC of the same major version. Both
+# NVRTCs may be installed, since PyTorch brings its own.
 _LAYOUTS = {
     "12": _Layout(
         "cuda12",
         "nvidia-cuda-nvrtc-cu12",
+        "nvidia-cuda-cccl-cu12",
         "nvidia/cuda_nvrtc/lib",
         {
             "nvidia-cuda-runtime-cu12": "nvidia/cuda_runtime/include",
@@ -40,6 +43,7 @@ _LAYOUTS = {
     "13": _Layout(
         "cuda",
         "nvidia-cuda-nvrtc",
+        "nvidia-cuda-cccl",
         "nvidia/cu13/lib",
         {
             "nvidia-cuda-runtime": "nvidia/cu13/include",
@@ -48,7 +52,7 @@ _LAYOUTS = {
         },
     ),
 }
-VERSIONED_PACKAGES = (_BINDINGS, *(each.nvrtc for each in _LAYOUTS.values()))
+VERSIONED_PACKAGES = (_BINDINGS, *(n for e in _LAYOUTS.values() for n in (e.nvrtc, e.cccl)))
 _OLDEST_IN_CUDA_13 = 75
 
 
@@ -58,13 +62,14 @@ class Toolkit:
 
     library: Any
     nvrtc_version: str
+    cccl_version: str
     include_folders: tuple[Path, ...]
 
     @property
     def major(self) -> int:
         return int(self.nvrtc_version.partition(".")[0])
 
-    def refusal(self, architecture: str) -> str | None:
+    def why_unsupported(self, architecture: str) -> str | None:
         """Why this NVRTC cannot build for an architecture such as sm_70, and the cure."""
         supported = self.library.nvrtcGetSupportedArchs()[1]
         capability = int(architecture.removeprefix("sm_"))
@@ -73,7 +78,7 @@ class Toolkit:
         if capability >= min(supported):
             cure = f"It needs a newer NVRTC. {install_hint('cuda', '--upgrade nvidia-cuda-nvrtc')}"
         elif self.major > 12:
-            cure = f"CUDA 12 has the older GPUs. {install_hint('cuda12')}"
+            cure = f"CUDA 12 supports older GPUs. {install_hint('cuda12')}"
         else:
             cure = "Use --backend opencl."
         return f"NVRTC {self.nvrtc_version} cannot build for {architecture}. {cure}"
@@ -88,10 +93,10 @@ def extra_for(driver_major: int, architecture: str) -> str:
     return "cuda12" if is_old else "cuda"
 
 
-def nvrtc_version(versions: Mapping[str, str]) -> str | None:
-    """The NVRTC that a machine with these versions of VERSIONED_PACKAGES builds with."""
+def compiler_versions(versions: Mapping[str, str]) -> tuple[str | None, str | None] | None:
+    """The NVRTC and the CCCL that a machine with these versions of VERSIONED_PACKAGES uses."""
     layout = _LAYOUTS.get(versions.get(_BINDINGS, "").partition(".")[0])
-    return versions.get(layout.nvrtc) if layout else None
+    return (versions.get(layout.nvrtc), versions.get(layout.cccl)) if layout else None
 
 
 class MissingToolkitError(UnavailableError):
@@ -121,11 +126,12 @@ def installed() -> Toolkit:
         library.nvrtcVersion()
     except (ImportError, OSError, RuntimeError) as error:
         raise MissingToolkitError(layout.extra, str(error)) from None
-    return Toolkit(library, wheel.version, (C_HEADERS, *dict.fromkeys(folders)))
+    cccl_version = metadata.version(layout.cccl)
+    return Toolkit(library, wheel.version, cccl_version, (C_HEADERS, *dict.fromkeys(folders)))
 
 
 def _load_libraries(folder: Path) -> None:
-    """cuda-bindings takes an NVRTC that is loaded already, so results name the one that built."""
+    """Loads the wheel's NVRTC first, so that cuda-bindings uses the version that results name."""
     for pattern in ("libnvrtc-builtins.so.*", "libnvrtc.so.*"):
         for path in folder.glob(pattern):
             ctypes.CDLL(str(path))

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from tiletune.backends.cuda.macro_flags import refuse_flags_for_parameters
 from tiletune.backends.interface import Artifact, Backend, CacheMode, Device
 from tiletune.backends.native.program import KernelProgram
 from tiletune.backends.native.toolchain import Queue
@@ -82,7 +83,14 @@ class OpenCLBackend(Backend):
         compiler_context(device)
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> KernelProgram:
-        return KernelProgram(cast(KernelWorkload, workload), target, OpenCLToolchain(device))
+        kernel = cast(KernelWorkload, workload)
+        program, source = (
+            KernelProgram(kernel, target, OpenCLToolchain(device)),
+            kernel.source("opencl"),
+        )
+        if isinstance(source, KernelSource):
+            refuse_flags_for_parameters(source.flags, program)
+        return program
 
 
 BACKEND = OpenCLBackend()

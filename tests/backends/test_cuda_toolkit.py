@@ -53,6 +53,7 @@ def test_flags_for_host_code_change_nothing():
     flags = (
         "-O3 -g -m64 -Xcompiler -fPIC -Xcompiler=-Wall,-O2 -ccbin g++-12 -rdc=true -lcublas -L/lib "
         "--extended-lambda -Wno-deprecated-gpu-targets -x cu -c -arch=native -std c++17 -res-usage"
+        " -Xfatbin -compress-all --fatbin-options=-compress-all -rdc false -m 64"
     )
     assert ptx(flags=flags) == ptx()
 
@@ -83,6 +84,8 @@ def test_flags_for_device_code_take_effect():
         ("-arch sm_90", "sm_90"),
         ("--gpu-architecture=compute_90", "sm_90"),
         ("-arch=sm_90a", "sm_90a"),
+        ("-arch=compute_90 -code=sm_90,compute_90", "sm_90"),
+        ("-gencode arch=compute_80,code=sm_90 -gencode arch=compute_90,code=[sm_90]", "sm_90"),
         ("-gencode arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a", "sm_90a"),
     ],
 )
@@ -97,6 +100,16 @@ def test_a_flag_may_name_the_target_or_its_variant(flags, target):
         ("--gpu-architecture sm_100a", "--gpu-architecture=sm_100a"),
         ("-gencode arch=compute_80,code=sm_80", "-gencode"),
         ("-Xptxas -arch=sm_80", "-Xptxas"),
+        ("-gencode arch=compute_80,code=sm_90", "for compute_80 and assembles it for sm_90"),
+        ("-gencode code=[sm_80,sm_90],arch=compute_80", "for compute_80 and assembles"),
+        ("-arch=compute_80 -code=sm_90", "for compute_80 and assembles"),
+        ("-gencode arch=compute_90,code=sm_100", "does not name the target"),
+        ("-gencode arch=compute_90", "needs both arch= and code="),
+        ("-D__CUDA_ARCH__=800", "-D__CUDA_ARCH__=800 would change the target"),
+        ("--machine 32", "--machine=32 would change the target"),
+        ("--options-file flags.txt", "--options-file is not supported. Copy"),
+        ("-Xptxas -optf,flags.txt", "flags.txt is not supported. Copy"),
+        ("-rdc -O3", "-rdc takes true or false"),
         ("-dlto", "-dlto"),
         ("--no-such-flag", "--no-such-flag"),
         ("-Xptxas --no-such-flag", "-no-such-flag"),
@@ -143,9 +156,10 @@ def test_an_architecture_that_nvrtc_lacks_comes_with_the_cure():
 
 def test_the_bindings_decide_which_of_two_nvrtcs_a_worker_builds_with():
     both = {"nvidia-cuda-nvrtc": "13.2.86", "nvidia-cuda-nvrtc-cu12": "12.8.93"}
-    assert toolkit.nvrtc_version(both | {"cuda-bindings": "12.9.4"}) == "12.8.93"
-    assert toolkit.nvrtc_version(both | {"cuda-bindings": "13.0.3"}) == "13.2.86"
-    assert toolkit.nvrtc_version(both) is None
+    both |= {"nvidia-cuda-cccl": "13.3", "nvidia-cuda-cccl-cu12": "12.9"}
+    assert toolkit.compiler_versions(both | {"cuda-bindings": "12.9.4"}) == ("12.8.93", "12.9")
+    assert toolkit.compiler_versions(both | {"cuda-bindings": "13.0.3"}) == ("13.2.86", "13.3")
+    assert toolkit.compiler_versions(both) is None
 
 
 def test_hoppers_own_instructions_need_the_variant():

@@ -17,6 +17,7 @@ __global__ void k(float* y, const float* x) {
     Sort::TempStorage sort;
     cub::WarpReduce<float>::TempStorage warp[4];
   } storage;
+  static_assert(std::is_same<cuda::std::uint64_t, size_t>::value);
   float items[2];
   cub::LoadDirectBlocked(threadIdx.x, x, items);
   Sort(storage.sort).Sort(items);

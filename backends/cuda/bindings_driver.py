@@ -22,6 +22,8 @@ def _call(function: Any, *arguments: Any) -> Any:
 
 
 class _Owned:
+    """A driver handle that is released when this object is garbage-collected."""
+
     def __init__(self, handle: Any, release: Any) -> None:
         self.handle = handle
         weakref.finalize(self, release, handle)
@@ -91,10 +93,10 @@ class BindingsDriver:
     def record(self, event: Any) -> None:
         _call(cu.cuEventRecord, event, _DEFAULT_STREAM)
 
-    def reached(self, event: Any) -> bool:
+    def is_complete(self, event: Any) -> bool:
         return bool(cu.cuEventQuery(event)[0] == cu.CUresult.CUDA_SUCCESS)
 
-    def milliseconds(self, start: Any, end: Any) -> float:
+    def elapsed_ms(self, start: Any, end: Any) -> float:
         _call(cu.cuEventSynchronize, end)
         return float(_call(cu.cuEventElapsedTime, start, end))
 

@@ -66,7 +66,7 @@ def _why_unusable(gpu: libcuda.Gpu) -> str | None:
 
 
 def _driver_name() -> str:
-    """Many drivers share one CUDA version, so the release is added where Linux tells it."""
+    """Many drivers share one CUDA version, so the driver's release is added if sysfs has it."""
     major, minor = libcuda.driver_version()
     release = _KERNEL_MODULE_VERSION.read_text() if _KERNEL_MODULE_VERSION.exists() else ""
     return f"CUDA {major}.{minor} {release}".strip()

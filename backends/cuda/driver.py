@@ -1,4 +1,4 @@
-"""The calls of the CUDA driver that run a kernel, whichever library makes them."""
+"""The part of the CUDA driver API that runs a kernel. PyCUDA and cuda-bindings each provide it."""
 
 import os
 from collections.abc import Sequence
@@ -20,13 +20,13 @@ _LAUNCHER_MODULES = {"pycuda": "pycuda_driver", "bindings": "bindings_driver"}
 class Driver(Protocol):
     """All work goes to the default stream of the device given to `activate`.
 
-    A call that fails raises what `errors.driver_error` makes of the driver's answer.
+    A call that fails raises the exception that `errors.driver_error` gives for its error code.
     """
 
     def activate(self, index: int) -> None: ...
 
     def allocate(self, nbytes: int) -> Any:
-        """`int()` of the result is the address. The memory is freed with the result."""
+        """`int()` of the result is the address. The memory is freed when the result is dropped."""
 
     def write(self, address: int, data: Array) -> None: ...
 
@@ -35,7 +35,7 @@ class Driver(Protocol):
     def copy(self, destination: int, source: int, nbytes: int) -> None: ...
 
     def load_module(self, cubin: bytes) -> Any:
-        """The module is unloaded with the result."""
+        """The module is unloaded when the result is dropped."""
 
     def function(self, module: Any, name: str, shared_bytes: int) -> Any:
         """Opts in to `shared_bytes` of dynamic shared memory, as is needed above 48 KiB."""
@@ -56,10 +56,10 @@ class Driver(Protocol):
 
     def record(self, event: Any) -> None: ...
 
-    def reached(self, event: Any) -> bool: ...
+    def is_complete(self, event: Any) -> bool: ...
 
-    def milliseconds(self, start: Any, end: Any) -> float:
-        """Waits for `end`."""
+    def elapsed_ms(self, start: Any, end: Any) -> float:
+        """Waits for `end`, and returns the time between the two events."""
 
 
 def open_driver() -> Driver:

@@ -1,4 +1,4 @@
-"""Tells the driver's errors that a kernel causes from those that the machine does."""
+"""Classifies the driver's errors as faults of the kernel or of the machine."""
 
 from tiletune.backends.interface import CandidateError
 from tiletune.common.errors import MachineError
@@ -6,7 +6,7 @@ from tiletune.spaces.outcomes import Status
 
 
 class DriverError(RuntimeError):
-    """A call failed for a reason that the kernel or its launch may well have given."""
+    """A driver call failed, and the kernel or its launch is the likely cause."""
 
 
 class DeviceMemoryError(MachineError):
@@ -14,14 +14,14 @@ class DeviceMemoryError(MachineError):
 
 
 _BUSY = (
-    "The GPU is busy or closed to this process. Wait for the process that nvidia-smi shows on "
+    "The GPU is busy or unavailable to this process. Wait for the process that nvidia-smi shows on "
     "it, check its compute mode, or choose another GPU with --device."
 )
 _LOST = (
     "The GPU stopped answering. Check nvidia-smi, and look for Xid errors in dmesg; "
     "the GPU may need a reset."
 )
-_DAMAGED = (
+_HARDWARE_ERROR = (
     "The GPU reported a hardware error. Check nvidia-smi -q, and have the GPU reset, or choose "
     "another with --device."
 )
@@ -45,9 +45,9 @@ _MACHINE_FAULTS = {
     "DEINITIALIZED": _LOST,
     "CONTEXT_IS_DESTROYED": _LOST,
     "TIMEOUT": _LOST,
-    "ECC_UNCORRECTABLE": _DAMAGED,
-    "NVLINK_UNCORRECTABLE": _DAMAGED,
-    "CONTAINED": _DAMAGED,
+    "ECC_UNCORRECTABLE": _HARDWARE_ERROR,
+    "NVLINK_UNCORRECTABLE": _HARDWARE_ERROR,
+    "CONTAINED": _HARDWARE_ERROR,
     "SYSTEM_DRIVER_MISMATCH": _MISMATCH,
     "COMPAT_NOT_SUPPORTED_ON_DEVICE": _MISMATCH,
     "STUB_LIBRARY": "The toolkit's stub of libcuda was loaded. Take `stubs` off LD_LIBRARY_PATH.",

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from tiletune.backends.cuda.macro_flags import flags_by_macro, split_macro_lists
 from tiletune.common.errors import InputError
 
-# Flags are listed without their dashes. One that is in no list goes to NVRTC as it is, which
-# takes it or refuses it by name.
+# Flags are listed without their dashes. A flag that is in no list is passed on unchanged, and NVRTC
+# accepts it or names it in an error.
 _ARCH, _CODE = {"arch", "gpu-architecture"}, {"code", "gpu-code"}
 _GENCODE = {"gencode", "generate-code"}
 _ARCHITECTURE = _ARCH | _CODE | _GENCODE
@@ -113,7 +113,7 @@ def _architecture(flags: Sequence[tuple[str, str]], target: str) -> str:
     builds = [each for each in _builds(flags) if names_target.search(each[1])]
     exact = [f"{arch} {code}" for arch, code in builds if names_target.search(arch)]
     if exact:
-        # An `a` has all the instructions of an `f`, and that has all those of the plain one.
+        # sm_100a has all the instructions of sm_100f, which has all those of sm_100.
         suffixes = names_target.findall(" ".join(exact))
         return target + next((each for each in "af" if each in suffixes), "")
     if not flags or any(value in ("native", "all", "all-major") for _, value in flags):

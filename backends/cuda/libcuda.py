@@ -70,7 +70,7 @@ def _library() -> ctypes.CDLL:
 
 
 def library_path() -> str:
-    """The file that the loader took for libcuda.so.1."""
+    """The path from which libcuda.so.1 was loaded."""
     _library()
     mapped = (each.path for each in psutil.Process().memory_maps())
     return next((path for path in mapped if "/libcuda.so" in path), "/path/to/libcuda.so.1")
@@ -95,7 +95,7 @@ def _error_text(call: str, code: int) -> str:
 
 
 def error_names() -> dict[str, str]:
-    """The name of each error, by the driver's own description of it."""
+    """Maps the driver's description of each error to its name."""
     return {
         _error_text("cuGetErrorString", code): name
         for code in range(1, _CUDA_ERROR_UNKNOWN + 1)
@@ -137,8 +137,8 @@ def _describe(ordinal: int) -> Gpu:
     name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     _call("cuDeviceGetName", name, len(name), device)
     # The first version of this call gives every MIG slice the UUID of the whole GPU.
-    knows_slices = hasattr(_library(), "cuDeviceGetUuid_v2")
-    _call("cuDeviceGetUuid_v2" if knows_slices else "cuDeviceGetUuid", uuid, device)
+    has_uuid_v2 = hasattr(_library(), "cuDeviceGetUuid_v2")
+    _call("cuDeviceGetUuid_v2" if has_uuid_v2 else "cuDeviceGetUuid", uuid, device)
     capability = attribute(_COMPUTE_CAPABILITY_MAJOR), attribute(_COMPUTE_CAPABILITY_MINOR)
     return Gpu(
         ordinal=ordinal,
@@ -162,7 +162,7 @@ def free_bytes(gpu: Gpu) -> int | None:
 
 
 def _free_bytes_from_nvml(uid: str) -> int | None:
-    """NVML needs no context, which would take time and memory on every GPU of the machine."""
+    """NVML is tried first, since a CUDA context would take time and memory on every GPU."""
     import pynvml
 
     for name in (uid, uid.replace("GPU-", "MIG-")):
@@ -173,7 +173,7 @@ def _free_bytes_from_nvml(uid: str) -> int | None:
 
 
 def _free_bytes_from_context(gpu: Gpu) -> int | None:
-    """A device that is busy or full is still listed, since it may be free when its turn comes."""
+    """None for a busy or full device. It is still listed, since it may be free later."""
     # In exclusive-process mode, even a brief context would lock another process out.
     if gpu.compute_mode != _COMPUTE_MODE_DEFAULT:
         return None

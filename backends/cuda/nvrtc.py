@@ -17,8 +17,8 @@ from tiletune.common.errors import InputError, MachineError, UnavailableError
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource
 
-# NVRTC looks for headers beside the source. Files in the current folder must stay out of its
-# reach, since no key would notice a change to them.
+# NVRTC looks for headers beside the source. It must not find files in the current folder,
+# since the build cache would not notice a change to them.
 _SOURCE_FOLDER = "no-such-folder/"
 _RESOURCE_PATTERNS = {
     "registers": r"Used (\d+) registers",
@@ -64,7 +64,7 @@ def compile_source(source: KernelSource, architecture: str, kernels: Sequence[st
         raise UnavailableError(reason)
     options = [*(f"-I{each}" for each in installed.include_folders), "--ptxas-options=-v"]
     if installed.library.nvrtcVersion()[1:] >= (12, 9):
-        # Otherwise NVRTC initialises the driver, and a hit in its cache comes without the log.
+        # Otherwise NVRTC initialises the driver, and its cache hits lack ptxas's resource report.
         options.append("--no-cache")
     options += nvrtc_options(source.flags, architecture)
     source = hide_config_macros(source, installed.include_folders)

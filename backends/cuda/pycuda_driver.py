@@ -16,8 +16,8 @@ from tiletune.spaces.dtypes import Array
 
 
 @contextmanager
-def _named_errors() -> Iterator[None]:
-    """PyCUDA's exceptions carry the driver's description of an error, and not its name."""
+def _translate_errors() -> Iterator[None]:
+    """Classifies PyCUDA's errors, which carry the driver's description and not the error's name."""
     try:
         yield
     except cu.Error as error:
@@ -30,33 +30,33 @@ def _named_errors() -> Iterator[None]:
 
 
 class PyCudaDriver:
-    @_named_errors()
+    @_translate_errors()
     def activate(self, index: int) -> None:
         cu.Device(index).retain_primary_context().push()
         # PyCUDA aborts a process that exits with a context still pushed.
         atexit.register(cu.Context.pop)
 
-    @_named_errors()
+    @_translate_errors()
     def allocate(self, nbytes: int) -> Any:
         return cu.mem_alloc(nbytes)
 
-    @_named_errors()
+    @_translate_errors()
     def write(self, address: int, data: Array) -> None:
         cu.memcpy_htod(address, data)
 
-    @_named_errors()
+    @_translate_errors()
     def read(self, data: Array, address: int) -> None:
         cu.memcpy_dtoh(data, address)
 
-    @_named_errors()
+    @_translate_errors()
     def copy(self, destination: int, source: int, nbytes: int) -> None:
         cu.memcpy_dtod(destination, source, nbytes)
 
-    @_named_errors()
+    @_translate_errors()
     def load_module(self, cubin: bytes) -> Any:
         return cu.module_from_buffer(cubin)
 
-    @_named_errors()
+    @_translate_errors()
     def function(self, module: Any, name: str, shared_bytes: int) -> Any:
         function = module.get_function(name)
         if shared_bytes:
@@ -64,7 +64,7 @@ class PyCudaDriver:
             function.set_attribute(limit, shared_bytes)
         return function
 
-    @_named_errors()
+    @_translate_errors()
     def symbol(self, module: Any, name: str) -> tuple[int, int] | None:
         try:
             address, nbytes = module.get_global(name)
@@ -74,7 +74,7 @@ class PyCudaDriver:
             raise
         return int(address), int(nbytes)
 
-    @_named_errors()
+    @_translate_errors()
     def launch(
         self,
         function: Any,
@@ -87,25 +87,25 @@ class PyCudaDriver:
         words = [argument.view(f"u{argument.itemsize}") for argument in arguments]
         function(*words, grid=grid, block=block, shared=shared_bytes)
 
-    @_named_errors()
+    @_translate_errors()
     def new_event(self) -> Any:
         return cu.Event()
 
-    @_named_errors()
+    @_translate_errors()
     def record(self, event: Any) -> None:
         event.record()
 
-    @_named_errors()
-    def reached(self, event: Any) -> bool:
+    @_translate_errors()
+    def is_complete(self, event: Any) -> bool:
         return bool(event.query())
 
-    @_named_errors()
-    def milliseconds(self, start: Any, end: Any) -> float:
+    @_translate_errors()
+    def elapsed_ms(self, start: Any, end: Any) -> float:
         end.synchronize()
         return float(end.time_since(start))
 
 
-@_named_errors()
+@_translate_errors()
 def open_driver() -> PyCudaDriver:
     cu.init()
     return PyCudaDriver()

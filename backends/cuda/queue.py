@@ -28,7 +28,7 @@ class CudaQueue:
             self.driver.activate(device.index)
             self.stopwatch = Stopwatch(self.driver, device, cache)
         except (DriverError, CandidateError) as error:
-            # No candidate has been near the device yet.
+            # No candidate has run yet, so none can be at fault.
             raise MachineError(f"Cannot open {device.name}. Check nvidia-smi. ({error})") from None
 
     def allocate(self, nbytes: int) -> Region:
@@ -104,7 +104,7 @@ class CudaModule:
 def _refuse_huge_stack(stack_bytes: int, device: Device) -> None:
     """A launch reserves a stack for every thread that the GPU can hold, however few it starts.
 
-    A config that needs most of the memory for that is itself why the memory ran out.
+    A config that needs over half of the memory for that is at fault, and not the machine.
     """
     reserved = stack_bytes * device.target.compute_units * _MAX_THREADS_PER_MULTIPROCESSOR
     if reserved > device.memory_bytes // 2:

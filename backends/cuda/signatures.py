@@ -1,4 +1,4 @@
-"""What a CUDA kernel asks of its launch, as its PTX and its source tell."""
+"""Reads from a kernel's PTX and source its parameters, and whether it synchronises its grid."""
 
 import re
 from dataclasses import replace
@@ -13,9 +13,9 @@ _QUALIFIERS = re.compile(r"\b(const|volatile|__restrict__|__restrict|__grid_cons
 def declared_parameters(ptx: str, entry: str, source: str, kernel: str) -> list[Declared]:
     header = re.search(rf"\.entry\s+{re.escape(entry)}\s*\(([^)]*)\)", ptx)
     found = [_from_ptx(*each) for each in _PTX_PARAMETER.findall(header[1] if header else "")]
-    bare = re.sub(r"//.*|/\*[\s\S]*?\*/", " ", source)
-    written = re.findall(rf"\bvoid\s+{re.escape(kernel)}\s*\(([^()#]*)\)", bare)
-    # Overloads, macros and conditional text leave only what the PTX says.
+    uncommented = re.sub(r"//.*|/\*[\s\S]*?\*/", " ", source)
+    written = re.findall(rf"\bvoid\s+{re.escape(kernel)}\s*\(([^()#]*)\)", uncommented)
+    # With overloads, macros or #if in the parameter list, only the PTX can be trusted.
     if len(written) != 1 or written[0].count(",") + 1 != len(found):
         return found
     return [_with_type(*each) for each in zip(found, written[0].split(","), strict=True)]

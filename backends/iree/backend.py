@@ -10,7 +10,7 @@ from tiletune.spaces.workload import Workload
 
 
 class IreeBackend(Backend):
-    # Its times say nothing of a native kernel, so `auto` turns to it only where there is none.
+    # IREE's times do not carry over to a CUDA or OpenCL kernel, so `auto` picks it last.
     priority = 0
     suffixes = (".mlir",)
     compiler_packages = ("iree-base-compiler",)

@@ -21,7 +21,7 @@ CRASH_PREFIX = "iree-compile crashed"
 TESTED_VERSIONS = ("3.14",)
 # The search loop has a shorter limit of its own. This one is for every other caller.
 TIMEOUT_SECONDS = 900.0
-CURE = "From a clone of tiletune, run: pip install '.[iree]'"
+INSTALL_HINT = "From a clone of tiletune, run: pip install '.[iree]'"
 
 _CONFIGURED_FOLDER = "configured"
 _MAX_LOG_CHARACTERS = 6000
@@ -37,11 +37,11 @@ class Compilation:
 
 
 def find_tool(name: str = "iree-compile") -> str:
-    """The native program. The console script of the same name adds half a second to each call."""
+    """The native executable. The Python script of that name adds half a second to each call."""
     try:
         from iree.compiler.tools import binaries
     except ImportError:
-        raise UnavailableError(f"The IREE compiler is not installed. {CURE}") from None
+        raise UnavailableError(f"The IREE compiler is not installed. {INSTALL_HINT}") from None
     return str(binaries.find_tool(name))
 
 
@@ -104,7 +104,7 @@ def compile_module(
         f"--iree-hal-dump-executable-configurations-to={_CONFIGURED_FOLDER}",
         "--mlir-print-local-scope",
         "--mlir-print-op-on-diagnostic=false",
-        # Builds already run side by side.
+        # Several builds already run in parallel.
         "--mlir-disable-threading",
         f"-o={BINARY_NAME}",
     ]
@@ -137,7 +137,7 @@ def _run(command: list[str], folder: Path, timeout: float) -> str:
         raise CandidateError(Status.TIMEOUT, message) from None
     log = process.stderr[:_MAX_LOG_CHARACTERS]
     if -process.returncode in (signal.SIGKILL, signal.SIGTERM):
-        raise MachineError("iree-compile was killed, as a rule because the host is out of memory.")
+        raise MachineError("iree-compile was killed, usually because the host is out of memory.")
     if process.returncode < 0:
         log = f"{CRASH_PREFIX} with signal {-process.returncode}.\n{log}"
     if process.returncode:

@@ -12,7 +12,7 @@ import psutil
 from tiletune.backends import pci
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
-from tiletune.backends.iree.compiler import CURE
+from tiletune.backends.iree.compiler import INSTALL_HINT
 from tiletune.backends.iree.host import host_cpu_name
 from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.spaces.iree.targets import is_supported
@@ -27,7 +27,7 @@ def import_runtime() -> Any:
     try:
         return import_module("iree.runtime")
     except ImportError:
-        raise UnavailableError(f"The IREE runtime is not installed. {CURE}") from None
+        raise UnavailableError(f"The IREE runtime is not installed. {INSTALL_HINT}") from None
 
 
 def list_devices() -> list[Device]:
@@ -42,7 +42,7 @@ def list_devices() -> list[Device]:
         uid="host",
         memory_bytes=psutil.virtual_memory().total,
     )
-    gpus = [each for each in _survey(runtime) if isinstance(each, Device)]
+    gpus = [each for each in _probe_gpus(runtime) if isinstance(each, Device)]
     nvidia_gpus = {gpu.uid: gpu for gpu in _nvidia_gpus().values()}
     devices = []
     for index, device in enumerate([*gpus, cpu]):
@@ -54,7 +54,7 @@ def list_devices() -> list[Device]:
 
 def passed_over() -> list[str]:
     try:
-        found = _survey(import_runtime())
+        found = _probe_gpus(import_runtime())
     except UnavailableError:
         # Without the runtime there is no device at all, and `list_devices` gives the cure.
         return []
@@ -65,7 +65,7 @@ def _release() -> str:
     return f"IREE runtime {metadata.version('iree-base-runtime')}"
 
 
-def _survey(runtime: Any) -> list[Device | str]:
+def _probe_gpus(runtime: Any) -> list[Device | str]:
     """Each GPU as a device, or as the reason why IREE cannot use it."""
     found: list[Device | str] = []
     for family in ("nvidia", "amd"):
@@ -155,7 +155,7 @@ def open_device(device: Device) -> Any:
             f"IREE cannot open {device.name}. Check that it is there and free. ({error})"
         ) from None
     if device.kind == "cpu":
-        # Gives back what the last problem left in the cache.
+        # Frees the buffers that the previous problem left in the allocator's cache.
         opened.allocator.trim()
     return opened
 
@@ -173,9 +173,9 @@ def _path(device: Device) -> str:
 def _open(driver_name: str, path: str) -> Any:
     runtime = import_runtime()
     driver = runtime.get_driver(driver_name)
-    # The caching allocator keeps the system's allocator out of every launch but the first. On
-    # CUDA, IREE 3.14 frees twice each buffer that leaves this cache, and a launch on a GPU takes
-    # its memory from the driver's pools anyway.
+    # With the caching allocator, only the first launch calls malloc. GPUs go without it: on CUDA,
+    # IREE 3.14 double-frees each buffer that is evicted from the cache, and the driver pools its
+    # memory anyway.
     allocators = ["caching"] if driver_name == _DRIVERS["cpu"] else []
     opened = driver.create_device_by_uri(f"{driver_name}://{path}", allocators=allocators)
     # Freeing a buffer after its device is a segmentation fault, and Python frees objects in no

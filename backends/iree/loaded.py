@@ -30,7 +30,7 @@ class Signature:
     """The function takes the buffers in order, and returns the `output` and `inout` ones in order.
 
     With `outputs_in_place`, results are written to their own arguments (`iree.abi.output`), so
-    that a launch allocates nothing. Without it, `output` buffers are no arguments.
+    that a launch allocates nothing. Without it, `output` buffers are only returned, and not passed.
     """
 
     buffers: tuple[Buffer, ...]
@@ -50,27 +50,30 @@ class Signature:
 
 
 class IreeProblem(LoadedProblem):
-    """`baseline` is the module whose outputs are right, for a case that only compares."""
+    """If the case has no reference, the outputs of the module `baseline` are the expected ones."""
 
     def __init__(
         self, signature: Signature, case: Case, device: Device, baseline: bytes = b""
     ) -> None:
         self._baseline = baseline
         self.signature = signature
-        self._use(case)
+        self._set_case(case)
         self.runtime = import_runtime()
         self.device = open_device(device)
         self.instance = self.runtime.VmInstance()
         self.hal = self.runtime.create_hal_module(self.instance, self.device)
-        self.storage = {each.name: self._upload(self._first(each)) for each in signature.arguments}
-        self._pristine = {
-            each.name: self._upload(self._first(each)) for each in signature.with_role("inout")
+        self.storage = {
+            each.name: self._upload(self._initial_contents(each)) for each in signature.arguments
+        }
+        self._originals = {
+            each.name: self._upload(self._initial_contents(each))
+            for each in signature.with_role("inout")
         }
         self.arguments = self.runtime.VmVariantList(len(self.storage))
         for buffer in signature.arguments:
             self.arguments.push_ref(self._view(self.storage[buffer.name], buffer).ref)
 
-    def _use(self, case: Case) -> None:
+    def _set_case(self, case: Case) -> None:
         self.case = case
         self.answers = {
             each.name: Answer(case.expected[each.name], each.dtype)
@@ -81,7 +84,7 @@ class IreeProblem(LoadedProblem):
 
     def prepare(self) -> None:
         if self.case.compared:
-            self._use(self.case.with_baseline(IreeKernel(self, self._baseline).outputs()))
+            self._set_case(self.case.with_baseline(IreeKernel(self, self._baseline).outputs()))
 
     def check_device(self) -> None:
         probe = Buffer("probe", (64,), np.dtype(np.uint8), "input")
@@ -94,8 +97,8 @@ class IreeProblem(LoadedProblem):
         repeats = cast(IreeRecipe, candidate.recipe).repeats
         return IreeKernel(self, candidate.artifact.binary, repeats)
 
-    def _first(self, buffer: Buffer) -> Array:
-        """What a buffer holds before a launch: its input, or for an output, poison."""
+    def _initial_contents(self, buffer: Buffer) -> Array:
+        """What a buffer holds before a launch: its input, or poison if it is an output."""
         if buffer.name in self.case.inputs:
             return self.case.inputs[buffer.name]
         if buffer.name in self.answers:
@@ -125,13 +128,13 @@ class IreeProblem(LoadedProblem):
         done.wait(1)
 
     def reset_inouts(self) -> None:
-        for name, pristine in self._pristine.items():
-            self._copy(pristine, self.storage[name])
+        for name, original in self._originals.items():
+            self._copy(original, self.storage[name])
 
     def poison(self, storage: Mapping[str, Any]) -> None:
         for buffer in self.signature.with_role("output"):
             if buffer.name not in self._poisons:
-                self._poisons[buffer.name] = self._upload(self._first(buffer))
+                self._poisons[buffer.name] = self._upload(self._initial_contents(buffer))
             self._copy(self._poisons[buffer.name], storage[buffer.name])
 
 
@@ -149,7 +152,7 @@ class IreeKernel(LoadedKernel):
             raise CandidateError(Status.RUNTIME_FAILED, message)
 
     def _invoke(self) -> tuple[float, dict[str, Any]]:
-        """The call returns once the device is done. Gives its seconds and the results' storage."""
+        """Calls the function and waits for the device. Returns seconds and the result buffers."""
         problem = self._problem
         problem.reset_inouts()
         results = problem.runtime.VmVariantList(len(problem.signature.results))
@@ -165,12 +168,13 @@ class IreeKernel(LoadedKernel):
         return self._invoke()[0] * 1000 / self._repeats
 
     def outputs(self) -> dict[str, Array]:
-        """Runs once, onto poison, and returns the results."""
-        return self._run_onto_poison()[1]
+        """Poisons the outputs, runs once, and returns the results."""
+        return self._poison_and_run()[1]
 
-    def _run_onto_poison(self) -> tuple[float, dict[str, Array]]:
+    def _poison_and_run(self) -> tuple[float, dict[str, Array]]:
         problem = self._problem
-        # Results that the module allocates land in the memory of the last ones that were freed.
+        # If the module allocates its results, it reuses the memory of the last ones that were
+        # freed. So an extra run gets that memory, to poison it.
         problem.poison(problem.storage if problem.signature.outputs_in_place else self._invoke()[1])
         seconds, storage = self._invoke()
         results = problem.signature.results
@@ -186,11 +190,11 @@ class IreeKernel(LoadedKernel):
                 raise CandidateError(Status.WRONG_RESULT, message, corrupts=True)
         self._check(outputs)
         if name := only_nan({name: outputs[name] for name in problem.case.compared}):
-            message = f"{name!r} holds only NaN, on made-up inputs, so nothing can be checked."
+            message = f"{name!r} holds only NaN, on generated inputs, so nothing can be checked."
             raise CandidateError(Status.WRONG_RESULT, message)
 
     def checked_launch(self) -> tuple[float, tuple[int, ...]]:
-        milliseconds, outputs = self._run_onto_poison()
+        milliseconds, outputs = self._poison_and_run()
         return milliseconds, self._check(outputs)
 
     def check_guards(self) -> None:

@@ -1,4 +1,4 @@
-"""Exact matchers: transform ops that succeed only if `%op` is the very op described.
+"""Exact matchers: transform ops that succeed only if `%op` is exactly the op described.
 
 A matcher sees the op as it is inside its dispatch, where most loops of extent 1 are gone.
 """
@@ -83,7 +83,7 @@ def attention_matcher(root: AttentionRoot, maps: str) -> str:
 def same_op_matcher(op: str, operands: Sequence[tuple[str, Shape, str]]) -> str:
     """Matches the op's name, attributes and body. `operands` gives name, shape and dtype in order.
 
-    IREE lets a dynamic extent pass for any static one, so each extent is also checked by itself.
+    IREE's matcher accepts a dynamic extent for any static one, so each extent is checked too.
     """
     arguments = ", ".join(f"{name}: {tensor_type(shape, dtype)}" for name, shape, dtype in operands)
     lines = [

@@ -1,4 +1,4 @@
-"""Reads an MLIR model: has the compiler form its dispatches, and sorts them."""
+"""Reads an MLIR model: has the compiler form its dispatches, and groups them by root op."""
 
 import re
 from collections import Counter
@@ -23,7 +23,7 @@ from tiletune.spaces.targets import TARGETS
 from tiletune.spaces.workload import Buffer
 
 MAX_FILE_MIB = 2048
-# The weights have no part in how dispatches are formed.
+# The weights do not affect how dispatches are formed, so they are left out of the output.
 _FLOW_FLAGS = (
     "--compile-to=flow",
     "--mlir-elide-elementsattrs-if-larger=4096",
@@ -81,7 +81,7 @@ def _analyse(path: Path, text: str) -> Model:
     with ir.Context(), ir.Location.unknown():
         module = ir.Module.parse(flow)
         ops = list(_walk(module.operation))
-        groups, skipped = _sort_dispatches(path, ops)
+        groups, skipped = _group_dispatches(path, ops)
         tensors = (_TENSOR.search(str(each.type)) for op in ops for each in op.results)
         types = [DTYPES[found[2]] for found in tensors if found and found[2] in DTYPES]
         return Model(
@@ -104,7 +104,7 @@ def _name(op: Any) -> str:
     return str(op.attributes["sym_name"].value)
 
 
-def _sort_dispatches(path: Path, ops: list[Any]) -> tuple[list[DispatchGroup], list[Skipped]]:
+def _group_dispatches(path: Path, ops: list[Any]) -> tuple[list[DispatchGroup], list[Skipped]]:
     from tiletune.backends.iree.model_roots import UntunableError, find_root, with_batch_of_one
 
     dispatches = (op for op in ops if op.name == "flow.dispatch")
@@ -131,14 +131,16 @@ def _sort_dispatches(path: Path, ops: list[Any]) -> tuple[list[DispatchGroup], l
             sources = getattr(root_op.operands[1].owner, "operands", ())
             loaded = (b.name for b, a in zip(buffers, arguments, strict=True) if a in [*sources])
             executable = replace(executable, unique_indices=next(loaded, None))
-        rounds_in = root_op.operands[0 if isinstance(root, AttentionRoot) else -1].type.element_type
+        rounding_type = root_op.operands[
+            0 if isinstance(root, AttentionRoot) else -1
+        ].type.element_type
         group = groups.get(matcher) or DispatchGroup(
             origin=str(path),
             model=path.name,
             root=root,
             matcher=matcher,
             on_cpu=with_batch_of_one(root, root_op),
-            precision=DTYPES.get(str(rounds_in), DTYPES["f32"]),
+            precision=DTYPES.get(str(rounding_type), DTYPES["f32"]),
             executables=(),
         )
         groups[matcher] = replace(group, executables=(*group.executables, executable))
@@ -158,7 +160,7 @@ def _buffer(name: str, type_text: str, role: Any) -> Buffer:
     if found and "?" in found[1]:
         raise InputError("it has dynamic shapes")
     if not found or found[2] not in DTYPES:
-        raise InputError(f"no data can be made for its {type_text}")
+        raise InputError(f"no test data can be generated for its {type_text}")
     return Buffer(name, tuple(map(int, found[1].split("x")[:-1])), DTYPES[found[2]], role)
 
 
@@ -169,8 +171,8 @@ def _entry_signature(module: Any) -> Signature | str:
     entry = next((each for each in public if not _name(each).endswith("$async")), None)
     if entry is None:
         return "it has no public function"
-    twins = [each for each in public if _name(each) == f"{_name(entry)}$async"]
-    ops = list(_walk((twins or [entry])[0]))
+    async_forms = [each for each in public if _name(each) == f"{_name(entry)}$async"]
+    ops = list(_walk((async_forms or [entry])[0]))
     imported = [op.results[0] for op in ops if op.name == "hal.tensor.import"]
     exported = [op.operands[0] for op in ops if op.name == "hal.tensor.export"]
     kind = entry.attributes["function_type"].value

@@ -22,13 +22,16 @@ from tiletune.spaces.workload import Buffer, Problem, Workload
 
 # Stands for the executable's name, which differs between equal dispatches.
 PLACEHOLDER = "tiletune_dispatch"
-# Raise it whenever a dispatch gets other inputs or tolerances, so that results go stale.
+# Increment it whenever a dispatch gets other inputs or tolerances, so that results go stale.
 _CASE_VERSION = "1"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Executable:
-    """`name` is the model's own for it. `unique_indices` is the buffer that must not repeat one."""
+    """One `flow.executable`, under its name in the model.
+
+    `unique_indices` names a scatter's buffer of indices, if they must not repeat.
+    """
 
     name: str
     text: str
@@ -39,10 +42,10 @@ class Executable:
 
 @dataclass(frozen=True, kw_only=True)
 class DispatchGroup(Workload):
-    """Dispatches with one root op. A spec's entry matches them all, so they are tuned together.
+    """Dispatches with the same root op. One spec entry matches all, so they are tuned together.
 
     `precision` is the narrowest type in which the root rounds. `on_cpu` replaces the root and its
-    matcher where the CPU's compiler sees another op.
+    matcher when compiling for the CPU rewrites the op.
     """
 
     origin: str
@@ -133,7 +136,7 @@ def _call(name: str, buffers: Sequence[Buffer]) -> str:
 
 
 def compared_case(signature: Signature, precision: np.dtype[np.generic]) -> Case:
-    """Seeded inputs. The right outputs are those of the compiler's own choices."""
+    """Seeded inputs. The expected outputs are those of the default compilation."""
 
     def rounding(buffer: Buffer) -> np.dtype[np.generic]:
         is_finer = is_float(buffer.dtype) and buffer.dtype.itemsize > precision.itemsize
@@ -149,8 +152,8 @@ def _contents(buffer: Buffer) -> Array:
         # A wide integer may be an index, and 0 and 1 are in range.
         return rng.integers(0, 8 if buffer.dtype.itemsize == 1 else 2, buffer.shape, buffer.dtype)
     values: Array = np.asarray(rng.standard_normal(buffer.shape, np.float32))
-    # Weights of this size keep activations near 1, layer after layer. A vector may be a variance,
-    # and must not drown what it is added to.
+    # Weights of this size keep activations near 1, layer after layer. A vector is kept positive,
+    # since it may be a variance, and small, since it may be a bias.
     if len(buffer.shape) > 1:
         values *= math.sqrt(2 * min(buffer.shape[0], buffer.shape[-1]) / values.size)
     else:

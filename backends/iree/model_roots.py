@@ -23,14 +23,14 @@ def shape_and_dtype(tensor: Any) -> tuple[Shape, str]:
 def find_root(function: Any) -> tuple[roots.RootOp, str, Any]:
     """The root, its matcher, and the op itself."""
     ops = [each.operation for each in function.regions[0].blocks[0]]
-    found = [op for op in ops if op.name in _EXTENSIONS or _reduced_loops(op)]
+    found = [op for op in ops if op.name in _LINALG_EXT_OPS or _reduced_loops(op)]
     if len(found) > 1 or any(op.name == "linalg.softmax" for op in ops):
         raise UntunableError("it fuses several reductions, and a spec's entry configures one op")
     if not found:
         raise UntunableError("it has no contraction, convolution, reduction, scatter or attention")
     (op,) = found
-    if op.name in _EXTENSIONS:
-        return *_EXTENSIONS[op.name](op), op
+    if op.name in _LINALG_EXT_OPS:
+        return *_LINALG_EXT_OPS[op.name](op), op
     if linalg.isa_contraction_op(op):
         return *_contraction(op), op
     is_dense = linalg.isa_convolution_op(op) and "pooling" not in op.name
@@ -103,7 +103,7 @@ def _convolution(op: Any) -> tuple[roots.RootOp, str]:
 
 
 def with_batch_of_one(root: roots.RootOp, op: Any) -> tuple[roots.RootOp, str] | None:
-    """For the CPU, the compiler gives a convolution of one image its batch loop back."""
+    """For the CPU, the compiler restores the batch loop of a convolution with a batch of 1."""
     if not isinstance(root, roots.ConvolutionRoot) or root.batch:
         return None
     groups = ("image", "output_channel", "window", "input_channel")
@@ -152,11 +152,11 @@ def _scatter(op: Any) -> tuple[roots.RootOp, str]:
     return root, _same_op(op)
 
 
-_EXTENSIONS = {"iree_linalg_ext.attention": _attention, "iree_linalg_ext.scatter": _scatter}
+_LINALG_EXT_OPS = {"iree_linalg_ext.attention": _attention, "iree_linalg_ext.scatter": _scatter}
 
 
 def _same_op(op: Any) -> str:
-    """Prints a copy of the op that reads nothing but a function's arguments."""
+    """A matcher for this exact op, made from a copy whose operands are a function's arguments."""
     body = op.regions[0].blocks[0]
     inside = [*body.arguments, *(result for each in body for result in each.results)]
     if any(operand not in inside for each in body for operand in each.operands):

@@ -36,7 +36,7 @@ _INSERT_BATCH_PASS = "iree-codegen-insert-batch-dim-for-batchless-conv"
 class IreeProgram(Program):
     """`matcher` is as in `SpecEntry`, and `repeats` as in `IreeRecipe`.
 
-    `case_hash` changes with what `case` gives for this module.
+    `case_hash` changes whenever `case` would give this module other test data.
     """
 
     module: str
@@ -59,7 +59,7 @@ class IreeProgram(Program):
 
     @cached_property
     def default(self) -> Config:
-        """The compiler's own choice. Without the compiler, nothing more can be said of it."""
+        """The compiler's own choice, with its pipeline and workgroup size if they can be read."""
         probe = self._entry(None)
         try:
             spec = render_spec([probe])
@@ -92,7 +92,7 @@ class IreeProgram(Program):
 
     @cached_property
     def compiler(self) -> str:
-        host = [f"(host: {host_cpu_identity()})"] * (self.target.family == "cpu")
+        host = [f"(host: {host_cpu_identity()})"] if self.target.family == "cpu" else []
         return " ".join([describe_compiler(), *target_flags(self.target), *self.flags, *host])
 
     def spec_entry(self, config: Config) -> SpecEntry:
@@ -115,7 +115,11 @@ class IreeProgram(Program):
 
     @property
     def _early_passes(self) -> tuple[str, ...]:
-        """The CPU's compiler rebuilds a convolution of one image after specs, losing its config."""
+        """Passes that the spec must run before it matches.
+
+        For the CPU, the compiler rebuilds a convolution with a batch of 1 after it has applied the
+        spec, which drops the config. Running that pass first avoids this.
+        """
         root = self.root
         is_one_image = (
             isinstance(root, ConvolutionRoot) and root.batch == (0,) and root.sizes[0] == 1

@@ -1,4 +1,4 @@
-"""Reads configs back from the compiler's IR. Its exit status says nothing of a spec's effect."""
+"""Reads configs back from the compiler's IR. It exits with 0 even if it ignored a spec."""
 
 import math
 import re
@@ -30,7 +30,9 @@ class Dispatch:
             return []
         on_ops = filter(None, (info.lowering_config, info.decomposition_config))
         missing = [attribute for attribute in on_ops if attribute not in self.text]
-        return missing + [info.translation_info] * (info.translation_info not in self._signature)
+        if info.translation_info not in self._signature:
+            missing.append(info.translation_info)
+        return missing
 
     @property
     def summary(self) -> Config:

@@ -52,10 +52,10 @@ class IreeRecipe:
 
     def build(self, *, timeout: float = TIMEOUT_SECONDS) -> Artifact:
         spec = self._spec
-        repeat = [f"--iree-hal-benchmark-dispatch-repeat-count={self.repeats}"] * (self.repeats > 1)
-        result = compile_module(
-            self.module, self.target, spec=spec, flags=[*self.flags, *repeat], timeout=timeout
-        )
+        flags = list(self.flags)
+        if self.repeats > 1:
+            flags.append(f"--iree-hal-benchmark-dispatch-repeat-count={self.repeats}")
+        result = compile_module(self.module, self.target, spec=spec, flags=flags, timeout=timeout)
         dispatches = read_dispatches(result.configured)
         for entry in self.entries:
             if reason := why_not_applied(entry, dispatches):

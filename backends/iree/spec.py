@@ -39,7 +39,7 @@ def render_spec(entries: Sequence[SpecEntry], comments: Iterable[str] = ()) -> s
         f"      to %function{index} : ({_OP}) -> {_OP}\n"
         for index, name in enumerate(passes)
     )
-    # This attribute lets the compiler merge specs, and allows nothing but the matching.
+    # This attribute lets the compiler merge specs, but forbids running passes in the entry point.
     mergeable = "" if passes else ", iree_codegen.tuning_spec_with_default_entrypoint"
     return f"""\
 {_comment([f"Written by tiletune for {describe_compiler()}.", *comments])}\
@@ -60,7 +60,7 @@ module @tiletune_spec attributes {{
 
 
 def read_entries(spec: str) -> list[SpecEntry]:
-    """What each entry of a spec of ours sets. The matchers are left out."""
+    """What each entry sets, in a spec that tiletune wrote. The matchers are left out."""
     entries = []
     for name, body in re.findall(
         r"named_sequence @apply_(\w+)\((.*?)transform.yield", spec, re.DOTALL

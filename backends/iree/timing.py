@@ -1,4 +1,4 @@
-"""Keeps the host's share of a launch small.
+"""Chooses how often to repeat a dispatch, so that host overhead is a small part of its time.
 
 The runtime gives Python no device clock, so a launch is timed on the host, and a call costs tens of
 microseconds. The compiler can repeat each dispatch within one call, which divides that cost.
@@ -12,13 +12,13 @@ from tiletune.spaces.targets import Target
 
 _WANTED_SECONDS = 1e-3
 _MAX_REPEATS = 128
-# Loop iterations and bytes in a second. Only the order of magnitude matters.
+# Loop iterations per second, and bytes per second. Only the order of magnitude matters.
 _CPU_RATES = (1e11, 5e10)
 _GPU_RATES = (1e14, 2e12)
 
 
 def timing_repeats(root: RootOp, signature: Signature, target: Target) -> int:
-    """Only for modules whose dispatches give the same result when they run twice."""
+    """1 for a module that updates a buffer in place, since a repeat would change its result."""
     if signature.with_role("inout"):
         return 1
     iteration_rate, byte_rate = _CPU_RATES if target.family == "cpu" else _GPU_RATES

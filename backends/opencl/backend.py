@@ -15,7 +15,7 @@ from tiletune.common.errors import UnavailableError
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Launch, Workload
 
-# pyopencl and the drivers add these flags to every build, so they belong in its key.
+# pyopencl and the drivers add these flags to every build, so they belong in its cache key.
 _FLAG_VARIABLES = (
     "PYOPENCL_BUILD_OPTIONS",
     "POCL_EXTRA_BUILD_FLAGS",

@@ -45,19 +45,19 @@ def compile_source(
 
 def _compile(context: cl.Context, source: KernelSource) -> cl.Program:
     (handle,) = context.devices
-    text, flags = _spaced_defines_as_text(source)
-    # NVIDIA's own cache of builds looks at the source and the flags, and not at the headers.
+    text, flags = _move_spaced_defines_to_source(source)
+    # NVIDIA's build cache ignores the headers, so their hash is passed in a flag.
     flags += [_ARGUMENT_INFO, "-I", ".", f"-DTILETUNE_HEADERS={fingerprint(dict(source.headers))}"]
     program = cl.Program(context, text)
     try:
         with (
-            _among_headers(source.headers),
+            _in_header_folder(source.headers),
             errors.machine_faults(handle.name.strip()),
             warnings.catch_warnings(action="ignore"),
         ):
             if pocl.is_pocl(handle):
-                # A linked program's binary would double the cost, for machine code that is never
-                # run: PoCL generates it anew for the workgroup size of the first launch.
+                # Linking here would double the build time, for machine code that is never run:
+                # PoCL generates it again for the workgroup size of the first launch.
                 return program.compile(flags)
             # pyopencl's own cache is switched off: the artifact cache does that job.
             return program.build(flags, cache_dir=False)
@@ -66,8 +66,8 @@ def _compile(context: cl.Context, source: KernelSource) -> cl.Program:
         raise CandidateError(Status.COMPILE_FAILED, log or str(error)) from None
 
 
-def _spaced_defines_as_text(source: KernelSource) -> tuple[str, list[str]]:
-    """Drivers split their flags at spaces, and do not agree on quotes."""
+def _move_spaced_defines_to_source(source: KernelSource) -> tuple[str, list[str]]:
+    """Turns -D flags with spaces or quotes into #define lines, since drivers would split them."""
     lines, flags = [], []
     for flag in source.flags:
         if flag.startswith("-D") and re.search(r"[\s\"']", flag):
@@ -79,11 +79,11 @@ def _spaced_defines_as_text(source: KernelSource) -> tuple[str, list[str]]:
 
 
 @contextlib.contextmanager
-def _among_headers(headers: Mapping[str, str]) -> Iterator[None]:
-    """Makes a folder that holds only these headers the current one.
+def _in_header_folder(headers: Mapping[str, str]) -> Iterator[None]:
+    """Changes into a temporary folder that holds only these headers.
 
     Drivers search the current folder first, where they would find files that the recipe's key does
-    not cover. Nor is there a way to quote a path with a space that all of them understand.
+    not cover. And `-I PATH` would not do: drivers disagree on how to quote a space in it.
     """
     try:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

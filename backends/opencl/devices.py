@@ -17,8 +17,8 @@ _NO_DRIVER = (
     "No OpenCL device was found. Install your GPU's OpenCL driver, or PoCL for the CPU "
     "(on Debian or Ubuntu: apt install pocl-opencl-icd)."
 )
-# NVIDIA's and AMD's drivers report the first-level cache. Where nothing tells of the last level,
-# it is taken to be as large as on the vendor's largest GPU, since too small a flush does nothing.
+# NVIDIA's and AMD's drivers report the first-level cache. If the last level's size is unknown, the
+# vendor's largest is assumed, since a flush that is too small leaves the cache warm.
 _LARGEST_CACHE_BYTES = {"nvidia": 128 << 20, "amd": 256 << 20, "other": 16 << 20}
 
 # By the device's index. A context stays open until its process ends.
@@ -47,7 +47,7 @@ def _handles() -> list[cl.Device]:
 def context(device: Device) -> cl.Context:
     # When a GPU is lost, the devices after it move up, and one of them takes its index.
     if device.index not in _indices_of(device):
-        raise _lost(device)
+        raise _lost_device_error(device)
     if device.index not in _contexts:
         _contexts[device.index] = _open(_handles()[device.index])
     return _contexts[device.index]
@@ -57,7 +57,7 @@ def compiler_context(device: Device) -> cl.Context:
     """Any device of the same model builds the same binary, so one that is open already will do."""
     indices = _indices_of(device)
     if not indices:
-        raise _lost(device)
+        raise _lost_device_error(device)
     index = max(indices, key=lambda index: (index in _contexts, index == device.index))
     return context(replace(device, index=index))
 
@@ -69,7 +69,7 @@ def _indices_of(device: Device) -> list[int]:
         return []
 
 
-def _lost(device: Device) -> MachineError:
+def _lost_device_error(device: Device) -> MachineError:
     return MachineError(
         f"The OpenCL driver no longer lists {device.name} as {device.id}. "
         "Check the device and its driver with `tiletune devices`."

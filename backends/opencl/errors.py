@@ -33,7 +33,7 @@ def machine_faults(device_name: str, *, no_kernel_ran: bool = False) -> Iterator
     """Raises MachineError for the errors that no kernel causes, and lets the others through.
 
     NVIDIA reports a kernel's illegal access as OUT_OF_RESOURCES, from any later call. So that code
-    is the machine's only while no candidate has run.
+    counts as a fault of the machine only with `no_kernel_ran`.
     """
     try:
         yield

@@ -12,9 +12,9 @@ import pyopencl as cl
 from tiletune.common.errors import UnavailableError
 
 # PoCL links the library of built-in functions that suits the CPU's features, and the kernel must
-# be compiled for the same vector registers. Best first, as PoCL chooses.
+# be compiled for the same vector registers. The order is PoCL's: widest first.
 _MODELS_BY_FEATURE = {"avx512f": "skylake-avx512", "avx2": "haswell", "avx": "sandybridge"}
-# What its LLVM calls newer CPUs: it knows no Zen 5, and takes Zen 4 for Zen 3, without AVX-512.
+# PoCL 3.0's LLVM calls Zen 5 "generic", and mistakes Zen 4 for Zen 3, which lacks AVX-512.
 _UNKNOWN, _ZEN_3 = "generic", "znver3"
 DEVICE_RECORD_WORDS = 256
 
@@ -67,7 +67,7 @@ def name_unknown_cpu(device: cl.Device) -> None:
 
     Under the name "generic" every build fails. Under that of a model with narrower vectors than
     the library of built-in functions, builds take minutes or crash. PoCL 3.0 has no setting for
-    it, so this finds the pointer to the name in PoCL's record of the device and aims it at an
+    it, so this finds the pointer to the name in PoCL's record of the device and points it at an
     older model with the same vector instructions.
     """
     if correction := cpu_correction(device):
@@ -81,12 +81,12 @@ def name_unknown_cpu(device: cl.Device) -> None:
 
 @cache
 def replace_string(address: int, old: str, new: str) -> bool:
-    """Aims the record's first pointer to `old` at `new`, and says whether there was one."""
+    """Redirects the struct's first pointer to the string `old`. False if it has none."""
     wanted = old.encode() + b"\0"
     strdup = ctypes.CDLL(None).strdup
     strdup.restype = ctypes.c_void_p
     record = (ctypes.c_ssize_t * DEVICE_RECORD_WORDS).from_address(address)
-    # Through this file, a word that is no pointer gives an error and not a crash.
+    # Reading through this file turns an invalid pointer into an error instead of a crash.
     with Path("/proc/self/mem").open("rb", buffering=0) as memory:
         for position in range(DEVICE_RECORD_WORDS):
             try:

@@ -27,13 +27,13 @@ class OpenCLQueue:
         self._kernel_ran = False
         self.context = devices.context(device)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        with self._sorting_faults():
+        with self._classify_errors():
             self.commands = cl.CommandQueue(self.context, properties=profiling)
             self.stopwatch = Stopwatch(self.commands, device, cache)
 
     @contextmanager
-    def _sorting_faults(self) -> Iterator[None]:
-        """Raises a driver's error as the machine's, or else as that of the kernel that ran."""
+    def _classify_errors(self) -> Iterator[None]:
+        """Raises a driver's error as a MachineError or, after a launch, a CandidateError."""
         try:
             with errors.machine_faults(self._device.name, no_kernel_ran=not self._kernel_ran):
                 yield
@@ -46,25 +46,25 @@ class OpenCLQueue:
     @contextmanager
     def launching(self) -> Iterator[None]:
         self._kernel_ran = True
-        with self._sorting_faults():
+        with self._classify_errors():
             yield
 
     def allocate(self, nbytes: int) -> Region:
-        with self._sorting_faults():
+        with self._classify_errors():
             return Region(cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes), 0, nbytes)
 
     def write(self, region: Region, data: Array) -> None:
-        with self._sorting_faults():
+        with self._classify_errors():
             cl.enqueue_copy(self.commands, region.allocation, data, dst_offset=region.offset)
 
     def read(self, region: Region) -> Array:
         data = np.empty(region.nbytes, np.uint8)
-        with self._sorting_faults():
+        with self._classify_errors():
             cl.enqueue_copy(self.commands, data, region.allocation, src_offset=region.offset)
         return data
 
     def copy(self, destination: Region, source: Region) -> None:
-        with self._sorting_faults():
+        with self._classify_errors():
             cl.enqueue_copy(
                 self.commands,
                 destination.allocation,

@@ -1,4 +1,8 @@
-"""Times launches with device events, leaving out the host's latency and, if asked, a warm cache."""
+"""Times launches with profiling events, after flushing the cache if asked.
+
+On a GPU, a spin kernel keeps the queue busy while the driver submits the launches, so that the
+host's launch latency is not timed.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -12,10 +16,10 @@ from tiletune.backends.interface import CacheMode, Device
 from tiletune.backends.opencl.compiler import compile_source, load_binary
 from tiletune.spaces.workload import KernelSource
 
-# At some 25 cycles a step, about 0.15 ms.
-_HOLD_STEPS = 10_000
+# The spin kernel takes some 25 cycles a step, so this is about 0.15 ms.
+_SPIN_STEPS = 10_000
 _VECTOR_BYTES = 16
-# A whole number of the largest workgroups, since the driver chooses their size.
+# The driver chooses the flush kernel's workgroup size, so this is a multiple of the largest.
 _FLUSH_GRANULE_BYTES = 4096 * _VECTOR_BYTES
 
 
@@ -23,13 +27,13 @@ class Stopwatch:
     def __init__(self, commands: cl.CommandQueue, device: Device, cache: CacheMode) -> None:
         self._commands, self._device = commands, device
         self._sink = cl.Buffer(commands.context, cl.mem_flags.READ_WRITE, 4)
-        self._preludes = [self._cache_eviction()] if cache == "cold" else []
+        self._untimed_work = [self._cache_eviction()] if cache == "cold" else []
         if not device.shares_host_cpu:
-            self._preludes.append(
-                self._launch("hold_queue", 1, np.uint32(1), np.uint32(_HOLD_STEPS))
+            self._untimed_work.append(
+                self._launch("hold_queue", 1, np.uint32(1), np.uint32(_SPIN_STEPS))
             )
         # Drivers allocate at first use. A lack of memory should show now, before any candidate.
-        self._enqueue_preludes()
+        self._enqueue_untimed_work()
         commands.finish()
 
     def _cache_eviction(self) -> Callable[[], object]:
@@ -56,19 +60,19 @@ class Stopwatch:
         kernel.set_args(*arguments, self._sink)
         return partial(cl.enqueue_nd_range_kernel, self._commands, kernel, (work_items,), None)
 
-    def _enqueue_preludes(self) -> None:
-        for enqueue in self._preludes:
+    def _enqueue_untimed_work(self) -> None:
+        for enqueue in self._untimed_work:
             enqueue()
 
     def time(self, reset: Callable[[], None], enqueue: Callable[[], Sequence[cl.Event]]) -> float:
         """Returns the milliseconds from the start of the first launch to the end of the last."""
         reset()
         # Nothing starts until everything is queued, so the device never waits for Python.
-        # There is no flush before the gate opens: some drivers run the queue there, and would hang.
+        # clFlush is not called before the gate opens: some drivers run the queue in it, and hang.
         gate = cl.UserEvent(self._commands.context)
         try:
             cl.enqueue_barrier(self._commands, wait_for=[gate])
-            self._enqueue_preludes()
+            self._enqueue_untimed_work()
             events = enqueue()
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)

@@ -1,4 +1,4 @@
-"""What core OpenCL does not tell of a GPU: its UUID, its last-level cache and its free memory."""
+"""Vendor-specific queries, for what core OpenCL lacks: a GPU's UUID, cache and free memory."""
 
 import ctypes
 import struct
@@ -29,7 +29,7 @@ def subgroup_size(handle: cl.Device) -> int:
 
 
 def uid(handle: cl.Device) -> str | None:
-    """The UUID, which CUDA and IREE know the GPU by too, or else its address on the bus."""
+    """The UUID, which identifies the GPU under CUDA and IREE too, or else its PCI address."""
     if "cl_khr_device_uuid" in handle.extensions:
         uuid = _device_info(handle, _DEVICE_UUID_KHR, 16)
         if uuid and any(uuid):

@@ -1,4 +1,4 @@
-"""IREE's spaces: what may be tried on a root op for a target, and how the compiler is told."""
+"""IREE's search spaces, by root op and target, and the attributes that express their configs."""
 
 from tiletune.common.errors import InputError
 from tiletune.spaces.iree.attributes import Tuning

@@ -21,7 +21,7 @@ class CompilationInfo:
 
 
 class Tuning(Protocol):
-    """What may be tried on one root op for one target, and how the compiler is told."""
+    """The search space of one root op on one target, and each config as IREE's attributes."""
 
     @property
     def space(self) -> Space: ...

@@ -1,8 +1,8 @@
-"""Every root op on the CPU.
+"""The CPU's search space, for every kind of root op.
 
-Threads share out tiles of `tile_m` x `tile_n`. Within one, a block of `vector_m` x `vector_n`
-results stays in registers while the innermost reduction loop advances by `vector_k`. What does not
-fill a vector is masked, or peeled off into a loop of its own.
+Tiles of `tile_m` x `tile_n` are distributed over threads. In a tile, a block of `vector_m` x
+`vector_n` results stays in registers while the innermost reduction loop advances by `vector_k`. A
+remainder that does not fill a vector is masked, or peeled off into a loop of its own.
 """
 
 import math
@@ -22,7 +22,7 @@ from tiletune.spaces.iree.attributes import (
 from tiletune.spaces.iree.root_ops import LoopNest, Loops
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 
-# AVX-512 has 32 registers of 16 lanes. Narrower machines find their own best below this.
+# AVX-512 has 32 registers of 16 lanes. The best block for narrower vectors is within this too.
 _MAX_ACCUMULATORS = 512
 # The compiler rejects an operation on 32 KiB of vectors.
 _MAX_VECTOR_VOLUME = 4096
@@ -40,7 +40,7 @@ class Axis:
 
 @dataclass(frozen=True, kw_only=True)
 class CpuTiling:
-    """Loops without an axis advance one by one, but those in `untiled` are taken whole.
+    """A loop with no `Axis` has a tile size of 1, unless it is in `untiled`.
 
     With `remainders` empty, every size must divide its loop.
     """
@@ -71,7 +71,7 @@ class CpuTiling:
         return Space(tuple(parameters), self._rules(), derived)
 
     def _derived_from(self, measure: Any) -> Derived:
-        """The hidden value that a method computes from the columns of every size, by name."""
+        """A hidden value named after the method, which gets the tile and vector sizes by name."""
         names = tuple(self._choices)
         return Derived(
             measure.__name__.lstrip("_"),
@@ -113,7 +113,7 @@ class CpuTiling:
     def _rules(self) -> tuple[Rule, ...]:
         remainder_rule = Rule(
             "needs_aligned_tiles",
-            "This pipeline gives up vectors unless every tile and vector divides its loop.",
+            "This pipeline does not vectorise unless every tile and vector divides its loop.",
             lambda is_aligned: is_aligned,
         )
         if self.remainders:
@@ -125,7 +125,7 @@ class CpuTiling:
         return (
             Rule(
                 "vector_fits_tile",
-                "No vector is twice as long as its tile.",
+                "A vector is less than twice as long as its tile.",
                 lambda vectors_fit: vectors_fit,
             ),
             Rule(

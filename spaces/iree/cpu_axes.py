@@ -64,7 +64,7 @@ def _axis(
 
 
 def _contraction(root: ContractionRoot) -> CpuTiling:
-    # A product with a vector has one parallel loop, which then may need the lanes or the rows.
+    # A matrix-vector product has one parallel loop, so it gets both small and full vector sizes.
     either = (1, 2, 4, *_LANES)
     rows = _BLOCK_ROWS if root.extent(root.n) > 1 else either
     lanes = _LANES if root.extent(root.m) > 1 else either
@@ -131,7 +131,7 @@ def _attention(root: AttentionRoot) -> CpuTiling:
 def _scatter(root: ScatterRoot) -> CpuTiling:
     loops = root.other_loops(())
     if not root.unique_indices:
-        # Two threads could update one row, so there is only the serial order.
+        # Two threads could update one row, so the scatter runs serially.
         return CpuTiling(root=root, pipeline="default", axes=(), untiled=loops)
     batch, slice_loops = loops[: root.batch_rank], loops[root.batch_rank :]
     axes = (

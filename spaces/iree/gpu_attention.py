@@ -1,7 +1,7 @@
 """Attention on a GPU.
 
 A workgroup takes `tile_m` queries and `tile_n` columns of the values, and walks the keys in steps
-of `tile_k`. Its subgroups share out the queries.
+of `tile_k`. The queries are divided among its subgroups.
 """
 
 from dataclasses import dataclass
@@ -68,7 +68,7 @@ class GpuAttention:
             unrolled=lambda tile_m, tile_n, tile_k, subgroup_m_count, intrinsic_volume: (
                 tile_m * tile_k * (depth + tile_n) // (subgroup_m_count * intrinsic_volume)
             ),
-            # Queries, keys, values, and the scores on their way from one product to the next.
+            # Queries, keys, values, and the scores that pass from the first matmul to the second.
             shared_bytes=lambda tile_m, tile_n, tile_k: (
                 (tile_m + tile_k) * (depth * size + padding)
                 + tile_k * (tile_n * size + padding)
@@ -116,7 +116,7 @@ class GpuAttention:
         root, sizes = self.root, integers(config)
         tiles = (root.m[-1:], sizes["tile_m"]), (root.n[-1:], sizes["tile_n"])
         depth, keys = root.extent(root.k1), sizes["tile_k"]
-        # An operand that cannot be copied to shared memory is read where it is.
+        # An operand that cannot be copied to shared memory is read from global memory.
         query, key, value = (
             gpu_rules.is_power_of_two(elements)
             for elements in (sizes["tile_m"] * depth, keys * depth, keys * sizes["tile_n"])
@@ -127,18 +127,22 @@ class GpuAttention:
             promote_operands=_positions(query, key, value),
         )
         decomposition = dictionary(
-            qk_attrs=self._product(config, without=root.n, promoted=_positions(query, key)),
-            pv_attrs=self._product(config, without=root.k1, promoted=_positions(False, value)),
+            qk_attrs=self._matmul_attributes(
+                config, without=root.n, promoted=_positions(query, key)
+            ),
+            pv_attrs=self._matmul_attributes(
+                config, without=root.k1, promoted=_positions(False, value)
+            ),
         )
         translation = gpu_translation_info(config, self.target, **_FLUSH_DENORMALS)
         return CompilationInfo(lowering, translation, decomposition)
 
-    def _product(self, config: Config, *, without: Loops, promoted: list[int]) -> str:
+    def _matmul_attributes(self, config: Config, *, without: Loops, promoted: list[int]) -> str:
         """One of the two matmuls, each of which lacks some of the attention's loops."""
         root = self.root
         counts = root.per_loop(1, (root.m[-1:], integers(config)["subgroup_m_count"]))
         # Transposed, an MFMA's result is already laid out as the next one's operand.
-        layout = ", col_major = true" * str(config["intrinsic"]).startswith("MFMA")
+        layout = ", col_major = true" if str(config["intrinsic"]).startswith("MFMA") else ""
         return dictionary(
             lowering_config=gpu_lowering_config(
                 mma_kind=f"#iree_gpu.mma_layout<{config['intrinsic']}{layout}>",

@@ -1,4 +1,4 @@
-"""Matmul-like ops on a GPU, convolutions as implicit GEMMs among them.
+"""Matmul-like ops on a GPU, including convolutions as implicit GEMMs.
 
 A workgroup computes `tile_m` x `tile_n` of the innermost m and n loops, in steps of `tile_k`.
 Where m has several loops, as a convolution's has, it also takes `tile_outer_m` of the next one.
@@ -52,7 +52,7 @@ class GpuContraction:
 
     @cached_property
     def _extents(self) -> tuple[int, ...]:
-        """Of the outer m loop, and of the innermost m, n and k loops."""
+        """The extents of the outer m loop, and of the innermost m, n and k loops."""
         root = self.root
         return tuple(map(root.innermost_extent, (root.m[:-1], root.m, root.n, root.k)))
 
@@ -81,7 +81,7 @@ class GpuContraction:
         untiled = self.root.iterations // self.root.extent(self.root.k) // (outer * m * n)
 
         def shared_bytes(rows: Array, tile_n: Array, tile_k: Array) -> Array:
-            # Either side of a tile may be its rows, as the operands may be transposed.
+            # The operands may be transposed, so the padding is counted along a tile's longer side.
             padded_rows = np.maximum(rows, tile_k) + np.maximum(tile_n, tile_k)
             return np.asarray((rows + tile_n) * tile_k * size + padded_rows * padding)
 
@@ -171,39 +171,43 @@ class GpuContraction:
         fuses = config["pipeline"] == "tile_and_fuse"
         step = sizes["tile_k"] // sizes["intrinsic_k"] if fuses else sizes["tile_k"]
         lowering = gpu_lowering_config(
-            workgroup=self._parallel(sizes["tile_outer_m"], sizes["tile_m"], sizes["tile_n"]),
+            workgroup=self._per_loop_sizes(sizes["tile_outer_m"], sizes["tile_m"], sizes["tile_n"]),
             reduction=root.per_loop(0, (root.k, 1), (root.k[-1:], step)),
             promote_operands=[0, 1],
             mma_kind=self._has_intrinsics and f"#iree_gpu.mma_layout<{config['intrinsic']}>",
             **(self._fused_entries(sizes) if fuses else self._distributed_entries(sizes)),
         )
         options = f"prefetch_num_stages = {sizes['stages']}"
-        options += ", use_igemm_convolution = true" * self.is_convolution
+        if self.is_convolution:
+            options += ", use_igemm_convolution = true"
         translation = gpu_translation_info(
             config, self.target, gpu_pipeline_options=f"#iree_gpu.pipeline_options<{options}>"
         )
         return CompilationInfo(lowering, translation)
 
-    def _parallel(self, outer_m: int, m: int, n: int, k: tuple[int, int] = (0, 0)) -> list[int]:
+    def _per_loop_sizes(
+        self, outer_m: int, m: int, n: int, k: tuple[int, int] = (0, 0)
+    ) -> list[int]:
         root = self.root
         tiles = (root.m[-2:-1], outer_m), (root.m[-1:], m), (root.n[-1:], n)
         return root.per_loop(1, *tiles, (root.k, k[0]), (root.k[-1:], k[1]))
 
     def _fused_entries(self, sizes: dict[str, int]) -> dict[str, object]:
-        """This pipeline counts a subgroup's tile, and the step along K, in intrinsics."""
+        """tile_and_fuse counts a subgroup's tile, and the step along K, in intrinsics."""
         tiles = sizes["tile_outer_m"], sizes["tile_m"], sizes["tile_n"]
-        share = self._parallel(
+        share = self._per_loop_sizes(
             sizes["tile_outer_m"] // sizes["outer_count"],
             sizes["tile_m"] // (sizes["inner_count"] * sizes["intrinsic_m"]),
             sizes["tile_n"] // (sizes["subgroup_n_count"] * sizes["intrinsic_n"]),
         )
         return {
             "subgroup" if self._has_intrinsics else "thread": share,
-            "padding": not sizes["is_aligned"] and self._parallel(*tiles, (1, sizes["tile_k"])),
+            "padding": not sizes["is_aligned"]
+            and self._per_loop_sizes(*tiles, (1, sizes["tile_k"])),
             "convert_acc_gemm": self._has_intrinsics and self.target.family == "nvidia",
         }
 
     def _distributed_entries(self, sizes: dict[str, int]) -> dict[str, object]:
         counts = sizes["outer_count"], sizes["inner_count"], sizes["subgroup_n_count"]
         loops = list(range(len(self.root.sizes)))
-        return {"subgroup_basis": [self._parallel(*counts, (1, 1)), loops]}
+        return {"subgroup_basis": [self._per_loop_sizes(*counts, (1, 1)), loops]}

@@ -47,21 +47,21 @@ class GpuReduction:
 
     @cached_property
     def space(self) -> Space:
-        # tile_and_fuse spreads only rows over threads, and fails to compile if there is but one.
+        # tile_and_fuse spreads only rows over threads, and fails to compile a single row.
         usable = {"vector_distribute": self.root.has_one_result, "tile_and_fuse": self._rows > 1}
         if not any(usable.values()):
             raise InputError(
                 "IREE has nothing to tune in the argmax or argmin of a single row on a GPU: "
                 "it runs on one thread."
             )
-        most_rows = min(next_power_of_two(self._rows), 256)
-        longest_step = max(next_power_of_two(self._columns), self.target.subgroup_size)
+        max_rows = min(next_power_of_two(self._rows), 256)
+        max_step = max(next_power_of_two(self._columns), self.target.subgroup_size)
         parameters = (
             Parameter("pipeline", tuple(name for name in usable if usable[name])),
             target_rules.subgroup_count(),
-            Parameter("rows_per_workgroup", powers_of_two(1, most_rows)),
-            Parameter("rows_per_thread", powers_of_two(1, min(most_rows, 8))),
-            Parameter("partial_reduction", powers_of_two(1, min(longest_step, 32768))),
+            Parameter("rows_per_workgroup", powers_of_two(1, max_rows)),
+            Parameter("rows_per_thread", powers_of_two(1, min(max_rows, 8))),
+            Parameter("partial_reduction", powers_of_two(1, min(max_step, 32768))),
             Parameter("vector_width", powers_of_two(1, 16)),
         )
         return Space(parameters, self._rules(), self._derived())
@@ -87,7 +87,7 @@ class GpuReduction:
         )
 
     def _rules(self) -> tuple[Rule, ...]:
-        fewest_busy = min(next_power_of_two(self._rows), self.target.subgroup_size)
+        busy_lanes = min(next_power_of_two(self._rows), self.target.subgroup_size)
         return (
             target_rules.max_threads(self.target),
             Rule(
@@ -118,7 +118,7 @@ class GpuReduction:
                 lambda pipeline, subgroup_count, row_groups, partial_reduction, vector_width: (
                     (pipeline != "tile_and_fuse")
                     | (
-                        (row_groups == subgroup_count * fewest_busy)
+                        (row_groups == subgroup_count * busy_lanes)
                         & (partial_reduction == vector_width)
                     )
                 ),
@@ -144,7 +144,7 @@ class GpuReduction:
         return self.root.per_loop(1, (self._row_loop, rows), (self.root.reduced, 0))
 
     def _layout(self, sizes: dict[str, int]) -> dict[str, object]:
-        """Neighbouring lanes share a row. A basis holds no zero, on which the compiler dies."""
+        """Neighbouring lanes share a row. A zero in a basis would crash the compiler."""
         root, columns = self.root, self.root.reduced[-1:]
         lanes = min(sizes["row_threads"], self.target.subgroup_size)
 

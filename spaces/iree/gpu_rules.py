@@ -10,7 +10,7 @@ from tiletune.spaces.shapes import next_power_of_two, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule
 from tiletune.spaces.targets import Intrinsic
 
-# The compiler lengthens each row of a tile in shared memory by this, against bank conflicts.
+# The compiler pads each row of a tile in shared memory by this, to avoid bank conflicts.
 ROW_PADDING_BYTES = 8
 MAX_ACCUMULATORS = 128
 
@@ -23,7 +23,7 @@ def tile_parameter(name: str, extent: int, low: int, high: int) -> Parameter:
 
 
 def is_power_of_two(size: Any) -> Any:
-    """vector_distribute cannot share out among threads the copy of a tile with any other side."""
+    """vector_distribute can copy a tile to shared memory only if its sides are powers of two."""
     return size & (size - 1) == 0
 
 
@@ -55,6 +55,6 @@ def max_accumulators(limit: int = MAX_ACCUMULATORS) -> Rule:
 def max_unrolling(limit: int) -> Rule:
     return Rule(
         "max_unrolling",
-        f"One step unrolls into at most {limit} operations a thread, or compiling all but hangs.",
+        f"One step unrolls into at most {limit} operations per thread, or compiling is very slow.",
         lambda unrolled: unrolled <= limit,
     )

@@ -1,7 +1,8 @@
 """Scatter on a GPU.
 
 With `tile_and_fuse` a workgroup takes `slice_tile` of the updates' innermost dimension (0 for all),
-and spreads its other threads outward. With `distribute` it takes a run of that dimension.
+and its remaining threads cover the outer dimensions. With `distribute` it takes a contiguous range
+of the innermost dimension.
 """
 
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ def _distribute_info(tiles: list[int], config: Config, target: Target) -> Compil
 
 @dataclass(frozen=True)
 class GpuSerialScatter:
-    """Where indices repeat, the compiler shares out no loop: a second thread would race."""
+    """If indices may repeat, the compiler distributes no loop, since two threads would race."""
 
     target: Target
 
@@ -86,7 +87,7 @@ class GpuScatter:
         return Space(parameters, self._rules(), derived)
 
     def _fused_tiles(self, slice_tile: Any, workgroup_tile: Any) -> list[Any]:
-        """Takes integers and columns alike."""
+        """The workgroup's tile for each loop. Takes integers, or arrays with a value per config."""
         *outer, inner = self.root.sizes
         tiles = [np.where(slice_tile > 0, slice_tile, inner)]
         spare = workgroup_tile // tiles[0]
@@ -136,15 +137,15 @@ class GpuScatter:
             ),
             Rule(
                 "tile_fits_problem",
-                "Unless it is as small as the fallback, no tile is twice what it can cover.",
+                "A tile larger than the fallback's is less than twice the data that it can cover.",
                 lambda pipeline, slice_tile, workgroup_tile: (
                     (workgroup_tile <= scatter_tiles.FALLBACK_SUBGROUPS * lanes)
-                    | (workgroup_tile < 2 * self._reach(pipeline, slice_tile))
+                    | (workgroup_tile < 2 * self._max_elements(pipeline, slice_tile))
                 ),
             ),
         )
 
-    def _reach(self, pipeline: Any, slice_tile: Any) -> Any:
+    def _max_elements(self, pipeline: Any, slice_tile: Any) -> Any:
         """The most elements that one workgroup can be given."""
         inner = self.root.sizes[-1]
         rows = self.root.iterations // inner

@@ -35,9 +35,9 @@ class LoopNest:
     def other_loops(self, loops: Loops) -> Loops:
         return tuple(loop for loop in range(len(self.sizes)) if loop not in loops)
 
-    def per_loop(self, rest: int, *settings: tuple[Loops, int]) -> list[int]:
-        """A number for each loop: `rest`, except on the loops that a setting names."""
-        numbers = [rest] * len(self.sizes)
+    def per_loop(self, default: int, *settings: tuple[Loops, int]) -> list[int]:
+        """A number for each loop: `default`, except on the loops that a setting names."""
+        numbers = [default] * len(self.sizes)
         for loops, number in settings:
             for loop in loops:
                 numbers[loop] = number
@@ -109,7 +109,7 @@ class AttentionRoot(LoopNest):
 
     @property
     def iterations(self) -> int:
-        """Each of the two products has only one of k1 and n."""
+        """The first matmul loops over k1 and the second over n, so their extents add."""
         sides = self.extent(self.k1) + self.extent(self.n)
         return self.extent(self.batch + self.m + self.k2) * sides
 

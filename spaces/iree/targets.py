@@ -19,7 +19,7 @@ def is_supported(target: Target) -> bool:
 
 
 def compiled_target(target: Target) -> Target:
-    """What the compiler is asked for. It lacks sm_90 and sm_100, whose drivers take sm_80's PTX."""
+    """The target to pass to IREE. It lacks sm_90 and sm_100, which run sm_80's PTX instead."""
     if not is_supported(target):
         raise InputError(
             f"IREE cannot compile for {target.name}. It takes the CPU, AMD GPUs, "

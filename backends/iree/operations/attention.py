@@ -25,7 +25,7 @@ def describe_attention(attention: Attention, target: Target) -> Description:
 ^bb0(%score: f32):
   iree_linalg_ext.yield %score : f32
 }} -> {output}"""
-    loops = loops.without_units()
+    loops = loops.without_unit_dims()
     root = AttentionRoot(
         sizes=loops.sizes,
         batch=loops.positions("b"),

@@ -24,9 +24,9 @@ def describe_convolution(convolution: Convolution, target: Target) -> Descriptio
         )
     window = {"kh": convolution.window, "kw": convolution.window}
     loops = NamedLoops({"b": batch, "h": height, "w": width, "f": filters, **window, "c": channels})
-    # For the CPU the compiler puts a batch of one back, provided that both channel loops are left.
+    # For the CPU, the compiler restores a batch loop of 1 if both channel loops are longer than 1.
     keeps_batch = target.family == "cpu" and min(channels, filters) > 1
-    loops = loops.without_units(keep=["b"] * keeps_batch)
+    loops = loops.without_unit_dims(keep=["b"] if keeps_batch else [])
     rows, columns = (f"{axis} * {convolution.stride} + k{axis}" for axis in "hw")
     operands = (
         [*loops.among("b"), rows, columns, *loops.among("c")],
@@ -49,14 +49,14 @@ def describe_convolution(convolution: Convolution, target: Target) -> Descriptio
 
 
 def _as_contraction(convolution: Convolution, body: str) -> Description:
-    """A window of one pixel is a matmul, and without a stride its pixels are one loop."""
+    """A 1x1 convolution is a matmul. With a stride of 1, its pixels collapse into one loop."""
     batch, height, width, channels, filters = convolution.shape
     if channels == 1:
         raise InputError("A window of one pixel on one channel sums nothing, so IREE has no tiles.")
     pixels = {"b": batch, "h": height, "w": width}
     if convolution.stride == 1:
         pixels = {"w": batch * height * width}
-    loops = NamedLoops({**pixels, "f": filters, "c": channels}).without_units()
+    loops = NamedLoops({**pixels, "f": filters, "c": channels}).without_unit_dims()
     root = ContractionRoot(
         sizes=loops.sizes,
         m=loops.positions(*pixels),

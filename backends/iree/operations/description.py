@@ -27,7 +27,7 @@ class NamedLoops:
 
     extents: Mapping[str, int]
 
-    def without_units(self, *, keep: Iterable[str] = ()) -> "NamedLoops":
+    def without_unit_dims(self, *, keep: Iterable[str] = ()) -> "NamedLoops":
         """The compiler drops loops of extent 1 before it forms dispatches."""
         kept = {name: size for name, size in self.extents.items() if size > 1 or name in keep}
         return NamedLoops(kept)
@@ -64,7 +64,7 @@ def filled(name: str, shape: Shape, dtype: str, value: str | None = None) -> str
 
 
 def product(op: str, first: Buffer, second: Buffer, result: Buffer) -> str:
-    """The body of a named op that adds products to zeros. `op` is its name and attributes."""
+    """MLIR for a matmul or convolution into a zeroed result. `op` is its name and attributes."""
     return (
         f"{filled('zeros', result.shape, dtype_of(result))}"
         f"%result = {op}\n"

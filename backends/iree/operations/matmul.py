@@ -9,7 +9,7 @@ from tiletune.spaces.targets import Target
 
 def describe_matmul(matmul: Matmul, target: Target) -> Description:
     batched = len(matmul.shape) == 4
-    loops = NamedLoops(dict(zip("bmnk"[not batched :], matmul.shape, strict=True)))
+    loops = NamedLoops(dict(zip("bmnk" if batched else "mnk", matmul.shape, strict=True)))
     operands = ("bmk", "bnk" if matmul.transpose_b else "bkn", "bmn")
 
     def maps(loops: NamedLoops) -> str:

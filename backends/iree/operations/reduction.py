@@ -1,6 +1,6 @@
 """Row reductions as `linalg.generic`.
 
-As in a model, the reduction starts from its identity. The row's initial value joins in an
+As in a model, the reduction starts from its identity. The row's initial value is combined in an
 elementwise op, which the compiler fuses into the same dispatch.
 """
 
@@ -30,7 +30,7 @@ def describe_reduction(reduction: Reduction, target: Target) -> Description:
         body += filled("first", rows, "i64") + _op(reduction, loops)
     else:
         body += f"{_op(reduction, loops)}\n{_with_initial(combiner, rows)}"
-    loops = loops.without_units()
+    loops = loops.without_unit_dims()
     root = ReductionRoot(
         sizes=loops.sizes,
         reduced=loops.positions("column"),
@@ -44,7 +44,9 @@ def describe_reduction(reduction: Reduction, target: Target) -> Description:
 def _operands(reduction: Reduction, loops: NamedLoops) -> list[Operand]:
     rows = loops.sizes[:-1]
     operands = [("%input", loops.sizes, reduction.dtype), ("%identity", rows, "f32")]
-    return operands + [("%first", rows, "i64")] * reduction.finds_index
+    if reduction.finds_index:
+        operands.append(("%first", rows, "i64"))
+    return operands
 
 
 def _op(reduction: Reduction, loops: NamedLoops) -> str:
@@ -71,7 +73,7 @@ def _op(reduction: Reduction, loops: NamedLoops) -> str:
 
 
 def _index_step(op: str, element: str, column_loop: int) -> str:
-    """As in NumPy, the first NaN wins, and otherwise the first of the best."""
+    """As in NumPy, the first NaN wins, and otherwise the first of equal extremes."""
     return f"""\
   %column = linalg.index {column_loop} : index
   %index = arith.index_cast %column : index to i64

@@ -30,4 +30,4 @@ def test_examples(folder, name):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
     finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
-    assert re.search(r"TimedConfig|Trial 29 finished", finished.stdout + finished.stderr)
+    assert re.search(r"best: +\d|Trial 29 finished", finished.stdout + finished.stderr)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tiletune.common.errors import InputError, located
 from tiletune.common.numerals import COMMA, POINT, decimal_marks, readings
-from tiletune.common.spreadsheet import SPREADSHEET_ERROR, SUMMARY_LABEL
+from tiletune.common.spreadsheet import SPREADSHEET_ERROR, SUMMARY_LABEL, TOTAL_LABEL
 from tiletune.common.user_files import read_text
 from tiletune.spaces.shape_headers import column_name, dimension_columns, is_dimension, is_note
 
@@ -48,24 +48,31 @@ def read_shape_lines(path: Path) -> Iterator[tuple[str, str]]:
     header_at = next((number for number, each in headers if each and not each.is_comment), 0)
     marks = decimal_marks(cell for _, text in lines for cell in _split(text, _separator(text)))
     margin = min((_empty_cells(text) for _, text in lines if not _is_title(text)), default=0)
-    header, title, has_shapes = None, None, False
+    has_numbered_rows = any(re.match(r"\s*\d+[\s,;|]", text) for _, text in lines)
+    header, has_shapes = None, False
+    titles: list[tuple[int, str]] = []
     for number, text in lines:
         where = f"{path}, line {number}"
         if found := _header(text, is_first=number == 1):
             header = _adopt(found, header, path)
         elif not has_shapes and not header and _is_commented_header(text):
-            title = (where, text)
-        elif _is_comment(text, header) or (number < header_at and not _is_numbers(text)):
-            continue
-        elif not has_shapes and (not header or header.is_comment) and _is_title(text):
-            title = (where, text)
+            titles.append((number, text))
+        elif _is_comment(where, text, header, has_numbered_rows=has_numbered_rows):
+            if _label_of_row(text, header):
+                log.info("In %s is skipped as a comment: %r.", where, text.strip())
+        elif (number < header_at and not _is_numbers(text)) or (
+            not has_shapes and (not header or header.is_comment) and _is_title(text)
+        ):
+            titles.append((number, text))
         else:
             with located(where):
                 if number < header_at:
                     raise InputError("Numbers stand above the header. If it is a title, add a #.")
                 extents = _extents(text, header, marks, margin)
-            if title and not has_shapes and (not header or header.is_comment):
-                _refuse_if_header(*title, extents)
+            if titles and not has_shapes and (not header or header.is_comment):
+                _refuse_if_header(f"{path}, line {titles[-1][0]}", titles[-1][1], extents)
+            while titles:
+                _skip_title(path, *titles.pop(0), extents)
             has_shapes = True
             yield where, "x".join(extents)
 
@@ -158,11 +165,41 @@ def _adopt(found: _Header, current: _Header | None, path: Path) -> _Header | Non
     return found
 
 
-def _is_comment(text: str, header: _Header | None) -> bool:
-    """A row of a table whose first column is `#` may be numbered as `#1`."""
-    is_numbered = header and header.names[0] == "#" and re.match(r'[\s"]*#\d', text)
+def _is_comment(where: str, text: str, header: _Header | None, *, has_numbered_rows: bool) -> bool:
+    """A line that starts with # is a comment, unless it is a row with a label such as `#1 proj`."""
     bare = text.lstrip(' \t"')
-    return bare.startswith("#") and not is_numbered and not SPREADSHEET_ERROR.match(bare)
+    if not bare.startswith("#") or SPREADSHEET_ERROR.match(bare):
+        return False
+    if header and header.names[0] == "#" and re.match(r"#\d", bare):
+        return False
+    label = _label_of_row(text, header)
+    is_quoted = text.lstrip().startswith('"')
+    if not label or (label.startswith(("# ", "##")) and not is_quoted):
+        return True
+    has_header = header is not None and not header.is_comment
+    if _SHAPE_LIKE.fullmatch(label[1:]) and (has_numbered_rows or not has_header):
+        # Among rows that start with a plain number, this one has been commented out.
+        return True
+    if has_header and (is_quoted or re.match(r"#\d", label)):
+        return False
+    if not has_header and not re.match(r"#\d", label):
+        return True
+    raise InputError(
+        f"{where}: {label!r} may start a comment or be a label. For a comment, put a space after "
+        "the #. For a label, put it in quotes, and give the table a header."
+    )
+
+
+def _label_of_row(text: str, header: _Header | None) -> str | None:
+    """The first cell, if it is no dimension and the line has a number for each dimension."""
+    if header and not header.is_comment:
+        cells, order = _split(text, header.separator), header.order
+    else:
+        cells = _split(text, _separator(text))
+        order = list(range(1, len(cells))) if _separators(text) else []
+    if not order or 0 in order or max(order) >= len(cells):
+        return None
+    return cells[0] if all(re.match(r"[(\[]?\d", cells[place]) for place in order) else None
 
 
 def _is_commented_header(text: str) -> bool:
@@ -185,6 +222,22 @@ def _is_title(text: str) -> bool:
         return False
     is_labelled_shape = len(words) == 2 and re.search(_TIMES, "".join(numbers))
     return not is_labelled_shape and 2 * len(numbers) <= len(words)
+
+
+def _skip_title(path: Path, number: int, text: str, extents: list[str]) -> None:
+    """Reports the title, or refuses it if it is within a typo of a shape, as `l28x256` is."""
+    where = f"{path}, line {number}"
+    parts = [part for word in _words(text) for part in re.split(_TIMES, word)]
+    letters = [len(re.findall(r"[^\W\d]", part)) for part in parts]
+    is_near_miss = re.search(r"\d", "".join(parts)) and max(letters) <= 1
+    # Above shapes of several dimensions, one word such as A100 is a name.
+    has_one_dimension = len(extents) == 1 and not re.search(_TIMES, extents[0])
+    if is_near_miss and (len(parts) > 1 or has_one_dimension):
+        raise InputError(
+            f"{where}: {text.partition('#')[0].strip()!r} looks like a mistyped shape. If it is a "
+            "title, start it with #."
+        )
+    log.info("In %s is skipped as a title: %r.", where, text.strip())
 
 
 def _refuse_if_header(where: str, text: str, extents: list[str]) -> None:
@@ -239,7 +292,9 @@ def _unnamed_extents(text: str, marks: set[str]) -> list[str]:
 
 def _named_extents(text: str, header: _Header, marks: set[str]) -> list[str]:
     if header.separator == _SPACES or (not _separators(text) and len(header.order) > 1):
-        cells = re.split(rf"(?<=\d){_TIMES}(?=\d)|\s+", text.partition("#")[0].strip())
+        # A # at the very start belongs to the row's label.
+        bare = re.sub(r"(?<=.)#.*", "", text.strip()).strip()
+        cells = re.split(rf"(?<=\d){_TIMES}(?=\d)|\s+", bare)
     else:
         cells = _split(text, header.separator)
     for place, cell in enumerate(cells):
@@ -260,7 +315,8 @@ def _named_extents(text: str, header: _Header, marks: set[str]) -> list[str]:
 def _require_note(cell: str, place: int, names: list[str]) -> None:
     """A whole number that is passed over could be a dimension, or the end of one."""
     name = names[place] if place < len(names) else ""
-    if place == 0 and SUMMARY_LABEL.fullmatch(cell):
+    # Past the first column, `sum` and `mean` are more likely to name an operation.
+    if (SUMMARY_LABEL if place == 0 else TOTAL_LABEL).fullmatch(cell):
         raise InputError(f"{cell!r} seems to start a summary of the rows above. Remove the line.")
     is_row_number = place == 0 and not name
     if _WHOLE_NUMBER.fullmatch(cell) and not is_row_number and not is_note(name):

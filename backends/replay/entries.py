@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from tiletune.backends.replay.headings import names_a_time
+from tiletune.backends.replay.names import names_a_time
 from tiletune.backends.replay.recording import Row
 from tiletune.common.errors import InputError
 from tiletune.spaces.config import format_config

@@ -2,10 +2,17 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
-from tiletune.backends.replay.units import find_unit
+from tiletune.backends.replay.names import (
+    PARAMETER_PREFIX,
+    may_name_the_time,
+    names_a_measured_time,
+    names_a_time,
+    split_name,
+    unit_in_name,
+)
 from tiletune.common.errors import InputError
 from tiletune.common.spreadsheet import read_text_cell
 
@@ -17,8 +24,7 @@ EXPORTED_COLUMNS = (*RESULT_COLUMNS, *PROBLEM_COLUMNS, *NOTE_COLUMNS)
 SETUP_COLUMN = "setup"
 # And before that with this one, where it holds a user's kernel. Elsewhere it may be a parameter.
 VARIANT_COLUMN = "variant"
-# Marks a parameter whose name could be taken for something else.
-PARAMETER_PREFIX = "config."
+TIME_ROLES = ("time_ms", "compile_ms", "bench_ms")
 MAX_COLUMNS = 1000
 
 # These are the roles of a column, besides the names above.
@@ -26,11 +32,6 @@ PARAMETER, NOTE, UNIT, VERDICT, UNNAMED = "parameter", "note", "unit", "verdict"
 # A note, unless it holds only whole numbers: `tile_s` and `power` may also be parameters.
 MEASURED = "measured"
 
-_TIME_WORDS = {"time", "runtime", "duration", "latency", "elapsed", "walltime"}
-_QUALIFIERS = {
-    *("kernel", "gpu", "device", "exec", "execution", "run", "total", "wall", "real", "measured"),
-    *("mean", "median", "avg", "average", "best", "min", "t"),
-}
 _COSTS = {
     "compile_ms": {"compile", "compilation", "build"},
     "bench_ms": {"bench", "benchmark", "measure"},
@@ -77,31 +78,8 @@ def exported_heading(parameter: str) -> str:
     return PARAMETER_PREFIX + parameter if needs_prefix else parameter
 
 
-def _words(heading: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)
-    spaced = re.sub(r"(?i)\btime(?=[mun]s\b)", "time ", spaced)
-    return [word for word in re.findall(r"[^\W_]+", spaced.casefold()) if word != "in"]
-
-
-def _without_unit(heading: str) -> tuple[set[str], int | None]:
-    words = _words(heading)
-    unit = find_unit(words[-1]) if words else None
-    return set(words if unit is None else words[:-1]), unit
-
-
-def unit_in_name(heading: str) -> int | None:
-    return _without_unit(heading)[1]
-
-
-@lru_cache(maxsize=256)
-def names_a_time(heading: str) -> bool:
-    """Such as `time`, `Time (us)`, `runtime_ns` or `median ms`."""
-    if heading.startswith(PARAMETER_PREFIX) or len(heading) > 60:
-        return False
-    words, unit = _without_unit(heading)
-    if not words:
-        return unit is not None and len(heading) > 1
-    return words <= _TIME_WORDS | _QUALIFIERS and (unit is not None or bool(words & _TIME_WORDS))
+def place_of(role: str, columns: Sequence[Column]) -> int | None:
+    return next((place for place, each in enumerate(columns) if each.role == role), None)
 
 
 def read_header(cells: list[str]) -> list[Column]:
@@ -145,13 +123,13 @@ def _columns(cells: list[str]) -> list[Column]:
     columns[time] = Column(headings[time], "time_ms", "time_ms", unit_in_name(headings[time]))
     is_listing = "source_hash" in headings and any(h.startswith(PARAMETER_PREFIX) for h in headings)
     for place, each in enumerate(columns):
-        words, unit = _without_unit(each.heading)
+        unit = unit_in_name(each.heading)
         if each.role in _COSTS and each.heading != each.role and each.role in headings:
             columns[place] = replace(each, role=NOTE)
         elif is_listing and each.heading == VARIANT_COLUMN:
             columns[place] = replace(each, role=VARIANT_COLUMN)
         elif each.role == PARAMETER and not each.heading.startswith(PARAMETER_PREFIX):
-            if is_listing or (words and unit is not None and names_a_time(each.heading)):
+            if is_listing or names_a_measured_time(each.heading):
                 columns[place] = replace(each, role=NOTE)
             elif place > time and (unit is not None or _MEASURED.fullmatch(each.name.lower())):
                 columns[place] = replace(each, role=MEASURED)
@@ -165,7 +143,7 @@ def _column(heading: str, name: str) -> Column:
         return Column(heading, name, UNNAMED)
     if role := _ROLES.get(name.lower()):
         return Column(heading, name.lower(), role, unit=0)
-    words, unit = _without_unit(heading)
+    words, unit = split_name(heading)
     for role, stems in _COSTS.items():
         if len(words - {"time"}) == 1 and words & stems and (unit is not None or "time" in words):
             return Column(heading, role, role, unit)
@@ -175,9 +153,8 @@ def _column(heading: str, name: str) -> Column:
 
 def _time_place(headings: list[str]) -> int:
     """A column that is called just the time is preferred to one such as `min_ms` or `latency`."""
-    found = {
-        n: _without_unit(heading) for n, heading in enumerate(headings) if names_a_time(heading)
-    }
+    is_time = names_a_time if any(map(names_a_time, headings)) else may_name_the_time
+    found = {place: split_name(each) for place, each in enumerate(headings) if is_time(each)}
     called_time = [place for place, (words, _) in found.items() if words == {"time"}]
     in_milliseconds = [place for place in called_time if not found[place][1]]
     with_unit = [place for place, (_, unit) in found.items() if unit is not None]

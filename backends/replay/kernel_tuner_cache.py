@@ -4,12 +4,13 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel
 
+from tiletune.backends.replay.correctness import fails_a_check
 from tiletune.backends.replay.entries import read_entries, require_time_agrees
+from tiletune.backends.replay.json_units import find_scale, refuse_mention_of_unit
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
 from tiletune.backends.replay.statuses import read_status
-from tiletune.backends.replay.units import milliseconds_in
 from tiletune.common.errors import InputError
 from tiletune.common.numerals import POINT, readings
 from tiletune.spaces.outcomes import Status
@@ -19,8 +20,6 @@ from tiletune.spaces.workload import Problem
 # Before version 0.4, Kernel Tuner wrote this time for a config that failed.
 _OLD_FAILURE_TIME = 1e20
 _BOOKKEEPING = ("verification_time", "strategy_time", "framework_time", "timestamp", "__error__")
-# Kernel Tuner itself writes milliseconds and no unit. Tools that convert to its format add one.
-_UNIT_KEYS = AliasChoices("timeunit", "time_unit", "unit", "units")
 
 
 class _Cache(BaseModel):
@@ -28,7 +27,6 @@ class _Cache(BaseModel):
     kernel_name: str = ""
     problem_size: Any = None
     objective: str | list[str] | None = None
-    unit: str | dict[str, str] = Field("ms", validation_alias=_UNIT_KEYS)
     tune_params_keys: list[str]
     cache: dict[str, Any]
 
@@ -43,9 +41,12 @@ class _Times(BaseModel):
 def read_cache(document: Any, path: Path, name: str) -> list[Recording]:
     cache = _Cache.model_validate(document)
     require_few_results(len(cache.cache), len(cache.tune_params_keys))
-    unit = cache.unit if isinstance(cache.unit, str) else cache.unit.get("time", "ms")
+    # Kernel Tuner itself writes milliseconds and no unit. Tools that convert to its format add one.
+    skip = (*_Cache.model_fields, "tune_params")
+    if (scale := find_scale(document, skip=skip)) is None:
+        refuse_mention_of_unit(document, skip=skip)
     entries = ((f"entry {key!r}", entry) for key, entry in cache.cache.items())
-    found = read_entries(entries, lambda entry: _read_entry(entry, cache.tune_params_keys, unit))
+    found = read_entries(entries, lambda entry: _read_entry(entry, cache.tune_params_keys, scale))
     for objective in (
         [cache.objective] if isinstance(cache.objective, str) else cache.objective or ()
     ):
@@ -67,7 +68,9 @@ def _shape(problem_size: Any) -> Shape:
     return ()
 
 
-def _read_entry(entry: Any, parameters: list[str], unit: str) -> tuple[Row, Any] | None:
+def _read_entry(
+    entry: Any, parameters: list[str], file_scale: float | None
+) -> tuple[Row, Any] | None:
     times = _Times.model_validate(entry)
     time = times.time
     if isinstance(time, str) and readings(time).get(POINT) == time:
@@ -80,7 +83,9 @@ def _read_entry(entry: Any, parameters: list[str], unit: str) -> tuple[Row, Any]
         return None
     known = {*parameters, *_BOOKKEEPING, *_Times.model_fields}
     notes = {key: value for key, value in entry.items() if key not in known}
-    scale = milliseconds_in(str(next((notes[k] for k in _UNIT_KEYS.choices if k in notes), unit)))
+    scale = find_scale(notes) or file_scale or 1.0
+    if status is Status.OK and fails_a_check(notes):
+        status = Status.WRONG_RESULT
     passed = status is Status.OK
     row = Row(
         config={key: entry[key] for key in parameters},

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from tiletune.common.errors import InputError, unknown
+from tiletune.common.errors import unknown
 from tiletune.spaces.outcomes import Status
 
 T4_WORDS = {
@@ -22,10 +22,6 @@ _OTHER_WORDS: dict[Status | None, str] = {
     Status.TIMEOUT: "timed_out",
     Status.WRONG_RESULT: "ValidationFailed wrong incorrect mismatch",
     None: "InvalidConfig constraints",
-}
-_VERDICTS = {
-    **dict.fromkeys(("1", "1.0", "true", "yes", "y", "ok", "pass", "passed", "correct"), True),
-    **dict.fromkeys(("0", "0.0", "false", "no", "n", "fail", "failed", "wrong"), False),
 }
 _FAILURE = re.compile(
     r"(?<!no )(?<!not )\b(fail(s|ed|ure)?|wrong|incorrect|invalid|mismatch|crash(es|ed)?|error"
@@ -54,17 +50,6 @@ def read_status(word: object) -> Status | None:
     if not is_status(word):
         raise unknown("status", word, Status)
     return _STATUSES[_spelled(str(word))]
-
-
-def is_verdict(word: str) -> bool:
-    return word.strip().lower() in _VERDICTS
-
-
-def read_verdict(heading: str, word: str) -> bool:
-    """Whether a cell of a column such as `correct` says that the output was right."""
-    if not is_verdict(word):
-        raise InputError(f"{heading} is {word!r}, which is neither true nor false")
-    return _VERDICTS[word.strip().lower()]
 
 
 def tells_of_failure(note: str) -> bool:

@@ -1,15 +1,19 @@
 """Reads T4, the field's format for results."""
 
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from tiletune.backends.replay.correctness import fails_a_check
 from tiletune.backends.replay.entries import read_entries, require_time_agrees
-from tiletune.backends.replay.headings import names_a_time, unit_in_name
+from tiletune.backends.replay.json_units import find_scale, refuse_mention_of_unit
+from tiletune.backends.replay.names import may_name_the_time, names_a_time, unit_in_name
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
 from tiletune.backends.replay.statuses import is_status, read_status
-from tiletune.backends.replay.units import find_unit, milliseconds_in, read_unit
+from tiletune.backends.replay.units import SECONDS, find_unit, milliseconds_in
 from tiletune.common.errors import InputError
 from tiletune.common.numerals import POINT, readings
 from tiletune.spaces.config import Value
@@ -17,10 +21,18 @@ from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import parse_shape
 from tiletune.spaces.workload import Problem
 
-_UNIT_KEYS = AliasChoices("timeunit", "time_unit", "timeUnit", "TimeUnit", "unit")
+
+class _Open(BaseModel):
+    """Keeps the keys that T4 does not define, since one of them may give a unit or a check."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
 
-class _Times(BaseModel):
+class _Times(_Open):
     runtimes: list[float] = []
     compilation: float | None = Field(
         default=None, validation_alias=AliasChoices("compilation_time", "compilation")
@@ -28,13 +40,13 @@ class _Times(BaseModel):
     benchmark: float | None = None
 
 
-class _Measurement(BaseModel):
+class _Measurement(_Open):
     name: str
     value: Any = None
     unit: str | None = None
 
 
-class _Result(BaseModel):
+class _Result(_Open):
     configuration: dict[str, Any]
     times: _Times = _Times()
     invalidity: str
@@ -48,7 +60,6 @@ class _Result(BaseModel):
 
 
 class _Metadata(BaseModel):
-    timeunit: str = Field(default="", validation_alias=_UNIT_KEYS)
     workload: str = ""
     shape: str = ""
     dtype: str = ""
@@ -58,21 +69,32 @@ class _Metadata(BaseModel):
 
 
 class _Document(BaseModel):
-    timeunit: str = Field(default="", validation_alias=_UNIT_KEYS)
     metadata: _Metadata = Field(
         default=_Metadata(), validation_alias=AliasChoices("metadata", "Metadata")
     )
     results: list[Any]
 
 
+# These hold names and values that users chose, such as an option called `unit`.
+_NOT_ABOUT_UNITS = (
+    "results",
+    *(f"metadata.{key}" for key in (*_Metadata.model_fields, "title", "driver", "compiler")),
+)
+
+
 def read_t4(document: Any, path: Path, name: str) -> list[Recording]:
     t4 = _Document.model_validate(document)
     require_few_results(len(t4.results))
     about = t4.metadata
-    unit = about.timeunit or t4.timeunit
-    scale = milliseconds_in(unit) if unit else None
+    scale = find_scale(document, skip=_NOT_ABOUT_UNITS)
+
+    @cache
+    def default_scale() -> float:
+        refuse_mention_of_unit(document, skip=_NOT_ABOUT_UNITS)
+        return 1.0
+
     entries = ((f"result {number}", each) for number, each in enumerate(t4.results, start=1))
-    found = read_entries(entries, lambda entry: _read_result(entry, scale))
+    found = read_entries(entries, lambda entry: _read_result(entry, scale, default_scale))
     for objective in dict.fromkeys(each for _, scores in found for each in scores):
         require_time_agrees(objective, [(row, scores.get(objective)) for row, scores in found])
     shape = parse_shape(about.shape) if about.shape else ()
@@ -98,6 +120,14 @@ def _time_measurement(result: _Result) -> _Measurement | None:
         and (each in times or find_unit(each.unit or "") is not None)
     ]
     found = named or wanted or times
+    if not found:
+        # A name such as `cpu_time` may be the host's time, so `runtimes` is preferred to it.
+        found = [
+            each
+            for each in result.measurements
+            if may_name_the_time(each.name)
+            and (each.name in result.objectives or not result.times.runtimes)
+        ]
     if len(found) > 1 and not named and not wanted:
         listed = " and ".join(repr(each.name) for each in found)
         raise InputError(
@@ -107,12 +137,26 @@ def _time_measurement(result: _Result) -> _Measurement | None:
 
 
 def _own_scale(time: _Measurement) -> float | None:
-    """Milliseconds in the measurement's own unit, if it has one."""
-    exponent = read_unit(time.unit) if time.unit else unit_in_name(time.name)
-    return None if exponent is None else float(10**exponent)
+    """Milliseconds per unit of the measurement, if it has a unit of its own."""
+    if time.unit:
+        return milliseconds_in(time.unit)
+    exponent = unit_in_name(time.name)
+    return find_scale(time.extras) or (None if exponent is None else float(10**exponent))
 
 
-def _read_result(entry: Any, file_scale: float | None) -> tuple[Row, dict[str, Any]] | None:
+def _refuse_other_units(measurements: list[_Measurement]) -> None:
+    """A time without a unit is not read as milliseconds beside one in a smaller unit."""
+    for each in measurements:
+        if (find_unit(each.unit or "") or unit_in_name(each.name)) not in (None, 0, SECONDS):
+            raise InputError(
+                f"the time has no unit, and the measurement {each.name!r} is in another unit than "
+                'milliseconds. Give the unit in a key "timeunit" of the metadata'
+            )
+
+
+def _read_result(
+    entry: Any, file_scale: float | None, default_scale: Callable[[], float]
+) -> tuple[Row, dict[str, Any]] | None:
     """The row, and its score by each objective other than the time."""
     result = _Result.model_validate(entry)
     time = _time_measurement(result)
@@ -121,13 +165,20 @@ def _read_result(entry: Any, file_scale: float | None) -> tuple[Row, dict[str, A
     status = next((each for each in statuses if each is not Status.OK), Status.OK)
     if status is None:
         return None
-    if status is Status.OK and result.correctness is not None and not result.correctness >= 1:
-        status = Status.WRONG_RESULT
-    own_scale = _own_scale(time) if time else None
-    # The entries of `times` have no unit of their own.
-    scale = file_scale or own_scale or 1.0
-    passed, times = status is Status.OK, result.times
     others = {each.name: each for each in result.measurements if each is not time}
+    is_wrong = result.correctness is not None and not result.correctness >= 1
+    fields = result.extras | {name: each.value for name, each in others.items()}
+    if status is Status.OK and (is_wrong or fails_a_check(fields)):
+        status = Status.WRONG_RESULT
+    passed, times = status is Status.OK, result.times
+    # The unit that is stated closest to a number applies to it.
+    outer_scale = find_scale(result.extras) or file_scale
+    own_scale = (_own_scale(time) if time else None) or outer_scale
+    scale = find_scale(times.extras, within="times") or outer_scale or own_scale
+    if scale is None:
+        if passed:
+            _refuse_other_units(result.measurements)
+        scale = default_scale() if passed else 1.0
     notes = {name: f"{each.value} {each.unit or ''}".strip() for name, each in others.items()}
     row = Row(
         config=result.configuration,

@@ -23,12 +23,18 @@ def split_unit(cell: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else (text, "")
 
 
+def rough_number(cell: str) -> float | None:
+    """The number, with any mark in doubt read as decimal. For comparisons, never for results."""
+    return min(map(float, readings(split_unit(cell)[0]).values()), default=None)
+
+
 @dataclass(frozen=True)
 class NumberStyle:
-    """`proven` holds the decimal marks that the table's times prove."""
+    """`proven` holds the decimal marks that the times prove, and `hinted` those of the notes."""
 
     separator: str
     proven: set[str]
+    hinted: set[str]
 
     def decimal_mark(self, column: Sequence[str]) -> str | None:
         """How to read `1,234` or `1.234` in this column. None if nothing tells."""
@@ -41,7 +47,13 @@ class NumberStyle:
         # Both marks are usual between semicolons. A column that gives every number three
         # decimals is believed, but 1.234 beside 987 may well be the larger.
         is_uniform = len(used) == 1 and not any(map(_PLAIN_INTEGER.fullmatch, column))
-        return min(used) if is_uniform else None
+        is_contradicted = bool(self.hinted) and not used & self.hinted
+        return min(used) if is_uniform and not is_contradicted else None
+
+    def is_guess(self, column: Sequence[str]) -> bool:
+        """Whether `decimal_mark` picks a mark for this column that no number in the file proves."""
+        is_proven = decimal_marks(column) or self.proven or len(self.hinted) == 1
+        return self.separator == ";" and not is_proven and self.decimal_mark(column) is not None
 
 
 def _plain(text: str, mark: str | None) -> str | None:

@@ -3,16 +3,20 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tiletune.backends.replay.headings import is_export, names_a_time, unit_in_name
+from tiletune.backends.replay.headings import is_export
+from tiletune.backends.replay.names import may_name_the_time, names_a_time, unit_in_name
 from tiletune.backends.replay.recording import require_few_results
 from tiletune.backends.replay.statuses import is_status
 from tiletune.backends.replay.units import find_unit
 from tiletune.common.errors import InputError
 from tiletune.common.numerals import readings
 from tiletune.common.spreadsheet import read_text_cell
+
+# Each row has the number of the line that it starts on, and its cells.
+Rows = list[tuple[int, list[str]]]
 
 MAX_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
@@ -22,12 +26,10 @@ _MARKDOWN_RULE = re.compile(r"[ :]*---[ :-]*")
 
 @dataclass(frozen=True)
 class TableText:
-    """Each of `rows` has the number of the line that it starts on."""
-
     separator: str
     title: list[str]
     header: list[str]
-    rows: list[tuple[int, list[str]]]
+    rows: Rows
 
 
 def split_table(text: str) -> TableText:
@@ -58,7 +60,7 @@ def _unit_in(cell: str) -> str:
 
 def _gives_units(header: list[str], cells: list[str]) -> bool:
     pairs = zip(header, cells, strict=False)
-    has_unit = any(names_a_time(heading) and _unit_in(cell) for heading, cell in pairs)
+    has_unit = any(may_name_the_time(heading) and _unit_in(cell) for heading, cell in pairs)
     return has_unit and not any(map(readings, cells))
 
 
@@ -106,12 +108,12 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-def _header_separator(line: str) -> str | None:
+def _header_separator(line: str, is_time: Callable[[str], bool]) -> str | None:
     """The separator under which the line has a time column, and no number."""
     for separator in _SEPARATORS:
         cells = [read_text_cell(cell) for cell in _cells(line, separator)]
         names = [re.sub(r"^#+ *", "", cell) for cell in cells if cell]
-        if len(names) > 1 and any(map(names_a_time, names)) and not any(map(readings, names)):
+        if len(names) > 1 and any(map(is_time, names)) and not any(map(readings, names)):
             return separator
     return None
 
@@ -122,9 +124,17 @@ def _find_header(text: str) -> tuple[str, list[str]]:
     if is_export(next(_records(text, ",", skipped=0), (0, []))[1] if ",log" in text else []):
         return ",", []
     lines = list(itertools.islice(_lines(text), MAX_TITLE_LINES))
+    found = _header_among(lines, names_a_time) or _header_among(lines, may_name_the_time)
+    if found is None:
+        raise InputError(f"no header with a column time_ms was found{_hint(lines)}")
+    return found[0], lines[: found[1]]
+
+
+def _header_among(lines: list[str], is_time: Callable[[str], bool]) -> tuple[str, int] | None:
+    """The separator, and the header's index in `lines`."""
     found = None
     for place, line in enumerate(lines):
-        separator = _header_separator(line)
+        separator = _header_separator(line, is_time)
         is_comment = line.startswith("#")
         # A title such as "Kernel, time" is followed by the real header, and not by a result.
         if found and separator:
@@ -135,15 +145,13 @@ def _find_header(text: str) -> tuple[str, list[str]]:
             found = separator, place
         elif found and not is_comment and line.strip(_SEPARATORS + " \r\n"):
             break
-    if found is None:
-        raise InputError(f"no header with a column time_ms was found{_hint(lines)}")
-    return found[0], lines[: found[1]]
+    return found
 
 
 def _hint(lines: list[str]) -> str:
     for number, line in enumerate(lines, start=1):
         for cell in re.split(f"[{_SEPARATORS}]", line[:10_000]):
-            if "time" in cell.lower() and len(cell) < 80:
+            if len(cell) < 80 and ("time" in cell.lower() or unit_in_name(cell) is not None):
                 return (
                     f". On line {number}, {cell.strip()!r} is not understood: name the column "
                     "time_s, time_ms, time_us or time_ns, and separate columns by commas"

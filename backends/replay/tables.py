@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.backends.replay import headings
-from tiletune.backends.replay.headings import NOTE, PARAMETER, UNIT, VERDICT, Column
+from tiletune.backends.replay.correctness import Check, check_named, truth_of_word
+from tiletune.backends.replay.headings import NOTE, PARAMETER, TIME_ROLES, UNIT, VERDICT, Column
 from tiletune.backends.replay.recording import Recording, Row, describe_notes
-from tiletune.backends.replay.statuses import is_status, read_status, read_verdict, tells_of_failure
-from tiletune.backends.replay.table_layout import Rows, place_of, result_rows, settle_columns
+from tiletune.backends.replay.statuses import is_status, read_status, tells_of_failure
+from tiletune.backends.replay.summary_rows import refuse_summary_rows
+from tiletune.backends.replay.table_layout import result_rows, settle_columns
 from tiletune.backends.replay.table_numbers import (
     MISSING,
     NumberStyle,
@@ -22,10 +23,11 @@ from tiletune.backends.replay.table_numbers import (
     read_milliseconds,
     split_unit,
 )
-from tiletune.backends.replay.table_text import TableText, split_table
-from tiletune.backends.replay.units import find_unit, read_unit
+from tiletune.backends.replay.table_text import Rows, TableText, split_table
+from tiletune.backends.replay.table_units import settle_units
+from tiletune.backends.replay.units import read_unit
 from tiletune.common.errors import InputError
-from tiletune.common.numerals import decimal_marks
+from tiletune.common.numerals import decimal_marks, readings
 from tiletune.common.spreadsheet import read_cell, read_text_cell
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status
@@ -34,7 +36,6 @@ from tiletune.spaces.workload import Problem
 
 log = logging.getLogger("tiletune")
 
-_TIMES = ("time_ms", "compile_ms", "bench_ms")
 _GROUPING = (*headings.PROBLEM_COLUMNS, headings.VARIANT_COLUMN, headings.SETUP_COLUMN)
 # `tiletune trials --csv` has a column for each option.
 _OPTION_PREFIX = "options."
@@ -54,7 +55,13 @@ def _recordings(table: TableText, path: Path, name: str) -> list[Recording]:
     columns = headings.read_header(table.header)
     rows = result_rows(table.rows, columns, str(path), is_export=is_export)
     columns = settle_columns(columns, rows, is_export=is_export)
-    _require_unit(columns, rows, table.title)
+    if not is_export:
+        refuse_summary_rows(columns, rows)
+        columns = settle_units(columns, rows, table, str(path))
+    if checks := [each.heading for each in columns if each.role == VERDICT]:
+        log.info(
+            "In %s, these columns are read as correctness checks: %s.", path, ", ".join(checks)
+        )
     if notes := [each.heading for each in columns if each.role == NOTE]:
         log.info(
             "In %s, these columns are kept as notes, and are no parameters: %s.",
@@ -68,38 +75,24 @@ def _recordings(table: TableText, path: Path, name: str) -> list[Recording]:
         if each.role in _GROUPING or (each.role == NOTE and each.name.startswith(_OPTION_PREFIX))
     ]
     groups: dict[tuple[str, ...], tuple[int, list[Row]]] = {}
+    fastest: dict[tuple[str, ...], tuple[float, int, list[str]]] = {}
     for line, cells in rows:
         try:
             if row := reader.read(cells):
                 key = tuple(read_text_cell(cells[place]) for place in grouping)
                 groups.setdefault(key, (line, []))[1].append(row)
+                if row.time_ms and (key not in fastest or row.time_ms < fastest[key][0]):
+                    fastest[key] = (row.time_ms, line, cells)
         except InputError as error:
             raise InputError(f"line {line}: {error}") from None
+    _refuse_doubtful_winners(columns, rows, [(line, cells) for _, line, cells in fastest.values()])
+    reader.warn_of_guesses(rows, path)
     labels = [dict(zip((columns[n].name for n in grouping), key, strict=True)) for key in groups]
     recordings = [
         _recording(label, line, found, path, name)
         for label, (line, found) in zip(labels, groups.values(), strict=True)
     ]
     return _named_apart(recordings, labels)
-
-
-def _require_unit(columns: Sequence[Column], rows: Rows, title: Sequence[str]) -> None:
-    """Only a column that is called just `time` is in milliseconds without saying so."""
-    place = place_of("time_ms", columns) or 0
-    time = columns[place]
-    if time.unit is not None or place_of(UNIT, columns) is not None:
-        return
-    is_plain = time.heading.lower() == "time"
-    cells = [(line, *split_unit(each[place])) for line, each in rows]
-    words = [*re.findall(r"[^\W\d]{2,}", " ".join(title)), *{unit for _, _, unit in cells}]
-    other_units = [word for word in words if find_unit(word) and word not in ("US", "second")]
-    for line, number, unit in cells:
-        if (other_units or not is_plain) and not unit and re.match(r"[\d.]", number):
-            mention = f", and the file speaks of {other_units[0]!r}" if other_units else ""
-            raise InputError(
-                f"line {line}: {time.heading} is {number!r} without a unit{mention}. Name the "
-                "column time_s, time_ms, time_us or time_ns"
-            )
 
 
 class _RowReader:
@@ -112,18 +105,37 @@ class _RowReader:
             self._places.setdefault(each.role, []).append(place)
         times = {
             place: list({split_unit(cells[place])[0] for _, cells in rows})
-            for role in _TIMES
+            for role in TIME_ROLES
             for place in self._places.get(role, ())
         }
-        style = NumberStyle(separator, set().union(*map(decimal_marks, times.values())))
+        proven = set().union(*map(decimal_marks, times.values()))
+        hinted = set() if proven else _marks_in_notes(self._places.get(NOTE, ()), rows)
+        style = NumberStyle(separator, proven, hinted)
+        self._guessed = [place for place, texts in times.items() if style.is_guess(texts)]
         self._marks = {place: style.decimal_mark(texts) for place, texts in times.items()}
         self._parameters = []
         for place in self._places.get(PARAMETER, ()):
             distinct = list({cells[place] for _, cells in rows})
+            if style.is_guess([cell for cell in distinct if readings(cell)]):
+                self._guessed.append(place)
             read = ParameterReader(distinct, style, is_export=is_export).read
             self._parameters.append(
                 (place, columns[place].name, cache(partial(self._cell, place, read)))
             )
+
+    def warn_of_guesses(self, rows: Rows, path: Path) -> None:
+        """Names the first cell of each column whose decimal mark had to be guessed."""
+        for place in self._guessed:
+            for line, cells in rows:
+                numbers = set(readings(split_unit(cells[place])[0]).values())
+                if len(numbers) > 1:
+                    log.warning(
+                        "In %s, line %d: %s is %r, which is read as %s but may be %s. If so, "
+                        "save the file without separators of thousands.",
+                        *(path, line, self._columns[place].heading, cells[place]),
+                        *sorted(numbers, key=lambda number: abs(float(number))),
+                    )
+                    break
 
     def _cell(self, place: int, read: Callable[[str], Any], cell: str) -> Any:
         try:
@@ -166,7 +178,7 @@ class _RowReader:
                 return Status.RUNTIME_FAILED
             raise InputError(f"the time is {time!r}. If the config failed, write failed there")
         verdicts = [
-            read_verdict(self._columns[n].heading, cells[n]) for n in self._places.get(VERDICT, ())
+            _passed(self._columns[n].heading, cells[n]) for n in self._places.get(VERDICT, ())
         ]
         return Status.OK if all(verdicts) else Status.WRONG_RESULT
 
@@ -194,6 +206,35 @@ class _RowReader:
         read = partial(read_milliseconds, unit=unit or 0, mark=self._marks[place])
         found: float | None = self._cell(place, read, cells[place])
         return found
+
+
+def _marks_in_notes(places: Sequence[int], rows: Rows) -> set[str]:
+    """A column with one value is left out, since it may be a version such as 12.4."""
+    columns = ({cells[place] for _, cells in rows} for place in places)
+    return set().union(*(decimal_marks(each) for each in columns if len(each) > 1))
+
+
+def _passed(heading: str, cell: str) -> bool:
+    passed = (check_named(heading) or Check()).passed(cell)
+    if passed is None:
+        raise InputError(f"{heading} is {cell!r}, which is neither true nor false")
+    return passed
+
+
+def _refuse_doubtful_winners(columns: Sequence[Column], rows: Rows, winners: Rows) -> None:
+    """A note that is true in some rows may be a correctness check under a name we do not know."""
+    for place, each in enumerate(columns):
+        # `tiletune trials --csv` has true and false in columns that are known to be no checks.
+        if each.role != NOTE or each.name.startswith(_OPTION_PREFIX) or each.name == "stale":
+            continue
+        doubtful = [row for row in winners if truth_of_word(row[1][place].strip()) is False]
+        if doubtful and any(truth_of_word(cells[place].strip()) for _, cells in rows):
+            line, cells = doubtful[0]
+            raise InputError(
+                f"line {line}: {each.heading} is {cells[place]!r} in the fastest row. If that "
+                "means a wrong result, name the column correct. If not, remove the column, or "
+                f"name it config.{each.name} to make it a parameter"
+            )
 
 
 def _refuse_failure_in(notes: dict[str, str]) -> None:

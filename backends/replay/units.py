@@ -9,13 +9,16 @@ _SPELLINGS = {
     -3: "us \u03bcs usec usecs \u03bcsec micros microsec microsecond microseconds",
     -6: "ns nsec nsecs nanos nanosec nanosecond nanoseconds",
 }
+SECONDS = 3
+# A heading or a key with one of these words gives a unit.
+UNIT_WORDS = frozenset(("unit", "units", "uom", "timeunit", "timeunits"))
 _EXPONENTS = {word: exponent for exponent, words in _SPELLINGS.items() for word in words.split()}
 
 
 def find_unit(word: str) -> int | None:
     """The unit's power of ten in milliseconds, or None if the word is no unit of time."""
     # Case folding also turns the micro sign into the Greek letter.
-    return _EXPONENTS.get(word.strip().casefold())
+    return _EXPONENTS.get(word.strip().strip("()[]").casefold())
 
 
 def read_unit(word: str) -> int:

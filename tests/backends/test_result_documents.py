@@ -44,6 +44,27 @@ QUARTER_MILLISECOND = {
     "a number as text": t4(measured("time", "0.25"), times={"runtimes": [9]}),
     "a cache with a unit": cache({"time": 250, "times": [200, 300]}, timeunit="microseconds"),
     "an entry with a unit": cache({"time": 250, "unit": "us"}),
+    "units of the measurement": t4({"name": "time", "value": 250, "units": "us"}),
+    "units of the file": t4(measured("time", 250), metadata={"units": "us"}),
+    "units by name": t4(measured("time", 250)) | {"Units": {"time": "us", "energy": "J"}},
+    "units in a list": t4(measured("time", 250))
+    | {"metrics": [{"name": "time", "uom": "us"}, {"name": "compilation", "uom": "s"}]},
+    "a unit deep in the metadata": t4(
+        measured("time", 250), metadata={"timer": {"Time-Unit": "us"}, "memory": {"unit": "GB"}}
+    ),
+    "unit of the result": t4(measured("time", 250), time_units="us"),
+    "unit of the samples": t4(times=SAMPLES | {"unit": "us"}),
+    "a unit in words": t4(measured("time", 250), metadata={"comment": "All times are in us."}),
+    "the unit of something else": t4(
+        measured("time", 0.25), metadata={"timeout_unit": "s", "compute_units": "108"}
+    ),
+    "a parameter called unit": t4(measured("time", 0.25), configuration={"unit": "us"}),
+    "another name for the time": t4(measured("wall clock (us)", 250)),
+    "another name for the objective": t4(
+        measured("cuda (us)", 250), times=SAMPLES, objectives=["cuda (us)"]
+    ),
+    "a cache with a nested unit": cache({"time": 250}, metadata={"units": "us"}),
+    "an entry with a uom": cache({"time": 250, "uom": "us"}),
     "a cache with text": cache({"time": "0.25"}),
 }
 
@@ -58,6 +79,19 @@ def test_units_are_honoured(folder, name):
 def test_a_result_that_is_not_correct_has_no_time(folder):
     (row,) = rows(folder, t4(measured("time", 1), correctness=0))
     assert (row.status, row.time_ms) == ("wrong_result", None)
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        t4(measured("time", 1), measured("allclose", False)),
+        t4(measured("time", 1), valid=False),
+        cache({"time": 1, "matches_reference": False}),
+        cache({"time": 1, "mismatches": 3}),
+    ],
+)
+def test_a_check_under_another_name_counts_too(folder, document):
+    assert rows(folder, document)[0].status == "wrong_result"
 
 
 def test_another_objective_is_kept_where_the_fastest_config_is_its_best(folder):
@@ -92,6 +126,12 @@ REFUSED = {
     "not a finite number": cache({"time": 1, "times": [float("nan")]}),
     "cannot name a problem or a device": cache({"time": 1}, device_name="a\0"),
     "the key 'results' is given twice": '{"results": [1], "results": []}',
+    "metadata.units: 'cycles' is no": t4(measured("time", 1), metadata={"units": "cycles"}),
+    "gives the unit 'ns', and": t4(measured("time", 1), metadata={"units": "us", "uom": "ns"}),
+    "metadata.about mentions 'microseconds'": t4(
+        measured("time", 1), metadata={"about": "The timer counts microseconds"}
+    ),
+    "'spent (us)' is in another unit": t4(measured("spent (us)", 250), times=SAMPLES),
     "an export of winners": {"format": "tiletune", "winners": []},
     "is not valid JSON": '// saved by hand\n{"results": []}',
     "is XML": '<?xml version="1.0"?><TuningData/>',

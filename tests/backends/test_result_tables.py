@@ -44,6 +44,32 @@ SAME = [
     "| bx | time_ms |\n|---:|:---|\n| 32 | 1.5 |\n| 1024 | .25 |",
     "bx,time_ms\n32,1.5\n\ufeffbx,time_ms\n1024,.25",
     "bx,time_ms,correct,note\n32,1.5,TRUE,no error\n1024,.25,yes,",
+    "bx,time\n32,1500\n1024,250\n# all times in us",
+    "bx,time\n32,1500\n1024,250\nNote: times are in microseconds.,",
+    "bx,time\n# unit: us\n32,1500\n1024,250",
+    "bx;time\n32;1500000\n1024;250000\nUnits;ns",
+    "ALL TIMES IN US\nbx,latency\n32,1500\n1024,250",
+    "All in microseconds\nbx,time\n32,1500\n1024,250",
+    "time,bx\n.0015,32\n.00025,1024\n(times in s)",
+    "bx,time,note\n32,1500,all times in us\n1024,250,",
+    "bx,time,all times in us\n32,1500,\n1024,250,",
+    "bx,time_ms\n32,1.5\n1024,.25\nall times in ms",
+    "bx,time\n32,1.5\n1024,.25\n# took 30 seconds at 900 GB/s; it's the second run, ask us",
+    "bx,time_ms\n# converted from microseconds\n32,1.5\n1024,.25",
+    "bx,time,uom\n32,1500,us\n1024,.25,ms",
+    "bx,Unit of measure,time\n32,[us],1500\n1024,[us],250",
+    "bx,Einheit,time\n32,us,1500\n1024,us,250",
+    "bx,time,scale\n32,.0015,s\n1024,.00025,s",
+    "bx,wall (us)\n32,1500\n1024,250",
+    "bx,wall clock (us)\n32,1500\n1024,250",
+    "bx,us/iter\n32,1500\n1024,250",
+    "bx,time_us_median\n32,1500\n1024,250",
+    "bx,cpu_time_us,gpu_time_us\n32,1600,1500\n1024,300,250",
+    "bx,time,wall (us)\n32,1.5,1600\n1024,.25,300",
+    "bx,std_ms,baseline_ms,time_ms\n32,.1,2,1.5\n1024,.2,2,.25",
+    "time_us,bx,std_us,p95 (us)\n1500,32,10,1600\n250,1024,20,300",
+    "bx,cublas_ms,max_abs_err,occupancy,time_ms\n32,2.5,1e-6,.5,1.5\n1024,2.5,0,75%,.25",
+    "bx,time_ms,is_best\n32,1.5,false\n1024,.25,true",
 ]
 OTHERS = {
     "bx\ttime_ms\n32\t1,234\n64\t987.5": [({"bx": 32}, 1234), ({"bx": 64}, 987.5)],
@@ -78,6 +104,22 @@ OTHERS = {
         ({"bx": 8}, "compile_failed"),
         ({"bx": 16}, 2),
     ],
+    "mode,time_ms\nns,1\nus,2": [({"mode": "ns"}, 1), ({"mode": "us"}, 2)],
+    "precision,bx,time\ns,8,1": [({"precision": "s", "bx": 8}, 1)],
+    "bx,sleep_ms,time_ms\n8,.5,1\n8,1.5,2": [
+        ({"bx": 8, "sleep_ms": 0.5}, 1),
+        ({"bx": 8, "sleep_ms": 1.5}, 2),
+    ],
+    "std,bounds_check,two_pass,time\nc++17,0,0,1": [
+        ({"std": "c++17", "bounds_check": 0, "two_pass": 0}, 1)
+    ],
+    "op,time\nSum,1\nMax,3\nMean,2": [({"op": "Sum"}, 1), ({"op": "Max"}, 3), ({"op": "Mean"}, 2)],
+    "by,time\nnear,1\ncubic,3\naverage,5": [
+        ({"by": "near"}, 1),
+        ({"by": "cubic"}, 3),
+        ({"by": "average"}, 5),
+    ],
+    "by,time\na,1\nb,3\n'Total,4": [({"by": "a"}, 1), ({"by": "b"}, 3), ({"by": "Total"}, 4)],
 }
 REFUSED = {
     "bx\ttime_ms\n32\t1,234\n64\t987": "line 2: time_ms is '1,234', which may be 1234 or 1.234",
@@ -90,7 +132,6 @@ REFUSED = {
     "bx,time,unit\n32,1,us\n64,2,": "line 3: the time has no unit",
     "bx,time_ms,unit\n32,1,us": "line 2: unit is 'us', and the time's heading disagrees",
     "bx,duration\n32,1": "line 2: duration is '1' without a unit",
-    "All in microseconds\nbx,time\n32,1": "the file speaks of 'microseconds'",
     "bx,time\n32,1 us\n64,2": "line 3: time is '2' without a unit",
     "bx,time_ms\n,us\n32,1": "the column 'time_ms' has the unit 'us' below it",
     "bx,time\n#REF!,1\n32,2": "line 2: bx is '#REF!', which stands for a missing value",
@@ -108,6 +149,29 @@ REFUSED = {
     'bx,time,note\n32,1,"fine\n64,.5,good\n': "line 2 opens a quote that is never closed",
     "bx,time\n32,1e999": "line 2: a config that passed needs a time above 0",
     "bx,time,shape\n32,1,8x": "line 2: Bad shape",
+    "A100, microseconds\nbx,time\n32,1": "line 1 mentions 'microseconds'",
+    "bx,time\n32,1\n# the timer reports us": "line 3 mentions 'us'",
+    "bx,time,note\n32,1,\n64,2,in us": "line 3 mentions 'us'",
+    "bx,time,compile_time,compile_unit\n32,1,2,s": "line 2 mentions 's'",
+    "bx,time_ms\n32,1\n# all times in us": "line 3 gives the unit 'us', and the heading 'time_ms'",
+    "times in ns\nbx,time\n32,1\n# times in us": "line 4 gives the unit 'us', and line 1",
+    "bx,time\n32,1\n# all times in cycles": "line 3: 'cycles' is no",
+    "bx,time,uom\n32,1,cycles": "line 2: 'cycles' is no",
+    "bx,time_ms,uom\n32,1,us": "line 2: uom is 'us', and the time's heading disagrees",
+    "bx,time,wall (us)\n32,1500,1600": "the column 'wall (us)' is in another unit",
+    "bx,baseline (us)\n32,1": "'baseline (us)' is not understood",
+    "bx,std_ms,time_ms\n32,.1,1\n32,.2,2": "two different results for bx=32",
+    "bx,time,agrees\n32,1,false\n64,2,true": "line 2: agrees is 'false' in the fastest row",
+    "bx,time,allclose\n32,1,nej\n64,2,ja": "line 2: allclose is 'nej'",
+    "mode,time\nnaive,1\ntiled,3\nTotal,4": "line 4: 'Total' seems to start a summary",
+    "mode,time\nNaive,1\nTiled,3\nAverage,7": "line 4: 'Average' seems to start a summary",
+    "mode,time\nnaive,1\ntiled,2.34\navg,1.7": "line 4: 'avg' seems to start a summary",
+    "mode,time\nnaive,1\ntiled,3\nMin,1\nMax,3": "line 4: 'Min' seems to start a summary",
+    "mode,time\na,1\nb,3\nSubtotal,4\nc,1\nd,1": "line 4: 'Subtotal' seems to start a summary",
+    "op,time\nsum,1\nmax,3\nTotal (2 runs),4": "line 4: 'Total (2 runs)' seems to start",
+    "bx,mode,time\n8,a,1\n16,b,3\n12,Average,2": "line 4: 'Average' seems to start a summary",
+    "bx,time,note\n8,1,\n16,3,\n24,4,Total": "line 4: 'Total' seems to start a summary",
+    "bx;time_us;GB/s\n8;1.500;12,5\n16;2.500;7,5": "line 2: time_us is '1.500', which may be",
     "time" + ",a" * 1000: "at most 1,000 columns",
 }
 
@@ -143,6 +207,53 @@ def test_costs_have_units_and_other_columns_are_kept_as_notes(folder, caplog):
         (row,) = load(folder / "table.csv")[0].rows
     assert (row.build_ms, row.measure_ms, row.log) == (2000, 3, "GB/s=4.5, regs=64")
     assert "no parameters: GB/s, regs" in caplog.text
+
+
+@pytest.mark.parametrize("layout", ["bx,time,{}", "bx,{},time", "time,bx,{}", "bx,time,status,{}"])
+@pytest.mark.parametrize(
+    ("heading", "wrong", "right"),
+    [
+        ("allclose", "False", "True"),
+        ("matches_reference", "0", "1"),
+        ("Passed?", "no", "yes"),
+        ("valid", "F", "T"),
+        ("outputCorrect", "FALSCH", "WAHR"),
+        ("check", "\u2717", "\u2713"),
+        ("result", "FAIL", "PASS"),
+        ("has_nan", "true", "false"),
+        ("mismatches", "17", "0"),
+    ],
+)
+def test_a_row_that_failed_its_check_is_a_wrong_result(folder, layout, heading, wrong, right):
+    rows = [
+        layout.replace("bx", bx).replace("time", time).replace("status", "ok").format(cell)
+        for bx, time, cell in (("8", "1", wrong), ("16", "2", right))
+    ]
+    text = "\n".join([layout.format(heading), *rows])
+    assert read(folder, text) == [({"bx": 8}, "wrong_result"), ({"bx": 16}, 2)]
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("bx;time_ms\n8;1.234\n16;2.345", "line 2: time_ms is '1.234', which is read as 1.234"),
+        ("bx;time_ms\n8;1,234\n16;2,345", "line 2: time_ms is '1,234', which is read as 1.234"),
+        ("bx;time_ms\n8;1,234\n16;0,345", ""),
+        ("bx;time_ms;GB/s\n8;1,234;7,5\n16;2,345;3,5", ""),
+        ("bx,time_ms\n8,1.234\n16,2.345", ""),
+    ],
+)
+def test_a_decimal_mark_that_is_guessed_is_warned_of(folder, caplog, text, warning):
+    with caplog.at_level("WARNING", "tiletune"):
+        assert read(folder, text)[0] == ({"bx": 8}, 1.234)
+    assert warning in caplog.text
+    assert bool(caplog.text) == bool(warning)
+
+
+def test_a_note_on_all_times_covers_the_costs(folder):
+    (folder / "table.csv").write_text("bx,time,compile_time,bench_ms\n8,1,2,3\n# all times in s")
+    (row,) = load(folder / "table.csv")[0].rows
+    assert (row.time_ms, row.build_ms, row.measure_ms) == (1000, 2000, 3)
 
 
 def test_too_many_rows_are_refused_before_any_is_read(folder, monkeypatch):

@@ -51,6 +51,19 @@ READ = {
     "m,n,k\n1,2,3\n\ufeffk,n,m\n1,2,3": "1x2x3 3x2x1",
     "m,n,k\n1x2x3\n2..4,5,6": "1x2x3 2x5x6 4x5x6",
     "(128, 256),\n[1,2,3]\n4,\t5": "128x256 1x2x3 4x5",
+    "name,rows,cols\n#1 proj,128,256\nfc,4,8": "128x256 4x8",
+    "name;rows;cols\n#1;128;256\n#2;4;8": "128x256 4x8",
+    'name,rows,cols\n"#q, fused",128,256\n"# tall, thin",,\nfc,4,8': "128x256 4x8",
+    "name rows cols\n#1 128 256\nfc 4 8 # small": "128x256 4x8",
+    "layer,shape\n#1 proj,128x256": "128x256",
+    "| name | m | n |\n| #1 proj | 128 | 256 |": "128x256",
+    "name,rows,cols\n# proj,128,256\n#2 is next\nfc,4,8": "4x8",
+    "id,rows,cols\n#1,128,256\n2,4,8": "4x8",
+    "#128x256\n#128,256\n4x8": "4x8",
+    "A100\n4x8": "4x8",
+    "A100 80GB\n4x8": "4x8",
+    "Llama 3\n4x8": "4x8",
+    "m,n,op\n1,2,max\n3,4,sum": "1x2 3x4",
 }
 REFUSED = {
     "width,height\n1920,1080": "line 1: The header 'width,height' is not understood",
@@ -83,6 +96,15 @@ REFUSED = {
     "#REF!,8\n4,8": "line 1: '#ref!,8' has a cell without a number",
     "4,8\n,8": "line 2: ',8' has a cell without a number",
     'm,n,note\n1,2,"a\n3,4,b': "line 2: a quote is never closed",
+    "name,rows,cols\n#proj,128,256\nfc,4,8": "line 2: '#proj' may start a comment or be a label",
+    "#1 proj,128,256\n4,8": "line 1: '#1 proj' may start a comment or be a label",
+    "l28x256\n4x8": "line 1: 'l28x256' looks like a mistyped shape",
+    "Shapes\nl28x256 # first\nMore shapes\n4x8": "line 2: 'l28x256' looks like a mistyped",
+    "l28 256\n4 8": "line 1: 'l28 256' looks like a mistyped shape",
+    "l28,l28,l28\nm,n,k\n4,8,2": "line 1: 'l28,l28,l28' looks like a mistyped shape",
+    "x256\n4x8": "line 1: 'x256' looks like a mistyped shape",
+    "l024\n2048": "line 1: 'l024' looks like a mistyped shape",
+    "m,n,name\n1,2,a\n1,2,Grand Total": "line 3: 'grand total' seems to start a summary",
     "m,n,k": "holds no shape",
     "8\n" * 100_001: "at most 100,000 lines",
     "1," * 1001: "at most 2,000 characters",
@@ -111,3 +133,17 @@ def test_columns_that_are_passed_over_are_reported(folder, caplog):
     with caplog.at_level("INFO", "tiletune"):
         read(folder, "m,n,k,dtype\n1,2,3,f16")
     assert "no part of a shape: dtype" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "notice"),
+    [
+        ("Our layers\n4x8", "line 1 is skipped as a title: 'our layers'"),
+        ("Our layers\nm,n\n4,8", "line 1 is skipped as a title: 'our layers'"),
+        ("name,m,n\n# q,1,2\nk,4,8", "line 2 is skipped as a comment: '# q,1,2'"),
+    ],
+)
+def test_a_skipped_line_that_could_have_been_a_shape_is_reported(folder, caplog, text, notice):
+    with caplog.at_level("INFO", "tiletune"):
+        assert read(folder, text) == "4x8"
+    assert notice in caplog.text

@@ -15,8 +15,12 @@ _BOOLEANS = {"true": True, "false": False}
 # A spreadsheet would run a cell that starts like this as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 SPREADSHEET_ERROR = re.compile(r"#(div/0!|n/a|name\?|null!|num!|ref!|value!)", re.IGNORECASE)
-# How the label of a row of totals reads.
-SUMMARY_LABEL = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median):?", re.IGNORECASE)
+# Labels of a row that sums up the others, such as `Grand Total` or `Average (3 runs):`.
+_TOTAL = r"(\w+ )?(sub-?)?totals?|overall|summary"
+_STATISTIC = r"sum|(geo\w* ?)?mean|average|avg\.?|median"
+_LABEL_END = r"( times?| of all| ?\(.*\))? ?:?"
+TOTAL_LABEL = re.compile(f"({_TOTAL}){_LABEL_END}", re.IGNORECASE)
+SUMMARY_LABEL = re.compile(f"({_TOTAL}|{_STATISTIC}){_LABEL_END}", re.IGNORECASE)
 _TEXT_MARK = "'"
 
 

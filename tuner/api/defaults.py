@@ -10,6 +10,7 @@ from tiletune.db.engines import Location
 from tiletune.db.filters import Filters, select
 from tiletune.search.budget import Progress
 from tiletune.search.settings import Settings
+from tiletune.selectors.changes import ChangeDetector
 from tiletune.selectors.fitting import DEPTH, MAX_CONFIGS, Fitter, first_workload
 from tiletune.selectors.selector import Selector
 from tiletune.workloads.loading import (
@@ -49,10 +50,15 @@ def fit_defaults(
     name, given = _name_of(workload)
     selection = select(name, filters)
     with Database(db) as database:
-        fitter = Fitter(database, settings, given, max_configs, depth, selection.include_stale)
-        families = fitter.families(selection)
+        detector = ChangeDetector(database, given)
+        fitter = Fitter(detector, settings, max_configs, depth, selection.include_stale)
+        families, left_out = fitter.families(selection)
         if not families:
-            raise NoResultError("No confirmed winner matches. Run `tiletune tune` first.")
+            raise NoResultError(
+                "\n".join(left_out) or "No confirmed winner matches. Run `tiletune tune` first."
+            )
+        for note in left_out:
+            log.warning("%s", note)
         selectors = []
         for family in families:
             selector, notes = fitter.without_failures(family, fitter.fit(family))

@@ -16,7 +16,7 @@ from tiletune.db.filters import Filters, select
 from tiletune.db.queries import Selection
 from tiletune.db.records import Best, Run, StoredTrial
 from tiletune.db.user_sql import Table, run_query
-from tiletune.selectors.winners import find_objections
+from tiletune.selectors.winners import reasons_not_to_list
 from tiletune.spaces.config import Config, Value, parse_assignments
 from tiletune.spaces.outcomes import Status
 
@@ -70,7 +70,8 @@ def best(
 ) -> list[Best]:
     """The winner of each problem on each device; with `config`, the fastest with these values.
 
-    A winner that breaks today's rules is left out, with a warning.
+    A winner is left out, with a warning, if it breaks today's rules, or if its job has since been
+    changed and tuned at another shape.
 
     Args:
         workload: A workload's name, or the file that was tuned.
@@ -80,19 +81,20 @@ def best(
         **filters: `shape`, `dtype`, `options`, `backend` and `target` match exactly. `kind` is
             `gpu`, `cpu`, `emulated`, `replayed` or `imported`. `variant` takes words of a kernel's
             variant. `device`, `compiler` and `driver` match part of a name. `include_stale` adds
-            the results of older sources, compilers and drivers.
+            results from before a change to the kernel, its launch, its data, the compiler or the
+            driver.
     """
     selection = select(workload, filters)
     if status is not None and choose("status", status, Status) != Status.OK:
         raise InputError("Every winner has the status ok. `trials` lists the failures.")
     with Database(db) as database:
         found = queries.find_best(database, selection, config=_values(config))
-        objections = find_objections(database, found, reads_any_file=False)
+        reasons = reasons_not_to_list(database, found)
     if selection.include_stale:
-        return [replace(e, stale=e.stale or e.setup_id in objections) for e in found]
-    for each in (each for each in found if each.setup_id in objections):
-        log.warning("Left out %s: %s", each.setup, objections[each.setup_id])
-    return [each for each in found if each.setup_id not in objections]
+        return [replace(e, stale=e.stale or e.setup_id in reasons) for e in found]
+    for each in (each for each in found if each.setup_id in reasons):
+        log.warning("Left out %s: %s", each.setup, reasons[each.setup_id])
+    return [each for each in found if each.setup_id not in reasons]
 
 
 def _values(config: str | Mapping[str, Value]) -> Config:

@@ -18,7 +18,6 @@ from tiletune.db.queries import find_best
 from tiletune.db.records import Setup
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import fitter_for
-from tiletune.selectors.families import find_families
 from tiletune.selectors.record import TrackRecord
 from tiletune.selectors.tree import leaf_of
 from tiletune.spaces.config import format_config, is_compilers_choice
@@ -115,7 +114,9 @@ def _winners(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
 def _fitted(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
     fitter = fitter_for(request)
     served = set()
-    for family in find_families(request.database, request.selection):
+    families, left_out = fitter.families(request.selection)
+    notes += left_out
+    for family in families:
         setup = family.setup
         shapes = [each for each in request.apply_to if len(each) == len(setup.problem.shape)]
         if setup.origin or not shapes:

@@ -12,8 +12,8 @@ from tiletune.selectors.selector import SCHEMA_VERSION
 
 def render(request: ExportRequest) -> Export:
     # Fitting comes first: it verifies winners again, and may withdraw one.
-    selectors, unfitted = exportable_selectors(request)
-    winners, notes = exportable_winners(request)
+    selectors, selector_notes = exportable_selectors(request)
+    winners, winner_notes = exportable_winners(request)
     document = {
         "format": "tiletune",
         "schema_version": SCHEMA_VERSION,
@@ -21,4 +21,5 @@ def render(request: ExportRequest) -> Export:
         "winners": sorted(map(best_json, winners), key=canonical_json),
         "defaults": [each.model_dump() for each in selectors],
     }
-    return Export(json.dumps(document, indent=1) + "\n", len(winners), (*notes, *unfitted))
+    notes = tuple(dict.fromkeys([*winner_notes, *selector_notes]))
+    return Export(json.dumps(document, indent=1) + "\n", len(winners), notes)

@@ -1,14 +1,16 @@
 """What every export format is given, and what it gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tiletune.common.errors import NoResultError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Best
-from tiletune.selectors.winners import find_objections
+from tiletune.selectors.changes import ChangeDetector, State, left_out
+from tiletune.selectors.winners import reasons_not_to_export
 from tiletune.spaces.shapes import Shape
 from tiletune.workloads.loading import WorkloadLike
 
@@ -29,6 +31,11 @@ class ExportRequest:
     apply_to: Sequence[Shape] = ()
     kernel: WorkloadLike | None = None
 
+    @cached_property
+    def detector(self) -> ChangeDetector:
+        """One for the whole export, so that no reference is run twice."""
+        return ChangeDetector(self.database, self.kernel)
+
 
 @dataclass(frozen=True)
 class Export:
@@ -42,14 +49,17 @@ class Export:
 def exportable_winners(request: ExportRequest) -> tuple[list[Best], list[str]]:
     """The confirmed winners that still stand today, and a note on each that is left out."""
     found = find_best(request.database, request.selection)
-    objections = find_objections(request.database, found, request.kernel, reads_any_file=True)
-    objections |= {each.setup_id: _UNCONFIRMED for each in found if not each.confirmed}
-    winners = [each for each in found if each.setup_id not in objections]
-    notes = [
-        f"Left out {each.setup.title} on {each.setup.device}: {objections[each.setup_id]}"
-        for each in found
-        if each.setup_id in objections
-    ]
+    reasons = reasons_not_to_export(request.detector, found)
+    winners, notes = [], []
+    for best in found:
+        reason = reasons.get(best.setup_id) if best.confirmed else _UNCONFIRMED
+        is_changed = best.confirmed and request.detector.check(best).state is State.CHANGED
+        if is_changed and not request.selection.include_stale:
+            reason = request.detector.check(best).reason
+        if reason:
+            notes.append(left_out(best, reason))
+        else:
+            winners.append(replace(best, stale=best.stale or is_changed))
     if not winners:
         raise NoResultError("\n".join(["There is no confirmed winner to export.", *notes]))
     return winners, notes

@@ -18,14 +18,15 @@ from tiletune.spaces.symbols import Term
 
 def fitter_for(request: ExportRequest) -> Fitter:
     stale = request.selection.include_stale
-    return Fitter(request.database, Settings(db=request.db), request.kernel, include_stale=stale)
+    return Fitter(request.detector, Settings(db=request.db), include_stale=stale)
 
 
 def exportable_selectors(request: ExportRequest) -> tuple[list[Selector], list[str]]:
     """Fits those that were not fitted to today's winners. Notes say what is left out."""
     fitter = fitter_for(request)
-    selectors, notes = [], []
-    for family in fitter.families(request.selection):
+    families, notes = fitter.families(request.selection)
+    selectors = []
+    for family in families:
         try:
             selector, objections = fitter.exportable(family)
         except (InputError, NoResultError, UnavailableError) as error:
@@ -42,7 +43,10 @@ def _missing_plans(selector: Selector) -> Iterator[str]:
         return
     plans = [plan for each in selector.configs for plan in each.plans]
     if selector.configs and not plans:
-        yield f"{selector.title} has no launch to export. Export it with its Kernel or job at hand."
+        yield (
+            f"{selector.title} is exported without its launch. For that, the export needs the "
+            "Kernel or the job file, exactly as it was tuned."
+        )
     elif any(plan.when != 1 for plan in plans):
         yield (
             f"The launch of {selector.title} cannot be written as arithmetic on the shape, so it "

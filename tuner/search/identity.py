@@ -26,7 +26,7 @@ log = logging.getLogger("tiletune")
 
 @dataclass
 class Identity:
-    """`setup` is today's, in all but its `source_hash`."""
+    """Computes today's trial keys. `find` and `claim` ignore the `source_hash` of `setup`."""
 
     workload: Workload
     program: Program
@@ -72,6 +72,21 @@ class Identity:
         if keys := {each.id: self.trial_key(each.config) for each in trials if not each.key}:
             add_keys(database, keys)
         return setup
+
+    def matches(self, database: Database, setup_id: int) -> bool | None:
+        """Whether the stored trials of `setup` would get the same keys today.
+
+        None for trials of tiletune 0.1.0 that cannot be shown to match. They have no keys, and
+        that release's hash also changes with a comment or with the version of Python.
+        """
+        trials = keyed_trials(database, setup_id)
+        admitted = [each for each in trials if self.admits(each.config)]
+        is_current = bool(admitted) and all(
+            self._is_current(each, self.setup.source_hash) for each in admitted
+        )
+        if any(each.key for each in trials):
+            return is_current
+        return True if is_current and not self._first_release.leaves_doubt else None
 
     @cached_property
     def _first_release(self) -> "FirstRelease":

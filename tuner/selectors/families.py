@@ -9,6 +9,7 @@ from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best, find_setups
 from tiletune.db.records import Best, Setup
+from tiletune.spaces.shapes import Shape
 from tiletune.spaces.workload import Workload
 
 _SHARED = ("workload", "dtype", "options", "backend", "device", "device_kind", "target", "timing")
@@ -19,10 +20,19 @@ class Family:
     """The confirmed winners of problems that differ only in their extents, on one device.
 
     `setup` is the one that was tuned last, and so names the file that has today's rules.
+    `outdated` are the shapes whose winners were removed because the kernel has changed.
     """
 
     winners: Sequence[Best]
     setup: Setup
+    outdated: Sequence[Shape] = ()
+
+    def without(self, outdated: Sequence[Best]) -> "Family":
+        ids = {each.setup_id for each in outdated}
+        winners = [each for each in self.winners if each.setup_id not in ids]
+        setups = sorted((each.setup for each in winners), key=lambda each: bool(each.variant))
+        setup = setups[-1] if setups and self.setup not in setups else self.setup
+        return Family(winners, setup, [each.setup.problem.shape for each in outdated])
 
     @property
     def basis(self) -> str:

@@ -11,16 +11,23 @@ from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best
-from tiletune.db.records import Best
+from tiletune.db.records import Best, Setup
 from tiletune.db.selectors import find_selector, store_selector
 from tiletune.execution.devices import discover
 from tiletune.execution.executor import DeviceGroup, local_group
 from tiletune.search.planning import open_device_groups
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
+from tiletune.selectors.changes import ChangeDetector, State, left_out
 from tiletune.selectors.families import Family, find_families
 from tiletune.selectors.guards import Guards, allows
-from tiletune.selectors.revising import track_record, with_todays_rules, without_failures
+from tiletune.selectors.record import TrackRecord
+from tiletune.selectors.revising import (
+    track_record,
+    with_todays_rules,
+    without_failures,
+    without_shapes,
+)
 from tiletune.selectors.selector import Option, Selector
 from tiletune.selectors.table import Table, TunedShape, measure_table
 from tiletune.selectors.tree import renumbered
@@ -37,6 +44,7 @@ log = logging.getLogger("tiletune")
 MAX_CONFIGS, DEPTH = 8, 3
 # The table has this many columns for each config that may be chosen.
 _CANDIDATES_A_CONFIG = 4
+_LAUNCH_IN_DOUBT = (State.CHANGED, State.UNCERTAIN)
 _USES_THE_DEVICE = (
     "This export is going to use the device: the defaults of %s are not fitted to today's winners, "
     "which must first be timed at each of %d shapes. After `tiletune defaults`, exports need no "
@@ -49,57 +57,84 @@ def first_workload(given: WorkloadLike) -> Workload:
 
 
 def keep_exportable(given: WorkloadLike, workload: Workload, settings: Settings) -> None:
-    """After a user's kernel was tuned, stores what an export will need once it is not at hand.
+    """After a user's kernel was tuned, stores what an export will need without that kernel.
 
     A stored selector gets today's rules. A single shape gets a selector, which measures nothing.
     """
     with Database(settings.db) as database:
-        fitter = Fitter(database, settings, given)
-        for family in find_families(database, Selection(workload=workload.problem.workload)):
-            if family.is_of(workload):
+        detector = ChangeDetector(database, given, just_tuned=workload)
+        for found in find_families(database, Selection(workload=workload.problem.workload)):
+            # This is the family that an export will see if it cannot load the kernel.
+            family = found.without(list(filter(detector.predates_edit, found.winners)))
+            if family.winners and family.is_of(workload):
                 # The other shapes may have been tuned with a Kernel that has other sizes.
                 with suppress(InputError):
-                    fitter.update_stored(family, workload)
+                    Fitter(detector, settings).update_stored(family, workload)
 
 
 @dataclass(frozen=True)
 class Fitter:
-    """`given` is the user's kernel, where the database cannot say where it is."""
-
-    database: Database
+    detector: ChangeDetector
     settings: Settings
-    given: WorkloadLike | None = None
     max_configs: int = MAX_CONFIGS
     depth: int = DEPTH
     include_stale: bool = False
 
-    def families(self, selection: Selection) -> list[Family]:
-        """With a given kernel, only its own: other variants share its name."""
+    @property
+    def database(self) -> Database:
+        return self.detector.database
+
+    @property
+    def given(self) -> WorkloadLike | None:
+        return self.detector.given
+
+    def families(self, selection: Selection) -> tuple[list[Family], list[str]]:
+        """The families without their outdated winners, and a note on each of those.
+
+        With a given kernel, only its own families: other variants share its name.
+        """
         found = find_families(self.database, selection)
-        if self.given is None:
-            return found
-        workload = first_workload(self.given)
-        return [each for each in found if each.is_of(workload)]
+        if self.given is not None:
+            workload = first_workload(self.given)
+            found = [each for each in found if each.is_of(workload)]
+        families, notes, check = [], [], self.detector.check
+        for family in found:
+            changed = [each for each in family.winners if check(each).state is State.CHANGED]
+            outdated = [] if self.include_stale else changed
+            notes += [left_out(each, check(each).reason) for each in outdated]
+            if len(outdated) < len(family.winners):
+                families.append(family.without(outdated))
+        return families, notes
 
     def exportable(self, family: Family) -> tuple[Selector, list[str]]:
-        """The stored selector, or else a new one, as today's rules and stored failures leave it."""
+        """The stored selector, or else a new one, limited by today's rules and stored failures."""
         selector, setup, notes = self._stored(family), family.setup, []
         if selector is None:
-            return self.without_failures(family, self.fit(family, announce=True))
-        try:
-            selector = self._revised(family, selector, rebuild_workload(setup, self.given))
-        except InputError as error:
-            if setup.origin:
-                notes.append(f"{family} has the rules that it was last tuned with. {error}")
-        selector, objections = self.without_failures(family, selector)
-        return selector, notes + objections
+            selector = self.fit(family, announce=True)
+            if len(family.winners) > 1:
+                return self.without_failures(family, selector)
+        else:
+            try:
+                selector = self._revised(family, selector, rebuild_workload(setup, self.given))
+            except InputError as error:
+                if setup.origin:
+                    notes.append(f"{family} has the rules that it was last tuned with. {error}")
+        if reason := self._why_launch_is_unverified(family, selector):
+            notes.append(f"Today's launch of {family} is not exported: {reason}")
+        selector, failure_notes = self.without_failures(family, selector)
+        return selector, failure_notes + notes
 
     def without_failures(self, family: Family, selector: Selector) -> tuple[Selector, list[str]]:
+        # A built-in operation keeps its promise of a config at every shape.
+        if family.setup.variant:
+            selector = without_shapes(selector, family.outdated)
         return without_failures(selector, track_record(self.database, family, selector))
 
     def update_stored(self, family: Family, workload: Workload) -> None:
         if stored := self._stored(family):
-            if (revised := self._revised(family, stored, workload)) != stored:
+            # Verifying the launch runs the reference at every shape, so see first if it matters.
+            if self._revised(family, stored, workload, is_launch_verified=True) != stored:
+                revised = self._revised(family, stored, workload)
                 store_selector(self.database, family.basis, revised.model_dump())
         elif len(family.winners) == 1:
             self.fit(family)
@@ -110,9 +145,29 @@ class Fitter:
             return None
         return Selector.model_validate(document | {"variant": family.setup.variant})
 
-    def _revised(self, family: Family, selector: Selector, workload: Workload) -> Selector:
+    def _why_launch_is_unverified(self, family: Family, selector: Selector) -> str | None:
+        fitted = set(map(tuple, selector.shapes))
+        findings = (
+            self.detector.check(each)
+            for each in family.winners
+            if each.setup.problem.shape in fitted
+        )
+        return next((e.reason for e in findings if e.state in _LAUNCH_IN_DOUBT), None)
+
+    def _revised(
+        self,
+        family: Family,
+        selector: Selector,
+        workload: Workload,
+        *,
+        is_launch_verified: bool = False,
+    ) -> Selector:
+        """Unless the caller vouches for the launch, this checks it against the stored trials."""
+        verified = is_launch_verified or not self._why_launch_is_unverified(family, selector)
         record = track_record(self.database, family, selector)
-        return with_todays_rules(selector, record, family.setup, workload, self.given)
+        return with_todays_rules(
+            selector, record, family, workload, self.given, is_launch_verified=verified
+        )
 
     def fit(self, family: Family, *, announce: bool = False) -> Selector:
         """With `announce`, the caller did not ask for measurements, and is warned of them."""
@@ -120,13 +175,18 @@ class Fitter:
         workloads = [rebuild_workload(each.setup, self.given) for each in family.winners]
         latest = workloads[[each.setup for each in family.winners].index(setup)]
         last_resort = Guards(latest, setup).last_resort
-        if len(workloads) > 1:
+        is_measured = len(workloads) > 1
+        if is_measured:
             if announce and not load_backend(setup.backend).replays:
                 log.warning(_USES_THE_DEVICE, family, len(workloads))
             with self._devices(latest, family) as devices:
-                tuned = self._tuned_shapes(family, workloads, devices)
+                pairs = self._tasks(family, workloads, devices)
+                tuned = [_tuned_shape(*pair) for pair in pairs]
                 table = measure_table(tuned, self._candidates(tuned), last_resort)
+            family = self._after_measuring(family, pairs)
         else:
+            if latest.is_users_kernel and not self._was_tried(family, last_resort):
+                last_resort = None
             table = _table_of_one(family.winners[0], latest, last_resort)
         chosen, tree = table.fit(range(len(table.shapes)), self.max_configs, self.depth)
         unguarded = Selector(
@@ -137,13 +197,26 @@ class Fitter:
             configs=[Option(config=table.configs[column], rules={}) for column in chosen],
             tree=renumbered(tree, chosen),
         )
-        selector = self._revised(family, unguarded, latest)
-        if len(workloads) > 1 or self.given:
-            # Measuring may have given some shapes a new winner.
-            now = {e.setup_id: e for e in find_best(self.database, Selection(include_stale=True))}
-            winners = [now[each.setup_id] for each in family.winners if each.setup_id in now]
-            store_selector(self.database, Family(winners, setup).basis, selector.model_dump())
+        selector = self._revised(family, unguarded, latest, is_launch_verified=is_measured)
+        if is_measured or self.given:
+            store_selector(self.database, family.basis, selector.model_dump())
         return selector
+
+    def _was_tried(self, family: Family, config: Config | None) -> bool:
+        """The user may have named another default since the kernel was tuned."""
+        if config is None:
+            return False
+        record = TrackRecord(self.database, family, [config])
+        return bool(record.passed_at(config) or record.failures(config))
+
+    def _after_measuring(self, family: Family, pairs: Sequence[tuple[Best, TuningTask]]) -> Family:
+        """Measuring may give a shape a new winner, and gives a stale one a new setup."""
+        everything = Selection(workload=family.setup.problem.workload, include_stale=True)
+        now = {each.setup.key: each for each in find_best(self.database, everything)}
+        measured = {best.setup_id: task.setup.key for best, task in pairs}
+        keys = (measured.get(each.setup_id, each.setup.key) for each in family.winners)
+        winners = [now[key] for key in keys if key in now and now[key].confirmed]
+        return replace(family, winners=winners)
 
     @contextmanager
     def _devices(self, workload: Workload, family: Family) -> Iterator[DeviceGroup]:
@@ -165,28 +238,32 @@ class Fitter:
             "Run `tiletune defaults` on a machine that has it; after that, exports need none."
         )
 
-    def _tuned_shapes(
+    def _tasks(
         self, family: Family, workloads: Sequence[Workload], devices: DeviceGroup
-    ) -> list[TunedShape]:
+    ) -> list[tuple[Best, TuningTask]]:
+        """Each winner with a task that measures at its shape, unless it is stale on this device."""
         timing = family.setup.timing
         settings = replace(self.settings, cache=None if timing == "recorded" else timing)
-        tasks = [TuningTask(workload, devices, settings) for workload in workloads]
-        pairs = [
-            (best, task)
-            for best, task in zip(family.winners, tasks, strict=True)
-            if family.setup.variant in ("", task.setup.variant)
-            and (self.include_stale or best.setup.key == task.identity.find(self.database).key)
-        ]
-        if len(pairs) < len(tasks):
+        pairs, changes = [], []
+        for best, workload in zip(family.winners, workloads, strict=True):
+            task = TuningTask(workload, devices, settings)
+            if family.setup.variant in ("", task.setup.variant) and (
+                self.include_stale or best.setup.key == task.identity.find(self.database).key
+            ):
+                pairs.append((best, task))
+            else:
+                changes.append(_what_changed(best.setup, task.setup))
+        if changes:
             message = (
-                f"{len(tasks) - len(pairs)} of {len(tasks)} shapes of {family} were tuned with "
-                "another source, compiler or driver. Tune them again, or pass --include-stale."
+                f"{len(changes)} of {len(workloads)} shapes of {family} were tuned before a change "
+                f"of {'; and of '.join(dict.fromkeys(changes))}. Tune them again, or pass "
+                "--include-stale."
             )
             if not pairs:
                 raise NoResultError(message)
             log.warning("Left out: %s", message)
-        log.info("Timing the winners of %d shapes of %s at one another's.", len(pairs), family)
-        return [_tuned_shape(*pair) for pair in pairs]
+        log.info("Timing every winner of %s at each of %d shapes.", family, len(pairs))
+        return pairs
 
     def _candidates(self, tuned: Sequence[TunedShape]) -> list[Config]:
         winners = [each.winner for each in tuned if each.allows(each.winner)]
@@ -196,6 +273,16 @@ class Fitter:
             if len(winners) <= most
             else [winners[i * len(winners) // most] for i in range(most)]
         )
+
+
+def _what_changed(stored: Setup, today: Setup) -> str:
+    if stored.driver != today.driver:
+        return "the driver"
+    if stored.compiler != today.compiler:
+        return "the compiler or its flags"
+    if stored.target.compute_units != today.target.compute_units:
+        return "the device's number of compute units"
+    return "the source, launch, inputs, expected outputs or tolerance"
 
 
 def _tuned_shape(best: Best, task: TuningTask) -> TunedShape:

@@ -24,7 +24,6 @@ from tiletune.spaces.symbols import (
 from tiletune.spaces.workload import Workload
 
 LISTED = "listed_shapes"
-_SHAPES_CHECKED = 3
 
 
 class Guards:
@@ -81,10 +80,10 @@ class Guards:
             return []
         traced = self._traced_plan(config)
         # A user's function may size an argument by the shape before any symbol reaches it.
-        checked = verified_at[:: max(1, len(verified_at) // _SHAPES_CHECKED)]
-        if traced and all(traced.at(s) == e.at(s) for s, e in self._exact_plans(config, checked)):
+        exact = self._exact_plans(config, verified_at)
+        if traced and all(traced.at(shape) == plan.at(shape) for shape, plan in exact):
             return [traced]
-        return [plan for _, plan in self._exact_plans(config, verified_at)]
+        return [plan for _, plan in exact]
 
     def _traced_plan(self, config: Config) -> PlanTerms | None:
         try:

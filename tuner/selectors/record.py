@@ -33,6 +33,7 @@ class TrackRecord:
             e.id: e.setup for e in find_setups(database, alike) if self._is_kin(e.setup)
         }
         self._setups |= {each.setup_id: each.setup for each in family.winners}
+        self._current_shapes = {each.setup.problem.shape for each in family.winners}
         self._outcomes = find_outcomes(database, self._setups, configs)
 
     def _is_kin(self, other: Setup) -> bool:
@@ -57,7 +58,8 @@ class TrackRecord:
         return {setup.problem.shape: setup for setup in passes if self._is_here(setup)}
 
     def passed_at(self, config: Config) -> list[Shape]:
-        return sorted(self._passes(config))
+        """Only shapes with a winner in the family: a pass elsewhere may predate an edit."""
+        return sorted(self._passes(config).keys() & self._current_shapes)
 
     def failures(self, config: Config) -> list[tuple[Setup, Status]]:
         """A pass on this device outweighs a failure on another, unless that was a wrong result."""

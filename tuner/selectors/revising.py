@@ -1,17 +1,15 @@
 """Holds a fitted selector against today's rules and stored failures. This needs no device."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 from tiletune.db.database import Database
-from tiletune.db.records import Setup
 from tiletune.selectors.families import Family
-from tiletune.selectors.guards import Guards
+from tiletune.selectors.guards import Guards, is_not_among
 from tiletune.selectors.record import PASSED, TrackRecord
 from tiletune.selectors.selector import Option, Selector
 from tiletune.selectors.tree import renumbered
 from tiletune.spaces.config import format_config
-from tiletune.spaces.shapes import format_shape
+from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.workload import Workload
 from tiletune.workloads.loading import WorkloadLike, rebuild_workload
 
@@ -23,18 +21,32 @@ def track_record(database: Database, family: Family, selector: Selector) -> Trac
 def with_todays_rules(
     selector: Selector,
     record: TrackRecord,
-    setup: Setup,
+    family: Family,
     workload: Workload,
     given: WorkloadLike | None,
+    *,
+    is_launch_verified: bool,
 ) -> Selector:
-    """Writes each config's rules and launch afresh from the workload."""
-    guards = Guards(workload, setup, partial(rebuild_workload, setup, given))
+    """Writes each config's rules afresh from the workload, and its launch if that is verified."""
+    # The shapes may have been tuned from different job files, each with a launch of its own.
+    setups = {each.setup.problem.shape: each.setup for each in family.winners}
+    guards = Guards(workload, family.setup, lambda shape: rebuild_workload(setups[shape], given))
     fitted = set(map(tuple, selector.shapes))
     options = []
-    for config in (each.config for each in selector.configs):
+    for option in selector.configs:
+        config = option.config
         shapes = [each for each in record.passed_at(config) if each in fitted]
-        rules, plans = guards.rules(config, shapes), guards.plans(config, shapes)
-        options.append(Option(config=config, rules=rules, plans=plans))
+        plans = guards.plans(config, shapes) if is_launch_verified else option.plans
+        options.append(Option(config=config, rules=guards.rules(config, shapes), plans=plans))
+    return selector.model_copy(update={"configs": options})
+
+
+def without_shapes(selector: Selector, outdated: Sequence[Shape]) -> Selector:
+    """Gives no config at shapes where the kernel has changed since it was verified."""
+    if not outdated:
+        return selector
+    rule = {"outdated_shapes": is_not_among(outdated)}
+    options = [each.model_copy(update={"rules": each.rules | rule}) for each in selector.configs]
     return selector.model_copy(update={"configs": options})
 
 

@@ -1,35 +1,60 @@
-"""Holds stored winners against today's rules and against stored failures."""
+"""Decides which stored winners may still be shown or exported."""
 
+import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 from tiletune.backends import find_backend, load_backend
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.db.database import Database
 from tiletune.db.outcomes import failed_winners
 from tiletune.db.records import Best
+from tiletune.selectors.changes import ChangeDetector, State, require_loadable
 from tiletune.spaces.legality import judge
 from tiletune.workloads.loading import WorkloadLike, rebuild_workload
 
+log = logging.getLogger("tiletune")
 
-def find_objections(
-    database: Database,
-    winners: Sequence[Best],
-    given: WorkloadLike | None = None,
-    *,
-    reads_any_file: bool,
-) -> dict[int, str]:
-    """By setup, why its winner no longer stands.
 
-    A model takes seconds to compile and a recording to parse, so without `reads_any_file` the only
-    files that are read are users' jobs.
-    """
-    failed = failed_winners(database, {each.setup_id: each.verdict.best_config for each in winners})
-    objections = {id: f"its winner is stored as {status}." for id, status in failed.items()}
+def reasons_not_to_export(detector: ChangeDetector, winners: Sequence[Best]) -> dict[int, str]:
+    """By setup id, why a winner has failed or breaks today's rules."""
+    reasons = _stored_failures(detector.database, winners)
     for best in winners:
-        is_quick = not best.setup.origin or _is_kernel(best)
-        if best.confirmed and (is_quick or reads_any_file) and (broken := _broken(best, given)):
-            objections.setdefault(best.setup_id, broken)
-    return objections
+        if best.confirmed and (broken := _broken_rule(best, detector.given)):
+            reasons.setdefault(best.setup_id, broken)
+    return reasons
+
+
+def reasons_not_to_list(database: Database, winners: Sequence[Best]) -> dict[int, str]:
+    """The same for `best`, which has to be quick.
+
+    It reads no model or recording, which takes seconds. It runs a job's reference only at a shape
+    that seems to have been tuned before the job's last edit.
+    """
+    reasons, detector = _stored_failures(database, winners), ChangeDetector(database)
+    errors = set()
+    for best in winners:
+        setup = best.setup
+        if not best.confirmed or (setup.origin and not _is_kernel(best)):
+            continue
+        if broken := _broken_rule(best, None):
+            reasons.setdefault(best.setup_id, broken)
+        if not Path(setup.origin).is_file():
+            continue
+        try:
+            require_loadable(setup, with_data=False)
+            if detector.predates_edit(best) and detector.check(best).state is State.CHANGED:
+                reasons.setdefault(best.setup_id, detector.check(best).reason)
+        except InputError as error:
+            errors.add(str(error))
+    for message in sorted(errors):
+        log.warning("A job does not load, so its winners were not checked against it. %s", message)
+    return reasons
+
+
+def _stored_failures(database: Database, winners: Sequence[Best]) -> dict[int, str]:
+    failed = failed_winners(database, {each.setup_id: each.verdict.best_config for each in winners})
+    return {id: f"its winner is stored as {status}." for id, status in failed.items()}
 
 
 def _is_kernel(best: Best) -> bool:
@@ -37,16 +62,16 @@ def _is_kernel(best: Best) -> bool:
     return backend is not None and backend.builds_kernel_source
 
 
-def _broken(best: Best, given: WorkloadLike | None) -> str | None:
+def _broken_rule(best: Best, given: WorkloadLike | None) -> str | None:
     config = best.verdict.best_config
     try:
         workload = rebuild_workload(best.setup, given)
         space = load_backend(best.setup.backend).program(workload, best.setup.target, None).space
     except (InputError, UnavailableError):
-        # The workload is not at hand: its rules held when it was last tuned.
+        # Today's rules are unknown. The winner met those that it was tuned with.
         return None
     is_default, is_kernel = config == best.verdict.default_config, _is_kernel(best)
-    # A compiler's own choice lies outside the space, and needs no permission of ours.
+    # A compiler's own choice lies outside the space, so the rules do not apply to it.
     if is_default and not is_kernel and not set(space.names) <= set(config):
         return None
     try:

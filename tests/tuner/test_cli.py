@@ -24,7 +24,9 @@ def test_the_whole_way_of_one_run(folder):
     assert first["speedup"] == first["default"]["time_ms"] / first["best"]["time_ms"] >= 1
     again = call_json("tune", *REDUCTION, "--budget", 5)
     assert (again["measured"], again["best"]) == (0, first["best"])
-    assert "CPU time, not a GPU's" in call("tune", *REDUCTION, "--budget", 5).stdout
+    printed = call("tune", *REDUCTION, "--budget", 5).stdout
+    assert "CPU time, not a GPU's" in printed
+    assert f"{tiletune.tune('reduction', shape='33x1000', budget=5)}\n" == printed
     (best,) = call_json("best")
     assert (best["workload"], best["config"]) == ("reduction", first["best"]["config"])
     assert call("export", "--format", "json", "-o", "out.json").returncode == 0

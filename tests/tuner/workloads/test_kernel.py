@@ -1,5 +1,7 @@
 """The Python API for a user's kernel."""
 
+import logging
+
 import numpy as np
 import pytest
 
@@ -67,10 +69,12 @@ def test_a_mistake_is_named(folder, fields, cause):
 
 
 @pytest.mark.slow
-def test_a_kernel_that_always_fails_alike_stops_early(folder):
+def test_a_kernel_that_always_fails_alike_stops_early_and_says_why(folder, caplog):
     result = tiletune.tune(trap_kernel(range(100, 200), source=TRAPS + "oops"), budget=100)
     assert len(result.trials) < 20
     assert "oops" in result.failure
+    assert result.failure in str(result)
+    assert ("tiletune", logging.WARNING, result.failure) in caplog.record_tuples
 
 
 @pytest.mark.slow

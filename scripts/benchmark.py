@@ -8,7 +8,7 @@ Replayed or simulated, so that the machine's load does not matter:
 Timed, so run nothing else beside them:
   proposals   milliseconds a proposal
   spaces      seconds and memory to enumerate spaces, beside Kernel Tuner
-  overhead    the tuner's own milliseconds a trial, and the time of --help and of a lookup
+  overhead    the tuner's own milliseconds a trial, beside bare Optuna and --other
   checks      what checking outputs costs, beside another version with --other
   queries     seconds to query a million trials
   operations  tuned against default for each operation

@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import tiletune
-from benchmarks.printing import print_table
+from benchmarks.printing import median_and_range, print_table
 from tiletune.execution.isolated_runner import IsolatedRunner
 
 _FIRST_RUN = {"workload": "reduction", "shape": "4096x4096", "budget": 30}
@@ -78,10 +78,6 @@ def _share_of_checks() -> float:
     return sum(spent[name] for name in (*_CHECKS, "race_launch")) / whole
 
 
-def _summary(values: list[float]) -> str:
-    return f"{statistics.median(values):.1f} ({min(values):.1f} to {max(values):.1f})"
-
-
 def report_checks(arguments: Namespace) -> None:
     runs = range(arguments.seeds or 3)
     pythons = {"this version": sys.executable}
@@ -93,7 +89,7 @@ def report_checks(arguments: Namespace) -> None:
         ("seconds for the README's first run", _first_run_seconds),
     ):
         in_turns = [[measure(python) for python in pythons.values()] for _ in runs]
-        rows.append([title, *(_summary(list(each)) for each in zip(*in_turns, strict=True))])
+        rows.append([title, *(median_and_range(each) for each in zip(*in_turns, strict=True))])
     print_table(["median (range)", *pythons], rows)
     shares = [100 * _share_of_checks() for _ in runs]
-    print(f"The finalists' checks take {_summary(shares)} percent of that first run.")
+    print(f"The finalists' checks take {median_and_range(shares)} percent of that first run.")

@@ -1,32 +1,26 @@
 """What tiletune itself costs: a trial, a start, a lookup, and queries of a large database."""
 
 import itertools
+import os
 import statistics
 import subprocess
 import sys
-import time
+import tempfile
 import timeit
 from argparse import Namespace
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 import tiletune
-from benchmarks.printing import print_table
+from benchmarks.printing import median_and_range, print_table
 from benchmarks.tables import recorded_paths
-from tiletune.backends.replay.backend import BACKEND
-from tiletune.backends.replay.reading import load
-from tiletune.backends.replay.recording import Recording
 from tiletune.db.database import Database
 from tiletune.db.imports import add_imported
 from tiletune.db.records import Setup, Trial
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import TARGETS
 from tiletune.spaces.workload import Problem
-
-# Child processes are replaced every 250 trials, so each stretch pays for one start.
-_MARKS = (250, 500, 750, 1000)
 
 
 def _command_seconds(*arguments: str) -> float:
@@ -38,29 +32,31 @@ def _command_seconds(*arguments: str) -> float:
     return statistics.median(timeit.repeat(run, number=1, repeat=5))
 
 
-def _loop_costs(recording: Recording, sampler: str, isolated: bool) -> list[str]:
-    """A replayed trial takes no time, so all that remains is the tuner's own.
-
-    `isolated` sends the trials through child processes, the artifact cache and the device's lock,
-    as those of a real backend go.
-    """
-    stamps: list[float] = []
-    settings = {"budget": _MARKS[-1], "sampler": sampler, "db": f"{time.time_ns()}.db"}
-    tiletune.cache(clear=True)
-    with mock.patch.object(BACKEND, "replays", not isolated):
-        tiletune.tune(recording, progress=lambda _: stamps.append(time.perf_counter()), **settings)
-    return [f"{1e3 * np.diff(stamps[:end])[-_MARKS[0] :].mean():.1f}" for end in _MARKS]
+def _trial_ms(python: str, table: Path, sampler: str, mode: str) -> float:
+    command = [python, Path(__file__).with_name("trial_cost.py"), table, sampler, mode]
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"TILETUNE_CACHE": folder}
+        return float(subprocess.check_output(command, cwd=folder, env=environment))
 
 
 def report_overhead(arguments: Namespace) -> None:
-    paths = recorded_paths(arguments)
-    recordings = [load(path)[0] for path in (paths[0], paths[-1])]
-    print("Milliseconds a trial, mean of the trials since the count before.\n")
-    cases = itertools.product(recordings, ("gp", "random"), (True, False))
-    print_table(
-        ["legal configs", "sampler", "child processes", *_MARKS],
-        ([f"{len(each[0].rows):,}", *each[1:], *_loop_costs(*each)] for each in cases),
-    )
+    table = recorded_paths(arguments)[0]
+    columns = {
+        "bare Optuna": (sys.executable, "optuna"),
+        "in one process": (sys.executable, "inline"),
+        "through child processes": (sys.executable, "children"),
+    }
+    if arguments.other:
+        columns["the other version, through child processes"] = (str(arguments.other), "children")
+    rows = []
+    for sampler in ("random", "gp"):
+        in_turns = [
+            [_trial_ms(python, table, sampler, mode) for python, mode in columns.values()]
+            for _ in range(arguments.seeds or 5)
+        ]
+        rows.append([sampler, *map(median_and_range, zip(*in_turns, strict=True))])
+    print(f"Milliseconds a trial on {table.name}: median (range).\n")
+    print_table(["sampler", *columns], rows)
     print(f"tiletune --help takes {_command_seconds('--help'):.2f} s.")
     export = next((Path(__file__).parents[2] / "tests/db/fixtures").glob("*.export.json"))
     select = tiletune.load_defaults(export).select

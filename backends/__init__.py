@@ -3,17 +3,20 @@
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
-from importlib.metadata import EntryPoint
+from typing import TYPE_CHECKING
 
 from tiletune.backends.interface import Backend
 from tiletune.common.entry_points import find_entry_points, load_entry_point
 from tiletune.common.errors import InputError, UnavailableError, choose
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
 # Each is a folder whose `backend` module holds `BACKEND`.
 _BUILT_IN = ("cuda", "opencl", "iree", "replay")
 
 
-def _plug_ins() -> Mapping[str, EntryPoint]:
+def _plug_ins() -> Mapping[str, "EntryPoint"]:
     return find_entry_points("tiletune.backends", _BUILT_IN)
 
 

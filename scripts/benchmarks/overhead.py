@@ -36,6 +36,8 @@ def _trial_ms(python: str, table: Path, sampler: str, mode: str) -> float:
     command = [python, Path(__file__).with_name("trial_cost.py"), table, sampler, mode]
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"TILETUNE_CACHE": folder}
+        # Without cached bytecode, every child process would compile tiletune's source again.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         return float(subprocess.check_output(command, cwd=folder, env=environment))
 
 

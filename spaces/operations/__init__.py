@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from importlib.metadata import EntryPoint
 from inspect import isabstract
+from typing import TYPE_CHECKING
 
 from tiletune.common.entry_points import find_entry_points, load_entry_point
 from tiletune.common.errors import UnavailableError, choose
 from tiletune.spaces.config import Value
 from tiletune.spaces.operations.base import Operation
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 # Name to module and class. A module is imported when its operation is asked for.
 _BUILT_IN = {
@@ -21,7 +24,7 @@ _BUILT_IN = {
 }
 
 
-def _plug_ins() -> Mapping[str, EntryPoint]:
+def _plug_ins() -> Mapping[str, "EntryPoint"]:
     return find_entry_points("tiletune.operations", tuple(_BUILT_IN))
 
 

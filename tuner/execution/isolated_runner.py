@@ -63,6 +63,7 @@ class IsolatedRunner(Runner):
         self._baseline_call: str | None = None
         self._is_new_child = True
         self._was_opened = False
+        self._has_run = False
         self._opening = threading.Lock()
         # Whether the device has refused a builder a context beside the runner's.
         self.is_exclusive = False
@@ -93,7 +94,9 @@ class IsolatedRunner(Runner):
     def _open(self, child: Child) -> None:
         self._is_new_child = True
         try:
-            child.call(open_session, self._load_problem, self.device, timeout=_OPEN_SECONDS)
+            child.call(
+                open_session, self._load_problem, self.device, self._has_run, timeout=_OPEN_SECONDS
+            )
         except (ChildDiedError, CandidateError) as error:
             # No candidate has run yet, so none is to blame.
             raise MachineError(f"Cannot set up {self.device.name}. {error}") from None
@@ -175,6 +178,7 @@ class IsolatedRunner(Runner):
         if method is DeviceSession.load:
             self._limit.learn(time.monotonic() - start)
         if method in _TIMED_CALLS:
+            self._has_run = True
             self._monitor.read()
         return answer
 

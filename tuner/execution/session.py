@@ -137,8 +137,8 @@ class DeviceSession:
 _of_this_process: list[DeviceSession] = []
 
 
-def open_session(load_problem: ProblemLoader, device: Device) -> None:
-    warm_up = WarmUp(is_gpu=not device.shares_host_cpu)
+def open_session(load_problem: ProblemLoader, device: Device, has_run: bool) -> None:
+    warm_up = WarmUp(is_gpu=device.kind == "gpu", has_run=has_run)
     _of_this_process[:] = [DeviceSession(load_problem(device), warm_up)]
 
 

@@ -1,9 +1,8 @@
 """How often to launch a candidate during the search."""
 
 import math
+import statistics
 from collections.abc import Callable
-
-import numpy as np
 
 from tiletune.execution.estimates import (
     LARGEST_TICK_MS,
@@ -62,7 +61,7 @@ def _is_hopeless(samples: list[float], best_ms: float) -> bool:
 
 def _standard_error(samples: list[float], typical: float) -> float:
     count, tick = len(samples), clock_tick(samples)
-    noise = _SIGMA_IN_DEVIATIONS * float(np.median(np.abs(np.subtract(samples, typical))))
+    noise = _SIGMA_IN_DEVIATIONS * statistics.median(abs(each - typical) for each in samples)
     # Where most launches read the same tick, their median deviation hides the others.
     ticking = tick / 2 if max(samples) > min(samples) else tick / math.sqrt(count)
     return max(noise, ticking) / math.sqrt(count)

@@ -1,5 +1,6 @@
 """Brings a device up to speed, so that the first candidates are not timed at idle clocks."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -14,9 +15,13 @@ _GPU_COOLS_IN_SECONDS = 1.0
 
 
 class WarmUp:
-    def __init__(self, *, is_gpu: bool, clock: Callable[[], float] = time.monotonic) -> None:
+    """`has_run` says that an earlier process of this search has already warmed the device up."""
+
+    def __init__(
+        self, *, is_gpu: bool, has_run: bool = False, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._is_gpu, self._clock = is_gpu, clock
-        self._last_busy: float | None = None
+        self._last_busy = -math.inf if has_run else None
 
     def note_work(self) -> None:
         self._last_busy = self._clock()

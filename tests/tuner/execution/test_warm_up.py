@@ -40,3 +40,10 @@ def test_a_warm_device_is_left_alone_and_a_slow_kernel_runs_once():
     for _ in range(3):
         warm_up.run(lambda: launches.append(gpu.launch()) or launches[-1])
     assert len(launches) == 1
+
+
+@pytest.mark.parametrize("is_gpu", [True, False])
+def test_the_process_that_follows_a_crash_warms_up_only_a_gpu(is_gpu):
+    gpu = Gpu(kernel_ms=3.0, ramp_seconds=0.3)
+    WarmUp(is_gpu=is_gpu, has_run=True, clock=lambda: gpu.now).run(gpu.launch)
+    assert gpu.launch() == pytest.approx(3.0 if is_gpu else 12.0, rel=0.02)

@@ -59,7 +59,10 @@ class IsolatedRunner(Runner):
         self._limit = LaunchLimit(timeout)
         self._lock = DeviceLock(device)
         self._monitor = Monitor(device)
-        self._supervisor = Supervisor(Status.RUNTIME_FAILED, self._open)
+        # On a CPU, a process that is starting would disturb the timings.
+        self._supervisor = Supervisor(
+            Status.RUNTIME_FAILED, self._open, keeps_spare=not device.shares_host_cpu
+        )
         self._baseline_call: str | None = None
         self._is_new_child = True
         self._was_opened = False

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import TypeVar
 
 from tiletune.backends.interface import CandidateError, MisfitError
@@ -30,12 +31,21 @@ class UnmeasuredError(MachineError):
 
 
 class Supervisor:
-    """`prepare` sets each new child up. A crash is reported with the status `crash`."""
+    """`prepare` sets each new child up. A crash is reported with the status `crash`.
 
-    def __init__(self, crash: Status, prepare: Work[object] = lambda _: None) -> None:
+    With `keeps_spare`, once a child has had to be replaced, its successors are started in advance.
+    A spare only imports Python modules, and does not touch the device.
+    """
+
+    def __init__(
+        self, crash: Status, prepare: Work[object] = lambda _: None, *, keeps_spare: bool = False
+    ) -> None:
         self._crash = crash
         self._prepare = prepare
+        self._keeps_spare = keeps_spare
         self._child: Child | None = None
+        self._spare: Child | None = None
+        self._has_started = False
         self._work_done = 0
         self._closed = threading.Event()
         self._starting = threading.Lock()
@@ -116,7 +126,12 @@ class Supervisor:
             if self._closed.is_set():
                 raise CancelledError
             role = "builder" if self._crash is Status.COMPILE_FAILED else "runner"
-            child = self._child = Child(role=role)
+            child = self._child = self._spare or Child(role=role)
+            self._spare = None
+            if self._keeps_spare and self._has_started:
+                with suppress(MachineError):
+                    self._spare = Child(role=role)
+            self._has_started = True
         try:
             self._prepare(child)
         except BaseException as error:
@@ -137,3 +152,5 @@ class Supervisor:
             self._closed.set()
             if child := self._child:
                 child.stop()
+            if spare := self._spare:
+                spare.close()

@@ -1,4 +1,4 @@
-"""What checking outputs costs: in a trial on a large output, and in the README's first run."""
+"""What checking outputs costs: in a trial on a large output, and in whole runs."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import time
 from argparse import Namespace
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +19,12 @@ import tiletune
 from benchmarks.printing import median_and_range, print_table
 from tiletune.execution.isolated_runner import IsolatedRunner
 
-_FIRST_RUN = {"workload": "reduction", "shape": "4096x4096", "budget": 30}
+_STENCIL = str(Path(__file__).parents[2] / "examples/stencil/job.toml")
+# The workload and the flags of each. A reduction has a small output, and the stencil a large one.
+_WHOLE_RUNS = {
+    "the README's stencil": (_STENCIL, {}),
+    "a 4096x4096 sum, 30 trials": ("reduction", {"shape": "4096x4096", "budget": 30}),
+}
 # The sums are short, so that the output's size decides what a trial costs.
 _LARGE_OUTPUT = ("matmul", "--shape", "4096x4096x8", "--budget", "12", "--sampler", "random")
 # The calls to the device's process that only a finalist's checks make.
@@ -50,12 +56,12 @@ def _idle_ms(python: str) -> float:
     )
 
 
-def _first_run_seconds(python: str) -> float:
-    workload, shape, budget = map(str, _FIRST_RUN.values())
-    return _tune_afresh(python, (workload, "--shape", shape, "--budget", budget))[0]
+def _run_seconds(workload: str, settings: dict, python: str) -> float:
+    flags = (f"--{name}={value}" for name, value in settings.items())
+    return _tune_afresh(python, (workload, *flags))[0]
 
 
-def _share_of_checks() -> float:
+def _share_of_checks(workload: str, settings: dict) -> float:
     spent: Counter[str] = Counter()
     send = IsolatedRunner._send
 
@@ -73,7 +79,7 @@ def _share_of_checks() -> float:
         mock.patch.object(IsolatedRunner, "_send", timed),
     ):
         start = time.perf_counter()
-        tiletune.tune(**_FIRST_RUN, db=Path(folder, "run.db"))
+        tiletune.tune(workload, **settings, db=Path(folder, "run.db"))
         whole = time.perf_counter() - start
     return sum(spent[name] for name in (*_CHECKS, "race_launch")) / whole
 
@@ -86,10 +92,14 @@ def report_checks(arguments: Namespace) -> None:
     rows = []
     for title, measure in (
         ("ms a trial beside its launches, 4096x4096 output", _idle_ms),
-        ("seconds for the README's first run", _first_run_seconds),
+        *(
+            (f"seconds for {name}", partial(_run_seconds, *run))
+            for name, run in _WHOLE_RUNS.items()
+        ),
     ):
         in_turns = [[measure(python) for python in pythons.values()] for _ in runs]
         rows.append([title, *(median_and_range(each) for each in zip(*in_turns, strict=True))])
     print_table(["median (range)", *pythons], rows)
-    shares = [100 * _share_of_checks() for _ in runs]
-    print(f"The finalists' checks take {median_and_range(shares)} percent of that first run.")
+    for name, run in _WHOLE_RUNS.items():
+        shares = [100 * _share_of_checks(*run) for _ in runs]
+        print(f"The finalists' checks take {median_and_range(shares)} percent of {name}.")

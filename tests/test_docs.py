@@ -25,9 +25,9 @@ def test_links(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["your-own-kernel.md", "search.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/your-own-kernel.md", "docs/search.md"])
 def test_examples(folder, name):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
     finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
     assert re.search(r"best: +\d|Trial 29 finished", finished.stdout + finished.stderr)

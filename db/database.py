@@ -108,7 +108,7 @@ class Database:
         return self._transact(engines.with_snapshot(self.engine) if whole else self.engine, action)
 
     def write(self, action: Callable[[sa.Connection], Result]) -> Result:
-        """All or nothing. After a lost connection the action runs again, so it must bear that."""
+        """One transaction. The action must be safe to repeat, since a lost connection reruns it."""
         if self._mount:
             self._mount.require_safe_writes(Path(self.name))
         return self._transact(self._writer, action)
@@ -148,7 +148,8 @@ def _prepare_network_folder(path: Path, *, create: bool) -> network_folders.Netw
     mount = network_folders.network_mount(path)
     if mount:
         mount.require_locks(path)
-        # A reader takes a log that it finds into the file, while another host may be using it.
+        # Even a reader would merge a write-ahead log into the file, while another host may be using
+        # it.
         if create or Path(f"{path.resolve()}-wal").exists():
             mount.require_safe_writes(path)
         if path.exists():

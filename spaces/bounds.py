@@ -19,7 +19,8 @@ _CHUNK_ELEMENTS = 1 << 16
 class Bounds:
     """An element is right where `ordered(element) - low <= span`, in arithmetic that wraps.
 
-    An integer outside its range may still be within a tolerance, so the host has the last word.
+    An integer outside its range may still be within a tolerance, so the host checks a rejected
+    output again.
     """
 
     low: Array

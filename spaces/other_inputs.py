@@ -14,8 +14,8 @@ from tiletune.spaces.verification import Expected, Tolerance, rounding_share, ty
 
 WIDE, SIGNED, NEGATIVE = "wide-range", "signed", "negative"
 SIGNED_INTEGER, LARGE_INTEGER, NONZERO_START = "signed-integer", "large-integer", "nonzero-start"
-# The timing inputs, onto other poison. A maximum or minimum that starts from the output's old
-# contents swallows the usual poison, which is NaN.
+# The timing inputs again, with the outputs filled with the highest or lowest value. A maximum or
+# minimum that starts from the output's old contents would hide the usual poison, which is NaN.
 HIGH_POISON, LOW_POISON = "high-poison", "low-poison"
 _ZEROS_ONE_IN = 16
 # An integer may be the count of a loop, so only a few are large, and those just exceed 16 bits.
@@ -81,7 +81,7 @@ def extreme_poison(kind: str, dtype: np.dtype[Any]) -> Array:
 
 
 def loosely_around(values: Array, tolerance: Tolerance) -> Expected | None:
-    """Sums of both signs cancel, which magnifies rounding, and the mistakes sought are gross.
+    """Expected values with a wide tolerance, since sums of both signs magnify rounding errors.
 
     None if a value is not finite in its type: the inputs then lie outside the kernel's domain.
     """

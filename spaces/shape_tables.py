@@ -210,7 +210,7 @@ def _is_commented_header(text: str) -> bool:
 
 
 def _is_title(text: str) -> bool:
-    """A line that may have been meant as a shape is none, so that it is refused and not lost."""
+    """False for a line that may be a mistyped shape, so that it is refused and not skipped."""
     words = _words(text)
     numbers = list(filter(_SHAPE_LIKE.fullmatch, words))
     if SPREADSHEET_ERROR.search(text):

@@ -15,7 +15,7 @@ _LAUNCH = Launch(kernel="tiletune_control", grid=(1,), workgroup=(1,), arguments
 
 
 def build_control(toolchain: Toolchain) -> Artifact:
-    # The header takes the same way through temporary files as a candidate's do.
+    # It includes a header, so that it needs temporary files just as a candidate's build does.
     source = KernelSource(
         text=f'#include "control.h"\n{_SIGNATURES[toolchain.language]} {{ *out = ONE; }}\n',
         headers={"control.h": "#define ONE 1\n"},

@@ -1,4 +1,4 @@
-"""Looks at a buffer after a launch: on the host if it is small, and else where it lies."""
+"""Checks a buffer after a launch: on the host if it is small, and otherwise on the device."""
 
 from importlib.resources import files
 from typing import Protocol
@@ -37,7 +37,7 @@ class HostInspector:
 
 
 class DeviceInspector:
-    """Reads a few words back, and the buffer itself only to say how it is wrong."""
+    """Copies back only a summary. The buffer itself is read only to describe a mismatch."""
 
     def __init__(
         self, guarded: GuardedBuffer, toolchain: Toolchain, queue: Queue, device: Device

@@ -15,7 +15,7 @@ from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelPlan, LocalMemory
 
 # On every NVIDIA GPU since Maxwell, but for some Tegra chips.
-_REGISTERS_A_WORKGROUP = 65536
+_REGISTERS_PER_WORKGROUP = 65536
 
 
 class NativeKernel(LoadedKernel):
@@ -79,7 +79,7 @@ class NativeKernel(LoadedKernel):
     def check_guards(self) -> None:
         for guarded in self._buffers.values():
             if stray := guarded.stray_write():
-                # There is no telling what else it hit.
+                # A stray write may also have damaged other memory, so the process is replaced.
                 raise CandidateError(Status.WRONG_RESULT, stray, corrupts=True)
 
 
@@ -91,9 +91,11 @@ def _uses_shared_memory(resources: Mapping[str, int], plan: KernelPlan) -> bool:
 
 
 def _require_within_limits(resources: Mapping[str, int], plan: KernelPlan, target: Target) -> None:
-    """Rules see only what a config declares, and some drivers launch whatever they are given.
+    """Checks the compiled kernel's resources against the target's limits.
 
-    Resources are the largest of any kernel in the plan, so they meet its smallest launch.
+    Rules see only what a config declares, and some drivers launch whatever they are given. The
+    reported resources are the largest of any kernel in the plan, so they are compared with its
+    smallest launch, which cannot reject a valid plan.
     """
     dynamic_bytes = min(each.shared_bytes for each in plan.launches)
     threads = min(math.prod(each.workgroup) for each in plan.launches)
@@ -107,7 +109,7 @@ def _require_within_limits(resources: Mapping[str, int], plan: KernelPlan, targe
         (
             "max_registers",
             resources.get("registers", 0) * threads,
-            _REGISTERS_A_WORKGROUP,
+            _REGISTERS_PER_WORKGROUP,
             "registers",
         ),
     ):

@@ -48,7 +48,8 @@ class NativeProblem(LoadedProblem):
         self._storage = Storage(buffers, toolchain, self.queue, device)
         poison = SharedPoison(toolchain, self.queue, device.target)
         self._shared_poison = poison if poisons_shared_memory else None
-        # The key None stands for the timing inputs. A set that does not count has no contents.
+        # The key None stands for the timing inputs. A set of inputs that is skipped has no
+        # contents.
         self._contents: dict[str | None, Contents | None] = {}
         self._skipped: dict[str, str] = {}
         self._is_probed = False
@@ -144,7 +145,8 @@ class NativeProblem(LoadedProblem):
                 usual = timing.before[each.name].reshape(-1)
                 poisoned[each.name] = np.where(mask, extreme_poison(kind, each.dtype), usual)
         contents = timing.with_poison(kind, poisoned)
-        # The baseline may be such a maximum itself, and then it needs the given contents.
+        # The default config may itself start a maximum from the output's old contents. Then the
+        # kernel needs the contents that the user gave, and this poison cannot be used.
         is_fair = not self._overwritten or self._baseline_fault(contents) is None
         return contents if is_fair else None
 

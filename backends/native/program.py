@@ -116,7 +116,7 @@ class KernelProgram(Program):
         buffers, case = self.workload.buffers(), self.workload.case()
         others, baseline = self.workload.other_inputs(case), self.recipe(self.default)
         arguments = (self.toolchain, buffers, case, others, baseline, cache)
-        # Race checkers test the shipped kernels, which spares their runs one more build.
+        # The built-in kernels are tested with race checkers, so their runs skip the extra build.
         return partial(NativeProblem, *arguments, poisons_shared_memory=not self._is_shipped)
 
 

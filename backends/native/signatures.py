@@ -1,4 +1,4 @@
-"""Holds a launch's arguments against what its kernel declares."""
+"""Checks a launch's arguments against the parameters that its kernel declares."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -70,7 +70,7 @@ def _fits(given: object, wanted: Declared, dtypes: Mapping[str, np.dtype[Any]]) 
 
 
 def _alike(given: np.dtype[Any], named: np.dtype[Any] | None) -> bool:
-    """The sign of an integer does not matter, and a record may stand for anything."""
+    """Signed and unsigned integers match, and a structured dtype matches any type."""
     if named is None or given.names or given == named:
         return True
     return not is_float(given) and not is_float(named) and given.itemsize == named.itemsize

@@ -72,7 +72,7 @@ class Storage:
         }
         self._input_checksums: dict[str, int] = {}
         self._contents = Contents((), {}, {})
-        # Stands for the candidates that have run since the inputs were last compared.
+        # Identifies the candidates that have run since the inputs were last checked for changes.
         self.launchers: set[object] = set()
 
     def _named(self, role: str) -> list[str]:

@@ -168,7 +168,9 @@ class _RowReader:
 
     def _status(self, cells: list[str]) -> Status | None:
         time = cells[self._places["time_ms"][0]]
-        words = [cell for _, cell in self._cells("status", cells)] + [time] * is_status(time)
+        words = [cell for _, cell in self._cells("status", cells)]
+        if is_status(time):
+            words.append(time)
         for status in map(read_status, words):
             if status is not Status.OK:
                 return status

@@ -41,7 +41,7 @@ class DeviceBuilder(Builder):
     def _prepare(self, child: Child) -> None:
         super()._prepare(child)
         if self._runner.device.shares_host_cpu:
-            # The lock that a build holds keeps timings out already.
+            # The build already holds the lock that excludes timings.
             self._open_context(child)
         else:
             # Making a context stalls the device, and would disturb a timing.

@@ -86,7 +86,7 @@ def recorded_device(workload: Workload, backend: str) -> Device | None:
 def choose_devices(
     workload: Workload, backend: str, request: DeviceRequest = None, target: str | None = None
 ) -> list[list[Device]]:
-    """Groups of identical devices. Unlike devices are never pooled."""
+    """Groups the chosen devices by model, since times from different models cannot be compared."""
     backends = backends_for(workload, named_backend(backend, request))
     if recorded := recorded_device(workload, backends[0]):
         return [[recorded]]

@@ -19,17 +19,18 @@ from tiletune.spaces.dtypes import Array
 # Takes a contestant's number, runs it once and returns the milliseconds.
 Launcher = Callable[[int], float]
 
-# Two builds of one kernel can differ by about this much, from their placement in memory alone.
+# Two builds of one kernel can differ by about this much, just from where they lie in memory.
 MIN_GAIN = 1.01
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Stage:
-    """A stage aims at `margin` for `rounds` rounds, and after that only at `overtime_margin`.
+    """How precisely one stage of the race measures, and for how long.
 
-    Overtime is for short kernels, where one tick of the clock is a large share of a launch. It
-    ends once the stage has taken `_OVERTIME_SECONDS`, since a launch then costs the host more
-    time than the device.
+    For the first `rounds` rounds, it runs until the confidence interval is within `margin`. After
+    that it goes on only to reach the wider `overtime_margin`. Short kernels need this overtime,
+    since one tick of the clock is a large share of their time. Overtime ends after
+    `_OVERTIME_SECONDS`, because such launches cost more host time than device time.
     """
 
     batch: int
@@ -48,11 +49,12 @@ _FINAL = _Stage(
     batch=12, rounds=240, margin=0.005, overtime_rounds=2400, overtime_margin=0.013, device_ms=2000
 )
 _OVERTIME_SECONDS = 3.0
-# The times are looked at many times, so a lead counts as clear only well beyond its margin.
+# The times are tested after every few rounds, which invites false positives. So a lead counts as
+# clear only when it is well beyond its margin.
 _CLEAR_IN_HEAT, _CLEAR_IN_FINAL = 1.5, 3.0
 # Overtime is not spent on a challenger whose gain is known to be below this.
 _WORTH_OVERTIME = 1.025
-# Placement also shifts a short kernel by tens of nanoseconds, the same way in every launch.
+# A kernel's place in memory can also add tens of nanoseconds to every one of its launches.
 _PLACEMENT_MS = 2e-5
 # On a CPU the time includes the driver's own work, which depends on where a kernel was loaded.
 _PLACEMENT_MS_ON_CPU = 2e-4
@@ -153,12 +155,12 @@ def _heat(launch: Launcher, contestants: list[int]) -> int:
 
 
 def _final(launch: Launcher, pair: list[int], placement_ms: float) -> tuple[Array, Estimate]:
-    """It never stops because the interval has just passed MIN_GAIN, which luck often brings."""
+    """Stops on the interval's width, since stopping at the first apparent gain rewards luck."""
     rounds = _Rounds(launch, pair, _FINAL)
     while True:
         speedup = estimate_ratio(*rounds.times.T)
         is_clear = speedup.log - math.log(MIN_GAIN) > _CLEAR_IN_FINAL * speedup.margin
-        # More rounds do nothing about the error from placement.
+        # More rounds do not reduce the error that comes from a kernel's place in memory.
         placement = placement_ms / typical_time(rounds.times[:, 0])
         is_settled = is_clear or speedup.interval[1] < _WORTH_OVERTIME or speedup.margin < placement
         if rounds.is_precise(speedup) or (rounds.in_overtime and is_settled) or not rounds.extend():
@@ -170,7 +172,7 @@ def _final(launch: Launcher, pair: list[int], placement_ms: float) -> tuple[Arra
 
 
 def time_together(launch: Launcher, count: int) -> list[float]:
-    """Typical times. Only those that two rounds put within reach of the fastest get more."""
+    """Times all of them for two rounds, and then goes on with those close to the fastest."""
     typical = interleave(launch, range(count), 2).min(axis=0)
     close = np.flatnonzero(typical <= _WITHIN_REACH * typical.min() + LARGEST_TICK_MS).tolist()
     times = _time_evenly(launch, close, _HEAT.batch, _HEAT.rounds)

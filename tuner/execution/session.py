@@ -28,7 +28,7 @@ Method = Callable[..., object]
 # Below a device clock's resolution. A time of zero would make ratios meaningless.
 _SHORTEST_MS = 1e-6
 # Where outputs are large and compared on the host, checks could make a race last minutes.
-_CHECK_SECONDS_A_RACE = 10.0
+_CHECK_SECONDS_PER_RACE = 10.0
 
 
 @dataclass
@@ -108,7 +108,7 @@ class DeviceSession:
 
     def race_launch(self, digest: str) -> float:
         """Checks end for all contestants at once, if they do, so that none has an advantage."""
-        if self._check_seconds > _CHECK_SECONDS_A_RACE:
+        if self._check_seconds > _CHECK_SECONDS_PER_RACE:
             with self._unchecked(digest) as launch:
                 return self._timed(launch())
         start = time.perf_counter()

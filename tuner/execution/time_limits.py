@@ -3,7 +3,8 @@
 import re
 
 DEFAULT_BUILD_SECONDS = 120.0
-# Unless the user sets a limit, it is this until a candidate has passed, and then follows that one.
+# The limit on a launch until a candidate has passed, unless the user sets one. After that, the
+# limit is derived from that candidate's time.
 FIRST_LAUNCH_SECONDS = 30.0
 MIN_LAUNCH_SECONDS = 10.0
 _SLOWDOWN_ALLOWED = 20

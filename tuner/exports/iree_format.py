@@ -144,7 +144,7 @@ def _fitted(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
 
 
 def _prove(spec: str, planned: Sequence[_Planned], target: Target) -> None:
-    """With the very text that is written, since one entry could shadow another."""
+    """Compiles with the whole spec, as it is written, since one entry could shadow another."""
     for module in dict.fromkeys(each.module for each in planned):
         try:
             dispatches = read_dispatches(

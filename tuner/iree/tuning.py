@@ -1,4 +1,4 @@
-"""Spends one budget on a model's dispatches, where the time is."""
+"""Shares one budget among a model's dispatches, in proportion to their run time."""
 
 import logging
 import time
@@ -108,7 +108,8 @@ def _spend(
         for group, result in zip(groups, first, strict=True)
     ]
     results = list(first)
-    # The lightest goes first, so that what a small space leaves over goes where it counts.
+    # The cheapest dispatch goes first, so that budget left over from a small space goes to the
+    # expensive ones.
     order = sorted(range(count), key=weights.__getitem__)
     for done, number in enumerate(order):
         share = weights[number] / (sum(weights[each] for each in order[done:]) or 1)

@@ -20,7 +20,7 @@ def random_candidates(legal: LegalSet, rng: np.random.Generator, count: int = _R
 
 
 def neighbours(legal: LegalSet, parents: Array, rng: np.random.Generator) -> Array:
-    """Legal configs that differ from a parent in a few parameters. Early parents breed most."""
+    """Legal configs that differ from a parent in a few parameters. The first parents get most."""
     sizes = np.array([len(parameter.values) for parameter in legal.space.parameters])
     children = parents[(len(parents) * rng.random(_MUTATIONS) ** 3).astype(int)]
     # Rules often tie parameters together, so that no change of a single one is legal.

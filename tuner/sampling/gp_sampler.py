@@ -25,7 +25,8 @@ from tiletune.spaces.config import Value
 from tiletune.spaces.enumeration import LegalSet, enumerate_legal
 from tiletune.spaces.space import Parameter, Rule, Space, column_of
 
-# For `n_jobs`. It is not the sampler's own, because users pickle samplers.
+# Guards against Optuna's `n_jobs` threads. It is global because users pickle samplers, and a lock
+# cannot be pickled.
 _LOCK = threading.RLock()
 _MAX_BLIND_DRAWS = 1000
 
@@ -136,7 +137,7 @@ class LegalSetSampler(BaseSampler):
             maximize = study.direction == StudyDirection.MAXIMIZE
             self._reader.catch_up(self._search, trials, sign=-1 if maximize else 1)
             code, legal = self._search.ask(), self._search.untried.legal
-            # Once every config has been tried, a repeat must do.
+            # Once every config has been tried, one has to be repeated.
             chosen = legal.codes[trial.number % len(legal)] if code is None else code
             proposal = self._reader.proposals[trial.number] = legal.codec.decode(chosen)
             return proposal

@@ -1,4 +1,4 @@
-"""The default search: an opening, then the untried config with the highest expected improvement."""
+"""The default search: a few initial configs, then those with the highest expected improvement."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,8 @@ _OPENING = 8
 _WARM_OPENING = 6
 _COVERING = 4
 _MIN_SUCCESSES = 3
-# Hardware favours powers of two. Each one makes a config e^2.5 times likelier in the opening.
+# Hardware favours powers of two. Each one makes a config e^2.5 times likelier to be among the
+# initial configs.
 _POWER_OF_TWO_BIAS = 2.5
 _REFIT_GROWTH = 1.4
 _FITTING_ROWS = 160

@@ -42,7 +42,7 @@ def encode_prior(prior: Prior, space: Space, rng: np.random.Generator) -> tuple[
     shared = np.count_nonzero(codes >= 0, axis=1) > 0
     sizes = [len(parameter.values) for parameter in space.parameters]
     codes = np.where(codes < 0, rng.integers(sizes, size=codes.shape), codes)
-    # Where configs fall together, the one that moved least stands for them, and then the fastest.
+    # If several configs map to the same one, keep the one that moved least, and then the fastest.
     rows = np.lexsort([times, -listed])
     rows = rows[shared[rows]]
     rows = rows[np.unique(hash_rows(codes[rows]), return_index=True)[1]]

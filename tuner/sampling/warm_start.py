@@ -40,7 +40,7 @@ class _Source:
         whitening = self._covariance.whitening(self._points)
         precision = whitening.T @ whitening
         self._alpha = precision @ scores[rows]
-        # Times that do not predict one another, each left out in turn, say little of another run.
+        # A run whose own times predict each other badly, by leave-one-out error, gets less weight.
         unexplained = np.mean(np.square(self._alpha / precision.diagonal()))
         self.trust = max(1 - unexplained / max(scores[rows].var(), 1e-9), _MIN_TRUST)
 
@@ -81,7 +81,7 @@ class WarmStart:
 
 
 def covering_rows(hints: Array, count: int) -> list[int]:
-    """Greedily, the configs among which every source finds one of its fastest."""
+    """A greedy set cover: a few configs that include one of each related run's fastest."""
     rows: list[int] = []
     covered = hints.min(axis=1, keepdims=True)
     for _ in range(min(count, hints.shape[1])):

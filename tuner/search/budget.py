@@ -37,8 +37,8 @@ class Budget:
     def allows(self, trials: int) -> bool:
         return (self.trials is None or trials <= self.trials) and not self.out_of_time
 
-    def seconds_left(self, trials: int, seconds_a_trial: float | None) -> float | None:
+    def seconds_left(self, trials: int, seconds_per_trial: float | None) -> float | None:
         estimates = [] if self.seconds is None else [self.seconds - self.elapsed]
-        if self.trials is not None and seconds_a_trial is not None:
-            estimates.append((self.trials - trials) * seconds_a_trial)
+        if self.trials is not None and seconds_per_trial is not None:
+            estimates.append((self.trials - trials) * seconds_per_trial)
         return max(min(estimates), 0.0) if estimates else None

@@ -19,7 +19,7 @@ _WITHIN_REACH = 1.15
 
 
 def basis_of(history: TrialHistory, default: Config | None) -> str:
-    """While this stays the same, a stored verdict stands."""
+    """A hash of the trials that a verdict rests on. The finals are held again if it changes."""
     passed = sorted(config_key(trial.config) for trial in history.trials if trial.time_ms)
     return fingerprint(passed, default)
 

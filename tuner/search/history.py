@@ -49,7 +49,7 @@ class TrialHistory:
             self._by_digest.pop(trial.digest, None)
 
     def restore_reopened(self) -> None:
-        """Takes back the failures that there was no time to measure again."""
+        """Restores the failures that the run had no time to measure again."""
         while self._reopened:
             self._remember(self._reopened.popitem()[1])
 
@@ -80,7 +80,7 @@ class TrialHistory:
                 self._writer.disqualify(failed)
 
     def starts_hopelessly(self) -> bool:
-        """True once only, so that running the command again goes on with the search."""
+        """Whether the first trials all failed alike. A resumed run goes on regardless."""
         if len(self) != _HOPELESS_START or self.measured != _HOPELESS_START:
             return False
         failures = {failure_kind(trial) for trial in self._trials.values()}

@@ -97,7 +97,8 @@ class Identity:
     def _match(self, database: Database) -> tuple[Setup, list[KeyedTrial]]:
         """The setup, and those of its stored trials that are in today's space."""
         default = self.program.default
-        # The default's key keeps most changed launches apart even in separate databases.
+        # With the default's key in the hash, most changes to the launch give another setup, even in
+        # a database that has never seen the old one.
         new_hash = self.shared_hash if default is None else self.trial_key(default)
         differing: dict[str, str] = {}
         for id, stored in other_sources(database, self.setup).items():
@@ -121,5 +122,9 @@ class Identity:
         return has_same_names and self._first_release.stands_for(source_hash)
 
     def _is_evidence(self, trial: KeyedTrial) -> bool:
-        """A winner of the first release is checked again, but a failure would stand for good."""
+        """Whether a stored trial counts when matching a setup.
+
+        A winner of the first release is checked again before it is used, but a failure never would
+        be.
+        """
         return bool(trial.key or trial.time_ms) or not self._first_release.leaves_doubt

@@ -13,7 +13,7 @@ _RECORDED = ("replayed", "imported")
 
 
 def find_priors(database: Database, setup: Setup) -> dict[str, Prior]:
-    """The nearest sources, by a description for the user. They guide a search, and no more."""
+    """The most similar earlier results, keyed by a description for the user."""
     related = [
         stored
         for stored in find_setups(database, Selection(include_stale=True))
@@ -33,7 +33,7 @@ def find_priors(database: Database, setup: Setup) -> dict[str, Prior]:
 
 
 def _is_same_data(setup: Setup, other: Setup) -> bool:
-    """A replay must not learn its table's answers from an import of it, or from its source."""
+    """Whether both hold the same recording. A warm start from it would give the answers away."""
     if setup.device_kind != "replayed":
         return setup.key == other.key
     if other.device_kind in _RECORDED:
@@ -45,13 +45,13 @@ def _is_same_kernel(setup: Setup, other: Setup) -> bool:
     ours, theirs = set(setup.parameters), set(other.parameters)
     if setup.problem.workload == other.problem.workload:
         return 2 * len(ours & theirs) > len(ours)
-    # Another tuner's file seldom names the kernel as we do, but its parameters give it away.
+    # Another tuner's file seldom names the kernel as we do, so it is matched by its parameters.
     is_recorded = setup.device_kind in _RECORDED or other.device_kind in _RECORDED
     return is_recorded and bool(ours) and ours <= theirs
 
 
 def _distance(setup: Setup, other: Setup) -> float:
-    """In doublings of one dimension: another GPU counts as two of them."""
+    """The unit is one doubling of a dimension. A different GPU adds two units."""
     ours, theirs = setup.problem, other.problem
     shapes = 8.0
     if len(ours.shape) == len(theirs.shape):

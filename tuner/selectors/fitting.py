@@ -43,7 +43,7 @@ log = logging.getLogger("tiletune")
 
 MAX_CONFIGS, DEPTH = 8, 3
 # The table has this many columns for each config that may be chosen.
-_CANDIDATES_A_CONFIG = 4
+_CANDIDATES_PER_CONFIG = 4
 _LAUNCH_IN_DOUBT = (State.CHANGED, State.UNCERTAIN)
 _USES_THE_DEVICE = (
     "This export is going to use the device: the defaults of %s are not fitted to today's winners, "
@@ -125,7 +125,7 @@ class Fitter:
         return selector, failure_notes + notes
 
     def without_failures(self, family: Family, selector: Selector) -> tuple[Selector, list[str]]:
-        # A built-in operation keeps its promise of a config at every shape.
+        # A built-in operation must have a config for every shape, so none is removed from it.
         if family.setup.variant:
             selector = without_shapes(selector, family.outdated)
         return without_failures(selector, track_record(self.database, family, selector))
@@ -267,7 +267,7 @@ class Fitter:
 
     def _candidates(self, tuned: Sequence[TunedShape]) -> list[Config]:
         winners = [each.winner for each in tuned if each.allows(each.winner)]
-        most = max(_CANDIDATES_A_CONFIG * self.max_configs, 16)
+        most = max(_CANDIDATES_PER_CONFIG * self.max_configs, 16)
         return (
             winners
             if len(winners) <= most

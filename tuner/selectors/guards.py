@@ -27,7 +27,7 @@ LISTED = "listed_shapes"
 
 
 class Guards:
-    """What cannot be traced is confined to the shapes at which a config was verified.
+    """If a rule cannot be traced, the config is limited to the shapes where it was verified.
 
     `workload_at` gives the workload at such a shape, or raises InputError.
     """
@@ -79,7 +79,8 @@ class Guards:
         if not load_backend(self._setup.backend).builds_kernel_source:
             return []
         traced = self._traced_plan(config)
-        # A user's function may size an argument by the shape before any symbol reaches it.
+        # A user's function may compute an argument's size from the concrete shape, which tracing
+        # cannot see. So the traced plan is compared with the real one at each verified shape.
         exact = self._exact_plans(config, verified_at)
         if traced and all(traced.at(shape) == plan.at(shape) for shape, plan in exact):
             return [traced]
@@ -136,7 +137,7 @@ def is_not_among(shapes: Sequence[Shape]) -> Term:
 
 
 def _any_of(conditions: Sequence[Any]) -> Any:
-    """By halves, so that a long list does not nest deeply."""
+    """Builds a balanced tree of `or`, so that a long list does not nest deeply."""
     if len(conditions) < 2:
         return conditions[0] if conditions else False
     middle = len(conditions) // 2

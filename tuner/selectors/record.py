@@ -80,10 +80,11 @@ class TrackRecord:
         return all(function_of(term, len(shape))(shape) for term in self.rules(config).values())
 
     def rules(self, config: Config) -> dict[str, Term]:
-        """A config that fails where the rules allow it has a rule that nobody wrote down.
+        """The conditions that keep a config away from shapes where it may fail.
 
-        No untried shape is safe for it, so it keeps only those at which it has passed. A timeout,
-        or another device's trouble in running it, speaks only of its own shape.
+        If a config fails at a shape that its rules allow, the rules are incomplete. No untried
+        shape is then safe, so it keeps only those where it has passed. A timeout, or a failure to
+        run on another device, excludes only that one shape.
         """
         failures = self.failures(config)
         failed = sorted({setup.problem.shape for setup, _ in failures})

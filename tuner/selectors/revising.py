@@ -1,4 +1,4 @@
-"""Holds a fitted selector against today's rules and stored failures. This needs no device."""
+"""Updates a fitted selector for today's rules and stored failures. This needs no device."""
 
 from collections.abc import Iterator, Sequence
 

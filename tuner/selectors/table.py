@@ -16,7 +16,7 @@ from tiletune.spaces.shapes import Shape
 log = logging.getLogger("tiletune")
 
 _FOLDS, _INNER_FOLDS = 12, 4
-# How noisy the table is taken to be. Shapes held out of the fit choose; a tie goes to the first.
+# The noise levels to try. Cross-validation over the shapes picks one, and the first wins a tie.
 _DOUBTS = (1.0, 0.3, 0.1, 0.02)
 
 
@@ -46,7 +46,7 @@ class Table:
     default_costs: Array
 
     def fit(self, rows: Sequence[int], most: int, depth: int) -> tuple[list[int], Split | Leaf]:
-        """Knows nothing of the other rows: not even the configs that only they brought."""
+        """Uses only these rows, and ignores configs that won only at other rows."""
 
         def held_out_cost(doubt: float) -> float:
             fit = partial(self._fit, most=most, depth=depth, doubt=doubt)

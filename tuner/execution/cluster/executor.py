@@ -34,7 +34,7 @@ async def _awaited(future: Awaitable[Any]) -> Any:
 
 
 class ClusterExecutor:
-    """A thread waits for each task, and hands it in again if its workers are lost."""
+    """A thread waits for each task, and submits it again if its workers are lost."""
 
     alternates = False
 
@@ -47,7 +47,7 @@ class ClusterExecutor:
         self._threads = ThreadPoolExecutor(MAX_IN_FLIGHT)
         self._supplying: dict[str, threading.Lock] = {}
         self._closed = threading.Event()
-        # Large inputs go to each worker once, as an argument, on purpose.
+        # Dask warns of large arguments, but this is how the inputs reach each worker just once.
         warnings.filterwarnings("ignore", "Sending large graph")
 
     @property
@@ -100,7 +100,7 @@ class ClusterExecutor:
                 supplying.release()
 
     def _timer_at(self, address: str, device: Device) -> list[Member]:
-        """Any other will do once that one is gone."""
+        """Falls back to another worker if the requested one has left the cluster."""
         timers = self._roster.timers(device)
         return [each for each in timers if each.address == address] or timers
 
@@ -156,7 +156,7 @@ class ClusterExecutor:
         self._closed.set()
         self._threads.shutdown(cancel_futures=True)
         usable = [each.address for each in self._roster.members if not each.mismatch]
-        # A worker that cannot be told lets go by itself.
+        # A worker that cannot be reached releases the search by itself, after a timeout.
         with contextlib.suppress(OSError, RuntimeError):
             if usable and self._roster.client.status == "running":
                 self._roster.client.run(tasks.release, self._id, workers=usable, on_error="ignore")

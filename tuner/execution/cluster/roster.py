@@ -28,9 +28,10 @@ log = logging.getLogger("tiletune")
 RESOURCE = "device"
 WAIT_SECONDS = 120.0
 _REFRESH_SECONDS = 1.0
-# What is pickled between machines is these packages' own.
+# Objects of these packages are pickled between machines, so their versions must agree.
 _MUST_MATCH = ("python", "tiletune", "distributed")
-# Text, because a function would need the same Python on both sides to ask which Python it is.
+# This is sent as source text, because a pickled function loads only under the same version of
+# Python, which is the very thing to be found out.
 _VERSIONS_QUERY = """{
     "python": "%d.%d" % __import__("sys").version_info[:2],
     **{

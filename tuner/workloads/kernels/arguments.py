@@ -22,10 +22,10 @@ class Local:
 
 @dataclass(frozen=True)
 class ArrayArgument:
-    """`make` is called only once the problem is known to fit.
+    """An array of a kernel. `make` is called only once the problem is known to fit.
 
-    The values of a `random` array are ours to choose, and finalists meet others too. An
-    `unfilled` array starts as zeros only because the user named no contents.
+    A `random` array has generated values, so finalists may also be checked on other values in it.
+    An `unfilled` array starts as zeros only because the user gave no contents.
     """
 
     buffer: Buffer

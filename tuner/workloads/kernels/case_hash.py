@@ -18,9 +18,9 @@ def hash_case(
     others: Mapping[str, OtherInputs],
     unread: Collection[str],
 ) -> str:
-    """Goes by the buffers' order. Their names are the user's own, and no device sees them.
+    """Hashes the buffers by position, since their names do not affect the result.
 
-    What an output or an `unread` buffer holds at first counts for nothing.
+    The initial contents of an output, or of an `unread` buffer, are left out.
     """
     parts: list[object] = []
     for buffer in buffers:

@@ -59,7 +59,7 @@ def evaluate_columns(node: ast.expr, values: Mapping[str, Any]) -> Array:
 
 
 def _rewritten(node: ast.expr, values: Mapping[str, Any]) -> ast.expr:
-    """The same in the forms above. Rules in files often use these, and Python is far slower."""
+    """Rewrites common idioms into operations that NumPy can do, since Python is far slower."""
     match node:
         case ast.Compare(
             left, [ast.In() | ast.NotIn() as op], [ast.List(items) | ast.Tuple(items)]

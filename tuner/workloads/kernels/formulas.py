@@ -57,7 +57,7 @@ class Formula:
         return f" where {given}" if given else ""
 
     def on_symbols(self, values: Mapping[str, Any]) -> Any:
-        """Raises UntraceableError where the result is no term."""
+        """Raises UntraceableError if the result cannot be written as an exportable term."""
         try:
             if self.expression:
                 return Tracer(values).trace(self.expression.tree)

@@ -173,9 +173,10 @@ class _Tree:
         return gathered
 
     def _forwarding_lines(self, meanings: Mapping[_File, _File]) -> Iterator[str]:
-        """A macro's name for a header cannot be rewritten, so a file of that name leads on.
+        """The header that a macro names cannot be renamed, so a file of that name includes it.
 
-        With quotes, lib/a.h would find itself when it asked for a.h.
+        The include uses angle brackets. With quotes, lib/a.h would find itself when it asked for
+        a.h.
         """
         if len(set(meanings.values())) == 1:
             yield f"#include <{next(iter(meanings.values())).name}>\n"

@@ -140,7 +140,7 @@ class JobWorkload(KernelWorkload):
 
     @cached_property
     def _sizes_local_memory_itself(self) -> bool:
-        """A user's function may turn the size into a number of bytes, which no symbol reaches."""
+        """Whether the user's function computes local memory from the size, unseen by tracing."""
 
         def formulas(arguments: Arguments) -> list[str]:
             passed = arguments.passed.values()

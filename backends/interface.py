@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 from uuid import UUID
 
-from tiletune.common.errors import InputError
+from tiletune.common.errors import InputError, UnavailableError
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import DeviceKind, Status
@@ -198,24 +198,27 @@ ProblemLoader = Callable[[Device], LoadedProblem]
 class Program(ABC):
     """A workload as one backend builds it for one target."""
 
+    def _undefined(self, member: str) -> UnavailableError:
+        return UnavailableError(f"The program {type(self).__name__} must define `{member}`.")
+
     @cached_property
     def space(self) -> Space:
-        raise NotImplementedError
+        raise self._undefined("space")
 
     @cached_property
     def default(self) -> Config | None:
         """The baseline, with its derived values. It may be COMPILERS_CHOICE, outside the space."""
-        raise NotImplementedError
+        raise self._undefined("default")
 
     @cached_property
     def source_hash(self) -> str:
         """A hash of what all configs share: the source, the inputs and the expected outputs."""
-        raise NotImplementedError
+        raise self._undefined("source_hash")
 
     @cached_property
     def compiler(self) -> str:
         """The compiler's name, version and flags. Results are measured again when this changes."""
-        raise NotImplementedError
+        raise self._undefined("compiler")
 
     @cached_property
     def universal_config(self) -> Config | None:
@@ -272,6 +275,8 @@ class Backend(ABC):
     builds_on_device: bool = False
     # It builds kernel source, so its programs have a `launch_plan` and are quick to load again.
     builds_kernel_source: bool = False
+    # Before an export, its programs are made again to see whether they have changed since tuning.
+    checked_at_export: bool = True
     # The suffixes of the files that `read` takes.
     suffixes: tuple[str, ...] = ()
     # The Python packages whose versions decide which compiler a machine has.

@@ -143,8 +143,14 @@ class Space:
         self, function: Callable[..., Any], reads: tuple[str, ...], columns: Columns
     ) -> Array:
         # A config that one rule refuses may well divide by zero in another.
-        with np.errstate(all="ignore"):
-            result = np.asarray(function(*(self.column(name, columns) for name in reads)))
+        try:
+            with np.errstate(all="ignore"):
+                result = np.asarray(function(*(self.column(name, columns) for name in reads)))
+        except ValueError as error:
+            # NumPy's own advice, to use any() or all(), would give a wrong rule.
+            if "truth value of an array" in str(error):
+                error.add_note("A rule gets whole columns: use &, | and np.where, not and, or, if.")
+            raise
         return np.broadcast_to(result, len(next(iter(columns.values()), [0])))
 
     def _single_row(self, config: Mapping[str, Value]) -> Columns:

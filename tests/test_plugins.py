@@ -68,6 +68,9 @@ def test_a_plug_in_operation_is_tuned_and_exported(folder):
     assert exported.returncode == 0, exported.stderr
     defaults = tiletune.load_defaults("defaults.json")
     assert defaults.select("scale", (2,)).config["items"] == 1
+    plan = defaults.plan("scale", (123_456,))
+    threads = plan.launches[0].grid[0] * plan.launches[0].workgroup[0]
+    assert threads * plan.defines["items"] >= 123_456
     assert "numpy:0" in run("devices", env=env).stdout
 
 
@@ -122,3 +125,47 @@ def test_a_broken_or_clashing_plug_in_leaves_the_rest_working(folder):
     env = install(folder, {"tiletune.backends": broken})
     finished = run("space", "reduction", "--target", "cpu", env=env)
     assert (finished.returncode, "'opencl' is taken" in finished.stderr) == (0, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (('expected={"y"', 'expected={"out"'), "Unknown output in `expected` 'out'"),
+        (('{"y": Expected(2 * x)}', "{}"), "The output 'y' has no expected values"),
+        (("Expected(2 * x)", "Expected(2 * x[:5])"), "its expected values have (5,)"),
+        (('inputs={"x": x}', 'inputs={"x": x.astype("f8")}'), "'x' needs an array of float32"),
+        (("scalar(length, np.int32)", "length"), "999 of scale needs a type"),
+        (('("y", "x",', '("out", "x",'), "Unknown buffer in the launch of scale: 'out'"),
+        (('"threads": 64, "items": 1', '"threads": 64'), "lacks items"),
+        (('dtypes = ("f32",)', 'dtypes = "f32"'), "must be a tuple"),
+        (("ranks = (1,)", ""), "must define ranks"),
+        (("def buffers", "def arrays"), "must define buffers"),
+        (("self.compiler =", "self.tool ="), "ScaleProgram must define `compiler`"),
+        (('backend="numpy"', 'backend="np"'), "must have `backend='numpy'`"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_in_a_plug_in_is_named(folder, edit, words):
+    backend = "numpy" if "numpy" in words or "Program" in words else "opencl"
+    request = "tune", "scale", "--shape", 999, "--budget", 1, "--backend", backend
+    finished = run(*request, env=install(folder, edit=edit))
+    assert (finished.returncode, words in finished.stderr) == (2, True), finished.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [("backend.py", "tiletune-scale 1", "tiletune-scale 2"), ("operation.py", "rng(0)", "rng(1)")],
+)
+def test_an_edited_plug_in_is_not_exported_until_it_is_tuned_again(folder, file, old, new):
+    env = install(folder) | {"PYTHONDONTWRITEBYTECODE": "1"}
+    request = "tune", "scale", "--shape", 999, "--budget", 2, "--backend", "numpy"
+    run_json(*request, env=env)
+    assert run("export", env=env).returncode == 0
+    path = folder / "site/tiletune_scale" / file
+    path.write_text(path.read_text().replace(old, new))
+    refused = run("export", env=env)
+    assert (refused.returncode, "Tune it again" in refused.stderr) == (1, True), refused.stderr
+    assert run_json(*request, env=env)["measured"] == 2
+    assert run("export", env=env).returncode == 0

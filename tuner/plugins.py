@@ -13,12 +13,12 @@ from tiletune.backends.interface import (
 )
 from tiletune.common.errors import MachineError
 from tiletune.common.hashing import fingerprint
-from tiletune.spaces.operations.base import KernelOperation, Operation, one_of
+from tiletune.spaces.operations.base import KernelOperation, Operation, one_of, scalar
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 from tiletune.spaces.targets import Target, find_target
 from tiletune.spaces.verification import Case, Expected
-from tiletune.spaces.workload import Buffer, KernelPlan, KernelSource, Launch
+from tiletune.spaces.workload import Buffer, KernelPlan, KernelSource, Launch, LocalMemory
 
 __all__ = [
     "Artifact",
@@ -36,6 +36,7 @@ __all__ = [
     "Launch",
     "LoadedKernel",
     "LoadedProblem",
+    "LocalMemory",
     "MachineError",
     "Operation",
     "Parameter",
@@ -48,4 +49,5 @@ __all__ = [
     "find_target",
     "fingerprint",
     "one_of",
+    "scalar",
 ]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.resources import files
@@ -20,8 +20,10 @@ from tiletune.backends.interface import (
 from tiletune.backends.native.loaded_problem import NativeProblem
 from tiletune.backends.native.recipe import KernelRecipe
 from tiletune.backends.native.toolchain import Toolchain
+from tiletune.common.errors import InputError, located, unknown
 from tiletune.common.hashing import fingerprint
 from tiletune.common.source_text import without_comments
+from tiletune.spaces.case_checks import require_case_fits
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
@@ -42,7 +44,10 @@ class KernelProgram(Program):
 
     @cached_property
     def default(self) -> Config:
-        return self.space.complete(self.workload.default(self.target, self.toolchain.language))
+        config = self.workload.default(self.target, self.toolchain.language)
+        if missing := [name for name in self.space.names if name not in config]:
+            raise InputError(f"The default of {self.workload.problem} lacks {', '.join(missing)}.")
+        return self.space.complete(config)
 
     @cached_property
     def universal_config(self) -> Config | None:
@@ -83,7 +88,11 @@ class KernelProgram(Program):
         )
 
     def _plan(self, config: Config) -> KernelPlan:
-        return self.launch_plan(self.space.complete(config, hidden=True))
+        plan = self.launch_plan(self.space.complete(config, hidden=True))
+        names = [each.name for each in (*self.workload.buffers(), *plan.scratch)]
+        for launch in plan.launches:
+            _require_valid_arguments(launch, names)
+        return plan
 
     def launch_plan(self, values: Config) -> KernelPlan:
         return self.workload.plan(values, self.target, self.toolchain.language)
@@ -114,10 +123,25 @@ class KernelProgram(Program):
 
     def problem_loader(self, cache: CacheMode) -> ProblemLoader:
         buffers, case = self.workload.buffers(), self.workload.case()
+        # A user's kernel was checked as it was described, in the words of its own fields.
+        if not self.workload.is_users_kernel:
+            with located(str(self.workload.problem)):
+                require_case_fits(case, buffers)
         others, baseline = self.workload.other_inputs(case), self.recipe(self.default)
         arguments = (self.toolchain, buffers, case, others, baseline, cache)
         # The built-in kernels are tested with race checkers, so their runs skip the extra build.
         return partial(NativeProblem, *arguments, poisons_shared_memory=not self._is_shipped)
+
+
+def _require_valid_arguments(launch: Launch, buffer_names: Sequence[str]) -> None:
+    for argument in launch.arguments:
+        if isinstance(argument, str) and argument not in buffer_names:
+            raise unknown(f"buffer in the launch of {launch.kernel}:", argument, buffer_names)
+        if not isinstance(argument, str | np.generic | LocalMemory):
+            raise InputError(
+                f"The argument {argument!r} of {launch.kernel} needs a type, as in "
+                "tiletune.plugins.scalar(value, np.int32)."
+            )
 
 
 def _launch_values(launch: Launch, places: Mapping[str, int]) -> list[object]:

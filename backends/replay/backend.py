@@ -104,6 +104,7 @@ class ReplayProgram(Program):
 
 class ReplayBackend(Backend):
     replays = True
+    checked_at_export = False
     cache_modes = ("recorded",)
     suffixes = (".csv", ".tsv", ".gz")
 

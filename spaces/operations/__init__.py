@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from inspect import isabstract
 from typing import TYPE_CHECKING
 
 from tiletune.common.entry_points import find_entry_points, load_entry_point
 from tiletune.common.errors import UnavailableError, choose
 from tiletune.spaces.config import Value
+from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.operations.base import Operation
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ _BUILT_IN = {
     "convolution": ("convolution", "Convolution"),
     "attention": ("attention", "Attention"),
 }
+_REQUIRED_ATTRIBUTES = ("name", "shape_help", "default_shape", "ranks", "dtypes")
 
 
 def _plug_ins() -> Mapping[str, "EntryPoint"]:
@@ -48,12 +49,20 @@ def _operation_class(name: str) -> type[Operation]:
         built_in: type[Operation] = getattr(import_module(f"{__name__}.{module}"), class_name)
         return built_in
     found: object = load_entry_point(_plug_ins()[name])
-    if not (isinstance(found, type) and issubclass(found, Operation)) or isabstract(found):
+    if not (isinstance(found, type) and issubclass(found, Operation)):
         raise UnavailableError(
-            f"The plug-in {name!r} must be a subclass of tiletune.plugins.Operation that "
-            "implements all of its abstract methods."
+            f"The plug-in {name!r} must be a subclass of tiletune.plugins.Operation, "
+            f"and is {found!r:.80}."
         )
+    missing = [each for each in _REQUIRED_ATTRIBUTES if not hasattr(found, each)]
+    if missing := [*missing, *sorted(found.__abstractmethods__)]:
+        raise UnavailableError(f"The plug-in {name!r} must define {', '.join(missing)}.")
     # Stored results name their operation, and later commands look it up by that name.
     if found.name != name:
         raise UnavailableError(f"The plug-in {name!r} must have `name = {name!r}` in its class.")
+    if not found.dtypes or not set(found.dtypes) <= DTYPES.keys():
+        raise UnavailableError(
+            f"The `dtypes` of the plug-in {name!r} must be a tuple of names from "
+            f"{', '.join(DTYPES)}, and is {found.dtypes!r}."
+        )
     return found

@@ -16,6 +16,7 @@ class Attention(Operation):
     name = "attention"
     shape_help = "BATCHxQUERIESxKEYSxHEAD_DIMENSION, where the batch counts heads too"
     default_shape = "8x1024x1024x64"
+    case_hash = "1"
     ranks = (4,)
     dtypes = ("f16", "bf16", "f32")
 

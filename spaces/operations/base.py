@@ -1,4 +1,4 @@
-"""What the built-in operations have in common: reading a shape, a dtype and options."""
+"""What all operations have in common: reading a shape, a dtype and options."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -6,11 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from tiletune.common.errors import InputError, choose, unknown
+from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Value
-from tiletune.spaces.dtypes import DTYPES, parse_dtype
+from tiletune.spaces.dtypes import DTYPES, Array, parse_dtype
 from tiletune.spaces.shapes import format_shape, parse_shape
-from tiletune.spaces.verification import Case
+from tiletune.spaces.symbols import Quotient, Symbol
+from tiletune.spaces.verification import Case, as_bytes
 from tiletune.spaces.workload import (
     Buffer,
     KernelSource,
@@ -35,6 +40,20 @@ def flag(name: str, given: Value | None) -> Value | None:
     return True if spelling in ("true", "1") else None
 
 
+def scalar(value: Any, dtype: DTypeLike) -> np.generic:
+    """A kernel's scalar argument. Unlike `np.int32(value)`, it accepts an export's symbolic shape.
+
+    An export leaves a scalar's value to its caller, so there the value does not matter.
+    """
+    typed: np.generic = np.dtype(dtype).type(0 if isinstance(value, Symbol | Quotient) else value)
+    return typed
+
+
+def _hash_array(values: Array | float) -> str:
+    array = np.asarray(values)
+    return fingerprint(str(array.dtype), as_bytes(array).tobytes())
+
+
 class Operation(Workload, ABC):
     """A workload that is named on the command line, and made from a shape, a dtype and options."""
 
@@ -45,9 +64,6 @@ class Operation(Workload, ABC):
     # The first is the default.
     dtypes: ClassVar[tuple[str, ...]]
     option_readers: ClassVar[Mapping[str, OptionReader]] = {}
-    # The problem decides the data, which can take minutes to make, so a version stands for them.
-    # Raise it whenever `case` gives other inputs or expects other outputs.
-    case_hash = "1"
 
     def __init__(
         self,
@@ -72,6 +88,21 @@ class Operation(Workload, ABC):
     @cached_property
     def problem(self) -> Problem:
         return Problem(self.name, self.shape, self.dtype, self.options)
+
+    @cached_property
+    def case_hash(self) -> str:
+        """A hash of the data, so that results go stale when they change.
+
+        Making the data can take minutes. So the built-in operations set this to a version, which
+        must be incremented whenever `case` gives other inputs or expects other outputs.
+        """
+        case = self.case()
+        inputs = {name: _hash_array(array) for name, array in case.inputs.items()}
+        expected = {
+            name: [_hash_array(each.values), _hash_array(each.atol), each.rtol, each.total_error]
+            for name, each in case.expected.items()
+        }
+        return fingerprint(inputs, expected)
 
     @abstractmethod
     def buffers(self) -> tuple[Buffer, ...]: ...

@@ -37,6 +37,7 @@ class Convolution(Operation):
     name = "convolution"
     shape_help = "BATCHxHEIGHTxWIDTHxCHANNELSxFILTERS, with the output's height and width"
     default_shape = "2x32x32x64x128"
+    case_hash = "1"
     ranks = (5,)
     dtypes = ("f32", "f16", "bf16", "i8")
     option_readers: ClassVar[Mapping[str, OptionReader]] = {

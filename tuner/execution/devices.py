@@ -57,7 +57,14 @@ def discover(backends: Sequence[str]) -> DeviceList:
 
 
 def _list_devices(backend: str) -> list[Device]:
-    return load_backend(backend).devices()
+    devices = load_backend(backend).devices()
+    for device in devices:
+        if device.backend != backend:
+            raise UnavailableError(
+                f"The devices of the plug-in {backend!r} must have `backend={backend!r}`, and one "
+                f"has {device.backend!r}."
+            )
+    return devices
 
 
 def _passed_over(backend: str) -> list[str]:

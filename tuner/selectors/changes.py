@@ -87,8 +87,7 @@ class ChangeDetector:
     def _compare(self, best: Best, workload: Workload) -> Finding:
         """Compares the keys of the stored trials with those that this workload gives."""
         setup = best.setup
-        if not load_backend(setup.backend).builds_kernel_source:
-            # Their exports hold no launch, and a changed dispatch of a model is another problem.
+        if not load_backend(setup.backend).checked_at_export:
             return Finding(State.UNCHANGED)
         identity = _identity(setup, workload)
         matches = identity.matches(self.database, best.setup_id)

@@ -44,6 +44,7 @@ class Matmul(KernelOperation):
     name = "matmul"
     shape_help = "MxNxK or BATCHxMxNxK"
     default_shape = "1024x1024x1024"
+    case_hash = "1"
     ranks = (3, 4)
     dtypes = ("f32", "f16", "bf16", "i8")
     option_readers: ClassVar[Mapping[str, OptionReader]] = {"transpose_b": flag}

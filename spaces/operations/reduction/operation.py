@@ -36,6 +36,7 @@ class Reduction(KernelOperation):
     name = "reduction"
     shape_help = "ROWSxCOLUMNS"
     default_shape = "4096x4096"
+    case_hash = "1"
     ranks = (2,)
     dtypes = ("f32", "f16", "bf16")
     option_readers: ClassVar[Mapping[str, OptionReader]] = {

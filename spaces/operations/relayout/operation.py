@@ -41,6 +41,7 @@ class Relayout(KernelOperation):
     name = "relayout"
     shape_help = "the shape of the input"
     default_shape = "4096x4096"
+    case_hash = "1"
     ranks = range(1, MAX_RANK + 1)
     dtypes = _DTYPES
     option_readers: ClassVar[Mapping[str, OptionReader]] = {

@@ -41,6 +41,7 @@ class Scatter(KernelOperation):
     name = "scatter"
     shape_help = "the shape of the updates"
     default_shape = "4096x1024"
+    case_hash = "1"
     ranks = range(1, MAX_RANK + 1)
     dtypes = ("f32", "f16", "bf16", "i32", "i8")
     option_readers: ClassVar[Mapping[str, OptionReader]] = {

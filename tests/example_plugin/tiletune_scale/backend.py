@@ -4,7 +4,7 @@ import platform
 import time
 import zlib
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -79,8 +79,11 @@ class ScaleProgram(Program):
         self.operation = operation
         self.space = Space((Parameter("chunk", (64, 1024, 16384, 262144)),))
         self.default = {"chunk": 64}
-        self.source_hash = fingerprint(ChunkRecipe.key, operation.case_hash)
         self.compiler = f"NumPy {np.__version__}"
+
+    @cached_property
+    def source_hash(self):
+        return fingerprint(ChunkRecipe.key, self.operation.case_hash)
 
     def recipe(self, config):
         return ChunkRecipe(config["chunk"])

@@ -13,6 +13,7 @@ from tiletune.plugins import (
     Parameter,
     Rule,
     Space,
+    scalar,
 )
 
 SOURCE = """
@@ -53,7 +54,7 @@ class Scale(KernelOperation):
             kernel="scale",
             grid=((length + per_workgroup - 1) // per_workgroup,),
             workgroup=(config["threads"],),
-            arguments=("y", "x", np.int32(length)),
+            arguments=("y", "x", scalar(length, np.int32)),
         )
         return KernelPlan(defines={"items": config["items"]}, launches=(launch,))
 

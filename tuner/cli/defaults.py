@@ -46,7 +46,8 @@ def _print_selector(selector: "Selector") -> None:
     print()
     if any("listed_shapes" in each.rules for each in selector.configs):
         print(
-            "These rules cannot be exported, so a config serves only the shapes it was timed at.\n"
+            "Which shapes a config is legal for cannot be written as arithmetic, so each serves "
+            "only the shapes at which it was timed.\n"
         )
     if selector.quality is None:
         print("Tune three shapes or more to learn how well it serves others.\n")
@@ -59,14 +60,14 @@ def _print_selector(selector: "Selector") -> None:
             for name, slowdown in selector.quality
         ),
     )
-    print()
+    print("1 is each shape's own winner. Below 1, a config beat it when both were timed again.\n")
 
 
 def _print_tree(tree: "Split | Leaf", indent: str) -> None:
     from tiletune.selectors.selector import Leaf
 
     if isinstance(tree, Leaf):
-        print(f"{indent}the first legal of {', '.join(map(str, tree.order))}")
+        print(f"{indent}use the first legal config among {', '.join(map(str, tree.order))}")
         return
     print(f"{indent}if {' * '.join(f'shape[{axis}]' for axis in tree.axes)} <= {tree.limit}:")
     _print_tree(tree.below, indent + "  ")

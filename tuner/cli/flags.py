@@ -20,7 +20,7 @@ def text(flag: str, metavar: str, help: str, *aliases: str) -> Any:
 Workload = Annotated[
     str,
     Argument(
-        help="reduction, matmul, scatter, relayout, convolution or attention; "
+        help="reduction, matmul, scatter or relayout; with IREE, convolution or attention; "
         "or a .toml job, a T1 .json, a recorded table or an .mlir model."
     ),
 ]
@@ -66,7 +66,8 @@ def flag_group(name: str, gather: Callable[..., Any]) -> Callable[[Command], Com
 
 def _operation_options(
     op: Annotated[
-        str | None, text("--op", "NAME", "Such as sum, max or argmax; overwrite or add; relu.")
+        str | None,
+        text("--op", "NAME", "reduction: such as sum or argmax. scatter: add. relayout: relu."),
     ] = None,
     transpose_b: Annotated[bool, Option("--transpose-b", help="matmul: B is N x K.")] = False,
     indices: Annotated[

@@ -19,7 +19,7 @@ app = typer.Typer()
 
 def _settings(
     budget: Annotated[
-        int | None, text("--budget", "N", "Distinct configs, earlier runs' too. Default: 50.")
+        int | None, text("--budget", "N", "Configs to try, with earlier runs. Default: 50.")
     ] = None,
     time: Annotated[str | None, text("--time", "DURATION", "Such as 90s or 5m.")] = None,
     until_converged: Annotated[

@@ -120,7 +120,7 @@ class Fitter:
                 if setup.origin:
                     notes.append(f"{family} has the rules that it was last tuned with. {error}")
         if reason := self._why_launch_is_unverified(family, selector):
-            notes.append(f"Today's launch of {family} is not exported: {reason}")
+            notes.append(f"{family} is exported as it was verified, not as it is now: {reason}")
         selector, failure_notes = self.without_failures(family, selector)
         return selector, failure_notes + notes
 

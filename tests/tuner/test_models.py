@@ -185,10 +185,10 @@ def test_a_spec_is_for_one_target_and_says_when_the_compiler_is_another(folder, 
 def test_defaults_become_a_spec_for_shapes_that_nobody_tuned(folder, monkeypatch):
     # Whether a config beats the compiler here is chance, so the clock is made to say so.
     monkeypatch.setattr(
-        "tiletune.search.task.TuningTask.measure",
-        lambda _, configs: [1 + ("source" in c) for c in configs],
+        "tiletune.search.task.retime",
+        lambda *arguments: [1 + ("source" in c) for c in arguments[-1]],
     )
-    monkeypatch.setattr("tiletune.execution.race.MIN_GAIN", 0)
+    monkeypatch.setattr("tiletune.execution.race.MIN_GAIN", 1e-9)
     tiletune.sweep("matmul", shapes=["256x256x64..128"], backend="iree", budget=4)
     exported = tiletune.export("spec.mlir", format="iree", apply_to=["512x256x96"])
     assert (exported.entries, "not timed at this one" in exported.text) == (1, True)

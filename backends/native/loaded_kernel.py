@@ -97,15 +97,12 @@ def _require_within_limits(resources: Mapping[str, int], plan: KernelPlan, targe
     reported resources are the largest of any kernel in the plan, so they are compared with its
     smallest launch, which cannot reject a valid plan.
     """
-    dynamic_bytes = min(each.shared_bytes for each in plan.launches)
+    # The reported shared memory already includes the largest launch's dynamic part.
+    dynamic_bytes = [each.shared_bytes for each in plan.launches]
+    shared_bytes = resources.get("shared_bytes", 0) - max(dynamic_bytes) + min(dynamic_bytes)
     threads = min(math.prod(each.workgroup) for each in plan.launches)
     for limit, used, allowed, unit in (
-        (
-            "max_shared_memory",
-            resources.get("shared_bytes", 0) + dynamic_bytes,
-            target.max_shared_bytes,
-            "bytes of shared memory",
-        ),
+        ("max_shared_memory", shared_bytes, target.max_shared_bytes, "bytes of shared memory"),
         (
             "max_registers",
             resources.get("registers", 0) * threads,

@@ -39,10 +39,10 @@ def _first_device(backend):
 
 
 def _verify(load_problem, device, recipes):
-    runner = load_problem(device)
+    problem = load_problem(device)
     for recipe in recipes:
         print("checking", recipe.plan.defines if hasattr(recipe, "plan") else recipe, flush=True)
-        runner.load(Candidate(recipe, recipe.build())).verify()
+        problem.load(Candidate(recipe, recipe.build())).verify()
 
 
 class Harness:

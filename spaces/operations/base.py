@@ -9,13 +9,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tiletune.common.errors import InputError, choose, unknown
-from tiletune.common.hashing import fingerprint
+from tiletune.common.errors import InputError, choose, located, unknown
+from tiletune.spaces.case_checks import require_case_fits
+from tiletune.spaces.case_hash import hash_case
 from tiletune.spaces.config import Value
-from tiletune.spaces.dtypes import DTYPES, Array, parse_dtype
+from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.shapes import format_shape, parse_shape
 from tiletune.spaces.symbols import Quotient, Symbol
-from tiletune.spaces.verification import Case, as_bytes
+from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import (
     Buffer,
     KernelSource,
@@ -47,11 +48,6 @@ def scalar(value: Any, dtype: DTypeLike) -> np.generic:
     """
     typed: np.generic = np.dtype(dtype).type(0 if isinstance(value, Symbol | Quotient) else value)
     return typed
-
-
-def _hash_array(values: Array | float) -> str:
-    array = np.asarray(values)
-    return fingerprint(str(array.dtype), as_bytes(array).tobytes())
 
 
 class Operation(Workload, ABC):
@@ -96,13 +92,10 @@ class Operation(Workload, ABC):
         Making the data can take minutes. So the built-in operations set this to a version, which
         must be incremented whenever `case` gives other inputs or expects other outputs.
         """
-        case = self.case()
-        inputs = {name: _hash_array(array) for name, array in case.inputs.items()}
-        expected = {
-            name: [_hash_array(each.values), _hash_array(each.atol), each.rtol, each.total_error]
-            for name, each in case.expected.items()
-        }
-        return fingerprint(inputs, expected)
+        buffers, case = self.buffers(), self.case()
+        with located(str(self.problem)):
+            require_case_fits(case, buffers)
+        return hash_case(buffers, case, others={}, unread=())
 
     @abstractmethod
     def buffers(self) -> tuple[Buffer, ...]: ...

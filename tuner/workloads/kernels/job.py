@@ -11,6 +11,7 @@ import numpy as np
 
 from tiletune.common.errors import InputError, located
 from tiletune.spaces.baselines import only_nan
+from tiletune.spaces.case_hash import hash_case
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.enumeration import enumerate_legal
@@ -37,7 +38,6 @@ from tiletune.workloads.kernels.arguments import (
     LocalArgument,
     ScalarArgument,
 )
-from tiletune.workloads.kernels.case_hash import hash_case
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.geometry import AXES, Geometry
 from tiletune.workloads.kernels.other_cases import other_cases

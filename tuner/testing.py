@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import ClassVar
 from unittest import mock
 
-import numpy as np
 import pytest
 
 from tiletune.backends import load_backend
@@ -33,6 +32,7 @@ from tiletune.execution.child import Child
 from tiletune.execution.executor import local_group
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
+from tiletune.spaces.case_checks import require_case_fits
 from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
@@ -215,17 +215,14 @@ class OperationContract(_Contract):
         for shape in self.shapes:
             operation = self._operation_at(shape)
             case, again = operation.case(), self._operation_at(shape).case()
+            require_case_fits(case, operation.buffers())
             for buffer in operation.buffers():
                 name = buffer.name
                 if buffer.role in ("input", "inout"):
                     array = case.inputs[name]
-                    fits = array.nbytes == buffer.nbytes and array.dtype == buffer.dtype
-                    assert fits, f"The input {name!r} does not match its buffer."
                     assert same_bytes(array, again.inputs[name]), f"Seed the input {name!r}."
                 if buffer.role == "output":
                     assert name in case.expected, f"Nothing is expected of the output {name!r}."
-                    size = case.expected[name].values.size
-                    assert size == np.prod(buffer.shape), f"{name!r} does not match its buffer."
 
     def test_its_default_is_legal(self, subject: _Subject) -> None:
         for shape in self.shapes:

@@ -132,3 +132,9 @@ def test_sampling_that_finds_nothing_names_the_rules(monkeypatch):
         NoResultError, match=r"no legal config was found by sampling.*never \(about 100,"
     ):
         legal.require_any()
+
+
+def test_a_rule_written_for_single_values_is_told_how_to_handle_columns():
+    rule = Rule("both_small", "", lambda p0, p1: p0 < 5 and p1 < 5)
+    with pytest.raises(ValueError, match=r"whole columns: use &, \| and np\.where"):
+        enumerate_legal(Space(digits(2), (rule,)))

@@ -47,6 +47,7 @@ def run_contracts(folder, env, *arguments):
     return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_plug_in_backend_tunes_and_its_results_outlive_it(folder):
     env = install(folder)
     result = run_json("tune", "scale", "--shape", 65536, "--backend", "numpy", env=env)
@@ -104,6 +105,7 @@ def test_the_contract_suites_catch_a_faulty_plug_in(folder, edit, test):
     assert "1 failed" in finished.stdout, finished.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("group", "entry", "words"),
     [

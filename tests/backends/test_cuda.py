@@ -23,6 +23,7 @@ def run_python(script, **settings):
     return finished.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_search_is_cold_by_default_and_keeps_the_hosts_latency_out(folder, launcher):
     trace = folder / "trace"
@@ -60,12 +61,14 @@ def test_unlike_devices_are_tuned_apart(folder):
     assert [(each["backend"], each["measured"]) for each in results] == [("cuda", 2), ("opencl", 2)]
 
 
+@pytest.mark.slow
 def test_hidden_devices_are_not_used(folder):
     finished = run(*TUNE, "--backend", "cuda", env=cuda_environment(CUDA_VISIBLE_DEVICES=""))
     assert finished.returncode == 2
     assert "CUDA_VISIBLE_DEVICES" in finished.stderr
 
 
+@pytest.mark.slow
 def test_the_python_example_runs(folder):
     assert "TimedConfig(config={'block_size_x'" in run_python([ROOT / "examples/saxpy.py"])
 

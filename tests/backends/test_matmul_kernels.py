@@ -71,13 +71,14 @@ def test_sampled_configs_give_the_right_answer(request, backend, shape, dtype, t
     verify_one(request.getfixturevalue(backend), matmul(shape, dtype, transpose_b))
 
 
+@slow
 @pytest.mark.parametrize(
     ("order", "copies"),
     [
         ("reverse", "early"),
-        pytest.param("forward", "early", marks=slow),
-        pytest.param("reverse", "late", marks=slow),
-        pytest.param("forward", "late", marks=slow),
+        ("forward", "early"),
+        ("reverse", "late"),
+        ("forward", "late"),
     ],
 )
 def test_the_cuda_pipeline_is_right_in_any_order_of_threads_and_copies(order, copies):

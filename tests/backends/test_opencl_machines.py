@@ -106,6 +106,7 @@ def test_flags_from_the_environment_are_part_of_the_key(pocl, monkeypatch):
     assert key() != before
 
 
+@slow
 def test_odd_characters_in_the_temporary_folder_do_no_harm(tmp_path, monkeypatch):
     odd = tmp_path / "my \"temp\" -g 'é' $x;"
     odd.mkdir()

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from tests.backends.harness import Harness
 from tests.stand_ins import opencl as layer
 from tiletune.backends import memory
@@ -35,6 +37,7 @@ def launch_in_two_parts(load_problem, device, recipe, trace):
     return lines, statuses[0] > cl.command_execution_status.RUNNING
 
 
+@pytest.mark.slow
 def test_the_flush_only_reads_and_nothing_starts_until_all_is_queued(tmp_path):
     trace = tmp_path / "trace"
     with Child(layer.environment(trace=trace)) as child:

@@ -82,6 +82,7 @@ def test_a_bad_file_adds_nothing_and_names_the_cause(folder, contents, cause):
     assert not (folder / "tiletune.db").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["convolution-a100.cache.json.gz", "convolution-a100.t4.json.gz"])
 def test_the_fields_files_import_once(folder, shared_data, name):
     (first,) = call_json("import", shared_data / "formats" / name)

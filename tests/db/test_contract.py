@@ -100,6 +100,7 @@ def write_rows(db, writer):
             journal.add_trial(Trial(config={"tile": 10 * writer + number}, status=Status.TIMEOUT))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_32_writers_start_together_on_a_new_database_and_lose_no_row(db):
     with ProcessPoolExecutor(32, get_context("fork")) as writers:

@@ -159,6 +159,7 @@ def assert_legal_everywhere(operation, other):
             assert config in space, (operation.problem, target.name, space.violations(config))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     shape=st.lists(
@@ -173,6 +174,7 @@ def test_default_and_universal_configs_suit_every_transpose(shape, dtype, to):
     )
 
 
+@pytest.mark.slow
 def test_default_and_universal_configs_suit_every_chain():
     for seed in range(100):
         shape, chain, _ = random_chain(seed)

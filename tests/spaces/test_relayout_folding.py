@@ -36,6 +36,7 @@ def walked(walk):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, 400, 100))
 def test_any_folded_chain_equals_numpy_step_by_step(first_seed):
     for seed in range(first_seed, first_seed + 100):

@@ -84,6 +84,7 @@ def test_the_rule_takes_a_tile_for_each_dimension():
     assert not scatter_tiles.splits_slice([], [])
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     shape=st.lists(

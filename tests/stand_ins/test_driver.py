@@ -72,6 +72,7 @@ def time_a_kernel():
     assert device.download(out, np.int32([0, 0])).tolist() == [7, 3]
 
 
+@pytest.mark.slow
 def test_work_waits_in_a_queue_and_is_traced_in_order(tmp_path):
     run_in_child(time_a_kernel, variables={"TILETUNE_EMULATOR_TRACE": str(tmp_path / "trace")})
     assert (tmp_path / "trace").read_text().splitlines() == [

@@ -13,6 +13,7 @@ from tests.command import call, call_json, run
 REDUCTION = ("reduction", "--shape", "33x1000")
 
 
+@pytest.mark.slow
 def test_the_whole_way_of_one_run(folder):
     finished = run("tune", *REDUCTION, "--budget", 5, "--json")
     assert finished.returncode == 0, finished.stderr
@@ -132,6 +133,7 @@ def test_bad_input_exits_2_with_the_cause(folder, command, cause):
     assert not (folder / "tiletune.db").exists()
 
 
+@pytest.mark.slow
 def test_a_missing_linker_driver_or_extra_gets_its_cure(folder, monkeypatch):
     if any(each.kind == "gpu" for each in tiletune.devices().devices):
         pytest.skip("this machine has a GPU's driver")

@@ -111,6 +111,7 @@ def test_a_model_is_tuned_where_its_time_is_and_resumes(folder):
     assert {t["status"] for each in first["dispatches"] for t in each["trials"]} == {"ok"}
 
 
+@pytest.mark.slow
 def test_plain_iree_compile_with_the_printed_flags_gives_a_correct_model(folder):
     import iree.runtime
 
@@ -138,6 +139,7 @@ def test_plain_iree_compile_with_the_printed_flags_gives_a_correct_model(folder)
     ] == [True] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "flag"),
     [("gfx942", "tuning-spec-path=spec.mlir"), ("sm_90", "library=spec.mlir@__kernel_config")],

@@ -4,6 +4,8 @@ import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import pytest
+
 import tiletune
 from tests.command import call
 from tests.samples import bowl_time, write_table
@@ -25,6 +27,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_the_page_is_whole_offline_and_keeps_text_as_text(folder):
     def result(x, y):
         time = [{"name": "time", "value": bowl_time(x, y)}]

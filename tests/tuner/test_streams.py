@@ -27,6 +27,7 @@ def redirected(redirection, *arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
 def test_a_run_needs_no_stderr(imported, redirection):
     finished = redirected(redirection, *TUNE)
@@ -35,6 +36,7 @@ def test_a_run_needs_no_stderr(imported, redirection):
     assert "best so far" not in finished.stdout
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_reader_of_its_output(imported):
     reading_end, writing_end = os.pipe()
     os.close(reading_end)
@@ -44,6 +46,7 @@ def test_a_run_outlives_the_reader_of_its_output(imported):
     assert (tiletune.runs()[-1].state, tiletune.runs()[-1].measured) == ("finished", 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [("best",), ("trials", "--json")], ids=["short", "long"])
 def test_results_that_cannot_be_written_are_an_error(imported, arguments):
     finished = redirected(">/dev/full", *arguments)

@@ -138,6 +138,7 @@ def test_in_one_spec_each_entry_matches_its_own_op_and_no_near_miss(target):
         assert matched == [f"f{index}"]
 
 
+@pytest.mark.slow
 def test_configs_that_compile_alike_have_one_digest():
     # One step along K leaves nothing to prefetch.
     program = program_for("gfx942", "matmul", "64x64x16", "f16")

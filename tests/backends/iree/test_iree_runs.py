@@ -39,10 +39,10 @@ def wrong_result_of(executable):
     "problem",
     [
         ("matmul", "50x70x33"),
-        ("reduction", "20x300", "f16", {"op": "max"}),
-        ("convolution", "1x8x6x8x32", "f32", {"stride": 2}),
-        ("attention", "2x32x48x16"),
-        ("scatter", "48x1x3x16", "bf16", {"op": "add"}),
+        pytest.param(("reduction", "20x300", "f16", {"op": "max"}), marks=SLOW),
+        pytest.param(("convolution", "1x8x6x8x32", "f32", {"stride": 2}), marks=SLOW),
+        pytest.param(("attention", "2x32x48x16"), marks=SLOW),
+        pytest.param(("scatter", "48x1x3x16", "bf16", {"op": "add"}), marks=SLOW),
         pytest.param(("matmul", "3x1x40x64", "i8", {"transpose_b": True}), marks=SLOW),
         pytest.param(("matmul", "40x1x64", "bf16"), marks=SLOW),
         pytest.param(("reduction", "1x1000"), marks=SLOW),
@@ -72,6 +72,7 @@ def test_a_module_that_writes_nothing_does_not_inherit_the_last_answer(cpu):
     assert "64 of 64" in wrong_result_of(load(runner, replace(recipe, module=idle))).log
 
 
+@pytest.mark.slow
 def test_the_reference_catches_the_compilers_own_wrong_choice(cpu):
     """IREE 3.14 tiles a long head dimension, and takes the softmax of partial scores."""
     program = program_for("cpu", "attention", "1x16x32x256")

@@ -29,13 +29,14 @@ def statuses(result):
     return {each.config["mode"]: each.status for each in result.trials}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("jobs", "modes"),
     [
         (2, [9, 3]),
-        pytest.param(1, [9, 3], marks=pytest.mark.slow),
+        (1, [9, 3]),
         # Crashes replace the runner, and no builder may take the device meanwhile.
-        pytest.param(4, [0, 1, 3, 8, 4, 9], marks=pytest.mark.slow),
+        (4, [0, 1, 3, 8, 4, 9]),
     ],
 )
 def test_a_search_runs_on_a_gpu_that_admits_one_process(machine, tmp_path, caplog, jobs, modes):

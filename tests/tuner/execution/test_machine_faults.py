@@ -96,17 +96,18 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        slow("open busy", "The device is busy"),
+        ("open busy", "The device is busy"),
         ("build silent", "Even a trivial kernel fails"),
-        slow("open unknown", "error 999"),
-        slow("load unknown", "Even a trivial kernel fails"),
-        slow("load memory", "out of memory"),
-        slow("build disk", "No space left"),
-        slow("build log", "No space left"),
-        slow("build killed", "SIGKILL"),
+        ("open unknown", "error 999"),
+        ("load unknown", "Even a trivial kernel fails"),
+        ("load memory", "out of memory"),
+        ("build disk", "No space left"),
+        ("build log", "No space left"),
+        ("build killed", "SIGKILL"),
     ],
 )
 def test_a_lasting_fault_ends_the_run_and_the_next_one_is_whole(faults, fault, cause):
@@ -163,6 +164,7 @@ def test_a_failed_default_is_retried_and_so_are_those_that_failed_like_it(faults
     assert statuses() == {9: "ok", 0: "ok"}
 
 
+@pytest.mark.slow
 def test_other_failures_stand_until_a_retry_is_asked_for(faults):
     faults.write_text("build silent 1 #define mode 0")
     tune([9, 0, 4])
@@ -178,6 +180,7 @@ def test_the_retry_flag_measures_a_tables_failures_again(folder):
     assert call_json("tune", "times.csv", "--retry")["measured"] == 1
 
 
+@pytest.mark.slow
 def test_a_timeout_is_tried_again_under_a_longer_limit(faults):
     assert not tune([9, 0], timeout="1ms").best
     assert statuses() == {9: "timeout", 0: "timeout"}

@@ -21,6 +21,7 @@ def require_good_verdicts(found):
     assert found.false_gains <= 0.02
 
 
+@pytest.mark.slow
 def test_races_of_short_kernels_on_a_disturbed_device():
     machine = Machine(tick_us=1.024, drift=True, outliers=0.02)
     require_good_verdicts(score(machine, races=100, seed=500))

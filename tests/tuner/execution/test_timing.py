@@ -52,6 +52,7 @@ def take_lock(device, kind):
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "uid", "work", "waits"),
     [

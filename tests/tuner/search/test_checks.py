@@ -54,6 +54,7 @@ def outcome(workload, **settings):
     return result, [each.status.value for each in trials]
 
 
+@slow
 def test_with_no_reference_an_unwritten_or_added_to_output_is_wrong(folder):
     bodies = RELU, "if (x[i] > 0) y[i] = x[i];", "y[i] += fmax(x[i], 0.f);", RELU
     result, statuses = outcome(job(folder, *bodies, x=', fill = "sin(i)"'))
@@ -93,11 +94,12 @@ def test_an_integer_output_is_poisoned_too(folder):
     assert outcome(job(folder, *bodies, out="int", y=', dtype = "i32"'))[1][1] == "wrong_result"
 
 
+@slow
 @pytest.mark.parametrize(
     ("body", "reference", "words"),
     [
         ("", None, "never writes its output 'y'"),
-        pytest.param("y[i] = sqrt(-1 - x[i]);", None, "fills its output 'y' with NaN", marks=slow),
+        ("y[i] = sqrt(-1 - x[i]);", None, "fills its output 'y' with NaN"),
         ("y[i] = NAN;", "x * np.nan", "The expected 'y' is only NaN"),
     ],
 )
@@ -118,7 +120,8 @@ def test_a_default_that_leaves_its_in_place_array_alone_is_no_baseline(folder):
         tiletune.tune(kernel)
 
 
-@pytest.mark.parametrize("reference", ["np.maximum(x, 0)", pytest.param(None, marks=slow)])
+@slow
+@pytest.mark.parametrize("reference", ["np.maximum(x, 0)", None])
 def test_made_up_inputs_come_with_both_signs(folder, reference):
     result, statuses = outcome(job(folder, RELU, "y[i] = x[i];", RELU, reference=reference))
     assert statuses == ["ok", "wrong_result", "ok"]
@@ -217,6 +220,7 @@ def test_launches_that_differ_within_the_tolerance_are_said_to(folder):
     assert (result.best.config["variant"], result.checks.bitwise_identical) == (1, False)
 
 
+@slow
 def test_static_local_memory_is_held_against_the_targets_limit(folder):
     body = "__local float s[{}]; s[i] = x[i]; barrier(CLK_LOCAL_MEM_FENCE); y[i] = s[i];"
     result, statuses = outcome(job(folder, body.format(SIZE), body.format(1 << 17), reference="x"))

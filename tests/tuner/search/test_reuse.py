@@ -116,6 +116,7 @@ HARMLESS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_is_measured_afresh_and_can_be_undone(folder, change):
     assert pretend_to_tune(kernel()) == 0

@@ -91,6 +91,7 @@ def python_kernel(**fields):
     return replace(kernel, **fields)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_selector", [False, True])
 @pytest.mark.parametrize(
     "change",
@@ -164,6 +165,7 @@ def test_a_variant_stays_exported_once_its_job_is_tuned_as_another(edit):
     assert [defaults.plan(f"k LEVEL={n} f32", (256,)).defines["LEVEL"] for n in (1, 2)] == [1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -232,6 +234,7 @@ def test_the_runs_show_which_shapes_of_a_python_kernel_are_out_of_date(history, 
     assert exported()[0] == current
 
 
+@pytest.mark.slow
 def test_each_shape_gets_the_launch_of_the_job_that_tuned_it(folder):
     (folder / "wide.toml").write_text(JOB.replace("n // block_size_x", "n"))
     tiletune.tune("wide.toml", shape=512, budget=1)
@@ -240,6 +243,7 @@ def test_each_shape_gets_the_launch_of_the_job_that_tuned_it(folder):
     assert (grid_at(defaults, 256), grid_at(defaults, 512)) == (32, 512)
 
 
+@pytest.mark.slow
 def test_a_failed_tune_does_not_put_its_launch_in_the_stored_selector():
     tune_without_measuring(python_kernel())
     assert tiletune.tune(python_kernel(grid=[1]), shape=512, budget=1).best is None
@@ -248,6 +252,7 @@ def test_a_failed_tune_does_not_put_its_launch_in_the_stored_selector():
     assert grid_at(exported()[1], 256) == 32
 
 
+@pytest.mark.slow
 def test_a_reference_that_differs_on_every_run_keeps_the_verified_launch(edit):
     noisy = "import numpy; return 2 * x + numpy.random.default_rng().uniform(0, 1e-7, x.shape)"
     edit("reference.py", "return 2 * x", noisy)

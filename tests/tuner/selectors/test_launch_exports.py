@@ -183,6 +183,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_every_form_gives_the_launch_that_tuning_would_make(folder, name):
     is_general, make, backend, target, tuned = CASES[name]

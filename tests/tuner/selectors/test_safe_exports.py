@@ -118,6 +118,7 @@ def _fitted():
         store_selector(database, family.basis, selector.model_dump())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_fitted")
 @pytest.mark.parametrize(
     ("job", "expected"),
@@ -151,6 +152,7 @@ def test_a_winner_that_is_no_longer_legal_is_given_by_nothing(folder, change, ca
     assert [each.stale for each in tiletune.best(include_stale=True)] == [True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_fitted")
 @pytest.mark.parametrize(
     ("status", "place", "expected"),

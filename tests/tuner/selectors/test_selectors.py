@@ -117,6 +117,7 @@ def invented_selector(name):
     return selector, space_at
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_all_forms_choose_the_first_legal_config(folder, name):
     selector, space_at = invented_selector(name)
@@ -166,6 +167,7 @@ def test_all_forms_choose_the_first_legal_config(folder, name):
     assert len(used) >= 3
 
 
+@pytest.mark.slow
 def test_the_tree_finds_a_pattern_and_is_judged_on_shapes_it_never_saw():
     def tuned(shape):
         best = 8 if math.prod(shape) > 4096 else 1

@@ -173,6 +173,7 @@ def test_a_t1_job_gives_each_failure_its_status_and_finds_the_winner(folder):
     assert tiletune.runs()[0].sampler == "exhaustive"
 
 
+@pytest.mark.slow
 def test_a_t1_job_with_no_problem_size_tunes_and_exports(folder):
     def two_right_modes(document, _):
         document["ConfigurationSpace"]["TuningParameters"][0]["Values"] = "[0, 9]"

@@ -143,6 +143,7 @@ def test_opencl_runs_them(folder, name):
     assert [each.status for each in tiletune.tune(opencl_kernel()).trials] == ["ok"]
 
 
+@pytest.mark.slow
 def test_a_change_to_a_header_that_a_macro_names_is_built_and_measured(folder):
     kernel = f'// Jos\xe9 \xa9\n#define H "v.h"\n#include H{OPENCL}'.encode("latin-1")
     write(folder, {"k": kernel, "v.h": "#define VALUE 7"})

@@ -30,6 +30,7 @@ def test_rules_are_expressions_or_functions_and_the_target_adds_its_own():
     assert [each.rule for each in broken] == ["named", "max_threads"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -11,7 +11,10 @@ from tests.backends.harness import ON_REAL_GPU, cuda_environment
 from tests.command import call_json, run
 from tests.conftest import ROOT
 
-pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="these look inside the stand-in")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(ON_REAL_GPU, reason="these look inside the stand-in"),
+]
 LAUNCHERS = ["bindings", pytest.param("pycuda", marks=pytest.mark.slow)]
 TUNE = ("tune", "reduction", "--shape", "24x300", "--json")
 
@@ -23,7 +26,6 @@ def run_python(script, **settings):
     return finished.stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_search_is_cold_by_default_and_keeps_the_hosts_latency_out(folder, launcher):
     trace = folder / "trace"
@@ -45,7 +47,6 @@ def test_a_search_is_cold_by_default_and_keeps_the_hosts_latency_out(folder, lau
     assert call_json("best")[0]["timing"] == "cold"
 
 
-@pytest.mark.slow
 def test_identical_devices_share_one_search(folder):
     env = cuda_environment(TILETUNE_EMULATOR_DEVICES="2")
     finished = run(*TUNE, "--budget", 5, "--device", "all", "--cache", "warm", env=env)
@@ -54,21 +55,18 @@ def test_identical_devices_share_one_search(folder):
     assert len(call_json("runs")) == 1
 
 
-@pytest.mark.slow
 def test_unlike_devices_are_tuned_apart(folder):
     devices = ("--device", "cuda:0", "--device", "opencl:0")
     results = json.loads(run(*TUNE, "--budget", 2, *devices, env=cuda_environment()).stdout)
     assert [(each["backend"], each["measured"]) for each in results] == [("cuda", 2), ("opencl", 2)]
 
 
-@pytest.mark.slow
 def test_hidden_devices_are_not_used(folder):
     finished = run(*TUNE, "--backend", "cuda", env=cuda_environment(CUDA_VISIBLE_DEVICES=""))
     assert finished.returncode == 2
     assert "CUDA_VISIBLE_DEVICES" in finished.stderr
 
 
-@pytest.mark.slow
 def test_the_python_example_runs(folder):
     assert "TimedConfig(config={'block_size_x'" in run_python([ROOT / "examples/saxpy.py"])
 
@@ -115,7 +113,6 @@ except tiletune.InputError as error:
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["bindings", "pycuda"])
 def test_what_real_cuda_kernels_use(folder, launcher):
     statuses, misfit = run_python(["-c", FEATURES], launcher=launcher).splitlines()

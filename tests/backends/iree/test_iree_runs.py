@@ -72,7 +72,7 @@ def test_a_module_that_writes_nothing_does_not_inherit_the_last_answer(cpu):
     assert "64 of 64" in wrong_result_of(load(runner, replace(recipe, module=idle))).log
 
 
-@pytest.mark.slow
+@SLOW
 def test_the_reference_catches_the_compilers_own_wrong_choice(cpu):
     """IREE 3.14 tiles a long head dimension, and takes the softmax of partial scores."""
     program = program_for("cpu", "attention", "1x16x32x256")

@@ -12,7 +12,7 @@ from tests.stand_ins import opencl as layer
 from tiletune.common.errors import MachineError
 from tiletune.execution import supervisor
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("folder")]
 
 
 @pytest.fixture
@@ -29,7 +29,6 @@ def statuses(result):
     return {each.config["mode"]: each.status for each in result.trials}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("jobs", "modes"),
     [
@@ -48,7 +47,6 @@ def test_a_search_runs_on_a_gpu_that_admits_one_process(machine, tmp_path, caplo
     assert caplog.text.count("admits no second process") == 1
 
 
-@pytest.mark.slow
 def test_a_gpu_that_another_program_holds_ends_the_run_and_blames_no_config(
     machine, tmp_path, monkeypatch
 ):
@@ -61,7 +59,6 @@ def test_a_gpu_that_another_program_holds_ends_the_run_and_blames_no_config(
     assert statuses(tiletune.tune(trap_kernel([9]), cache="warm")) == {9: "ok"}
 
 
-@pytest.mark.slow
 def test_no_context_is_made_while_a_kernel_runs(machine, tmp_path):
     machine(trace=tmp_path / "trace", context_ms=1500)
     result = tiletune.tune(trap_kernel([0, *range(20, 26)]), jobs=3, cache="warm")
@@ -80,7 +77,6 @@ def test_no_context_is_made_while_a_kernel_runs(machine, tmp_path):
     assert len(builders) > 2
 
 
-@pytest.mark.slow
 def test_a_cluster_runs_on_such_a_gpu_too(folder):
     pytest.importorskip("distributed")
     own = layer.environment(exclusive=folder / "gpu") | {"TILETUNE_CACHE": str(folder / "cache")}

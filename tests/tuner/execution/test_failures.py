@@ -13,8 +13,9 @@ from tests.conftest import ROOT
 from tests.samples import MODES, SIZE, trap_kernel
 from tests.servers import survivors, wait_until
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_each_failure_is_a_stored_trial_and_the_search_goes_on(folder):
     before = set(psutil.Process().children(recursive=True))
     result = tiletune.tune(trap_kernel(MODES), sampler="exhaustive", timeout="8s")
@@ -35,14 +36,12 @@ def test_each_failure_is_a_stored_trial_and_the_search_goes_on(folder):
     assert not survivors(set(psutil.Process().children(recursive=True)) - before)
 
 
-@pytest.mark.slow
 def test_an_independent_reference_catches_a_wrong_default(folder):
     result = tiletune.tune(trap_kernel([4, 9]))
     assert (result.default.config["mode"], result.default.time_ms) == (4, None)
     assert (result.best.config["mode"], result.speedup) == (9, None)
 
 
-@pytest.mark.slow
 def test_every_launch_sees_fresh_state_and_the_callers_arrays_stay(folder):
     # With a count left over from an earlier launch, it would spin until it timed out.
     source = """__kernel void twice(volatile __global int *count) {
@@ -75,7 +74,6 @@ tiletune.tune(trap_kernel([9, 2], outputs=[], in_place=["out"]), timeout="1h", j
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
 def test_a_stopped_tuner_keeps_its_trials_and_leaves_no_process(folder, monkeypatch, how):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

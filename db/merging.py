@@ -12,7 +12,14 @@ from tiletune.db.records import Setup
 from tiletune.db.run_writer import insert_new
 
 _BATCH_ROWS = 5000
-_TABLES = (schema.setups, schema.runs, schema.trials, schema.verdicts, schema.selectors)
+_TABLES = (
+    schema.setups,
+    schema.runs,
+    schema.trials,
+    schema.verdicts,
+    schema.selectors,
+    schema.models,
+)
 # The tables that others refer to: the referring column, and what identifies a row anywhere.
 _PARENTS = {schema.setups: ("setup_id", "key"), schema.runs: ("run_id", "uid")}
 

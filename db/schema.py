@@ -107,3 +107,15 @@ selectors = sa.Table(
     sa.Column("document", sa.JSON, nullable=False),
     sa.Column("fitted_at", sa.Text, nullable=False),
 )
+
+# What tuning a whole model decided, beyond its dispatches' winners. The latest one stands.
+models = sa.Table(
+    "models",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("uid", sa.Text, nullable=False, unique=True),
+    sa.Column("origin", sa.Text, nullable=False, index=True),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("document", sa.JSON, nullable=False),
+    sa.Column("decided_at", sa.Text, nullable=False),
+)

@@ -7,6 +7,7 @@ from tiletune.spaces.iree.gpu_attention import GpuAttention
 from tiletune.spaces.iree.gpu_contraction import GpuContraction
 from tiletune.spaces.iree.gpu_reduction import GpuReduction
 from tiletune.spaces.iree.gpu_scatter import GpuScatter, GpuSerialScatter
+from tiletune.spaces.iree.gpu_window import GpuWindow
 from tiletune.spaces.iree.root_ops import (
     AttentionRoot,
     ContractionRoot,
@@ -14,6 +15,7 @@ from tiletune.spaces.iree.root_ops import (
     ReductionRoot,
     RootOp,
     ScatterRoot,
+    WindowRoot,
 )
 from tiletune.spaces.iree.targets import compiled_target
 from tiletune.spaces.targets import Target
@@ -37,6 +39,8 @@ def tuning_for(root: RootOp, target: Target) -> Tuning:
             )
         case ConvolutionRoot():
             return GpuContraction(root.as_implicit_gemm(), target, is_convolution=True)
+        case WindowRoot():
+            return GpuWindow(root, target)
         case ReductionRoot():
             return GpuReduction(root, target)
         case AttentionRoot():

@@ -4,11 +4,13 @@ The text is spelled just as the compiler prints it, keys in alphabetical order, 
 config back from the IR is a comparison of strings.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
 
 from tiletune.spaces.config import Config
+from tiletune.spaces.iree.root_ops import FusedOp
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
 
@@ -20,14 +22,20 @@ class CompilationInfo:
     decomposition_config: str | None = None
 
 
-class Tuning(Protocol):
+class Tuning(ABC):
     """The search space of one root op on one target, and each config as IREE's attributes."""
 
-    @property
+    @cached_property
+    @abstractmethod
     def space(self) -> Space: ...
 
+    @abstractmethod
     def compilation_info(self, config: Config) -> CompilationInfo:
         """`config` is legal, and holds the hidden derived values too."""
+
+    def fused_config(self, config: Config, op: FusedOp) -> str | None:
+        """The lowering config of another op in the dispatch, if the pipeline needs one."""
+        return None
 
 
 def integers(config: Config) -> dict[str, int]:

@@ -15,17 +15,19 @@ import numpy as np
 from tiletune.spaces.config import Config
 from tiletune.spaces.iree.attributes import (
     CompilationInfo,
+    Tuning,
     cpu_lowering_config,
     cpu_translation_info,
     integers,
 )
-from tiletune.spaces.iree.root_ops import LoopNest, Loops
+from tiletune.spaces.iree.root_ops import FusedOp, LoopNest, Loops
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 
 # AVX-512 has 32 registers of 16 lanes. The best block for narrower vectors is within this too.
 _MAX_ACCUMULATORS = 512
 # The compiler rejects an operation on 32 KiB of vectors.
-_MAX_VECTOR_VOLUME = 4096
+MAX_VECTOR_VOLUME = 4096
+_LANES = 16
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,21 @@ class Axis:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CpuTiling:
+class CpuTiling(Tuning):
     """A loop with no `Axis` has a tile size of 1, unless it is in `untiled`.
 
-    With `remainders` empty, every size must divide its loop.
+    With `remainders` empty, every size must divide its loop. With `sizes_fused_ops`, the ops that
+    are fused to the root get its vector sizes.
     """
 
     root: LoopNest
-    pipeline: str
+    pipelines: tuple[str, ...]
     axes: tuple[Axis, ...]
     reduced: Loops = ()
     untiled: Loops = ()
     remainders: tuple[str, ...] = ()
+    sizes_fused_ops: bool = True
+    max_volume: int = MAX_VECTOR_VOLUME
 
     @cached_property
     def _choices(self) -> dict[str, tuple[int, ...]]:
@@ -60,7 +65,7 @@ class CpuTiling:
 
     @cached_property
     def space(self) -> Space:
-        parameters = [Parameter("pipeline", (self.pipeline,))]
+        parameters = [Parameter("pipeline", self.pipelines)]
         parameters += [Parameter(name, values) for name, values in self._choices.items()]
         if self.remainders:
             parameters.append(Parameter("remainder", self.remainders))
@@ -135,8 +140,8 @@ class CpuTiling:
             ),
             Rule(
                 "max_vector_volume",
-                f"One step works on at most {_MAX_VECTOR_VOLUME:,} points, or compiling fails.",
-                lambda volume: volume <= _MAX_VECTOR_VOLUME,
+                f"One step works on at most {self.max_volume:,} points, or builds fail or crawl.",
+                lambda volume: volume <= self.max_volume,
             ),
             remainder_rule,
         )
@@ -155,3 +160,19 @@ class CpuTiling:
         )
         peels = config.get("remainder") == "peel"
         return CompilationInfo(lowering, cpu_translation_info(config, enable_loop_peeling=peels))
+
+    def fused_config(self, config: Config, op: FusedOp) -> str | None:
+        """The compiler spreads only its own configs to fused ops, and not a spec's."""
+        if not (self.sizes_fused_ops and (op.is_fill or op.is_consumer or op.reduced)):
+            return None
+        sizes = integers(config)
+        vectors = {axis.loop: self._vector(axis, sizes) for axis in self.axes}
+        levels: dict[str, list[int]] = {}
+        for place, loop in enumerate(op.loops):
+            level = "vector_common_parallel"
+            if loop is None or loop in self.reduced:
+                level = "vector_reduction" if place in op.reduced else "vector_inner_parallel"
+            is_innermost = place == len(op.loops) - 1
+            size = vectors.get(loop, 1) if loop is not None else _LANES if is_innermost else 1
+            levels.setdefault(level, [0] * len(op.loops))[place] = size
+        return cpu_lowering_config(**levels) if levels else None

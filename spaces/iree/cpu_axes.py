@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tiletune.spaces.iree.cpu import Axis, CpuTiling
+from tiletune.spaces.iree.cpu import MAX_VECTOR_VOLUME, Axis, CpuTiling
 from tiletune.spaces.iree.root_ops import (
     AttentionRoot,
     ContractionRoot,
@@ -12,6 +12,7 @@ from tiletune.spaces.iree.root_ops import (
     ReductionRoot,
     RootOp,
     ScatterRoot,
+    WindowRoot,
 )
 from tiletune.spaces.shapes import next_power_of_two, powers_of_two
 
@@ -19,6 +20,8 @@ _REMAINDERS = ("mask", "peel")
 # Six rows of four vectors, or twelve of two, fill the registers of AVX-512 best.
 _BLOCK_ROWS = (1, 2, 4, 6, 8, 12, 16)
 _LANES = powers_of_two(8, 64)
+# Each vector of a softmax or a norm unrolls into an exponential or a division.
+_MAX_SHARED_ROWS_VOLUME = 256
 
 
 def cpu_tiling(root: RootOp) -> CpuTiling:
@@ -29,6 +32,8 @@ def cpu_tiling(root: RootOp) -> CpuTiling:
             return _reduction(root)
         case ConvolutionRoot():
             return _convolution(root)
+        case WindowRoot():
+            return _window(root)
         case AttentionRoot():
             return _attention(root)
         case ScatterRoot():
@@ -75,7 +80,7 @@ def _contraction(root: ContractionRoot) -> CpuTiling:
     )
     return CpuTiling(
         root=root,
-        pipeline="double_tiling_expert",
+        pipelines=("double_tiling_expert",),
         axes=axes,
         reduced=root.k,
         remainders=_REMAINDERS,
@@ -89,10 +94,11 @@ def _reduction(root: ReductionRoot) -> CpuTiling:
     )
     return CpuTiling(
         root=root,
-        pipeline="double_tiling_expert",
+        pipelines=("double_tiling_expert",),
         axes=axes,
         reduced=root.reduced,
         remainders=_REMAINDERS,
+        max_volume=_MAX_SHARED_ROWS_VOLUME if root.shares_rows else MAX_VECTOR_VOLUME,
     )
 
 
@@ -106,10 +112,22 @@ def _convolution(root: ConvolutionRoot) -> CpuTiling:
     )
     return CpuTiling(
         root=root,
-        pipeline="conv_tile_and_decompose_expert",
+        pipelines=("conv_tile_and_decompose_expert",),
         axes=axes,
         reduced=root.window + root.input_channel,
     )
+
+
+def _window(root: WindowRoot) -> CpuTiling:
+    """The innermost loop is the channels with channels last, and otherwise the width."""
+    loops, tiles = root.parallel, powers_of_two(16, 256)
+    axes = (
+        *_axis("outer_m", root, loops[:-2], tiles=powers_of_two(1, 32), aligned=True),
+        *_axis("m", root, loops[-2:-1], tiles=tiles, vectors=range(1, 9), aligned=True),
+        *_axis("n", root, loops[-1:], tiles=tiles, vectors=_LANES, aligned=True),
+    )
+    pipelines = ("conv_tile_and_decompose_expert", "double_tiling_expert")
+    return CpuTiling(root=root, pipelines=pipelines, axes=axes, reduced=root.reduced)
 
 
 def _attention(root: AttentionRoot) -> CpuTiling:
@@ -121,10 +139,11 @@ def _attention(root: AttentionRoot) -> CpuTiling:
     )
     return CpuTiling(
         root=root,
-        pipeline="linalg_ext_tile_and_vectorize",
+        pipelines=("linalg_ext_tile_and_vectorize",),
         axes=axes,
         reduced=root.k2,
         untiled=root.k1,
+        sizes_fused_ops=False,
     )
 
 
@@ -132,10 +151,18 @@ def _scatter(root: ScatterRoot) -> CpuTiling:
     loops = root.other_loops(())
     if not root.unique_indices:
         # Two threads could update one row, so the scatter runs serially.
-        return CpuTiling(root=root, pipeline="default", axes=(), untiled=loops)
+        return CpuTiling(
+            root=root, pipelines=("default",), axes=(), untiled=loops, sizes_fused_ops=False
+        )
     batch, slice_loops = loops[: root.batch_rank], loops[root.batch_rank :]
     axes = (
         *_axis("m", root, batch, tiles=powers_of_two(4, 4096)),
         *_axis("n", root, slice_loops[-1:], tiles=powers_of_two(64, 4096)),
     )
-    return CpuTiling(root=root, pipeline="default", axes=axes, untiled=slice_loops[:-1])
+    return CpuTiling(
+        root=root,
+        pipelines=("default",),
+        axes=axes,
+        untiled=slice_loops[:-1],
+        sizes_fused_ops=False,
+    )

@@ -13,6 +13,7 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.iree import gpu_rules
 from tiletune.spaces.iree.attributes import (
     CompilationInfo,
+    Tuning,
     dictionary,
     gpu_lowering_config,
     gpu_translation_info,
@@ -36,7 +37,7 @@ def _positions(*chosen: bool) -> list[int]:
 
 
 @dataclass(frozen=True)
-class GpuAttention:
+class GpuAttention(Tuning):
     root: AttentionRoot
     target: Target
 

@@ -15,6 +15,7 @@ from tiletune.spaces.dtypes import Array
 from tiletune.spaces.iree import gpu_rules
 from tiletune.spaces.iree.attributes import (
     CompilationInfo,
+    Tuning,
     gpu_lowering_config,
     gpu_translation_info,
     integers,
@@ -33,7 +34,7 @@ _MAX_UNROLLED_PRODUCTS = 1024
 
 
 @dataclass(frozen=True)
-class GpuContraction:
+class GpuContraction(Tuning):
     root: ContractionRoot
     target: Target
     is_convolution: bool = False
@@ -44,7 +45,7 @@ class GpuContraction:
         types = self.root.input_dtype, self.root.result_dtype
         lanes_along_m = self.target.subgroup_size // _LANES_ALONG_N
         grid = Intrinsic(NO_INTRINSIC, lanes_along_m, _LANES_ALONG_N, 1, *types)
-        return intrinsics_for(self.target, *types) or (grid,)
+        return (not self.root.second_dtype and intrinsics_for(self.target, *types)) or (grid,)
 
     @property
     def _has_intrinsics(self) -> bool:

@@ -16,11 +16,12 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.iree import gpu_rules
 from tiletune.spaces.iree.attributes import (
     CompilationInfo,
+    Tuning,
     gpu_lowering_config,
     gpu_translation_info,
     integers,
 )
-from tiletune.spaces.iree.root_ops import Loops, ReductionRoot
+from tiletune.spaces.iree.root_ops import FusedOp, Loops, ReductionRoot
 from tiletune.spaces.shapes import ceil_div, next_power_of_two, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 from tiletune.spaces.targets import Target
@@ -29,7 +30,7 @@ _MAX_ACCUMULATORS = 32
 
 
 @dataclass(frozen=True)
-class GpuReduction:
+class GpuReduction(Tuning):
     root: ReductionRoot
     target: Target
 
@@ -48,7 +49,10 @@ class GpuReduction:
     @cached_property
     def space(self) -> Space:
         # tile_and_fuse spreads only rows over threads, and fails to compile a single row.
-        usable = {"vector_distribute": self.root.has_one_result, "tile_and_fuse": self._rows > 1}
+        usable = {
+            "vector_distribute": self.root.has_one_result,
+            "tile_and_fuse": self._rows > 1 and not self.root.shares_rows,
+        }
         if not any(usable.values()):
             raise InputError(
                 "IREE has nothing to tune in the argmax or argmin of a single row on a GPU: "
@@ -134,22 +138,40 @@ class GpuReduction:
         if config["pipeline"] == "tile_and_fuse":
             entries = {"reduction": step, "thread": self._row_tile(sizes["rows_per_thread"])}
         else:
-            entries = {"partial_reduction": step, **self._layout(sizes)}
+            entries = {"partial_reduction": step, **self._layout(sizes, root, self._row_loop)}
         lowering = gpu_lowering_config(
             workgroup=self._row_tile(sizes["rows_per_workgroup"]), **entries
         )
         return CompilationInfo(lowering, gpu_translation_info(config, self.target))
 
+    def fused_config(self, config: Config, op: FusedOp) -> str | None:
+        """Each op that walks along the rows needs the root's layout, in its own order of loops."""
+        along_rows = [loop is None or loop in self.root.reduced for loop in op.loops]
+        is_walked = any(along_rows) and (op.reduced or op.is_consumer)
+        if config["pipeline"] == "tile_and_fuse" or not is_walked:
+            return None
+        sizes = integers(config)
+        columns = max(place for place, is_along in enumerate(along_rows) if is_along)
+        own = ReductionRoot(
+            sizes=tuple(1 if loop is None else self.root.sizes[loop] for loop in op.loops),
+            input_dtype=self.root.input_dtype,
+            reduced=tuple(place for place, is_along in enumerate(along_rows) if is_along),
+        )
+        rows = tuple(place for place, loop in enumerate(op.loops) if loop in self._row_loop)
+        step = own.per_loop(0, (own.reduced, 1), ((columns,), sizes["partial_reduction"]))
+        walk = {"partial_reduction" if op.reduced else "serial": step}
+        return gpu_lowering_config(**walk, **self._layout(sizes, own, rows))
+
     def _row_tile(self, rows: int) -> list[int]:
         return self.root.per_loop(1, (self._row_loop, rows), (self.root.reduced, 0))
 
-    def _layout(self, sizes: dict[str, int]) -> dict[str, object]:
+    def _layout(self, sizes: dict[str, int], root: ReductionRoot, rows: Loops) -> dict[str, object]:
         """Neighbouring lanes share a row. A zero in a basis would crash the compiler."""
-        root, columns = self.root, self.root.reduced[-1:]
+        columns = root.reduced[-1:]
         lanes = min(sizes["row_threads"], self.target.subgroup_size)
 
         def basis(total: int, along_row: int) -> list[list[int]]:
-            counts = root.per_loop(1, (self._row_loop, total // along_row), (columns, along_row))
+            counts = root.per_loop(1, (rows, total // along_row), (columns, along_row))
             return [counts, list(range(len(counts)))]
 
         return {

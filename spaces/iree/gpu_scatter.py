@@ -15,6 +15,7 @@ from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
 from tiletune.spaces.iree.attributes import (
     CompilationInfo,
+    Tuning,
     gpu_lowering_config,
     gpu_translation_info,
     integers,
@@ -41,7 +42,7 @@ def _distribute_info(tiles: list[int], config: Config, target: Target) -> Compil
 
 
 @dataclass(frozen=True)
-class GpuSerialScatter:
+class GpuSerialScatter(Tuning):
     """If indices may repeat, the compiler distributes no loop, since two threads would race."""
 
     target: Target
@@ -61,7 +62,7 @@ class GpuSerialScatter:
 
 
 @dataclass(frozen=True)
-class GpuScatter:
+class GpuScatter(Tuning):
     root: ScatterRoot
     target: Target
 

@@ -11,16 +11,47 @@ from tiletune.spaces.shapes import Shape
 
 Loops = tuple[int, ...]
 
+# The size that stands for a dynamic extent. It is prime, so the rules that need a tile to divide
+# its loop allow only a tile of 1, and that divides any extent.
+DYNAMIC_EXTENT = 1021
+
+
+def element_bytes(dtype: str) -> int:
+    return max(int(dtype.lstrip("bfisu").partition("E")[0]) // 8, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusedOp:
+    """Another op of the root's dispatch.
+
+    `loops` gives for each of its loops the root's loop that runs with it, or None.
+    """
+
+    loops: tuple[int | None, ...]
+    reduced: Loops = ()
+    is_fill: bool = False
+    is_consumer: bool = False
+
 
 @dataclass(frozen=True, kw_only=True)
 class LoopNest:
+    """The `dynamic` loops have the size DYNAMIC_EXTENT."""
+
     sizes: Shape
     input_dtype: str
+    dynamic: Loops = ()
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.removesuffix("Root").lower()
+
+    @property
+    def extents_text(self) -> str:
+        return "x".join("?" if n in self.dynamic else str(e) for n, e in enumerate(self.sizes))
 
     @property
     def input_bytes(self) -> int:
-        bits = int(self.input_dtype.lstrip("bfisu").partition("E")[0])
-        return max(bits // 8, 1)
+        return element_bytes(self.input_dtype)
 
     @property
     def iterations(self) -> int:
@@ -46,10 +77,14 @@ class LoopNest:
 
 @dataclass(frozen=True, kw_only=True)
 class ReductionRoot(LoopNest):
-    """`has_one_result` is false for an argmax, which the compiler cannot spread over threads."""
+    """`has_one_result` is false for an argmax, which the compiler cannot spread over threads.
+
+    `shares_rows` says that other ops of the dispatch walk along the rows too, as in a softmax.
+    """
 
     reduced: Loops
     has_one_result: bool = True
+    shares_rows: bool = False
 
     @property
     def parallel(self) -> Loops:
@@ -58,16 +93,27 @@ class ReductionRoot(LoopNest):
 
 @dataclass(frozen=True, kw_only=True)
 class ContractionRoot(LoopNest):
-    """`m` indexes the first operand and the result, and `n` the second operand and the result."""
+    """`m` indexes the first operand and the result, and `n` the second operand and the result.
+
+    `second_dtype` is the second operand's type, if it is not `input_dtype`.
+    """
 
     batch: Loops = ()
     m: Loops
     n: Loops
     k: Loops
     result_dtype: str
+    second_dtype: str | None = None
+
+    @property
+    def input_bytes(self) -> int:
+        return max(map(element_bytes, (self.input_dtype, self.second_dtype or self.input_dtype)))
 
     def as_reduction(self) -> ReductionRoot:
-        return ReductionRoot(sizes=self.sizes, input_dtype=self.input_dtype, reduced=self.k)
+        wider = max(self.input_dtype, self.second_dtype or self.input_dtype, key=element_bytes)
+        return ReductionRoot(
+            sizes=self.sizes, input_dtype=wider, dynamic=self.dynamic, reduced=self.k
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +126,7 @@ class ConvolutionRoot(LoopNest):
     window: Loops
     input_channel: Loops
     result_dtype: str
+    second_dtype: str | None = None
 
     def as_implicit_gemm(self) -> ContractionRoot:
         """The loops that a GPU config is written for: all the reduction loops become one."""
@@ -93,8 +140,17 @@ class ConvolutionRoot(LoopNest):
             n=n,
             k=(depth,),
             input_dtype=self.input_dtype,
+            second_dtype=self.second_dtype,
             result_dtype=self.result_dtype,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowRoot(LoopNest):
+    """A depthwise or grouped convolution, or a pooling. `parallel` is in the result's order."""
+
+    parallel: Loops
+    reduced: Loops
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,4 +178,6 @@ class ScatterRoot(LoopNest):
     unique_indices: bool
 
 
-RootOp = ContractionRoot | ReductionRoot | ConvolutionRoot | AttentionRoot | ScatterRoot
+RootOp = (
+    ContractionRoot | ReductionRoot | ConvolutionRoot | WindowRoot | AttentionRoot | ScatterRoot
+)

@@ -26,7 +26,7 @@ from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.symbols import UntraceableError
 from tiletune.spaces.targets import Target
-from tiletune.spaces.workload import KernelPlan, Workload
+from tiletune.spaces.workload import KernelPlan, Problem, Workload
 
 CacheMode = Literal["cold", "warm", "recorded"]
 
@@ -183,6 +183,13 @@ class LoadedProblem(ABC):
         """Names the further sets of inputs. True marks one that the default must pass first."""
         return {}
 
+    def timed_parts(self) -> Sequence[str]:
+        """Where a launch is timed on several sets of inputs, their names for `use_inputs`.
+
+        A config that is slower than the default on any of them cannot win.
+        """
+        return ()
+
     def use_inputs(self, name: str | None) -> bool:
         """Switches to a set of inputs, or with None to the timing inputs. False if it is unfit."""
         return name is None
@@ -310,6 +317,10 @@ class Backend(ABC):
     def read(self, path: Path, shape: Shape | None) -> Sequence[Workload]:
         """The workloads in a file: all of them, or those of one shape."""
         raise InputError(f"This backend reads no files, such as {path}.")
+
+    def read_again(self, path: Path, problem: Problem, target: Target) -> Sequence[Workload] | None:
+        """The file's workloads as a stored problem was read, if that took more than `read` does."""
+        return None
 
     def compiler_version(self, versions: Mapping[str, str]) -> object:
         """Equal for machines that build alike, given the versions of their installed packages."""

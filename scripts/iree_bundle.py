@@ -15,9 +15,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import CandidateError, Device
+from tiletune.backends.iree.calls import Call, Signature
 from tiletune.backends.iree.compiler import BINARY_NAME, describe_compiler
 from tiletune.backends.iree.host import host_cpu_identity
-from tiletune.backends.iree.loaded import IreeKernel, IreeProblem, Signature
+from tiletune.backends.iree.loaded import IreeKernel, IreeProblem
 from tiletune.backends.iree.operations import operation_program
 from tiletune.common.errors import InputError, TiletuneError, UnavailableError
 from tiletune.execution.child import Child, ChildDiedError, ChildTimeoutError
@@ -121,7 +122,7 @@ def time_problem(
 ) -> list[float | str]:
     """Each candidate's median in milliseconds, or what went wrong."""
     operation = operation_of(entry.problem)
-    runner = IreeProblem(Signature(operation.buffers()), operation.case(), device)
+    runner = IreeProblem([Call(Signature(operation.buffers()), operation.case())], device)
     results: dict[int, float | str] = {}
     verified = {}
     for index, binary in enumerate(binaries):

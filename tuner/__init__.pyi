@@ -10,6 +10,7 @@ from .api.inspection import compile as compile
 from .api.inspection import space as space
 from .api.lookup import load_defaults as load_defaults
 from .api.models import check_spec as check_spec
+from .api.models import dispatches as dispatches
 from .api.models import tune_model as tune_model
 from .api.queries import best as best
 from .api.queries import merge as merge

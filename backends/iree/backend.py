@@ -1,12 +1,15 @@
 """The `iree` backend. Every run loads this module, so it imports the rest only when needed."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from tiletune.backends.interface import Backend, Device, Program
-from tiletune.spaces.shapes import Shape
+from tiletune.common.errors import InputError
+from tiletune.common.user_files import MODEL_SUFFIXES
+from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.targets import Target
-from tiletune.spaces.workload import Workload
+from tiletune.spaces.workload import Problem, Workload
 
 
 class IreeBackend(Backend):
@@ -14,14 +17,14 @@ class IreeBackend(Backend):
     checked_at_export = False
     # IREE's times do not carry over to a CUDA or OpenCL kernel, so `auto` picks it last.
     priority = 0
-    suffixes = (".mlir",)
+    suffixes = MODEL_SUFFIXES
     compiler_packages = ("iree-base-compiler",)
 
     def accepts(self, workload: Workload) -> bool:
-        from tiletune.backends.iree.model_dispatches import DispatchGroup
+        from tiletune.backends.iree.model.dispatches import DispatchGroup, UnreadModel
         from tiletune.backends.iree.operations import is_builtin
 
-        return isinstance(workload, DispatchGroup) or is_builtin(workload)
+        return isinstance(workload, DispatchGroup | UnreadModel) or is_builtin(workload)
 
     def builds_for(self, target: Target) -> bool:
         from tiletune.spaces.iree.targets import is_supported
@@ -39,12 +42,23 @@ class IreeBackend(Backend):
         return passed_over()
 
     def read(self, path: Path, shape: Shape | None) -> Sequence[Workload]:
-        from tiletune.backends.iree.model import load
+        from tiletune.backends.iree.model.reading import read_model
 
-        return load(path, shape)
+        found = [each for each in read_model(path).groups if shape in (None, each.problem.shape)]
+        if not found:
+            of_shape = f" of the shape {format_shape(shape)}" if shape else ""
+            raise InputError(f"{path} has no dispatch{of_shape} that can be tuned.")
+        return found
+
+    def read_again(self, path: Path, problem: Problem, target: Target) -> Sequence[Workload]:
+        from tiletune.backends.iree.model.reading import read_model
+
+        flags = shlex.split(str(problem.options.get("flags", "")))
+        function = str(problem.options.get("function", ""))
+        return read_model(path, target, flags, function=function).groups
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
-        from tiletune.backends.iree.model_dispatches import DispatchGroup
+        from tiletune.backends.iree.model.dispatches import DispatchGroup
         from tiletune.backends.iree.operations import operation_program
         from tiletune.spaces.iree.targets import compiled_target
 

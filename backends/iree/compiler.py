@@ -3,12 +3,14 @@
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from tiletune.backends.interface import CandidateError
+from tiletune.backends.iree.host import host_cpu_identity
 from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.spaces.iree.targets import compiled_target
 from tiletune.spaces.outcomes import Status
@@ -21,10 +23,19 @@ CRASH_PREFIX = "iree-compile crashed"
 TESTED_VERSIONS = ("3.14",)
 # The search loop has a shorter limit of its own. This one is for every other caller.
 TIMEOUT_SECONDS = 900.0
+# For a module whose dispatches are formed already. It skips the phases that would rewrite them, and
+# so needs an earlier run that gives the functions their interface.
+AS_FORMED = "--compile-from=flow"
 INSTALL_HINT = "From a clone of tiletune, run: pip install '.[iree]'"
 
+# The weights do not affect how dispatches are formed, so they are left out of the dumps.
+_WITHOUT_WEIGHTS = (
+    "--mlir-elide-elementsattrs-if-larger=4096",
+    "--mlir-elide-resource-strings-if-larger=65536",
+)
 _CONFIGURED_FOLDER = "configured"
 _MAX_LOG_CHARACTERS = 6000
+_MAX_LINE_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,17 @@ class Compilation:
     binary: bytes
     configured: tuple[str, ...]
     log: str
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """`flow` is the module once its dispatches are formed. `views` holds each executable as a spec
+    sees it, which is after some passes of the target. `resources` lists the small weights' bytes.
+    """
+
+    flow: str
+    resources: str
+    views: tuple[str, ...]
 
 
 def find_tool(name: str = "iree-compile") -> str:
@@ -60,7 +82,13 @@ def describe_compiler() -> str:
     return f"iree-compile {version}{'' if is_tested(version) else caveat}"
 
 
-def target_flags(target: Target) -> tuple[str, ...]:
+def target_flags(target: Target, given: Sequence[str] = ()) -> tuple[str, ...]:
+    """Those that the `given` flags do not set themselves."""
+    names = {flag.partition("=")[0] for flag in given}
+    return tuple(flag for flag in _target_flags(target) if flag.partition("=")[0] not in names)
+
+
+def _target_flags(target: Target) -> tuple[str, ...]:
     name = compiled_target(target).name
     if target.family == "nvidia":
         return ("--iree-hal-target-device=cuda", f"--iree-cuda-target={name}")
@@ -73,6 +101,12 @@ def target_flags(target: Target) -> tuple[str, ...]:
     )
 
 
+def describe_build(target: Target, flags: Sequence[str] = ()) -> str:
+    """All that a binary depends on besides its source and spec."""
+    host = [f"(host: {host_cpu_identity()})"] if target.family == "cpu" else []
+    return " ".join([describe_compiler(), *target_flags(target, flags), *flags, *host])
+
+
 def spec_flag(target: Target, path: str) -> str:
     """On CUDA the compiler ignores the usual flag, even for a file that does not exist."""
     if target.family == "nvidia":
@@ -81,45 +115,85 @@ def spec_flag(target: Target, path: str) -> str:
 
 
 def compile_module(
-    module: str,
+    module: str | bytes,
     target: Target,
     *,
     spec: str | None = None,
     flags: Sequence[str] = (),
     configure_only: bool = False,
+    threads: bool = False,
     timeout: float = TIMEOUT_SECONDS,
 ) -> Compilation:
     """One run of the compiler gives both the binary and the configured IR.
 
-    `configure_only` stops before code generation and leaves the binary empty. A failure raises
-    CandidateError with the compiler's message.
+    `configure_only` stops before code generation and leaves the binary empty. `threads` is for a
+    build that does not run beside others. A failure raises CandidateError with the compiler's
+    message.
     """
-    command = [
+    arguments = [
+        *([spec_flag(target, SPEC_NAME)] if spec else []),
+        *(["--compile-to=executable-configurations", *_WITHOUT_WEIGHTS] if configure_only else []),
+        *([] if threads else ["--mlir-disable-threading"]),
+        f"--iree-hal-dump-executable-configurations-to={_CONFIGURED_FOLDER}",
+    ]
+    with _folder_with(module, spec) as folder:
+        if AS_FORMED in flags:
+            _run(_command(target, (), ["--compile-to=abi"]), folder, timeout)
+            (folder / BINARY_NAME).replace(folder / INPUT_NAME)
+        log = _run(_command(target, flags, arguments), folder, timeout)
+        return Compilation(
+            binary=b"" if configure_only else (folder / BINARY_NAME).read_bytes(),
+            configured=_read_all(folder, f"{_CONFIGURED_FOLDER}/*.mlir"),
+            log=log,
+        )
+
+
+def lower(module: str | bytes, target: Target, flags: Sequence[str] = ()) -> Lowering:
+    arguments = [
+        "--compile-to=executable-configurations",
+        "--dump-compilation-phases-to=phases",
+        "--mlir-print-ir-before=iree-codegen-materialize-user-configs",
+        "--mlir-print-ir-tree-dir=views",
+        "--mlir-disable-threading",
+        *_WITHOUT_WEIGHTS,
+    ]
+    with _folder_with(module, None) as folder:
+        _run(_command(target, flags, arguments), folder, TIMEOUT_SECONDS)
+        flows = _read_all(folder, "phases/*.flow.mlir")
+        if not flows:
+            message = (
+                "It is past the phase in which dispatches are formed. Give the model's source."
+            )
+            raise CandidateError(Status.COMPILE_FAILED, message)
+        resources = _read_all(folder, BINARY_NAME)[0].partition("{-#")[2]
+        return Lowering(flows[0], resources, _read_all(folder, "views/**/*.mlir"))
+
+
+def _command(target: Target, flags: Sequence[str], arguments: Sequence[str]) -> list[str]:
+    return [
         find_tool(),
         INPUT_NAME,
-        *target_flags(target),
-        *([spec_flag(target, SPEC_NAME)] if spec else []),
-        *(["--compile-to=executable-configurations"] if configure_only else []),
+        *target_flags(target, flags),
         *flags,
-        f"--iree-hal-dump-executable-configurations-to={_CONFIGURED_FOLDER}",
+        *arguments,
         "--mlir-print-local-scope",
         "--mlir-print-op-on-diagnostic=false",
-        # Several builds already run in parallel.
-        "--mlir-disable-threading",
         f"-o={BINARY_NAME}",
     ]
+
+
+@contextmanager
+def _folder_with(module: str | bytes, spec: str | None) -> Iterator[Path]:
     # A binary records its source's name, so only relative names give equal binaries.
     with tempfile.TemporaryDirectory(prefix="tiletune-iree-") as name:
         folder = Path(name)
-        (folder / INPUT_NAME).write_text(module, encoding="utf-8")
+        (folder / INPUT_NAME).write_bytes(module.encode() if isinstance(module, str) else module)
         (folder / SPEC_NAME).write_text(spec or "", encoding="utf-8")
-        log = _run(command, folder, timeout)
-        dumps = sorted((folder / _CONFIGURED_FOLDER).glob("*.mlir"))
-        return Compilation(
-            binary=b"" if configure_only else (folder / BINARY_NAME).read_bytes(),
-            configured=tuple(dump.read_text(encoding="utf-8") for dump in dumps),
-            log=log,
-        )
+        yield folder
+
+
+def _read_all(folder: Path, pattern: str) -> tuple[str, ...]:
+    return tuple(each.read_text(encoding="utf-8") for each in sorted(folder.glob(pattern)))
 
 
 def _run(command: list[str], folder: Path, timeout: float) -> str:
@@ -135,7 +209,9 @@ def _run(command: list[str], folder: Path, timeout: float) -> str:
     except subprocess.TimeoutExpired:
         message = f"iree-compile did not finish in {timeout:g} s."
         raise CandidateError(Status.TIMEOUT, message) from None
-    log = process.stderr[:_MAX_LOG_CHARACTERS]
+    # A line that prints the target's attributes runs to thousands of characters.
+    lines = (line[:_MAX_LINE_CHARACTERS] for line in process.stderr.splitlines())
+    log = "".join(f"{line}\n" for line in lines)[:_MAX_LOG_CHARACTERS]
     if -process.returncode in (signal.SIGKILL, signal.SIGTERM):
         raise MachineError("iree-compile was killed, usually because the host is out of memory.")
     if process.returncode < 0:

@@ -29,12 +29,15 @@ def indexing_maps(loops: Iterable[str], operands: Iterable[Iterable[str]]) -> st
     return "indexing_maps = [\n" + indent(",\n".join(maps), "    ") + "\n  ]"
 
 
+def _extents(root: LoopNest, loops: Loops) -> list[int]:
+    return [-1 if loop in root.dynamic else root.sizes[loop] for loop in loops]
+
+
 def _structured(kind: str, root: LoopNest, groups: dict[str, Loops | None], *details: str) -> str:
     """IREE's matcher for a kind of op gives the extents of its groups of loops."""
     results = ", ".join(f"%{name}" for name in groups)
     checks = (
-        f"transform.iree.match.dims_equal %{name}, {[root.sizes[loop] for loop in loops]}"
-        " : !transform.param<i64>"
+        f"transform.iree.match.dims_equal %{name}, {_extents(root, loops)} : !transform.param<i64>"
         for name, loops in groups.items()
         if loops is not None
     )
@@ -44,8 +47,8 @@ def _structured(kind: str, root: LoopNest, groups: dict[str, Loops | None], *det
 
 
 def _product_types(root: ContractionRoot | ConvolutionRoot) -> str:
-    inputs = root.input_dtype
-    return f"lhs_type = {inputs}, rhs_type = {inputs}, output_type = {root.result_dtype}"
+    first, second = root.input_dtype, root.second_dtype or root.input_dtype
+    return f"lhs_type = {first}, rhs_type = {second}, output_type = {root.result_dtype}"
 
 
 def contraction_matcher(root: ContractionRoot, maps: str) -> str:

@@ -1,6 +1,6 @@
 """An MLIR module with one root op to tune."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property, partial
 
@@ -11,32 +11,32 @@ from tiletune.backends.interface import (
     ProblemLoader,
     Program,
 )
-from tiletune.backends.iree.compiler import compile_module, describe_compiler, target_flags
-from tiletune.backends.iree.host import host_cpu_identity
-from tiletune.backends.iree.loaded import IreeProblem, Signature
+from tiletune.backends.iree.calls import Call, Signature
+from tiletune.backends.iree.compiler import compile_module, describe_build
+from tiletune.backends.iree.guards import Form, lone_root_guard
+from tiletune.backends.iree.loaded import IreeProblem
 from tiletune.backends.iree.readback import read_dispatches
 from tiletune.backends.iree.recipe import IreeRecipe
-from tiletune.backends.iree.spec import SpecEntry, render_spec
+from tiletune.backends.iree.spec import INSERT_BATCH_PASS, Placement, SpecEntry, render_spec
 from tiletune.backends.memory import require_fit
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import COMPILERS_CHOICE, Config, is_compilers_choice
 from tiletune.spaces.iree import tuning_for
-from tiletune.spaces.iree.attributes import CompilationInfo, Tuning
+from tiletune.spaces.iree.attributes import Tuning
 from tiletune.spaces.iree.root_ops import ConvolutionRoot, RootOp
-from tiletune.spaces.shapes import format_shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
-
-_INSERT_BATCH_PASS = "iree-codegen-insert-batch-dim-for-batchless-conv"
 
 
 @dataclass(frozen=True, kw_only=True)
 class IreeProgram(Program):
     """`matcher` is as in `SpecEntry`, and `repeats` as in `IreeRecipe`.
 
-    `case_hash` changes whenever `case` would give this module other test data.
+    `case_hash` changes whenever `case` would give this module other test data. `other_calls` are
+    the module's further functions. With `forms`, an entry applies only to dispatches of these
+    forms, and without them to any in which the root has only elementwise ops beside it.
     """
 
     module: str
@@ -48,6 +48,9 @@ class IreeProgram(Program):
     target: Target
     flags: tuple[str, ...] = ()
     repeats: int = 1
+    forms: tuple[Form, ...] = ()
+    other_calls: Callable[[], Sequence[Call]] = tuple
+    gains_batch_loop: bool = False
 
     @cached_property
     def _tuning(self) -> Tuning:
@@ -87,13 +90,14 @@ class IreeProgram(Program):
     def plan_hash(self, config: Config) -> str:
         if is_compilers_choice(config):
             return ""
-        info = self._tuning.compilation_info(self.space.complete(config, hidden=True))
-        return fingerprint(astuple(info), self.matcher, self._early_passes)
+        values = self.space.complete(config, hidden=True)
+        info = self._tuning.compilation_info(values)
+        fused = [each.fused for each in self._placements(values) if each.fused]
+        return fingerprint(astuple(info), self.matcher, self._early_passes, *fused)
 
     @cached_property
     def compiler(self) -> str:
-        host = [f"(host: {host_cpu_identity()})"] if self.target.family == "cpu" else []
-        return " ".join([describe_compiler(), *target_flags(self.target), *self.flags, *host])
+        return describe_build(self.target, self.flags)
 
     def spec_entry(self, config: Config) -> SpecEntry:
         """Refuses an illegal config, which the compiler might accept, crash on or hang on."""
@@ -103,15 +107,41 @@ class IreeProgram(Program):
             raise InputError(f"The config lacks {', '.join(missing)}.")
         if broken := self.space.violations(config):
             raise InputError(f"The config breaks the rule {broken[0].name}: {broken[0].reason}")
-        return self._entry(self._tuning.compilation_info(self.space.complete(config, hidden=True)))
+        return self._entry(self.space.complete(config, hidden=True))
 
-    def _entry(self, info: CompilationInfo | None) -> SpecEntry:
-        kind = type(self.root).__name__.removesuffix("Root").lower()
-        problem = f"{kind}_{format_shape(self.root.sizes)}_{self.root.input_dtype}"
-        name = f"{problem}_{fingerprint(self.matcher)[:8]}"
+    def _entry(self, values: Config | None) -> SpecEntry:
+        """With no values, the entry only marks the root."""
+        root = self.root
+        problem = f"{root.kind}_{root.extents_text.replace('?', 'D')}_{root.input_dtype}"
+        digest = fingerprint(self.matcher, *(each.guard for each in self.forms))
         return SpecEntry(
-            name=name, matcher=self.matcher, info=info, early_passes=self._early_passes
+            name=f"{problem}_{digest[:8]}",
+            matcher=self.matcher,
+            placements=self._placements(values),
+            info=self._tuning.compilation_info(values) if values else None,
+            early_passes=self._early_passes,
         )
+
+    def _placements(self, values: Config | None) -> tuple[Placement, ...]:
+        if not self.forms:
+            return (Placement(guard=lone_root_guard(self.root)),)
+        return tuple(
+            Placement(
+                guard=form.guard,
+                handles=form.handles,
+                root=f"%op{form.root}",
+                fused=self._fused_configs(form, values) if values else (),
+            )
+            for form in self.forms
+        )
+
+    def _fused_configs(self, form: Form, values: Config) -> tuple[tuple[str, str], ...]:
+        others = {place: op for place, op in enumerate(form.fused) if place != form.root}
+        # A fill that has no other op beside it is tiled with the root.
+        if all(op.is_fill for op in others.values()):
+            return ()
+        configs = ((place, self._tuning.fused_config(values, op)) for place, op in others.items())
+        return tuple((f"%op{place}", config) for place, config in configs if config)
 
     @property
     def _early_passes(self) -> tuple[str, ...]:
@@ -124,7 +154,8 @@ class IreeProgram(Program):
         is_one_image = (
             isinstance(root, ConvolutionRoot) and root.batch == (0,) and root.sizes[0] == 1
         )
-        return (_INSERT_BATCH_PASS,) if is_one_image and self.target.family == "cpu" else ()
+        is_rebuilt = self.gains_batch_loop or (is_one_image and self.target.family == "cpu")
+        return (INSERT_BATCH_PASS,) if is_rebuilt else ()
 
     def recipe(self, config: Config) -> IreeRecipe:
         return IreeRecipe(
@@ -147,4 +178,5 @@ class IreeProgram(Program):
             )
         case = self.case()
         baseline = self.recipe(COMPILERS_CHOICE).build().binary if case.compared else b""
-        return partial(IreeProblem, self.signature, case, baseline=baseline)
+        calls = [Call(self.signature, case, "sizes1"), *self.other_calls()]
+        return partial(IreeProblem, calls, baseline=baseline)

@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree.spec import MARKER, SpecEntry
 from tiletune.spaces.config import Config
+from tiletune.spaces.outcomes import Status
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,12 @@ class Dispatch:
     @property
     def _signature(self) -> str:
         return self.text.partition("\n")[0]
+
+    @property
+    def configs(self) -> tuple[str, ...]:
+        """Its name and its configs. The rest of its text changes with passes that a spec runs."""
+        set_by_specs = r"(?:lowering_config|translation_info|decomposition_config) = .*?(?=\} |$)"
+        return self.name, *re.findall(set_by_specs, self.text, re.MULTILINE)
 
     def is_matched_by(self, entry: SpecEntry) -> bool:
         return f'{MARKER} = "{entry.name}"' in self.text
@@ -59,3 +67,9 @@ def why_not_applied(entry: SpecEntry, dispatches: Sequence[Dispatch]) -> str | N
         if missing := dispatch.missing_from(entry):
             return f"The entry {entry.name} matched {dispatch.name}, whose IR lacks {missing[0]}."
     return None
+
+
+def require_applied(entries: Iterable[SpecEntry], dispatches: Sequence[Dispatch]) -> None:
+    for entry in entries:
+        if reason := why_not_applied(entry, dispatches):
+            raise CandidateError(Status.NOT_APPLIED, reason)

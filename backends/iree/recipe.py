@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tiletune.backends.interface import Artifact, CandidateError
+from tiletune.backends.interface import Artifact
 from tiletune.backends.iree.compiler import (
     BINARY_NAME,
     INPUT_NAME,
@@ -10,10 +10,9 @@ from tiletune.backends.iree.compiler import (
     TIMEOUT_SECONDS,
     compile_module,
 )
-from tiletune.backends.iree.readback import read_dispatches, why_not_applied
+from tiletune.backends.iree.readback import read_dispatches, require_applied
 from tiletune.backends.iree.spec import SpecEntry, render_spec
 from tiletune.common.hashing import fingerprint
-from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import Target
 
 _TRIVIAL_MODULE = """
@@ -56,10 +55,7 @@ class IreeRecipe:
         if self.repeats > 1:
             flags.append(f"--iree-hal-benchmark-dispatch-repeat-count={self.repeats}")
         result = compile_module(self.module, self.target, spec=spec, flags=flags, timeout=timeout)
-        dispatches = read_dispatches(result.configured)
-        for entry in self.entries:
-            if reason := why_not_applied(entry, dispatches):
-                raise CandidateError(Status.NOT_APPLIED, reason)
+        require_applied(self.entries, read_dispatches(result.configured))
         files = {INPUT_NAME: self.module.encode(), BINARY_NAME: result.binary}
         if spec:
             files[SPEC_NAME] = spec.encode()

@@ -6,8 +6,7 @@ microseconds. The compiler can repeat each dispatch within one call, which divid
 
 import math
 
-from tiletune.backends.iree.loaded import Signature
-from tiletune.spaces.iree.root_ops import RootOp
+from tiletune.backends.iree.calls import Signature
 from tiletune.spaces.targets import Target
 
 _WANTED_SECONDS = 1e-3
@@ -17,11 +16,11 @@ _CPU_RATES = (1e11, 5e10)
 _GPU_RATES = (1e14, 2e12)
 
 
-def timing_repeats(root: RootOp, signature: Signature, target: Target) -> int:
+def timing_repeats(iterations: int, signature: Signature, target: Target) -> int:
     """1 for a module that updates a buffer in place, since a repeat would change its result."""
     if signature.with_role("inout"):
         return 1
     iteration_rate, byte_rate = _CPU_RATES if target.family == "cpu" else _GPU_RATES
     moved = sum(buffer.nbytes for buffer in signature.buffers)
-    seconds = max(root.iterations / iteration_rate, moved / byte_rate)
+    seconds = max(iterations / iteration_rate, moved / byte_rate)
     return min(math.ceil(_WANTED_SECONDS / seconds), _MAX_REPEATS)

@@ -13,7 +13,7 @@ from tests.compatibility.workloads import WORKLOADS, shift_by_default_argument, 
 from tests.stand_ins.studies import pretend_to_tune
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Device
-from tiletune.backends.iree import program as iree_program
+from tiletune.backends.iree import compiler as iree_compiler
 from tiletune.db import rows, schema
 from tiletune.db.database import Database
 from tiletune.execution.executor import local_group
@@ -41,8 +41,10 @@ def stored():
 def resumed(stored, monkeypatch):
     """The setup that a workload would resume on the machine that wrote the database, or None."""
     compiler = next(each.compiler for each in stored if each.backend == "iree")
-    monkeypatch.setattr(iree_program, "describe_compiler", lambda: compiler.partition(" --")[0])
-    monkeypatch.setattr(iree_program, "host_cpu_identity", lambda: compiler.split("host: ")[1][:-1])
+    monkeypatch.setattr(iree_compiler, "describe_compiler", lambda: compiler.partition(" --")[0])
+    monkeypatch.setattr(
+        iree_compiler, "host_cpu_identity", lambda: compiler.split("host: ")[1][:-1]
+    )
 
     def find(workload, shape=None, backend="opencl"):
         then = next(each for each in stored if each.backend == backend)

@@ -14,7 +14,7 @@ from tests.conftest import ROOT
 from tiletune.backends.interface import Candidate
 from tiletune.backends.iree import compiler
 from tiletune.backends.iree.backend import BACKEND
-from tiletune.backends.iree.model import read_model
+from tiletune.backends.iree.model.reading import read_model
 from tiletune.db.database import Database
 from tiletune.db.records import Setup, Verdict
 from tiletune.db.run_writer import RunWriter
@@ -65,12 +65,12 @@ def store_win(workload, target_name):
         )
 
 
-def test_dispatches_are_merged_and_those_that_cannot_be_tuned_have_a_reason(folder):
+def test_equal_dispatches_are_merged_and_a_dynamic_one_waits_for_sizes(folder):
     (folder / "m.mlir").write_text(SMALL + DYNAMIC)
     model = read_model(folder / "m.mlir")
-    found = [(each.root.sizes, each.calls) for each in model.groups]
-    assert found == [((24, 96, 96), 2), ((24, 48, 96), 1), ((24, 48), 1), ((24, 48), 1)]
-    assert [each.reason for each in model.skipped] == ["it has dynamic shapes"]
+    found = [(each.root.extents_text, each.calls) for each in model.groups]
+    assert found == [("24x96x96", 2), ("24x48x96", 1), ("24x48", 1), ("24x48", 1), ("?x8", 1)]
+    assert [each.lacks_sizes for each in model.groups] == [False] * 4 + [True]
 
 
 @pytest.mark.slow
@@ -96,7 +96,7 @@ def test_each_kind_of_dispatch_takes_a_config_and_is_checked(folder, problem):
     runner = program.problem_loader("warm")(BACKEND.devices()[-1])
     runner.prepare()
     runner.load(Candidate(recipe, artifact)).verify()
-    for expected in runner.case.expected.values():
+    for expected in runner.active[0].case.expected.values():
         assert expected.mismatch(np.zeros_like(expected.values))
 
 

@@ -22,17 +22,21 @@ def export(
     format: str = "json",
     workload: WorkloadLike | None = None,
     apply_to: Sequence[ShapeLike] = (),
+    iree_flags: Sequence[str] | None = None,
     db: Location = None,
     **filters: Unpack[Filters],
 ) -> Export:
     """Renders results, and writes them to `output` if given. The filters are those of `best`.
 
     `workload` is a name, a file that was tuned, or a Kernel. `apply_to` lists the shapes for
-    which an IREE spec is to hold the fitted defaults.
+    which an IREE spec is to hold the fitted defaults. `iree_flags` picks the results of a model
+    that were tuned with those flags; by default, its latest. A spec's flags are written beside it.
     """
     name = choose("format", format, FORMATS)
     if apply_to and name != "iree":
         raise InputError("Only the iree format is applied to a list of shapes.")
+    if iree_flags is not None and name != "iree":
+        raise InputError("Only the iree format takes flags for iree-compile.")
     kernel = None
     if not isinstance(workload, str | os.PathLike | None):
         kernel = workload
@@ -49,10 +53,14 @@ def export(
             output=os.fspath(output or ""),
             apply_to=shapes,
             kernel=kernel,
+            iree_flags=iree_flags,
         )
         rendered = render(name, request)
+        for path in rendered.other_files:
+            _require_other_file(path, database)
     if output is not None:
-        write_atomically(output, rendered.text)
+        for path, text in {os.fspath(output): rendered.text, **rendered.other_files}.items():
+            write_atomically(path, text)
     return rendered
 
 

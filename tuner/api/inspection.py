@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +10,14 @@ from tiletune.backends import choose_backend, load_backend
 from tiletune.backends.interface import CandidateError, Program
 from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, NoResultError, StorageError
+from tiletune.common.user_files import MODEL_SUFFIXES
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Builder
 from tiletune.execution.devices import backends_for, choose_devices, discover, recorded_device
 from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.legality import Legality, judge
+from tiletune.spaces.shapes import parse_shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import find_target
 from tiletune.spaces.workload import Problem, Workload
@@ -63,13 +65,19 @@ def space(
     options: Options | None = None,
     target: str | None = None,
     backend: str = "auto",
+    dispatch: str | int | None = None,
+    iree_flags: Sequence[str] = (),
     sample: int = 0,
     seed: int = 0,
 ) -> SpaceSummary:
-    """The size of a space, what each rule refuses, the default, and a sample of legal configs."""
+    """The size of a space, what each rule refuses, the default, and a sample of legal configs.
+
+    Of a model, `dispatch` picks one by its number or name, as it is formed under `iree_flags`.
+    """
     if sample < 0 or seed < 0:
         raise InputError("sample and seed cannot be negative.")
-    loaded = load_workloads(workload, shape, dtype, options, choose_backend(backend))[0]
+    picked = _dispatch(workload, shape, target, dispatch, iree_flags, or_first=True) or workload
+    loaded = load_workloads(picked, shape, dtype, options, choose_backend(backend))[0]
     searched, default, target_name = _space_of(loaded, backend, target)
     legal = enumerate_legal(searched)
     return SpaceSummary(
@@ -95,9 +103,12 @@ def check(
     options: Options | None = None,
     target: str | None = None,
     backend: str = "auto",
+    dispatch: str | int | None = None,
+    iree_flags: Sequence[str] = (),
 ) -> Legality:
     """Whether a config is legal, and if not, why. What it leaves out is taken from the default."""
-    loaded = load_workload(workload, shape, dtype, options, choose_backend(backend))
+    picked = _dispatch(workload, shape, target, dispatch, iree_flags) or workload
+    loaded = load_workload(picked, shape, dtype, options, choose_backend(backend))
     searched, default, _ = _space_of(loaded, backend, target)
     return judge(searched, config, default)
 
@@ -112,9 +123,12 @@ def compile(
     options: Options | None = None,
     target: str | None = None,
     backend: str = "auto",
+    dispatch: str | int | None = None,
+    iree_flags: Sequence[str] = (),
 ) -> Compiled:
     """Writes the source and the binary of a legal config, or of the default, into a folder."""
-    loaded = load_workload(workload, shape, dtype, options, choose_backend(backend))
+    picked = _dispatch(workload, shape, target, dispatch, iree_flags) or workload
+    loaded = load_workload(picked, shape, dtype, options, choose_backend(backend))
     program, target_name = _program(loaded, backend, target, wants_binary=True)
     chosen = program.default
     if config or chosen is None:
@@ -131,6 +145,29 @@ def compile(
     return Compiled(
         config=chosen, target=target_name, files=files, resources=resources, log=artifact.log
     )
+
+
+def _dispatch(
+    workload: WorkloadLike,
+    shape: ShapeLike | None,
+    target: str | None,
+    dispatch: str | int | None,
+    flags: Sequence[str],
+    *,
+    or_first: bool = False,
+) -> Workload | None:
+    """None unless the workload is a model."""
+    path = Path(workload) if isinstance(workload, str | os.PathLike) else Path()
+    if path.suffix.lower() not in MODEL_SUFFIXES:
+        if dispatch is not None or flags:
+            raise InputError("Only a model has dispatches, and takes flags for iree-compile.")
+        return None
+    from tiletune.iree.listing import pick_dispatch, read_for_target, target_or_this_machines
+
+    model = read_for_target(path, target_or_this_machines(target), flags)
+    wanted = None if dispatch is None else str(dispatch)
+    parsed = None if shape is None else parse_shape(shape)
+    return pick_dispatch(model, wanted, parsed, or_first=or_first)
 
 
 def _write(path: Path, contents: bytes) -> Path:

@@ -1,15 +1,24 @@
-"""`tune_model` and `check_spec`."""
+"""`tune_model`, `dispatches` and `check_spec`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from tiletune.backends.iree.model.arguments import TensorLike
 from tiletune.common.errors import suggests_keywords
 from tiletune.db.engines import Location
 from tiletune.execution.devices import DeviceRequest
 from tiletune.iree.checking import SpecCheck, check_spec_file
-from tiletune.iree.tuning import ModelResult, tune_model_file
+from tiletune.iree.listing import (
+    ListedDispatch,
+    list_dispatches,
+    read_for_target,
+    target_or_this_machines,
+)
+from tiletune.iree.tuning import ModelRequest, ModelResult, tune_model_file
 from tiletune.search.budget import Progress
 from tiletune.search.settings import Settings, settings_among
 
@@ -21,6 +30,14 @@ if TYPE_CHECKING:
 def tune_model(
     path: str | os.PathLike[str],
     *,
+    iree_flags: Sequence[str] = (),
+    search_flags: bool = False,
+    function: str | None = None,
+    inputs: Sequence[TensorLike] = (),
+    expected_outputs: Sequence[TensorLike] = (),
+    tolerance: float | None = None,
+    parameters: Sequence[str | os.PathLike[str]] = (),
+    spec: str | os.PathLike[str] | None = None,
     backend: str = "auto",
     device: DeviceRequest = None,
     target: str | None = None,
@@ -38,19 +55,66 @@ def tune_model(
     db: Location = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> ModelResult:
-    """Tunes an MLIR model's dispatches, then times the model with and without the winners.
+    """Tunes a model's dispatches, then times the model with and without the winners.
 
-    The arguments are those of `tune`. `budget` is for all dispatches; by default, 50 for each.
+    `iree_flags` go to `iree-compile`, and `search_flags` races its other choices first. `inputs`
+    and `expected_outputs` are arrays, or text such as `1x128xi64` or `@file.npy`; more of them
+    start another set of sizes. An output may be off by the share `tolerance`. `parameters` are
+    archives, as `[SCOPE=]FILE`. The entries of `spec` are kept.
+
+    The other arguments are those of `tune`. `budget` is for all dispatches; by default, 50 for each
+    and 400 at most.
     """
-    return tune_model_file(Path(path), Settings.of(settings_among(locals())))
+    settings = Settings.of(settings_among(locals()))
+    request = ModelRequest(
+        path=Path(path),
+        flags=iree_flags,
+        search_flags=search_flags,
+        function=function,
+        inputs=_listed(inputs),
+        expected_outputs=_listed(expected_outputs),
+        tolerance=tolerance,
+        parameters=[os.fspath(each) for each in _listed(parameters)],
+        spec=None if spec is None else Path(spec),
+    )
+    return tune_model_file(request, settings)
+
+
+def _listed(given: Any) -> list[Any]:
+    """One item may be given without a list."""
+    return [given] if isinstance(given, str | os.PathLike | np.ndarray) else list(given)
+
+
+@suggests_keywords
+def dispatches(
+    path: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    iree_flags: Sequence[str] = (),
+    function: str | None = None,
+    inputs: Sequence[TensorLike] = (),
+) -> list[ListedDispatch]:
+    """A model's dispatches, each with the size of its space or the reason why it has none.
+
+    `target` defaults to this machine's. The other arguments are those of `tune_model`.
+    """
+    chosen = target_or_this_machines(target)
+    return list_dispatches(
+        read_for_target(Path(path), chosen, iree_flags, function, _listed(inputs))
+    )
 
 
 def check_spec(
-    spec: str | os.PathLike[str], model: str | os.PathLike[str], *, target: str | None = None
+    spec: str | os.PathLike[str],
+    model: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    iree_flags: Sequence[str] | None = None,
 ) -> SpecCheck:
     """Compiles a model with an IREE tuning spec, and reads back from the IR what each entry did.
 
     It takes other tools' specs too. `target` defaults to the one that the spec names, or else to
-    this machine's.
+    this machine's, and `iree_flags` to those that it names. Raises NoResultError if the spec breaks
+    the build.
     """
-    return check_spec_file(spec, model, target)
+    return check_spec_file(spec, model, target, iree_flags)

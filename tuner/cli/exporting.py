@@ -25,9 +25,12 @@ def export(
         list[str] | None,
         text("--apply-to", "SHAPE", "iree: write the fitted defaults for these shapes."),
     ] = None,
+    iree_flag: flags.IreeFlags = None,
 ) -> None:
     """Write defaults for a compiler, or results for another tool."""
-    exported = tiletune.export(output, format=format, apply_to=apply_to or (), **filters)
+    exported = tiletune.export(
+        output, format=format, apply_to=apply_to or (), iree_flags=iree_flag, **filters
+    )
     if output is None:
         print(exported.text, end="")
         for note in exported.notes:

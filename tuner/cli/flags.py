@@ -21,7 +21,7 @@ Workload = Annotated[
     str,
     Argument(
         help="reduction, matmul, scatter or relayout; with IREE, convolution or attention; "
-        "or a .toml job, a T1 .json, a recorded table or an .mlir model."
+        "or a .toml job, a T1 .json, a recorded table or a model (.mlir, .mlirbc or .onnx)."
     ),
 ]
 Shape = Annotated[str | None, text("--shape", "SHAPE", "Such as 4096x4096.")]
@@ -37,6 +37,13 @@ Db = Annotated[
 ]
 Cluster = Annotated[
     str | None, text("--cluster", "ADDRESS", "A Dask scheduler, as tcp://HOST:PORT.")
+]
+IreeFlags = Annotated[
+    list[str] | None,
+    text("--iree-flag", "FLAG", "A model's flag for iree-compile, or @FILE. May be repeated."),
+]
+Dispatch = Annotated[
+    str | None, text("--dispatch", "NAME", "A model's dispatch, by its number or name.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Seed = Annotated[int, Option(help="Seeds the sampler.")]

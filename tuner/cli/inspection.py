@@ -53,6 +53,8 @@ def space(
     shape: flags.Shapes = None,
     dtype: flags.Dtype = None,
     target: flags.Target = None,
+    dispatch: flags.Dispatch = None,
+    iree_flag: flags.IreeFlags = None,
     backend: flags.Backend = "auto",
     sample: Annotated[int, typer.Option(metavar="N", help="Print N legal configs.")] = 0,
     seed: flags.Seed = 0,
@@ -70,6 +72,8 @@ def space(
             options=options,
             target=target,
             backend=backend,
+            dispatch=dispatch,
+            iree_flags=iree_flag or (),
             sample=sample,
             seed=seed,
         )
@@ -130,12 +134,22 @@ def check(
     shape: flags.Shape = None,
     dtype: flags.Dtype = None,
     target: flags.Target = None,
+    dispatch: flags.Dispatch = None,
+    iree_flag: flags.IreeFlags = None,
     backend: flags.Backend = "auto",
     json: flags.Json = False,
 ) -> None:
     """Say whether a config is legal. If not, name the rules that it breaks, and its fallback."""
     legality = tiletune.check(
-        workload, config, shape=shape, dtype=dtype, options=options, target=target, backend=backend
+        workload,
+        config,
+        shape=shape,
+        dtype=dtype,
+        options=options,
+        target=target,
+        backend=backend,
+        dispatch=dispatch,
+        iree_flags=iree_flag or (),
     )
     if json:
         print_json({"legal": legality.legal, **asdict(legality)})
@@ -155,6 +169,8 @@ def compile(
     shape: flags.Shape = None,
     dtype: flags.Dtype = None,
     target: flags.Target = None,
+    dispatch: flags.Dispatch = None,
+    iree_flag: flags.IreeFlags = None,
     backend: flags.Backend = "auto",
     json: flags.Json = False,
 ) -> None:
@@ -168,6 +184,8 @@ def compile(
         options=options,
         target=target,
         backend=backend,
+        dispatch=dispatch,
+        iree_flags=iree_flag or (),
     )
     if json:
         print_json(asdict(compiled))

@@ -1,78 +1,112 @@
-"""`tune` for a model, and `check-spec`."""
+"""`tune` for a model, `dispatches` and `check-spec`."""
 
 import shlex
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import tiletune
 from tiletune.cli import flags
+from tiletune.cli.flags import text
+from tiletune.cli.model_output import model_json, print_model, short_names
 from tiletune.cli.output import notify, print_json, print_table
 from tiletune.cli.progress import ProgressLine
 from tiletune.common.errors import NoResultError
-from tiletune.common.speedups import NO_GAIN, describe_interval
-from tiletune.spaces.outcomes import TIME_LABELS
-
-if TYPE_CHECKING:
-    from tiletune.iree.tuning import ModelResult, TunedDispatch
 
 app = typer.Typer()
 
+Function = Annotated[str | None, text("--function", "NAME", "Only this function of a model.")]
+Inputs = Annotated[
+    list[str] | None,
+    text(
+        "--input",
+        "TENSOR",
+        "A model's input, such as 1x128xi64 or @x.npy. One for each argument, and then again for "
+        "each further set of sizes.",
+    ),
+]
 
-def tune_model(path: Path, settings: dict[str, Any], *, json: bool) -> None:
-    from tiletune.search.result import result_json
 
+def _model_options(
+    iree_flags: flags.IreeFlags = None,
+    search_flags: Annotated[
+        bool, typer.Option("--search-flags", help="First race a model's builds under other flags.")
+    ] = False,
+    function: Function = None,
+    inputs: Inputs = None,
+    expected_outputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--expected-output",
+            "--expected_output",
+            metavar="TENSOR",
+            help="What a model must return, for each set of inputs in turn.",
+            show_default=False,
+        ),
+    ] = None,
+    tolerance: Annotated[
+        float | None, text("--tolerance", "SHARE", "How far a model's outputs may be off.")
+    ] = None,
+    parameters: Annotated[
+        list[str] | None, text("--parameters", "[SCOPE=]FILE", "A model's weights, as an .irpa.")
+    ] = None,
+    spec: Annotated[Path | None, text("--spec", "FILE", "A model's tuning spec, to keep.")] = None,
+) -> dict[str, Any]:
+    given = dict(locals())
+    return {
+        name: value for name, value in given.items() if value is not None and value is not False
+    }
+
+
+# The keyword arguments of `tiletune.tune_model` that `tiletune.tune` lacks, where they are given.
+model_options = flags.flag_group("model", _model_options)
+
+
+def tune_model(path: Path, arguments: dict[str, Any], *, json: bool) -> None:
     with ProgressLine() as progress:
-        found = tiletune.tune_model(path, progress=progress, **settings)
+        found = tiletune.tune_model(path, progress=progress, **arguments)
     if json:
-        print_json(
-            {
-                "device": found.dispatches[0].result.device,
-                "dispatches": [
-                    {"names": each.names, "calls": each.calls} | result_json(each.result)
-                    for each in found.dispatches
-                ],
-                "skipped": list(map(asdict, found.skipped)),
-                "model": asdict(found.whole) | {"speedup": found.whole.speedup},
-                "measured": sum(each.result.measured for each in found.dispatches),
-            }
-        )
+        print_json(model_json(found))
     else:
-        _print_model(path, found)
+        print_model(path, found, arguments["db"])
     if found.whole.failure:
         raise NoResultError(
             f"Do not use these winners: they break the model. {found.whole.failure}"
         )
 
 
-def _print_model(path: Path, found: "ModelResult") -> None:
-    setup, whole = found.dispatches[0].result.setup, found.whole
-    print(f"{path} on {setup.device} (iree; {TIME_LABELS[setup.device_kind]})\n")
-    headings = ("dispatch", "calls", "trials", "default_ms", "best_ms", "speed-up")
-    print_table(headings, map(_row, found.dispatches))
-    if found.skipped:
-        print()
-        print_table(("not tuned", "calls", "reason"), map(astuple, found.skipped))
-    print()
-    if whole.not_run:
-        print(f"model: not timed, as {whole.not_run}")
-    elif whole.interval:
-        interval = describe_interval(whole.interval)
-        gain = NO_GAIN if whole.speedup == 1 else f"{whole.tuned_ms:.4g} ms, {whole.speedup:.2f}x"
-        print(f"model: {whole.default_ms:.4g} ms; with the spec {gain} ({interval}); outputs agree")
-    elif whole.default_ms:
-        print(f"model: {whole.default_ms:.4g} ms; nothing beats the compiler's own choices")
-    if whole.entries and not whole.failure:
-        print(f"next:  tiletune export {shlex.quote(str(path))} --format iree -o spec.mlir")
-
-
-def _row(each: "TunedDispatch") -> tuple[object, ...]:
-    result = each.result
-    times = (timed and timed.time_ms for timed in (result.default, result.best))
-    gain = "no gain proven" if result.speedup == 1 else result.speedup
-    return " + ".join(each.names), each.calls, len(result.trials), *times, gain
+@app.command()
+def dispatches(
+    model: Annotated[Path, typer.Argument(show_default=False)],
+    target: flags.Target = None,
+    iree_flag: flags.IreeFlags = None,
+    function: Function = None,
+    inputs: Inputs = None,
+    json: flags.Json = False,
+) -> None:
+    """List a model's dispatches, each with the size of its space or why it is skipped."""
+    found = tiletune.dispatches(
+        model, target=target, iree_flags=iree_flag or (), function=function, inputs=inputs or ()
+    )
+    if json:
+        print_json(list(map(asdict, found)))
+        return
+    names = short_names([each.name for each in found])
+    print_table(
+        ("dispatch", "kind", "shape", "calls", "configs"),
+        (
+            (
+                names[e.name],
+                e.kind,
+                e.shape,
+                e.calls,
+                f"{e.legal:,}" if e.legal else f"none: {e.skipped}",
+            )
+            for e in found
+        ),
+    )
 
 
 @app.command("check-spec")
@@ -80,10 +114,14 @@ def check_spec(
     spec: Annotated[Path, typer.Argument(show_default=False)],
     model: Annotated[Path, typer.Argument(show_default=False)],
     target: flags.Target = None,
+    iree_flag: flags.IreeFlags = None,
     json: flags.Json = False,
 ) -> None:
-    """Say which entries of an IREE tuning spec apply to a model. Exit 1 unless all do."""
-    found = tiletune.check_spec(spec, model, target=target)
+    """Say which entries of an IREE tuning spec apply to a model. Exit 1 unless all do.
+
+    The model is built in full, by default under the flags that the spec names.
+    """
+    found = tiletune.check_spec(spec, model, target=target, iree_flags=iree_flag)
     if json:
         entries = [asdict(each) | {"applies": each.applies} for each in found.entries]
         print_json(asdict(found) | {"entries": entries})
@@ -99,6 +137,10 @@ def check_spec(
                 for each in found.entries
             ),
         )
+    if found.flags or found.written_under:
+        notify(f"Checked under: {shlex.join(found.flags) or 'no flags'}")
+    if found.written_for and sorted(found.flags) != sorted(found.written_under):
+        notify(f"The spec was tuned under: {shlex.join(found.written_under) or 'no flags'}")
     if found.written_for and found.written_for.split() != found.compiler.split()[:2]:
         notify(f"The spec was tuned for {found.written_for}. Its gains may not hold: tune again.")
     if not all(each.applies for each in found.entries):

@@ -12,6 +12,7 @@ from tiletune.cli.flags import text
 from tiletune.cli.output import print_json
 from tiletune.cli.progress import ProgressLine
 from tiletune.common.errors import InputError
+from tiletune.common.user_files import MODEL_SUFFIXES
 from tiletune.spaces.config import Value
 
 app = typer.Typer()
@@ -56,6 +57,7 @@ search_settings = flags.flag_group("settings", _settings)
 @app.command()
 @flags.operation_options
 @search_settings
+@models.model_options
 def tune(
     workload: flags.Workload,
     shape: Annotated[
@@ -66,14 +68,20 @@ def tune(
     *,
     options: dict[str, Value],
     settings: dict[str, Any],
+    model: dict[str, Any],
     json: flags.Json = False,
 ) -> None:
     """Search for the fastest config, verify it and store it. Running it again resumes it."""
-    if Path(workload).suffix.lower() == ".mlir":
+    if Path(workload).suffix.lower() in MODEL_SUFFIXES:
         if shape or dtype or options:
             raise InputError("A model has its own shapes and types.")
-        models.tune_model(Path(workload), settings, json=json)
+        models.tune_model(Path(workload), model | settings, json=json)
         return
+    if model:
+        raise InputError(
+            "Only a model (.mlir, .mlirbc or .onnx) takes --iree-flag, --search-flags, --function, "
+            "--input, --expected-output, --tolerance, --parameters or --spec."
+        )
     with ProgressLine() as progress:
         results = tiletune.sweep(
             workload,

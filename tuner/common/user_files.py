@@ -8,6 +8,8 @@ from typing import Any
 
 from tiletune.common.errors import InputError
 
+MODEL_SUFFIXES = (".mlir", ".mlirbc", ".onnx")
+
 
 def read_text(path: Path, *, max_mib: int) -> str:
     """UTF-8, with or without a byte-order mark."""

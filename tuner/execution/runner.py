@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 CONFIRMING_LAUNCHES = 48
 # A config that is this many times slower than the fastest is not chosen as a default.
 _WITHIN_REACH = 2.0
+# Times that are taken together agree to about this factor.
+_LEVEL_WITH_BASELINE = 1.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,26 @@ class _Contestants:
         """Notes that this one is about to run, and returns its digest."""
         self.running = number
         return self.digests[number]
+
+
+def _slower_on_no_part(
+    session: DeviceSession, contestants: _Contestants, baseline: int | None
+) -> list[int]:
+    """The contestants that keep up with the baseline on each of the problem's timed parts."""
+    eligible = list(range(len(contestants)))
+    if baseline is None:
+        return eligible
+
+    def launch(place: int) -> float:
+        return session.launch(contestants.start(eligible[place]))
+
+    for part in session.timed_parts():
+        session.use_inputs(part)
+        times = time_together(launch, len(eligible))
+        limit = _LEVEL_WITH_BASELINE * times[eligible.index(baseline)]
+        eligible = [number for number, ms in zip(eligible, times, strict=True) if ms <= limit]
+        session.use_inputs(None)
+    return eligible
 
 
 class Runner:
@@ -122,12 +144,14 @@ class Runner:
 
     def race(self, candidates: Sequence[Candidate], baseline: int | None) -> Finals | Disqualified:
         def race_and_confirm(session: DeviceSession, contestants: _Contestants) -> Finals:
+            eligible = _slower_on_no_part(session, contestants, baseline)
             result = run_race(
-                lambda number: session.race_launch(contestants.start(number)),
-                len(contestants),
-                baseline,
+                lambda place: session.race_launch(contestants.start(eligible[place])),
+                len(eligible),
+                None if baseline is None else eligible.index(baseline),
                 on_cpu=self.device.shares_host_cpu,
             )
+            result = replace(result, winner=eligible[result.winner])
             checks = self._confirm(session, contestants.start(result.winner), CONFIRMING_LAUNCHES)
             return Finals(**vars(result), checks=checks, readings=self._take_readings())
 

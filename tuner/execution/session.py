@@ -4,7 +4,7 @@ Candidates are named by their digests.
 """
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -56,6 +56,9 @@ class DeviceSession:
     def poison_what_is_overwritten(self) -> bool:
         return self._problem.poison_what_is_overwritten()
 
+    def timed_parts(self) -> Sequence[str]:
+        return self._problem.timed_parts()
+
     def use_inputs(self, name: str | None) -> bool:
         return self._problem.use_inputs(name)
 
@@ -106,11 +109,14 @@ class DeviceSession:
             self._warm_up.note_work()
         return max(milliseconds, _SHORTEST_MS)
 
+    def launch(self, digest: str) -> float:
+        with self._unchecked(digest) as launch:
+            return self._timed(launch())
+
     def race_launch(self, digest: str) -> float:
         """Checks end for all contestants at once, if they do, so that none has an advantage."""
         if self._check_seconds > _CHECK_SECONDS_PER_RACE:
-            with self._unchecked(digest) as launch:
-                return self._timed(launch())
+            return self.launch(digest)
         start = time.perf_counter()
         milliseconds = self.checked_launch(digest)
         self._check_seconds += time.perf_counter() - start - milliseconds / 1e3

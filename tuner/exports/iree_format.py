@@ -1,7 +1,7 @@
 """Wins of the iree backend as one tuning spec, proved to apply before it is written."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -9,13 +9,15 @@ from typing import cast
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree import compiler
 from tiletune.backends.iree.backend import BACKEND
-from tiletune.backends.iree.model import read_model
+from tiletune.backends.iree.model.files import ONNX_OPSET, is_onnx
+from tiletune.backends.iree.model.reading import model_source
 from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.readback import read_dispatches, why_not_applied
-from tiletune.backends.iree.spec import SpecEntry, render_spec
+from tiletune.backends.iree.spec import FLAGS_LABEL, TARGET_LABEL, SpecEntry, render_spec
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.db.queries import find_best
 from tiletune.db.records import Setup
+from tiletune.exports.iree_builds import Build, chosen_build
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import fitter_for
 from tiletune.selectors.record import TrackRecord
@@ -29,34 +31,62 @@ from tiletune.workloads.loading import rebuild_workload
 
 @dataclass(frozen=True)
 class _Planned:
-    """`module` is what the entry must apply to."""
+    """`module` is what the entry must apply to: a model's file, or an operation's text."""
 
     entry: SpecEntry
-    module: str
+    module: Path | str
 
 
 def render(request: ExportRequest) -> Export:
     request, target = _narrowed(request)
-    notes: list[str] = []
-    planned: dict[str, _Planned] = {}
-    for each in (_fitted if request.apply_to else _winners)(request, notes):
-        if planned.setdefault(each.entry.name, each) is not each:
-            notes.append(f"Left out {each.entry.comments[0]}: another entry matches the same op.")
-    if not planned:
+    build = chosen_build(request, target)
+    notes = list(build.notes)
+    offered = _fitted(request, notes) if request.apply_to else _winners(request, build, notes)
+    planned = _without_overlaps(offered, notes)
+    if not (planned or build.kept or build.has_searched_flags):
         raise NoResultError("\n".join(["Nothing beats the compiler's own choice.", *notes]))
-    entries = [planned[name].entry for name in sorted(planned)]
+    header = [TARGET_LABEL + target.name]
+    header += [FLAGS_LABEL + shlex.join(build.flags)] if build.flags else []
+    text = render_spec([each.entry for each in planned], header, build.kept)
+    _prove(text, planned, build, target)
+    if not compiler.is_tested(compiler.compiler_version()):
+        notes.append(f"The compiler is {compiler.describe_compiler()}.")
     flags = [
-        *compiler.target_flags(target),
+        *compiler.target_flags(target, build.flags),
+        *build.flags,
         compiler.spec_flag(target, request.output or "spec.mlir"),
     ]
-    text = render_spec(entries, [f"Target: {target.name}"])
-    _prove(text, list(planned.values()), target)
+    for path in filter(is_onnx, build.models):
+        notes.append(
+            f"Make MODEL with: iree-import-onnx {shlex.quote(str(path))} --opset-version "
+            f"{ONNX_OPSET} -o model.mlir"
+        )
+    files = {}
+    if request.output:
+        flag_file = f"{request.output.removesuffix('.mlir')}.flags"
+        files[flag_file] = "".join(f"{shlex.quote(each)}\n" for each in flags)
+        notes.append(
+            f"Wrote {flag_file}, for: iree-compile MODEL {shlex.quote(f'@{flag_file}')} -o OUT.vmfb"
+        )
     usage = (
         f"Each entry was proved to apply. Use: iree-compile MODEL {shlex.join(flags)} -o OUT.vmfb"
     )
-    if not compiler.is_tested(compiler.compiler_version()):
-        notes.append(f"The compiler is {compiler.describe_compiler()}.")
-    return Export(text, len(entries), (*notes, usage))
+    return Export(text, len(planned), (*notes, usage), files)
+
+
+def _without_overlaps(offered: Iterable[_Planned], notes: list[str]) -> list[_Planned]:
+    """The first entry to match a dispatch configures it. An operation's entry takes any form."""
+    planned: list[_Planned] = []
+    for each in offered:
+        entry = each.entry
+        alike = (other.entry for other in planned if other.entry.matcher == entry.matcher)
+        taken = {placement.guard for other in alike for placement in other.placements}
+        free = tuple(place for place in entry.placements if place.guard not in taken)
+        if not free or (taken and isinstance(each.module, str)):
+            notes.append(f"Left out {entry.comments[0]}: another entry matches the same op.")
+        else:
+            planned.append(replace(each, entry=replace(entry, placements=free)))
+    return sorted(planned, key=lambda each: (isinstance(each.module, str), each.entry.name))
 
 
 def _narrowed(request: ExportRequest) -> tuple[ExportRequest, Target]:
@@ -81,8 +111,10 @@ def _program(setup: Setup, shape: Shape | None = None) -> IreeProgram:
     return cast(IreeProgram, BACKEND.program(workload, setup.target, None))
 
 
-def _winners(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
-    winners, objections = exportable_winners(request)
+def _winners(request: ExportRequest, build: Build, notes: list[str]) -> Iterator[_Planned]:
+    if not build.results and build.has_searched_flags:
+        return
+    winners, objections = exportable_winners(request, build.results)
     notes += objections
     # A model's dispatch was timed with what is fused to it, and so has the better evidence.
     for best in sorted(
@@ -95,10 +127,14 @@ def _winners(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
         try:
             program = _program(setup)
             entry = program.spec_entry(verdict.best_config)
-            module = read_model(Path(setup.origin)).text if setup.origin else program.module
         except InputError as error:
             notes.append(f"Left out {setup.problem}: {error}")
             continue
+        if setup.origin and setup.origin not in build.recorded:
+            # tiletune 0.1.0 configured only the root op, and that is what was checked and timed.
+            placements = (replace(each, fused=()) for each in entry.placements)
+            entry = replace(entry, placements=tuple(placements))
+        module = Path(setup.origin) if setup.origin else program.module
         gain = "the compiler's own choice fails"
         if verdict.speedup and verdict.interval:
             low, high = verdict.interval
@@ -143,17 +179,20 @@ def _fitted(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
         raise InputError(f"No operation with results takes the shape {format_shape(shape)}.")
 
 
-def _prove(spec: str, planned: Sequence[_Planned], target: Target) -> None:
+def _prove(spec: str, planned: Sequence[_Planned], build: Build, target: Target) -> None:
     """Compiles with the whole spec, as it is written, since one entry could shadow another."""
-    for module in dict.fromkeys(each.module for each in planned):
+    modules = [each.module for each in planned] or list(build.models)
+    for module in dict.fromkeys(modules):
+        source = model_source(module) if isinstance(module, Path) else module
         try:
-            dispatches = read_dispatches(
-                compiler.compile_module(module, target, spec=spec).configured
+            result = compiler.compile_module(
+                source, target, spec=spec, flags=build.flags, threads=True
             )
         except CandidateError as error:
             raise NoResultError(
                 f"The spec does not compile, and was not written.\n{error.log}"
             ) from None
+        dispatches = read_dispatches(result.configured)
         for each in (each for each in planned if each.module == module):
             if reason := why_not_applied(each.entry, dispatches):
                 raise NoResultError(f"The spec was not written. {reason}")

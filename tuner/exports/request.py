@@ -1,7 +1,7 @@
 """What every export format is given, and what it gives back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tiletune.common.errors import NoResultError
@@ -30,6 +30,7 @@ class ExportRequest:
     output: str
     apply_to: Sequence[Shape] = ()
     kernel: WorkloadLike | None = None
+    iree_flags: Sequence[str] | None = None
 
     @cached_property
     def detector(self) -> ChangeDetector:
@@ -39,16 +40,25 @@ class ExportRequest:
 
 @dataclass(frozen=True)
 class Export:
-    """`notes` tell the user what was left out, and how to use the file."""
+    """`notes` tell the user what was left out, and how to use the file.
+
+    `other_files` are written beside it, by their paths.
+    """
 
     text: str
     entries: int
     notes: tuple[str, ...] = ()
+    other_files: Mapping[str, str] = field(default_factory=dict)
 
 
-def exportable_winners(request: ExportRequest) -> tuple[list[Best], list[str]]:
-    """The confirmed winners that still stand today, and a note on each that is left out."""
-    found = find_best(request.database, request.selection)
+def exportable_winners(
+    request: ExportRequest, found: Sequence[Best] | None = None
+) -> tuple[list[Best], list[str]]:
+    """The confirmed winners that still stand today, and a note on each that is left out.
+
+    They are drawn from `found`, or else from all that the request selects.
+    """
+    found = find_best(request.database, request.selection) if found is None else found
     reasons = reasons_not_to_export(request.detector, found)
     winners, notes = [], []
     for best in found:

@@ -1,24 +1,27 @@
-"""Finds out which entries of a spec still apply to a model."""
+"""Finds out which entries of a spec still apply to a model, and whether it still builds."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree import compiler
-from tiletune.backends.iree.model import MAX_FILE_MIB, compiler_message
+from tiletune.backends.iree.flags import read_flags
+from tiletune.backends.iree.kept_spec import MAX_SPEC_MIB
+from tiletune.backends.iree.model.reading import Lowered, compiler_message, model_source
 from tiletune.backends.iree.readback import Dispatch, read_dispatches, why_not_applied
-from tiletune.backends.iree.spec import read_entries
+from tiletune.backends.iree.spec import FLAGS_LABEL, KEPT_ENTRY_POINT, TARGET_LABEL, read_entries
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.common.user_files import read_text
-from tiletune.execution.devices import discover, select_devices
-from tiletune.spaces.targets import Target, find_target
+from tiletune.iree.listing import target_or_this_machines
+from tiletune.spaces.targets import Target
 
-_MAX_SPEC_MIB = 64
-_PAIR = r"@([\w$.]+)\s*->\s*@[\w$.]+"
-_PAIRS = re.compile(rf"{_PAIR}(\s*,\s*{_PAIR})*")
+_PAIR = re.compile(r"@([\w$.]+)\s*->\s*@([\w$.]+)")
+_PAIRS = re.compile(rf"{_PAIR.pattern}(\s*,\s*{_PAIR.pattern})*")
+_NO_CHANGE = "It changes no dispatch."
 
 
 @dataclass(frozen=True)
@@ -36,81 +39,123 @@ class EntryCheck:
 
 @dataclass(frozen=True, kw_only=True)
 class SpecCheck:
-    """`written_for` is the compiler that the spec names. `flag` makes `iree-compile` use it."""
+    """`written_for` is the compiler that the spec names. `flag` makes `iree-compile` use it.
+
+    `flags` are those that it was checked under, and `written_under` those that it names.
+    """
 
     entries: tuple[EntryCheck, ...]
     target: str
     compiler: str
     written_for: str | None
     flag: str
+    flags: tuple[str, ...] = ()
+    written_under: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Builds:
+    model: Path
+    spec: Path
+    target: Target
+    flags: Sequence[str]
+
+    def configured(self, spec: str | None, *, in_full: bool = False) -> list[Dispatch]:
+        """A config that the compiler accepts can still fail in code generation."""
+        try:
+            result = compiler.compile_module(
+                model_source(self.model),
+                self.target,
+                spec=spec,
+                flags=self.flags,
+                configure_only=not in_full,
+                threads=True,
+            )
+        except CandidateError as error:
+            if spec is None:
+                raise compiler_message(error, self.model) from None
+            # The model may not build without the spec either.
+            self.configured(None, in_full=in_full)
+            log = error.log.replace(compiler.SPEC_NAME, str(self.spec))
+            under = f"the flags {shlex.join(self.flags)}" if self.flags else "the default flags"
+            raise NoResultError(
+                f"The compiler rejects {self.spec}: it breaks the build of {self.model} under "
+                f"{under}.\n{log.replace(compiler.INPUT_NAME, str(self.model)).strip()}"
+            ) from None
+        return read_dispatches(result.configured)
+
+
+def dispatches_configured_by(text: str, spec: Path, model: Lowered) -> frozenset[str]:
+    builds = _Builds(model.path, spec, model.target, model.flags)
+    return frozenset(_changed(builds.configured(None), builds.configured(text, in_full=True)))
+
+
+def _changed(before: Sequence[Dispatch], after: Sequence[Dispatch]) -> tuple[str, ...]:
+    plain = {each.configs for each in before}
+    return tuple(each.name for each in after if each.configs not in plain)
 
 
 def check_spec_file(
-    spec: str | os.PathLike[str], model: str | os.PathLike[str], target: str | None
+    spec: str | os.PathLike[str],
+    model: str | os.PathLike[str],
+    target: str | None,
+    flags: Sequence[str] | None,
 ) -> SpecCheck:
-    text = read_text(Path(spec), max_mib=_MAX_SPEC_MIB)
-    module = read_text(Path(model), max_mib=MAX_FILE_MIB)
-    chosen = _target(text, target)
-
-    def configured(spec_text: str | None) -> list[Dispatch]:
-        try:
-            result = compiler.compile_module(module, chosen, spec=spec_text, configure_only=True)
-        except CandidateError as error:
-            if spec_text is None:
-                raise compiler_message(error, Path(model)) from None
-            log = error.log.replace(compiler.SPEC_NAME, str(spec)).replace(
-                compiler.INPUT_NAME, str(model)
-            )
-            raise NoResultError(f"The compiler rejects {spec}.\n{log.strip()}") from None
-        return read_dispatches(result.configured)
-
+    text = read_text(Path(spec), max_mib=MAX_SPEC_MIB)
     code = re.sub(r"//.*", "", text)
-    pairs = _PAIRS.search(code)
-    if not pairs:
-        raise InputError(f"{spec} is no tuning spec: it has no `@matcher -> @action` entries.")
-    plain = configured(None)
-    entries = read_entries(text)
-    if [f"match_{each.name}" for each in entries] == re.findall(_PAIR, pairs[0]):
-        dispatches = configured(text)
-        checks = [
-            EntryCheck(
-                each.name,
-                tuple(d.name for d in dispatches if d.is_matched_by(each)),
-                why_not_applied(each, dispatches),
-            )
-            for each in entries
-        ]
-    else:
-        checks = _by_difference(code, pairs, plain, configured)
+    if "transform.named_sequence" not in code:
+        raise InputError(f"{spec} is no tuning spec: it has no `transform.named_sequence`.")
+    chosen = target_or_this_machines(target or _labelled(text, TARGET_LABEL))
+    written_under = read_flags([_labelled(text, FLAGS_LABEL)], chosen)
+    checked = written_under if flags is None else read_flags(flags, chosen)
+    builds = _Builds(Path(model), Path(spec), chosen, checked)
+    dispatches = builds.configured(text, in_full=True)
+    ours = {each.name: each for each in read_entries(text).values()}
+    checks = [
+        EntryCheck(
+            name,
+            tuple(d.name for d in dispatches if d.is_matched_by(entry)),
+            why_not_applied(entry, dispatches),
+        )
+        for name, entry in ours.items()
+    ]
+    marked = {name for each in checks for name in each.dispatches}
+    unmarked = [each for each in dispatches if each.name not in marked]
     written_for = re.search(r"Written by tiletune for (iree-compile \S+?)\.?\s", text)
     return SpecCheck(
-        entries=tuple(checks),
+        entries=(*_by_difference(code, builds, unmarked), *checks),
         target=chosen.name,
         compiler=compiler.describe_compiler(),
         written_for=written_for and written_for[1],
         flag=compiler.spec_flag(chosen, os.fspath(spec)),
+        flags=checked,
+        written_under=written_under,
     )
 
 
-def _target(spec: str, given: str | None) -> Target:
-    named = re.search(r"^// Target: (\w+)", spec, re.MULTILINE)
-    if name := given or (named and named[1]):
-        return find_target(name)
-    compiler.find_tool()
-    return select_devices(discover(["iree"]).devices, None, None)[0].target
+def _labelled(spec: str, label: str) -> str:
+    found = re.search(rf"^// {label}(.*)", spec, re.MULTILINE)
+    return found[1].strip() if found else ""
 
 
 def _by_difference(
-    code: str,
-    pairs: re.Match[str],
-    before: Sequence[Dispatch],
-    configured: Callable[[str], list[Dispatch]],
-) -> list[EntryCheck]:
+    code: str, builds: _Builds, unmarked: Sequence[Dispatch]
+) -> Iterator[EntryCheck]:
     """Another tool's entries leave no mark, so they are added one by one to see what changes."""
-    checks = []
-    for pair in re.finditer(_PAIR, pairs[0]):
-        after = configured(code[: pairs.start() + pair.end()] + code[pairs.end() :])
-        changed = tuple(each.name for each in after if each not in before)
-        checks.append(EntryCheck(pair[1], changed, None if changed else "It changes no dispatch."))
-        before = after
-    return checks
+    ours = read_entries(code)
+    lists = list(_PAIRS.finditer(code))
+    foreign = [e for e in lists if any(action not in ours for _, action in _PAIR.findall(e[0]))]
+    has_kept_part = KEPT_ENTRY_POINT in code and len(lists) <= bool(ours)
+    is_empty = not lists and "tiletune_spec" in code
+    if len(foreign) == 1:
+        (pairs,) = foreign
+        before, names = builds.configured(None), {each.name for each in unmarked}
+        for pair in (each for each in _PAIR.finditer(pairs[0]) if each[2] not in ours):
+            after = builds.configured(code[: pairs.start() + pair.end()] + code[pairs.end() :])
+            changed = tuple(name for name in _changed(before, after) if name in names)
+            yield EntryCheck(pair[1], changed, None if changed else _NO_CHANGE)
+            before = after
+    elif foreign or has_kept_part or not (ours or is_empty):
+        # Without one list of entries, the spec counts as a whole.
+        changed = _changed(builds.configured(None), unmarked)
+        yield EntryCheck("__kernel_config", changed, None if changed else _NO_CHANGE)

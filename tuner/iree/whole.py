@@ -1,35 +1,41 @@
-"""Times a whole model with and without a spec, and compares the outputs."""
+"""Times a whole model against its default build, and compares the outputs."""
 
-import contextlib
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from tiletune.backends.interface import Candidate, CandidateError
-from tiletune.backends.iree.compiler import describe_compiler
-from tiletune.backends.iree.loaded import IreeProblem
-from tiletune.backends.iree.model import Model
-from tiletune.backends.iree.model_dispatches import compared_case
-from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.backends.iree.spec import SpecEntry
-from tiletune.backends.memory import require_fit
-from tiletune.common.errors import InputError
+from tiletune.common.errors import InputError, NoResultError
 from tiletune.execution.estimates import typical_time
-from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.runner import Disqualified
+from tiletune.iree.builds import ModelBuilder
+from tiletune.iree.runs import Run
+from tiletune.spaces.outcomes import Status
+
+log = logging.getLogger("tiletune")
+
+# Each step of the search for a harmful entry builds the whole model.
+_MAX_BISECTION_BUILDS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
 class WholeModel:
-    """`interval` is the 95% interval of the speed-up. Without a gain, the times are equal.
+    """One function on one set of inputs. `interval` is the 95% interval of the speed-up.
 
-    `not_run` says why the model could not be timed, and `failure` how the spec broke it.
+    Without a gain, the times are equal. `not_run` says why the function could not be timed, and
+    `failure` how the tuned build broke it. `checked_against` is `expected` or `default`, and
+    `other_sizes` names the further sizes at which it was compared with the default build.
     """
 
     entries: int
+    function: str = ""
+    inputs: str = ""
     default_ms: float | None = None
     tuned_ms: float | None = None
     interval: tuple[float, float] | None = None
+    checked_against: str | None = None
+    other_sizes: tuple[str, ...] = ()
     not_run: str | None = None
     failure: str | None = None
 
@@ -38,34 +44,103 @@ class WholeModel:
         return self.default_ms / self.tuned_ms if self.default_ms and self.tuned_ms else None
 
 
-def time_whole_model(
-    model: Model, entries: Sequence[SpecEntry], devices: DeviceGroup, timeout: float | None
+def require_default_is_right(builder: ModelBuilder, runs: Sequence[Run]) -> None:
+    """No config mends a model that the compiler gets wrong, so this comes before any tuning."""
+    given = [replace(run, calls=run.calls[:1]) for run in runs if run.has_expected_outputs]
+    failure = _failure(builder, given, builder.default) if given else None
+    if failure and failure.status is Status.WRONG_RESULT:
+        raise NoResultError(
+            f"IREE's default build does not give the expected outputs. {failure.log}\nIf that is "
+            "rounding, raise --tolerance. Without --expected-output, builds are compared with the "
+            "default one."
+        )
+    if failure:
+        raise NoResultError(f"IREE's default build of the model fails. {failure}")
+
+
+def time_runs(
+    builder: ModelBuilder,
+    runs: Sequence[Run],
+    tuned: Candidate | CandidateError | None,
+    entries: int,
+) -> list[WholeModel]:
+    """With no tuned build, only the default is timed."""
+    results = []
+    for run in builder.runnable(runs):
+        result = WholeModel(entries=entries, function=run.function, inputs=run.inputs)
+        if isinstance(tuned, CandidateError) and isinstance(builder.default, Candidate):
+            results.append(replace(result, failure=str(tuned)))
+        elif run.not_run or isinstance(tuned, CandidateError):
+            results.append(replace(result, not_run=run.not_run))
+        else:
+            results.append(_time_run(builder, run, tuned, result))
+    return results
+
+
+def _time_run(
+    builder: ModelBuilder, run: Run, tuned: Candidate | None, result: WholeModel
 ) -> WholeModel:
-    result = WholeModel(entries=len(entries))
-    if isinstance(model.signature, str):
-        return replace(result, not_run=model.signature)
-    plain = IreeRecipe(
-        module=model.text, target=devices.device.target, compiler=describe_compiler()
-    )
-    candidates = []
+    candidates = [each for each in (builder.default, tuned) if isinstance(each, Candidate)]
     try:
-        for recipe in [plain, replace(plain, entries=tuple(entries))][: 1 + bool(entries)]:
-            candidates.append(Candidate(recipe, recipe.build()))
-        require_fit(model.signature.buffers, devices.device)
-        case = compared_case(model.signature, model.precision)
-        baseline = candidates[0].artifact.binary
-        load_problem = partial(IreeProblem, model.signature, case, baseline=baseline)
-        with contextlib.closing(devices.open_executor(load_problem, timeout)) as executor:
+        with builder.executor([run]) as executor:
             race = executor.race(candidates, 0).result()
-    except CandidateError as error:
-        race = Disqualified(len(candidates), error)
     except InputError as error:
-        return replace(result, not_run=str(error))
+        return replace(result, not_run=default_failure(error))
     if isinstance(race, Disqualified):
-        return replace(result, **{"failure" if race.number else "not_run": str(race.error)})  # type: ignore[arg-type]
+        if race.number:
+            return replace(result, failure=str(race.error))
+        return replace(result, not_run=f"the default build fails. {race.error}")
+    skipped = race.checks.skipped_inputs if race.checks else {}
+    others = (call.name for call in run.calls[1:] if call.name not in skipped)
     return replace(
         result,
         default_ms=typical_time(race.baseline_samples or race.winner_samples),
         tuned_ms=typical_time(race.winner_samples),
         interval=race.interval,
+        checked_against="expected" if run.has_expected_outputs else "default",
+        other_sizes=tuple(name.rpartition(" ")[2] for name in others),
     )
+
+
+def default_failure(error: InputError) -> str:
+    """A runner's advice, to give another default config, makes no sense for a model."""
+    advice, _, cause = str(error).partition("\n")
+    return f"the default build fails. {cause}" if cause else advice
+
+
+def _failure(
+    builder: ModelBuilder, runs: Sequence[Run], build: Candidate | CandidateError
+) -> CandidateError | None:
+    if isinstance(build, CandidateError) or not runs:
+        return build if isinstance(build, CandidateError) else None
+    with builder.executor(runs) as executor:
+        outcome = executor.measure(build, None).result().outcome
+    return outcome if isinstance(outcome, CandidateError) else None
+
+
+def harmful_entries(
+    builder: ModelBuilder,
+    runs: Sequence[Run],
+    flags: Sequence[str],
+    entries: Mapping[str, SpecEntry],
+) -> dict[str, str]:
+    """Given that all of them together fail, those without which the rest pass, with the failure."""
+    log.warning("The spec breaks the whole model. Looking for the entries that are to blame.")
+    names = list(entries)
+    half = len(names) // 2
+    waiting = [each for each in (names[:half], names[half:]) if each]
+    passed: list[str] = []
+    harmful = {}
+    for _ in range(_MAX_BISECTION_BUILDS):
+        if not waiting:
+            break
+        batch = waiting.pop()
+        build = builder.build(flags, [entries[name] for name in (*passed, *batch)])
+        if (failure := _failure(builder, runs, build)) is None:
+            passed += batch
+        elif len(batch) == 1:
+            harmful[batch[0]] = f"it breaks the whole model. {failure}"
+        else:
+            waiting += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+    doubtful = "it may break the whole model, and the search for those that do was cut short."
+    return harmful | {name: doubtful for batch in waiting for name in batch}

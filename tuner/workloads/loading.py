@@ -80,7 +80,8 @@ def rebuild_workload(
             )
         return make_operation(problem.workload, size, problem.dtype, problem.options)
     backend = load_backend(setup.backend)
-    for each in load_workloads(place, size, backend=setup.backend):
+    again = None if given else backend.read_again(Path(setup.origin), problem, setup.target)
+    for each in load_workloads(place, size, backend=setup.backend) if again is None else again:
         recorded = backend.recorded_device(each) if backend.accepts(each) else None
         is_ours = recorded is None or recorded.name == setup.device
         if is_ours and replace(each.problem, shape=problem.shape) == problem:
@@ -120,5 +121,5 @@ def _read_file(path: Path, shape: Shape | None, replayer: Backend | None) -> lis
         return list(reader.read(path, shape))
     raise InputError(
         f"Cannot use {path} here. A workload is an operation's name, a .toml job, a T1 .json, "
-        "a recorded .csv table or an .mlir model."
+        "a recorded .csv table or a model (.mlir, .mlirbc or .onnx)."
     )

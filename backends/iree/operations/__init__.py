@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from tiletune.backends.iree.loaded import Signature
+from tiletune.backends.iree.calls import Signature
 from tiletune.backends.iree.operations.attention import describe_attention
 from tiletune.backends.iree.operations.convolution import describe_convolution
 from tiletune.backends.iree.operations.description import Description, module_text
@@ -46,5 +46,5 @@ def operation_program(workload: Workload, target: Target, *, for_timing: bool) -
         case=operation.case,
         case_hash=operation.case_hash,
         target=target,
-        repeats=timing_repeats(description.root, signature, target) if for_timing else 1,
+        repeats=timing_repeats(description.root.iterations, signature, target) if for_timing else 1,
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from textwrap import indent
 
-from tiletune.backends.iree.loaded import Signature
+from tiletune.backends.iree.calls import Signature
 from tiletune.backends.iree.matchers import tensor_type
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.iree.root_ops import Loops, RootOp
@@ -44,7 +44,7 @@ class NamedLoops:
 
 
 def dtype_of(buffer: Buffer) -> str:
-    return parse_dtype(buffer.dtype.name, DTYPES)
+    return "i1" if buffer.dtype.kind == "b" else parse_dtype(buffer.dtype.name, DTYPES)
 
 
 def type_of(buffer: Buffer) -> str:

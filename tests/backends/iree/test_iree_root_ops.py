@@ -5,7 +5,7 @@ import pytest
 
 from tiletune.backends.interface import Candidate
 from tiletune.backends.iree.backend import BACKEND
-from tiletune.backends.iree.loaded import Signature
+from tiletune.backends.iree.calls import Signature
 from tiletune.backends.iree.matchers import contraction_matcher, indexing_maps
 from tiletune.backends.iree.operations.description import NamedLoops, module_text, product
 from tiletune.backends.iree.program import IreeProgram

@@ -61,7 +61,7 @@ def test_the_default_and_a_candidate_give_numpys_answer(problem, cpu):
         # After a launch, so that what it left behind would show.
         executable.verify()
     for name, array in program.case().inputs.items():
-        assert same_bytes(runner.case.inputs[name], array)
+        assert same_bytes(runner.active[0].case.inputs[name], array)
 
 
 def test_a_module_that_writes_nothing_does_not_inherit_the_last_answer(cpu):

@@ -1,0 +1,40 @@
+"""A function of a module, with the data that it is called on."""
+
+from dataclasses import dataclass
+
+from tiletune.spaces.verification import Case
+from tiletune.spaces.workload import Buffer
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The function takes the buffers in order, and returns the `output` and `inout` ones in order.
+
+    With `outputs_in_place`, results are written to their own arguments (`iree.abi.output`), so
+    that a launch allocates nothing. Without it, `output` buffers are only returned, and not passed.
+    """
+
+    buffers: tuple[Buffer, ...]
+    function: str = "main"
+    outputs_in_place: bool = True
+
+    def with_role(self, *roles: str) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer in self.buffers if buffer.role in roles)
+
+    @property
+    def arguments(self) -> tuple[Buffer, ...]:
+        return self.buffers if self.outputs_in_place else self.with_role("input", "inout")
+
+    @property
+    def results(self) -> tuple[Buffer, ...]:
+        return self.with_role("output", "inout")
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call that is not `timed` is only checked. `name` is distinct among a problem's calls."""
+
+    signature: Signature
+    case: Case
+    name: str = "first"
+    timed: bool = True

@@ -1,0 +1,1 @@
+"""Reads a model, and makes each of its dispatches a workload."""

@@ -1,0 +1,103 @@
+"""Reads each of a model's executables, both as it was formed and as a spec sees it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tiletune.backends.iree.compiler import Lowering
+from tiletune.backends.iree.model import mlir
+from tiletune.backends.iree.model.isolated import PLACEHOLDER, Executable
+from tiletune.backends.iree.model.mlir import UntunableError
+from tiletune.backends.iree.model.roots import Root, find_root
+from tiletune.backends.iree.spec import INSERT_BATCH_PASS
+from tiletune.spaces.iree.root_ops import ScatterRoot
+from tiletune.spaces.targets import Target
+
+_ORDINAL = "iree_tensor_ext.dispatch.workload.ordinal"
+# A blob begins with four bytes that give its alignment.
+_BLOB = re.compile(r'^\s*("[^"]*"|[^\s:]+): "0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*)"', re.MULTILINE)
+_RESOURCE = re.compile(r'dense_resource<("[^"]*"|[^>]*)>')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Described:
+    """`symbol` is what the model's dispatches call it by. `root` may instead say why it has none.
+
+    The executable has neither calls nor sites yet.
+    """
+
+    symbol: str
+    executable: Executable
+    root: Root | str
+    gains_batch_loop: bool = False
+
+
+def describe_executables(
+    ir: Any, module: Any, lowering: Lowering, target: Target
+) -> Iterator[Described]:
+    blobs = dict(_BLOB.findall(lowering.resources))
+    parsed = [ir.Module.parse(each) for each in lowering.views]
+    seen = {mlir.symbol(op): op for each in parsed for op in mlir.ops_named(each, "func.func")}
+    for op in mlir.ops_named(module, "flow.executable"):
+        function = next(iter(mlir.ops_named(op, "func.func")), op)
+        name = mlir.symbol(function)
+        executable = Executable(name=name, text=_text(op, name, blobs), calls=0, sites={})
+        found = Described(symbol=mlir.symbol(op), executable=executable, root="it is never built")
+        yield _with_root(found, function, seen[name], target) if name in seen else found
+
+
+def _text(op: Any, name: str, blobs: dict[str, str]) -> str:
+    """Small weights are inlined into a dispatch, and their bytes lie outside its text."""
+    text: str = op.get_asm(use_local_scope=True)
+    for symbol in (name, mlir.symbol(op)):
+        text = re.sub(rf'@"?{re.escape(symbol)}(?![\w$.])"?', f"@{PLACEHOLDER}", text)
+    return _RESOURCE.sub(lambda r: f'dense<"0x{blobs[r[1]]}">' if r[1] in blobs else r[0], text)
+
+
+def _with_root(found: Described, function: Any, view: Any, target: Target) -> Described:
+    executable = replace(found.executable, promises=_promises(function, view))
+    gains_batch_loop = target.family == "cpu" and _insert_batch_loop(view)
+    try:
+        root = find_root(view)
+    except UntunableError as why:
+        return replace(found, executable=executable, root=str(why))
+    if isinstance(root.op, ScatterRoot) and root.op.unique_indices:
+        executable = replace(executable, unique_indices=_indices_argument(function))
+    return replace(found, executable=executable, root=root, gains_batch_loop=gains_batch_loop)
+
+
+def _insert_batch_loop(view: Any) -> bool:
+    """For the CPU, the compiler restores the batch loop of a convolution with a batch of 1."""
+
+    def result_types() -> list[str]:
+        ops = (op for op in mlir.walk(view) if op.name.startswith("linalg."))
+        return [str(each.type) for op in ops for each in op.results]
+
+    before = result_types()
+    mlir.run_passes(view, f"func.func({INSERT_BATCH_PASS})")
+    return result_types() != before
+
+
+def _promises(function: Any, view: Any) -> dict[int, dict[str, int]]:
+    """A GPU's passes split a loop that is known to be a multiple, which changes the ops."""
+    by_ordinal = {
+        op.attributes["ordinal"].value: mlir.bounds_of(mlir.producer(value), value.result_number)
+        for op in mlir.ops_named(view, _ORDINAL)
+        if mlir.is_made_by(value := op.operands[0], "util.assume.int")
+    }
+    arguments = list(mlir.entry_block(function).arguments)
+    return {
+        arguments.index(op.operands[0]): by_ordinal.get(op.attributes["ordinal"].value, {})
+        for op in mlir.ops_named(function, _ORDINAL)
+        if op.operands[0] in arguments
+    }
+
+
+def _indices_argument(function: Any) -> str | None:
+    (scatter,) = mlir.ops_named(function, "iree_linalg_ext.scatter")
+    value = scatter.operands[1]
+    while (op := mlir.producer(value)) is not None and len(op.operands):
+        value = op.operands[0]
+    arguments = list(mlir.entry_block(function).arguments)
+    return f"arg{arguments.index(value)}" if value in arguments else None

@@ -1,0 +1,153 @@
+"""Shares one budget among a model's dispatches, in proportion to their run time."""
+
+import logging
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+from tiletune.backends.interface import CandidateError
+from tiletune.backends.iree.model.dispatches import DispatchGroup
+from tiletune.backends.iree.model.reading import Model, Skipped
+from tiletune.backends.iree.program import IreeProgram
+from tiletune.backends.iree.spec import SpecEntry
+from tiletune.common.errors import InputError, NoResultError
+from tiletune.execution.executor import DeviceGroup
+from tiletune.iree.runs import NEEDS_SIZES
+from tiletune.search.budget import Budget
+from tiletune.search.result import TuneResult
+from tiletune.search.settings import DEFAULT_BUDGET, Settings
+from tiletune.search.task import TuningTask
+from tiletune.spaces.config import is_compilers_choice
+from tiletune.spaces.enumeration import enumerate_legal
+
+log = logging.getLogger("tiletune")
+
+KEPT = "your spec configures it"
+# Most of a large model's time is in a few dispatches, and they get most of the budget.
+MAX_DEFAULT_BUDGET = 400
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunedDispatch:
+    """`names` are the model's dispatches that share one root op, and `calls` counts their uses.
+
+    A time in `result` is that of one call of each of them.
+    """
+
+    names: tuple[str, ...]
+    calls: int
+    result: TuneResult
+
+    @property
+    def id(self) -> str:
+        return str(self.result.setup.problem.options["dispatch"])
+
+
+@dataclass(frozen=True)
+class _Started:
+    group: DispatchGroup
+    task: TuningTask
+    first: TuneResult
+
+    @property
+    def weight(self) -> float:
+        """The default's own trial never changes, so the same command shares a budget out alike."""
+        trials = (each for each in self.first.trials if is_compilers_choice(each.config))
+        default_ms = next((each.time_ms or 0.0 for each in trials), 0.0)
+        return default_ms * self.group.calls / len(self.group.executables)
+
+
+def tune_dispatches(
+    model: Model, kept: Collection[str], devices: DeviceGroup, settings: Settings
+) -> tuple[list[TunedDispatch], dict[str, SpecEntry], list[Skipped]]:
+    """Also returns the entry of each winner by its dispatch's id, and what was not tuned.
+
+    `kept` names the dispatches that the user's spec configures.
+    """
+    whole, skipped, tasks = settings.start_budget(), list(model.skipped), []
+
+    def skip(group: DispatchGroup, error: Exception) -> None:
+        reason = " ".join(str(error).split())
+        skipped.extend(Skipped(each.name, each.calls, reason) for each in group.executables)
+
+    for group in model.groups:
+        try:
+            tasks.append((group, _task(group, kept, devices, settings)))
+        except InputError as error:
+            skip(group, error)
+    if settings.budget and settings.budget < len(tasks):
+        raise InputError(
+            f"A budget of {settings.budget} cannot time {len(tasks)} dispatches once each."
+        )
+    started = []
+    for group, task in tasks:
+        try:
+            started.append(_Started(group, task, _time_default(task)))
+        except (InputError, CandidateError) as error:
+            skip(group, error)
+    if not started and not kept:
+        raise nothing_to_tune(model, skipped)
+    usual = min(DEFAULT_BUDGET * len(started), max(MAX_DEFAULT_BUDGET, 2 * len(started)))
+    results = _spend(started, whole, settings.budget or (whole.trials and usual))
+    tuned, entries = [], {}
+    for each, result in zip(started, results, strict=True):
+        tuned.append(TunedDispatch(names=each.group.names, calls=each.group.calls, result=result))
+        if result.best and not is_compilers_choice(result.best.config):
+            program = cast(IreeProgram, each.task.program)
+            entries[tuned[-1].id] = program.spec_entry(result.best.config)
+    return tuned, entries, skipped
+
+
+def nothing_to_tune(model: Model, skipped: Sequence[Skipped]) -> NoResultError:
+    reasons = "".join(f"\n  {each.name}: {each.reason}" for each in skipped)
+    return NoResultError(f"{model.lowered.path} has no dispatch that can be tuned.{reasons}")
+
+
+def _task(
+    group: DispatchGroup, kept: Collection[str], devices: DeviceGroup, settings: Settings
+) -> TuningTask:
+    if all(name in kept for name in group.names):
+        raise InputError(KEPT)
+    if group.lacks_sizes:
+        raise InputError(NEEDS_SIZES)
+    task = TuningTask(group, devices, settings)
+    if not enumerate_legal(task.program.space).count:
+        raise InputError("no config is legal for its shape")
+    if "pipeline" not in (task.program.default or {}):
+        raise InputError("a spec cannot match it once it is taken out of the model")
+    return task
+
+
+def _time_default(task: TuningTask) -> TuneResult:
+    try:
+        result = task.tune(Budget(trials=1, seconds=None, until_converged=False))
+    except InputError as error:
+        # The runner's first line is advice for a kernel that has no reference.
+        raise InputError(f"it fails by itself. {str(error).splitlines()[-1]}") from None
+    if not result.best:
+        raise InputError(f"it fails by itself. {result.trials[0].log}")
+    return result
+
+
+def _spend(started: Sequence[_Started], whole: Budget, trials_left: int | None) -> list[TuneResult]:
+    weights = [each.weight for each in started]
+    results = [each.first for each in started]
+    # The cheapest dispatch goes first, so that budget left over from a small space goes to the
+    # expensive ones.
+    order = sorted(range(len(started)), key=weights.__getitem__)
+    for done, number in enumerate(order):
+        share = weights[number] / (sum(weights[each] for each in order[done:]) or 1)
+        trials = trials_left and 1 + round((trials_left - (len(order) - done)) * share)
+        seconds = None if whole.seconds is None else (whole.seconds - whole.elapsed) * share
+        budget = replace(whole, trials=trials, seconds=seconds, started=time.monotonic())
+        first = results[number]
+        if weights[number] and trials != 1:
+            try:
+                result = started[number].task.tune(budget)
+                results[number] = replace(result, measured=first.measured + result.measured)
+            except (InputError, CandidateError) as error:
+                log.warning("The search for %s ended early. %s", first.setup.title, error)
+        if trials_left and trials:
+            trials_left -= min(len(results[number].trials), trials)
+    return results

@@ -1,0 +1,114 @@
+"""Lists a model's dispatches for a target, and picks one by name. Neither needs a device."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiletune.backends.iree import compiler
+from tiletune.backends.iree.flags import read_flags
+from tiletune.backends.iree.model.arguments import TensorLike, read_tensor
+from tiletune.backends.iree.model.dispatches import DispatchGroup
+from tiletune.backends.iree.model.reading import Model, lower_model, read_model
+from tiletune.common.errors import InputError
+from tiletune.execution.devices import discover, select_devices
+from tiletune.iree.runs import given_data
+from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.shapes import Shape, format_shape
+from tiletune.spaces.targets import Target, find_target
+
+log = logging.getLogger("tiletune")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedDispatch:
+    """`shape` is its root op's loops, with ? for a dynamic one. Those with one `id` share a config.
+
+    `legal` counts its configs. Without any, `skipped` says why.
+    """
+
+    name: str
+    calls: int
+    id: str | None = None
+    kind: str | None = None
+    shape: str | None = None
+    dtype: str | None = None
+    legal: int | None = None
+    skipped: str | None = None
+
+
+def target_or_this_machines(name: str | None) -> Target:
+    if name:
+        return find_target(name)
+    compiler.find_tool()
+    return select_devices(discover(["iree"]).devices, None, None)[0].target
+
+
+def read_for_target(
+    path: Path,
+    target: Target,
+    flags: Sequence[str],
+    function: str | None = None,
+    inputs: Sequence[TensorLike] = (),
+) -> Model:
+    checked, tensors = read_flags(flags, target), [read_tensor(each) for each in inputs]
+    sizes = given_data(lower_model(path, target, checked), function, tensors).sizes
+    return read_model(path, target, checked, function=function, sizes=sizes)
+
+
+def list_dispatches(model: Model) -> list[ListedDispatch]:
+    listed = {
+        each.name: ListedDispatch(name=each.name, calls=each.calls, skipped=each.reason)
+        for each in model.skipped
+    }
+    for group in model.groups:
+        try:
+            legal = enumerate_legal(group.iree_program(model.lowered.target, None).space).count
+            reason = None if legal else "no config is legal for its shape"
+        except InputError as error:
+            legal, reason = 0, str(error)
+        for each in group.executables:
+            listed[each.name] = ListedDispatch(
+                name=each.name,
+                calls=each.calls,
+                id=str(group.problem.options["dispatch"]),
+                kind=group.root.kind,
+                shape=group.root.extents_text,
+                dtype=group.root.input_dtype,
+                legal=legal or None,
+                skipped=reason,
+            )
+    return [listed[each.name] for each in model.executables]
+
+
+def pick_dispatch(
+    model: Model, wanted: str | None, shape: Shape | None, *, or_first: bool
+) -> DispatchGroup:
+    """`wanted` is a dispatch's number, its id, or its name or a part of that."""
+    path = model.lowered.path
+    groups = [each for each in model.groups if shape in (None, each.problem.shape)]
+    if wanted is not None:
+        part = re.escape(wanted.strip())
+        pattern = rf"dispatch_{part}(_|$)" if wanted.strip().isdecimal() else part
+
+        def is_named(*names: object) -> bool:
+            return any(re.search(pattern, str(name), re.IGNORECASE) for name in names)
+
+        groups = [e for e in groups if is_named(*e.names, e.problem.options["dispatch"])]
+        for each in () if groups else model.skipped:
+            if is_named(each.name):
+                raise InputError(f"{each.name} cannot be tuned: {each.reason}.")
+    if not groups:
+        named = f" named {wanted!r}" if wanted is not None else ""
+        of_shape = f" of the shape {format_shape(shape)}" if shape else ""
+        raise InputError(
+            f"{path} has no dispatch{named}{of_shape} that can be tuned. "
+            "`tiletune dispatches` lists them."
+        )
+    if len(groups) > 1:
+        advice = f"Choose with --dispatch from: {', '.join(each.names[0] for each in groups)}."
+        if wanted is not None or not or_first:
+            raise InputError(f"{path} has several such dispatches. {advice}")
+        log.warning("This is the first of the %d spaces in %s. %s", len(groups), path, advice)
+    return groups[0]

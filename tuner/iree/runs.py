@@ -1,0 +1,181 @@
+"""Plans the runs of a whole model: which functions, on which inputs, against which outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tiletune.backends.iree.calls import Call, Signature
+from tiletune.backends.iree.model.arguments import Tensor, input_sets
+from tiletune.backends.iree.model.dispatches import GIVEN_SIZES
+from tiletune.backends.iree.model.functions import BOUNDARY_DTYPES, Function
+from tiletune.backends.iree.model.isolated import rounding_of, seeded
+from tiletune.backends.iree.model.reading import Lowered, Model
+from tiletune.backends.iree.model.sizes import Sized, size_function
+from tiletune.common.errors import InputError
+from tiletune.spaces.dtypes import Array, is_float
+from tiletune.spaces.shapes import Shape
+from tiletune.spaces.verification import Case, Expected, Tolerance, rounding_share, typical_size
+from tiletune.spaces.workload import Buffer
+
+NEEDS_SIZES = "it has dynamic shapes, and no --input gives their sizes"
+# Rounding adds up over a model's layers, so a model may be off by more than one kernel.
+_DEPTH_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class _ModelTolerance(Tolerance):
+    """A float may be off by `share` of itself plus that share of a typical element."""
+
+    share: float | None = None
+
+    def around(self, values: Array) -> Expected:
+        if not is_float(self.dtype):
+            return Expected(values)
+        share = _DEPTH_FACTOR * rounding_share(self.dtype) if self.share is None else self.share
+        return Expected(values, share * typical_size(values), share)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenData:
+    """The sets of `inputs` are for `function`. `expected` has the outputs of each in turn."""
+
+    function: str | None
+    inputs: Sequence[Sequence[Tensor]]
+    expected: Sequence[Tensor]
+    tolerance: float | None
+
+    @property
+    def sizes(self) -> dict[str, list[list[Shape]]]:
+        sets = [[tensor.shape for tensor in each] for each in self.inputs]
+        return {self.function: sets} if self.function else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """The first of `calls` is timed, and the others only checked. With none, `not_run` says why."""
+
+    function: str
+    inputs: str = ""
+    calls: tuple[Call, ...] = ()
+    not_run: str | None = None
+
+    @property
+    def has_expected_outputs(self) -> bool:
+        return bool(self.calls and self.calls[0].case.expected)
+
+
+def given_data(
+    lowered: Lowered,
+    function: str | None,
+    inputs: Sequence[Tensor],
+    expected: Sequence[Tensor] = (),
+    tolerance: float | None = None,
+) -> GivenData:
+    if not inputs and not expected:
+        return GivenData(function=None, inputs=(), expected=(), tolerance=tolerance)
+    names = [each.name for each in lowered.functions]
+    if not function and len(names) != 1 and "main" not in names:
+        raise InputError(f"Say with --function which one the inputs are for: {', '.join(names)}.")
+    chosen = lowered.function(function or (names[0] if len(names) == 1 else "main"))
+    if chosen.problem:
+        raise InputError(f"{chosen.name} cannot be run on inputs, as {chosen.problem}.")
+    sets = input_sets(chosen, inputs) or [()]
+    if expected and len(expected) != len(sets) * chosen.result_count:
+        raise InputError(
+            f"{chosen.name} has {chosen.result_count} outputs, so {len(sets)} sets of inputs need "
+            f"{len(sets) * chosen.result_count} expected outputs, and not {len(expected)}."
+        )
+    has_values = len(inputs) >= len(chosen.arguments) and all(e.values is not None for e in inputs)
+    if expected and not (has_values and all(each.values is not None for each in expected)):
+        raise InputError(
+            "To compare with expected outputs, every input and output needs values, as in "
+            "@file.npy or 4xf32=0. An input without them is seeded."
+        )
+    return GivenData(function=chosen.name, inputs=sets, expected=expected, tolerance=tolerance)
+
+
+def plan_runs(model: Model, given: GivenData, not_run: str | None) -> list[Run]:
+    """Functions that have something to tune come first. `not_run` is a reason to run none."""
+    tunable = {name for group in model.groups for name in group.names}
+    symbols = {each.symbol for each in model.lowered.executables if each.executable.name in tunable}
+    runs = []
+    for function in sorted(model.functions, key=lambda each: symbols.isdisjoint(each.calls)):
+        is_given = function.name == given.function
+        reason = not_run or function.problem
+        if reason or (function.is_dynamic and not is_given):
+            runs.append(Run(function=function.name, not_run=reason or NEEDS_SIZES))
+            continue
+        for number, tensors in enumerate(given.inputs if is_given else [()]):
+            count = function.result_count
+            expected = given.expected[number * count : (number + 1) * count] if is_given else ()
+            runs.append(_run(model, function, number, tensors, expected, given.tolerance))
+    return runs
+
+
+def _run(
+    model: Model,
+    function: Function,
+    number: int,
+    tensors: Sequence[Tensor],
+    expected: Sequence[Tensor],
+    tolerance: float | None,
+) -> Run:
+    sets, name = model.sized.get(function.name, {}), f"{GIVEN_SIZES}{number + 1}"
+    static = [tuple(e or 1 for e in each.extents) if each else () for each in function.arguments]
+    sized = sets.get(name) or size_function(model.lowered.flow, function, static)
+    listed = ", ".join(map(str, tensors))
+    if isinstance(sized.results, str):
+        return Run(function=function.name, inputs=listed, not_run=sized.results)
+    precision = model.lowered.precision
+    timed = _call(function, name, sized, tensors, precision, tolerance)
+    checked = (
+        replace(_call(function, other, each, (), precision, tolerance), timed=False)
+        for other, each in sets.items()
+        if not (number or other.startswith(GIVEN_SIZES) or isinstance(each.results, str))
+    )
+    calls = (_expecting(timed, expected) if expected else timed, *checked)
+    return Run(function=function.name, inputs=listed, calls=calls)
+
+
+def _call(
+    function: Function,
+    name: str,
+    sized: Sized,
+    tensors: Sequence[Tensor],
+    precision: np.dtype[Any],
+    tolerance: float | None,
+) -> Call:
+    assert not isinstance(sized.results, str)
+    buffers, inputs = [], {}
+    for place, (argument, shape) in enumerate(zip(function.arguments, sized.inputs, strict=True)):
+        dtype = BOUNDARY_DTYPES[argument.dtype if argument else "f32"]
+        buffer = Buffer(f"input{place}", shape, dtype, "input")
+        values = tensors[place].values if tensors and argument else None
+        rows = argument.rows if argument else None
+        inputs[buffer.name] = seeded(buffer, below=rows) if values is None else values.view(dtype)
+        buffers.append(buffer)
+    compared = {
+        each.name: _ModelTolerance(rounding_of(each, precision), share=tolerance)
+        for each in sized.results
+    }
+    signature = Signature((*buffers, *sized.results), function.name, outputs_in_place=False)
+    return Call(signature, Case(inputs, {}, compared), f"{function.name} {name}")
+
+
+def _expecting(call: Call, expected: Sequence[Tensor]) -> Call:
+    answers = {}
+    for place, (buffer, tensor) in enumerate(zip(call.signature.results, expected, strict=True)):
+        # A reference often has more precision than the model.
+        is_comparable = tensor.has_type(buffer.dtype) or (
+            is_float(tensor.dtype) and is_float(buffer.dtype)
+        )
+        if tensor.shape != buffer.shape or not is_comparable or tensor.values is None:
+            raise InputError(
+                f"Expected output {place + 1} is {tensor}, where {call.signature.function} returns "
+                f"{Tensor(buffer.shape, buffer.dtype)}."
+            )
+        values = tensor.values if is_float(tensor.dtype) else tensor.values.view(buffer.dtype)
+        answers[buffer.name] = call.case.compared[buffer.name].around(values)
+    return replace(call, case=Case(call.case.inputs, answers))

@@ -15,10 +15,11 @@ Timed, so run nothing else beside them:
   live        the same kernel, space and time for tiletune and for Kernel Tuner
   defaults    fitted defaults on held-out shapes
   iree        tuned against IREE's own choice, for matmuls and for the example model
+  models      three public models through IREE, beside ONNX Runtime; needs huggingface.co
   equals      how often a gain is declared among configs that do the same work
   scaling     simulated trials a second with 1 and with 16 workers
 
-Those with Kernel Tuner need: scripts/run uv pip install --group benchmarks
+Those with a peer need: scripts/run uv pip install --group benchmarks
 """
 
 import argparse
@@ -46,6 +47,7 @@ BENCHMARKS = {
     "live": "live",
     "defaults": "defaults",
     "iree": "iree_gains",
+    "models": "models",
     "scaling": "scaling",
 }
 

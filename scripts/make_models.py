@@ -1,8 +1,14 @@
+# /// script
+# dependencies = [
+#     "iree-base-compiler==3.14.*", "iree-base-runtime==3.14.*", "iree-turbine", "onnx",
+#     "onnxruntime", "onnxscript", "safetensors", "torch==2.13.0", "transformers",
+# ]
+# ///
 """Makes the three public models of the `models` benchmark, from huggingface.co.
 
-    python scripts/make_models.py FOLDER
+    uv run --script scripts/make_models.py FOLDER [NAME...]
 
-It needs PyTorch, transformers, iree-turbine, onnx and onnxruntime, and does not import tiletune.
+It runs in an environment of its own, which keeps PyTorch out of the project's.
 For each model it writes the file that a user would tune, an ONNX file for ONNX Runtime, and
 inputs and expected outputs as NAME.SIZE.inputN.npy and NAME.SIZE.expectedN.npy.
 """

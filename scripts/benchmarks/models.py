@@ -1,0 +1,164 @@
+"""Three public models, tuned by one command each and then built by plain `iree-compile`."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from iree import runtime
+
+from benchmarks.printing import print_table
+from tiletune.backends.iree.compiler import describe_compiler, target_flags
+from tiletune.backends.iree.host import host_cpu_identity
+from tiletune.execution.estimates import estimate_ratio, typical_time
+from tiletune.spaces.targets import TARGETS
+
+_ROUNDS = 40
+# Both runtimes keep their threads spinning after a call, which would slow the next one's turn.
+_PAUSE_SECONDS = 0.15
+_TOOLS = Path(sys.executable).parent
+_MAKER = Path(__file__).parents[1] / "make_models.py"
+_PEER = "ONNX Runtime"
+
+
+@dataclass(frozen=True)
+class _Model:
+    """The first of `sizes` counts for the geometric mean."""
+
+    file: str
+    sizes: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return Path(self.file).stem
+
+    def arrays(self, size: int, role: str) -> list[Path]:
+        return sorted(Path().glob(f"{self.name}.{size}.{role}*.npy"))
+
+
+_MODELS = [
+    _Model("minilm.onnx", (128, 37)),
+    _Model("resnet18.mlirbc", (224,)),
+    _Model("distilgpt2.mlirbc", (128,)),
+]
+
+
+def _run(tool: str, *arguments: object) -> str:
+    command = [str(_TOOLS / tool), *map(str, arguments)]
+    print("$", tool, *arguments, file=sys.stderr, flush=True)
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def _tune(model: _Model) -> dict:
+    """Keeps the outcome, because a second run would resume and say nothing of the time."""
+    kept = Path(f"{model.name}.json")
+    if not kept.exists():
+        data = [
+            f"{flag}=@{path}"
+            for size in model.sizes
+            for flag, role in (("--input", "input"), ("--expected-output", "expected"))
+            for path in model.arrays(size, role)
+        ]
+        options = ["--search-flags", "--target", "cpu", "--db", f"{model.name}.db", "--json"]
+        started = time.monotonic()
+        found = json.loads(_run("tiletune", "tune", model.file, *data, *options))
+        kept.write_text(json.dumps(found | {"minutes": (time.monotonic() - started) / 60}))
+    return json.loads(kept.read_text())
+
+
+def _builds(model: _Model, found_flags: Sequence[str]) -> dict[str, Path]:
+    name, source = model.name, model.file
+    options = ["--format", "iree", "--db", f"{name}.db", "-o", f"{name}.spec.mlir"]
+    _run("tiletune", "export", source, *options)
+    if source.endswith(".onnx"):
+        source = f"{name}.mlir"
+        _run("iree-import-onnx", model.file, "--opset-version", 17, "-o", source)
+    default = target_flags(TARGETS["cpu"])
+    flags = {
+        "default": default,
+        "flags": [*default, *found_flags],
+        "flags and spec": [f"@{name}.spec.flags"],
+    }
+    builds = {label: Path(f"{name}.{number}.vmfb") for number, label in enumerate(flags)}
+    for label, path in builds.items():
+        _run("iree-compile", source, *flags[label], "-o", path)
+    return builds
+
+
+def _iree_call(path: Path, function: str, inputs: Sequence[np.ndarray]) -> Callable[[], object]:
+    config = runtime.Config("local-task")
+    module = runtime.load_vm_module(runtime.VmModule.mmap(config.vm_instance, str(path)), config)
+    on_device = [runtime.asdevicearray(config.device, each) for each in inputs]
+    return lambda: module[function](*on_device)
+
+
+def _peer_call(model: _Model, inputs: Sequence[np.ndarray]) -> Callable[[], object]:
+    session = onnxruntime.InferenceSession(f"{model.name}.onnx")
+    named = {each.name: array for each, array in zip(session.get_inputs(), inputs, strict=True)}
+    return lambda: session.run(None, named)[0]
+
+
+def _interleave(calls: Mapping[str, Callable[[], object]]) -> dict[str, list[float]]:
+    """A turn's first call wakes the threads and warms the caches, and only its second is timed."""
+    samples: dict[str, list[float]] = {label: [] for label in calls}
+    rng = np.random.default_rng(0)
+    for _ in range(_ROUNDS):
+        for label in rng.permutation(list(calls)):
+            time.sleep(_PAUSE_SECONDS)
+            calls[label]()
+            started = time.perf_counter()
+            calls[label]()
+            samples[label].append((time.perf_counter() - started) * 1000)
+    return samples
+
+
+def _error(found: object, expected: np.ndarray) -> str:
+    """The largest difference, as a share of the largest expected value."""
+    wide = expected.astype(np.float64)
+    return f"{np.abs(np.asarray(found, np.float64) - wide).max() / np.abs(wide).max():.0e}"
+
+
+def _ratio(slower: Sequence[float], faster: Sequence[float]) -> str:
+    estimate = estimate_ratio(slower, faster)
+    low, high = estimate.interval
+    return f"{typical_time(slower) / typical_time(faster):.2f}x ({low:.2f} to {high:.2f})"
+
+
+def report_models(arguments: Namespace) -> None:
+    models = [each for each in _MODELS if arguments.only in each.name]
+    if missing := [each.name for each in models if not Path(each.file).exists()]:
+        _run("uv", "run", "--script", _MAKER, ".", *missing)
+    tunings, timings, speedups = [], [], []
+    for model in models:
+        found = _tune(model)
+        untuned = found["untuned_share"]
+        tunable = "unknown" if untuned is None else f"{1 - untuned:.1%}"
+        flags = " ".join(found["flags"]) or "none"
+        tunings.append([model.name, f"{found['minutes']:.1f}", found["measured"], tunable, flags])
+        builds = _builds(model, found["flags"])
+        for size in model.sizes:
+            inputs = [np.load(path) for path in model.arrays(size, "input")]
+            function = found["model"]["function"]
+            calls = {label: _iree_call(path, function, inputs) for label, path in builds.items()}
+            calls[_PEER] = _peer_call(model, inputs)
+            expected = np.load(model.arrays(size, "expected")[0])
+            errors = [_error(calls[label](), expected) for label in ("default", "flags and spec")]
+            default, flagged, tuned, _ = (samples := _interleave(calls)).values()
+            times = (f"{typical_time(each):.1f}" for each in samples.values())
+            gains = _ratio(default, flagged), _ratio(flagged, tuned), _ratio(default, tuned)
+            timings.append([f"{model.name}, {size}", *times, *gains, ", ".join(errors)])
+            if size == model.sizes[0]:
+                speedups.append(typical_time(default) / typical_time(tuned))
+    print(f"{describe_compiler()}; {_PEER} {onnxruntime.__version__}; {host_cpu_identity()}\n")
+    print_table(["model", "minutes to tune", "trials", "time tunable", "flags"], tunings)
+    times_header = [f"{label}, ms" for label in ("default", "flags", "flags and spec", _PEER)]
+    gains_header = ["flags' gain", "spec's gain", "both"]
+    print_table(["model, size", *times_header, *gains_header, "error: default, tuned"], timings)
+    print(f"Geometric mean of both: {statistics.geometric_mean(speedups):.2f}x")

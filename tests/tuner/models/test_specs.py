@@ -1,114 +1,22 @@
-"""Whole models, specs and their checks, against the real IREE."""
+"""Exported specs and their checks, against the real IREE."""
 
 import json
 import shlex
 import subprocess
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import tiletune
 from tests.command import call, call_json
-from tests.conftest import ROOT
-from tiletune.backends.interface import Candidate
+from tests.tuner.models import small
+from tests.tuner.models.small import SMALL, module_of, store_win
 from tiletune.backends.iree import compiler
-from tiletune.backends.iree.backend import BACKEND
 from tiletune.backends.iree.model.reading import read_model
-from tiletune.db.database import Database
-from tiletune.db.records import Setup, Verdict
-from tiletune.db.run_writer import RunWriter
-from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import TARGETS
 
 pytest.importorskip("iree.compiler")
-
-EXAMPLE = ROOT / "examples/model.mlir"
-SMALL = EXAMPLE.read_text().replace("1024", "96").replace("512", "48").replace("128", "24")
-DYNAMIC = """
-func.func @other(%x: tensor<?x8xf32>, %zeros: tensor<?xf32>) -> tensor<?xf32> {
-  %sums = linalg.reduce { arith.addf } ins(%x : tensor<?x8xf32>) outs(%zeros : tensor<?xf32>)
-      dimensions = [1]
-  return %sums : tensor<?xf32>
-}"""
-
-
-def module_of(name, shape, dtype=None, **options):
-    return BACKEND.program(make_operation(name, shape, dtype, options), TARGETS["cpu"], None).module
-
-
-def store_win(workload, target_name):
-    """A made-up win, for targets that cannot be run here."""
-    target = TARGETS[target_name]
-    program = BACKEND.program(workload, target, None)
-    (config,) = enumerate_legal(program.space).sample(1)
-    about = {"backend": "iree", "device": "invented", "device_kind": "emulated", "timing": "warm"}
-    setup = Setup(
-        problem=workload.problem,
-        target=target,
-        driver="",
-        compiler=program.compiler,
-        source_hash="",
-        **about,
-    )
-    with Database(create=True) as database:
-        journal = RunWriter(
-            database,
-            replace(setup, origin=getattr(workload, "origin", "")),
-            sampler="test",
-            seed=0,
-            budget=1,
-        )
-        journal.add_verdict(
-            Verdict(best_config=config, best_ms=1, default_ms=2, interval=(1.9, 2.1))
-        )
-
-
-def test_equal_dispatches_are_merged_and_a_dynamic_one_waits_for_sizes(folder):
-    (folder / "m.mlir").write_text(SMALL + DYNAMIC)
-    model = read_model(folder / "m.mlir")
-    found = [(each.root.extents_text, each.calls) for each in model.groups]
-    assert found == [("24x96x96", 2), ("24x48x96", 1), ("24x48", 1), ("24x48", 1), ("?x8", 1)]
-    assert [each.lacks_sizes for each in model.groups] == [False] * 4 + [True]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "problem",
-    [
-        ("matmul", "3x32x48x64", "f16"),
-        ("reduction", "40x300"),
-        ("scatter", "64x256"),
-        ("convolution", "2x12x12x16x32", "f16"),
-        ("convolution", "1x12x12x16x32", "f16"),
-        ("attention", "2x64x64x32", "f16"),
-    ],
-    ids=lambda problem: problem[0],
-)
-def test_each_kind_of_dispatch_takes_a_config_and_is_checked(folder, problem):
-    (folder / "m.mlir").write_text(module_of(*problem))
-    (group,) = read_model(folder / "m.mlir").groups
-    for target in ("gfx942", "sm_80", "cpu"):
-        program = BACKEND.program(group, TARGETS[target], None)
-        recipe = program.recipe(enumerate_legal(program.space).sample(1)[0])
-        artifact = recipe.build()
-    runner = program.problem_loader("warm")(BACKEND.devices()[-1])
-    runner.prepare()
-    runner.load(Candidate(recipe, artifact)).verify()
-    for expected in runner.active[0].case.expected.values():
-        assert expected.mismatch(np.zeros_like(expected.values))
-
-
-@pytest.mark.slow
-def test_a_model_is_tuned_where_its_time_is_and_resumes(folder):
-    first, again = (call_json("tune", EXAMPLE, "--budget", 8) for _ in range(2))
-    trials = [len(each["trials"]) for each in first["dispatches"]]
-    assert (sum(trials), first["measured"], again["measured"]) == (8, 8, 0)
-    assert trials[0] > trials[2] == 1
-    assert first["model"]["default_ms"] > 0
-    assert first["model"]["failure"] is None
-    assert {t["status"] for each in first["dispatches"] for t in each["trials"]} == {"ok"}
 
 
 @pytest.mark.slow
@@ -200,13 +108,75 @@ def test_defaults_become_a_spec_for_shapes_that_nobody_tuned(folder, monkeypatch
     assert selector["configs"][0] == {"config": {"source": "compiler"}, "rules": {}, "plans": []}
 
 
-@pytest.mark.parametrize(
-    ("text", "code", "cause"),
-    [("func.func @main() { oops }", 2, "m.mlir:1:21: error"), (DYNAMIC, 1, "dynamic shapes")],
-    ids=["invalid", "dynamic"],
-)
-def test_a_model_that_cannot_be_tuned_gets_a_message(folder, text, code, cause):
-    (folder / "m.mlir").write_text(text)
-    finished = call("tune", "m.mlir")
-    assert finished.returncode == code
-    assert cause in finished.stderr
+@pytest.mark.slow
+@pytest.mark.parametrize("is_from_model", [False, True], ids=["operation", "model"])
+def test_a_spec_misses_a_data_tiled_build_and_does_not_break_it(folder, is_from_model):
+    (folder / "m.mlir").write_text(small.matmul())
+    (group,) = read_model(folder / "m.mlir").groups
+    store_win(group if is_from_model else make_operation("matmul", "48x96x64", "f32"), "cpu")
+    tiletune.export("spec.mlir", format="iree")
+    assert tiletune.check_spec("spec.mlir", "m.mlir").entries[0].applies
+    tiled = call("check-spec", "spec.mlir", "m.mlir", "--iree-flag=--iree-opt-data-tiling")
+    assert (tiled.returncode, "matched no op" in tiled.stdout) == (1, True)
+    assert "tuned under: no flags" in tiled.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_from_model", [False, True], ids=["operation", "model"])
+def test_a_row_sums_entry_refuses_dispatches_in_which_other_ops_walk_the_rows(
+    folder, is_from_model
+):
+    flags = ["--iree-opt-level=O3"]
+    (folder / "alone.mlir").write_text(module_of("reduction", "64x256"))
+    (group,) = read_model(folder / "alone.mlir", TARGETS["gfx942"]).groups
+    store_win(group if is_from_model else make_operation("reduction", "64x256"), "gfx942")
+    tiletune.export("spec.mlir", format="iree")
+    (folder / "two.mlir").write_text(small.TWO_REDUCTIONS)
+    (folder / "centred.mlir").write_text(small.CENTRED_ROWS)
+    found = [
+        tiletune.check_spec("spec.mlir", f"{name}.mlir", iree_flags=flags).entries[0].applies
+        for name in ("alone", "two", "centred")
+    ]
+    assert found == [True, False, False]
+
+
+# It configures every matmul, and has no list of matchers.
+USERS_SPEC = """
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__kernel_config(%root: !transform.any_op {transform.readonly})
+      -> !transform.any_op attributes {iree_codegen.tuning_spec_entrypoint} {
+    %op = transform.structured.match ops{["linalg.matmul"]} in %root
+        : (!transform.any_op) -> !transform.any_op
+    %info = transform.param.constant #iree_codegen.compilation_info<
+        lowering_config = #iree_cpu.lowering_config<distribution = [24, 48, 0],
+            vector_common_parallel = [4, 16, 0], vector_reduction = [0, 0, 2]>,
+        translation_info = #iree_codegen.translation_info<
+            pipeline = #iree_cpu.pipeline<DoubleTilingExpert>>> -> !transform.any_param
+    transform.annotate %op "compilation_info" = %info : !transform.any_op, !transform.any_param
+    transform.yield %root : !transform.any_op
+  }
+}"""
+
+
+@pytest.mark.slow
+def test_check_spec_says_that_another_tools_spec_applies_or_breaks_the_build(folder):
+    (folder / "m.mlir").write_text(small.matmul())
+    (folder / "own.mlir").write_text(USERS_SPEC)
+    assert tiletune.check_spec("own.mlir", "m.mlir").entries[0].applies
+    broken = call("check-spec", "own.mlir", "m.mlir", "--iree-flag=--iree-opt-data-tiling")
+    assert (broken.returncode, "breaks the build of m.mlir" in broken.stderr) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_users_spec_is_kept_and_the_rest_is_tuned(folder):
+    (folder / "m.mlir").write_text(
+        small.matmul(name="project") + small.DYNAMIC_SUMS.replace("?", "64")
+    )
+    (folder / "own.mlir").write_text(USERS_SPEC)
+    found = call_json("tune", "m.mlir", "--spec", "own.mlir", "--budget", 2)
+    assert [each["reason"] for each in found["skipped"]] == ["your spec configures it"]
+    assert len(found["dispatches"]) == 1
+    tiletune.export("spec.mlir", format="iree")
+    kept = tiletune.check_spec("spec.mlir", "m.mlir").entries[0]
+    assert [name.partition("_")[0] for name in kept.dispatches] == ["project"]
+    assert "distribution = [24, 48, 0]" in (folder / "spec.mlir").read_text()

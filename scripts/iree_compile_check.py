@@ -1,22 +1,28 @@
-"""Compiles sampled legal configs of every operation for IREE's GPU targets. Needs no GPU.
+"""Compiles sampled legal configs for IREE's GPU targets. Needs no GPU.
 
-Exits 1 unless, for each target and operation, at least 95% compile with the config applied, and
-none crashes or hangs the compiler.
+It takes every operation, or with --models every dispatch of those. Exits 1 unless, for each of them
+and each target, at least 95% compile with the config applied, and none crashes or hangs.
 """
 
 import argparse
+import os
 import sys
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree.compiler import CRASH_PREFIX, describe_compiler
+from tiletune.backends.iree.model.reading import read_model
 from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.common.errors import TiletuneError
 from tiletune.spaces.config import format_config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import find_target
+from tiletune.spaces.workload import Workload
 
 WANTED_SHARE = 0.95
 OUTCOMES = ("applied", "not_applied", "compile_failed", "crashed", "timeout")
@@ -70,15 +76,25 @@ def build(recipe: IreeRecipe, timeout: float) -> tuple[str, str]:
     return "applied", ""
 
 
-def check(target: str, operation: str, options: argparse.Namespace) -> Counter[str]:
+def rows(target: str, options: argparse.Namespace) -> Iterator[tuple[str, list[Workload]]]:
+    for path in options.models:
+        for group in read_model(path, find_target(target), options.iree_flag).groups:
+            yield f"{path.name} {group.names[0]}", [group]
+    for name in () if options.models else options.operations:
+        yield name, [make_operation(name, *each) for each in PROBLEMS[name][: options.shapes]]
+
+
+def check(target: str, workloads: Sequence[Workload], options: argparse.Namespace) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for problem in PROBLEMS[operation][: options.shapes]:
-        workload = make_operation(operation, *problem)
+    for workload in workloads:
         program = load_backend("iree").program(workload, find_target(target), None)
         legal = enumerate_legal(program.space)
         legal.require_any()
-        for config in legal.sample(options.samples, seed=options.seed):
-            outcome, log = build(program.recipe(config), options.timeout)
+        configs = legal.sample(options.samples, seed=options.seed)
+        recipes = [program.recipe(config) for config in configs]
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            built = threads.map(lambda recipe: build(recipe, options.timeout), recipes)
+        for config, (outcome, log) in zip(configs, built, strict=True):
             counts[outcome] += 1
             if outcome != "applied":
                 where = f"{target} {workload.problem} {format_config(config)}"
@@ -95,18 +111,20 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--targets", nargs="+", default=["gfx942", "sm_80"])
     parser.add_argument("--operations", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
+    parser.add_argument("--models", nargs="+", type=Path, default=[])
+    parser.add_argument("--iree-flag", action="append", default=[], help="for the models")
     parser.add_argument("--samples", type=int, default=12, help="configs for each shape")
     parser.add_argument("--shapes", type=int, help="use only the first few of each operation")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=float, default=60, help="seconds that count as a hang")
     options = parser.parse_args()
     print(f"{describe_compiler()}; compiled only, nothing is run\n")
-    print(f"| target | operation | sampled | {' | '.join(OUTCOMES)} |\n{'| --- ' * 8}|")
+    print(f"| target | workload | sampled | {' | '.join(OUTCOMES)} |\n{'| --- ' * 8}|")
     verdicts = []
     for target in options.targets:
-        for operation in options.operations:
-            counts = check(target, operation, options)
-            cells = [target, operation, counts.total(), *(counts[name] for name in OUTCOMES)]
+        for name, workloads in rows(target, options):
+            counts = check(target, workloads, options)
+            cells = [target, name, counts.total(), *(counts[each] for each in OUTCOMES)]
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
             verdicts.append(passes(counts))
     return 0 if all(verdicts) else 1

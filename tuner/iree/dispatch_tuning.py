@@ -1,6 +1,7 @@
-"""Shares one budget among a model's dispatches, in proportion to their run time."""
+"""Shares one budget among a model's dispatches, by their run time."""
 
 import logging
+import math
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -52,10 +53,15 @@ class _Started:
 
     @property
     def weight(self) -> float:
-        """The default's own trial never changes, so the same command shares a budget out alike."""
+        """The square root of its time in the model.
+
+        What a search has left to gain falls about as one over its trials, and for that curve the
+        square root gives the best total. The default's own trial never changes, so the same command
+        shares a budget out alike.
+        """
         trials = (each for each in self.first.trials if is_compilers_choice(each.config))
         default_ms = next((each.time_ms or 0.0 for each in trials), 0.0)
-        return default_ms * self.group.calls / len(self.group.executables)
+        return math.sqrt(default_ms * self.group.calls / len(self.group.executables))
 
 
 def tune_dispatches(

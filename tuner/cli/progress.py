@@ -2,6 +2,7 @@
 
 import sys
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tiletune.cli.output import clear_line, notify
@@ -45,4 +46,7 @@ def _describe(progress: "Progress") -> str:
     trials = f"{progress.trials}/{progress.budget}" if progress.budget else progress.trials
     best = "none" if progress.best_ms is None else f"{progress.best_ms:.4g} ms"
     left = "" if progress.seconds_left is None else f", {progress.seconds_left:.0f} s left"
-    return f"{progress.problem}: {trials} trials, best so far {best}{left}"
+    # A model's flags are the same for all its dispatches, and would push the rest off the line.
+    options = {name: each for name, each in progress.problem.options.items() if name != "flags"}
+    problem = replace(progress.problem, options=options)
+    return f"{problem}: {trials} trials, best so far {best}{left}"

@@ -225,8 +225,9 @@ class TuningTask:
         writer.describe_space(legal)
         learns = settings.warm_start and settings.sampler == "gp"
         priors = find_priors(database, self.setup) if learns else {}
-        for description in priors:
-            log.info("Warm start from %s.", description)
+        if priors:
+            others = f", and {len(priors) - 1} more" if len(priors) > 1 else ""
+            log.info("Warm start from %s%s.", next(iter(priors)), others)
         proposer = Proposer(
             legal,
             sampler=settings.sampler,

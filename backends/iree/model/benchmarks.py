@@ -1,7 +1,7 @@
 """Reads a `*_benchmark.mlir`, which the compiler dumps for one dispatch.
 
 Such a file is fixed to a target, carries a config, and runs on untyped memory. So the dispatch's
-computation is lifted into a plain function of tensors, from which the compiler forms it again.
+computation is lifted into a plain function of tensors, which is built like any model.
 """
 
 from pathlib import Path
@@ -60,7 +60,27 @@ def _take_and_return_tensors(ir: Any, function: Any) -> None:
     results = [each.operands[0] for each in stores]
     for op in (*stores, *mlir.ops_named(function, "func.return")):
         op.erase()
-    ir.Operation.create("func.return", operands=results, ip=ir.InsertionPoint(block))
+    returned = _as_one_dispatch(ir, block, results)
+    ir.Operation.create("func.return", operands=returned, ip=ir.InsertionPoint(block))
     types = [each.type for each in block.arguments], [each.type for each in results]
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
     function.attributes["sym_name"] = ir.StringAttr.get("main")
+
+
+def _as_one_dispatch(ir: Any, block: Any, results: list[Any]) -> list[Any]:
+    """Left to itself, the compiler would split what it has decomposed, such as a softmax."""
+    if not all(each.type.has_static_shape for each in results):
+        return results
+    ops = [each.operation for each in block]
+    region = ir.Operation.create(
+        "flow.dispatch.region",
+        [each.type for each in results],
+        attributes={"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])},
+        regions=2,
+        ip=ir.InsertionPoint(block),
+    )
+    inside = ir.InsertionPoint(region.regions[0].blocks.append())
+    end = ir.Operation.create("flow.return", operands=results, ip=inside)
+    for op in ops:
+        op.move_before(end)
+    return list(region.results)

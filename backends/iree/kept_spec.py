@@ -46,14 +46,12 @@ def _name(op: Any) -> str:
 
 
 def _entry_point(start: Any) -> str:
-    """Returns a handle to the function, whether or not the user's entry point does."""
     call = f'transform.include @"users_{_name(start)}" failures(propagate) (%function) : ({OP})'
     returns = bool(start.attributes["function_type"].value.results)
-    body = f"%kept = {call} -> {OP}" if returns else f"{call} -> ()"
     return f"""\
-transform.named_sequence @{KEPT_ENTRY_POINT}(%function: {OP} {{transform.consumed}}) -> {OP} {{
-  {body}
-  transform.yield {"%kept" if returns else "%function"} : {OP}
+transform.named_sequence @{KEPT_ENTRY_POINT}(%function: {OP} {{transform.consumed}}) {{
+  {call} -> {OP if returns else "()"}
+  transform.yield
 }}
 
 """

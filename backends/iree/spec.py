@@ -19,6 +19,13 @@ KEPT_ENTRY_POINT = "kept_kernel_config"
 
 _READ_OP = f"%op: {OP} {{transform.readonly}}"
 _FUNCTION = f'%function = transform.get_parent_op %op <op_name = "func.func"> : ({OP}) -> {OP}'
+# A user's spec may simply fail on a dispatch that it does not match, and ours must still run. It
+# uses up the handle, so the function is found again from its parent.
+_RUN_KEPT = f"""\
+%parent = transform.get_parent_op %function0 : ({OP}) -> {OP}
+transform.include @{KEPT_ENTRY_POINT} failures(suppress) (%function0) : ({OP}) -> ()
+"""
+_FUNCTION_AFTER_KEPT = 'transform.structured.match ops{["func.func"]} in %parent'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +70,7 @@ def render_spec(entries: Sequence[SpecEntry], comments: Iterable[str] = (), kept
     names = [name for entry in entries for name in entry.sequence_names]
     pairs = ",\n".join(f"  @match_{name} -> @apply_{name}" for name in names)
     steps = [
-        *([f"transform.include @{KEPT_ENTRY_POINT} failures(propagate) (HANDLE)"] if kept else []),
+        *([_FUNCTION_AFTER_KEPT] if kept else []),
         *(f'transform.apply_registered_pass "{name}"\n  to HANDLE' for name in passes),
         *([f"transform.foreach_match in HANDLE\n{pairs}\n "] if entries else []),
     ]
@@ -84,7 +91,7 @@ module @tiletune_spec attributes {{
 {indent(kept + helpers + sequences, "  ")}\
   transform.named_sequence @__kernel_config(%function0: {OP} {{transform.consumed}})
       -> {OP} attributes {{iree_codegen.tuning_spec_entrypoint}} {{
-{indent(body, "    ")}\
+{indent(_RUN_KEPT * bool(kept) + body, "    ")}\
     transform.yield %function{len(steps)} : {OP}
   }}
 }}

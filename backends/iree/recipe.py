@@ -11,7 +11,7 @@ from tiletune.backends.iree.compiler import (
     compile_module,
 )
 from tiletune.backends.iree.readback import read_dispatches, require_applied
-from tiletune.backends.iree.spec import SpecEntry, render_spec
+from tiletune.backends.iree.spec import TARGET_LABEL, SpecEntry, render_spec
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.targets import Target
 
@@ -39,7 +39,8 @@ class IreeRecipe:
 
     @property
     def _spec(self) -> str | None:
-        return render_spec(self.entries) if self.entries else None
+        header = [TARGET_LABEL + self.target.name]
+        return render_spec(self.entries, header) if self.entries else None
 
     @property
     def key(self) -> str:

@@ -1,5 +1,6 @@
 """Finds out which entries of a spec still apply to a model, and whether it still builds."""
 
+import logging
 import os
 import re
 import shlex
@@ -17,10 +18,14 @@ from tiletune.backends.iree.spec import FLAGS_LABEL, KEPT_ENTRY_POINT, TARGET_LA
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.common.user_files import read_text
 from tiletune.iree.listing import target_or_this_machines
+from tiletune.spaces.iree.targets import compiled_target
 from tiletune.spaces.targets import Target
+
+log = logging.getLogger("tiletune")
 
 _PAIR = re.compile(r"@([\w$.]+)\s*->\s*@([\w$.]+)")
 _PAIRS = re.compile(rf"{_PAIR.pattern}(\s*,\s*{_PAIR.pattern})*")
+_SHOWN_ERRORS = 3
 _NO_CHANGE = "It changes no dispatch."
 
 
@@ -76,11 +81,13 @@ class _Builds:
                 raise compiler_message(error, self.model) from None
             # The model may not build without the spec either.
             self.configured(None, in_full=in_full)
-            log = error.log.replace(compiler.SPEC_NAME, str(self.spec))
+            output = error.log.replace(compiler.SPEC_NAME, str(self.spec))
             under = f"the flags {shlex.join(self.flags)}" if self.flags else "the default flags"
+            errors = [line for line in output.splitlines() if "error: " in line][:_SHOWN_ERRORS]
+            cause = "\n".join(errors or [output]).replace(compiler.INPUT_NAME, str(self.model))
             raise NoResultError(
-                f"The compiler rejects {self.spec}: it breaks the build of {self.model} under "
-                f"{under}.\n{log.replace(compiler.INPUT_NAME, str(self.model)).strip()}"
+                f"The compiler rejects {self.spec}: it breaks the build of {self.model} for "
+                f"{self.target.name}, under {under}.\n{cause.strip()}"
             ) from None
         return read_dispatches(result.configured)
 
@@ -106,6 +113,10 @@ def check_spec_file(
     if "transform.named_sequence" not in code:
         raise InputError(f"{spec} is no tuning spec: it has no `transform.named_sequence`.")
     chosen = target_or_this_machines(target or _labelled(text, TARGET_LABEL))
+    if not target and chosen.family == "cpu" and "#iree_gpu." in code and "#iree_cpu." not in code:
+        raise InputError(f"{spec} is for a GPU. Name it with --target, such as gfx942 or sm_80.")
+    if _labelled(text, TARGET_LABEL) not in ("", compiled_target(chosen).name):
+        log.warning("%s was tuned for %s.", spec, _labelled(text, TARGET_LABEL))
     written_under = read_flags([_labelled(text, FLAGS_LABEL)], chosen)
     checked = written_under if flags is None else read_flags(flags, chosen)
     builds = _Builds(Path(model), Path(spec), chosen, checked)

@@ -115,6 +115,10 @@ def _with_absolute_path(flag: str) -> str:
     return f"{head}={Path(value).resolve()}" if is_file else flag
 
 
+def names_a_spec(flag_file: bytes) -> bool:
+    return any(each.encode() in flag_file for each in _SPEC_FLAGS)
+
+
 def dispatch_flags(flags: Sequence[str]) -> tuple[str, ...]:
     """Those that matter to a dispatch that has been formed already."""
     return tuple(flag for flag in flags if not flag.startswith(_MODEL_FLAGS))

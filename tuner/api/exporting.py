@@ -10,6 +10,7 @@ from tiletune.common.errors import InputError, choose
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.filters import Filters, select
+from tiletune.db.queries import Selection, find_setups
 from tiletune.exports.formats import FORMATS, render
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.spaces.shape_lists import expand_shapes
@@ -87,3 +88,8 @@ def report(
 def _require_other_file(output: str | os.PathLike[str], database: Database) -> None:
     if Path(output).resolve() == Path(database.name).resolve():
         raise InputError(f"{output} is the database itself. Choose another file.")
+    tuned = find_setups(
+        database, Selection(workload=str(Path(output).resolve()), include_stale=True)
+    )
+    if Path(output).exists() and any(e.setup.checked_against != "recording" for e in tuned):
+        raise InputError(f"{output} is a file that was tuned. Choose another.")

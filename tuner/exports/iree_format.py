@@ -9,13 +9,15 @@ from typing import cast
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree import compiler
 from tiletune.backends.iree.backend import BACKEND
+from tiletune.backends.iree.flags import names_a_spec
 from tiletune.backends.iree.model.files import ONNX_OPSET, is_onnx
 from tiletune.backends.iree.model.reading import model_source
 from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.readback import read_dispatches, why_not_applied
 from tiletune.backends.iree.spec import FLAGS_LABEL, TARGET_LABEL, SpecEntry, render_spec
 from tiletune.common.errors import InputError, NoResultError
-from tiletune.db.queries import find_best
+from tiletune.common.user_files import MODEL_SUFFIXES, read_bytes
+from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Setup
 from tiletune.exports.iree_builds import Build, chosen_build
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
@@ -44,18 +46,14 @@ def render(request: ExportRequest) -> Export:
     offered = _fitted(request, notes) if request.apply_to else _winners(request, build, notes)
     planned = _without_overlaps(offered, notes)
     if not (planned or build.kept or build.has_searched_flags):
-        raise NoResultError("\n".join(["Nothing beats the compiler's own choice.", *notes]))
+        raise NoResultError("\n".join(["There is no winner to put in a spec.", *notes]))
     header = [TARGET_LABEL + target.name]
     header += [FLAGS_LABEL + shlex.join(build.flags)] if build.flags else []
     text = render_spec([each.entry for each in planned], header, build.kept)
     _prove(text, planned, build, target)
     if not compiler.is_tested(compiler.compiler_version()):
         notes.append(f"The compiler is {compiler.describe_compiler()}.")
-    flags = [
-        *compiler.target_flags(target, build.flags),
-        *build.flags,
-        compiler.spec_flag(target, request.output or "spec.mlir"),
-    ]
+    flags = [*compiler.target_flags(target, build.flags), *build.flags]
     for path in filter(is_onnx, build.models):
         notes.append(
             f"Make MODEL with: iree-import-onnx {shlex.quote(str(path))} --opset-version "
@@ -64,14 +62,26 @@ def render(request: ExportRequest) -> Export:
     files = {}
     if request.output:
         flag_file = f"{request.output.removesuffix('.mlir')}.flags"
-        files[flag_file] = "".join(f"{shlex.quote(each)}\n" for each in flags)
+        files[flag_file] = _flag_file(Path(flag_file), flags, Path(request.output), target)
         notes.append(
             f"Wrote {flag_file}, for: iree-compile MODEL {shlex.quote(f'@{flag_file}')} -o OUT.vmfb"
         )
-    usage = (
-        f"Each entry was proved to apply. Use: iree-compile MODEL {shlex.join(flags)} -o OUT.vmfb"
-    )
+    if build.kept:
+        notes.append("It also holds your own spec, whose entries `tiletune check-spec` lists.")
+    line = shlex.join([*flags, compiler.spec_flag(target, request.output or "spec.mlir")])
+    usage = f"Each tuned entry was proved to apply. Use: iree-compile MODEL {line} -o OUT.vmfb"
     return Export(text, len(planned), (*notes, usage), files)
+
+
+def _flag_file(path: Path, flags: Sequence[str], spec: Path, target: Target) -> str:
+    """The compiler would look for a relative path in its own folder, and might find another spec."""
+    if path.is_file() and not names_a_spec(read_bytes(path, max_mib=1)):
+        raise InputError(
+            f"The spec's flags would replace {path}, which no export wrote. Give the spec another "
+            "name, or move that file."
+        )
+    applying = compiler.spec_flag(target, str(spec.resolve()))
+    return "".join(f"{shlex.quote(each)}\n" for each in (*flags, applying))
 
 
 def _without_overlaps(offered: Iterable[_Planned], notes: list[str]) -> list[_Planned]:
@@ -93,6 +103,8 @@ def _narrowed(request: ExportRequest) -> tuple[ExportRequest, Target]:
     wanted = request.selection.backend
     selection = replace(request.selection, backend="iree")
     found = find_best(request.database, selection)
+    if not found and Path(selection.workload or "").suffix.lower() in MODEL_SUFFIXES:
+        raise _untuned_model(request)
     if not found or (wanted and wanted.lower() != "iree"):
         raise NoResultError(
             "No result of the iree backend matches, and another backend's times say nothing of "
@@ -104,6 +116,14 @@ def _narrowed(request: ExportRequest) -> tuple[ExportRequest, Target]:
             f"A spec is for one target. Choose --target from: {', '.join(sorted(targets))}."
         )
     return replace(request, selection=selection), compiled_target(found[0].setup.target)
+
+
+def _untuned_model(request: ExportRequest) -> NoResultError:
+    path = Path(request.selection.workload or "")
+    namesakes = find_best(request.database, Selection(workload=path.name, backend="iree"))
+    others = sorted({each.setup.origin for each in namesakes} - {str(path.resolve())})
+    advice = f"It was tuned as {others[0]}: put it back there, or tune it again." if others else ""
+    return NoResultError(f"No tuned dispatch of {path} matches. {advice}".strip())
 
 
 def _program(setup: Setup, shape: Shape | None = None) -> IreeProgram:
@@ -128,7 +148,9 @@ def _winners(request: ExportRequest, build: Build, notes: list[str]) -> Iterator
             program = _program(setup)
             entry = program.spec_entry(verdict.best_config)
         except InputError as error:
-            notes.append(f"Left out {setup.problem}: {error}")
+            changed = f"{setup.origin} has changed since it was tuned. Tune it again."
+            is_changed = "no longer describes" in str(error)
+            notes.append(f"Left out {setup.problem}: {changed if is_changed else error}")
             continue
         if setup.origin and setup.origin not in build.recorded:
             # tiletune 0.1.0 configured only the root op, and that is what was checked and timed.

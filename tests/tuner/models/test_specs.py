@@ -12,7 +12,12 @@ from tests.command import call, call_json
 from tests.tuner.models import small
 from tests.tuner.models.small import SMALL, module_of, store_win
 from tiletune.backends.iree import compiler
+from tiletune.backends.iree.backend import BACKEND
+from tiletune.backends.iree.kept_spec import kept_sequences
 from tiletune.backends.iree.model.reading import read_model
+from tiletune.backends.iree.spec import render_spec
+from tiletune.spaces.config import format_config
+from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import TARGETS
 
@@ -180,3 +185,48 @@ def test_a_users_spec_is_kept_and_the_rest_is_tuned(folder):
     kept = tiletune.check_spec("spec.mlir", "m.mlir").entries[0]
     assert [name.partition("_")[0] for name in kept.dispatches] == ["project"]
     assert "distribution = [24, 48, 0]" in (folder / "spec.mlir").read_text()
+
+
+@pytest.mark.slow
+def test_a_users_spec_that_fails_on_other_dispatches_does_not_stop_ours(folder):
+    failing = "%one = transform.split_handle %op pass_through_empty_handle = false"
+    failing += " : (!transform.any_op) -> !transform.any_op\n    %info ="
+    (folder / "own.mlir").write_text(USERS_SPEC.replace("%info =", failing))
+    (folder / "m.mlir").write_text(small.matmul(name="project") + small.SOFTMAX)
+    _, softmax = read_model(folder / "m.mlir").groups
+    program = BACKEND.program(softmax, TARGETS["cpu"], None)
+    entry = program.spec_entry(enumerate_legal(program.space).sample(1)[0])
+    (folder / "both.mlir").write_text(
+        render_spec([entry], kept=kept_sequences(folder / "own.mlir"))
+    )
+    found = tiletune.check_spec("both.mlir", "m.mlir", target="cpu").entries
+    assert [[name[:4] for name in each.dispatches] for each in found] == [["proj"], ["main"]]
+
+
+@pytest.mark.slow
+def test_an_export_replaces_no_file_of_the_users_and_says_what_became_of_the_model(folder):
+    (folder / "m.mlir").write_text(small.matmul())
+    (folder / "mine.flags").write_text("--iree-opt-level=O3")
+    store_win(read_model(folder / "m.mlir").groups[0], "cpu")
+    export = ("export", "m.mlir", "--format", "iree", "-o")
+    assert "is a file that was tuned" in call(*export, "m.mlir").stderr
+    assert "would replace mine.flags" in call(*export, "mine.mlir").stderr
+    assert sorted(each.name for each in folder.glob("m*")) == ["m.mlir", "mine.flags"]
+    assert [call(*export, "spec.mlir").returncode for _ in range(2)] == [0, 0]
+    assert f"-path={folder / 'spec.mlir'}" in (folder / "spec.flags").read_text()
+    (folder / "m.mlir").write_text(small.matmul(40))
+    assert "has changed since it was tuned" in call(*export, "spec.mlir").stderr
+    assert "It was tuned as" in call("export", "moved/m.mlir", "--format", "iree").stderr
+
+
+@pytest.mark.slow
+def test_a_config_for_a_dumped_softmax_applies_to_its_model(folder):
+    (folder / "m.mlir").write_text(small.SOFTMAX)
+    flags = [*compiler.target_flags(TARGETS["gfx942"]), "--iree-hal-dump-executable-files-to=."]
+    subprocess.run([compiler.find_tool(), "m.mlir", *flags, "-o=m.vmfb"], check=True)
+    (dumped,) = folder.glob("*_benchmark.mlir")
+    (group,) = read_model(dumped, TARGETS["gfx942"]).groups
+    (config,) = enumerate_legal(BACKEND.program(group, TARGETS["gfx942"], None).space).sample(1)
+    call("compile", dumped, "--target", "gfx942", "--config", format_config(config), "-o", "out")
+    checked = tiletune.check_spec("out/spec.mlir", "m.mlir")
+    assert (checked.target, checked.entries[0].applies) == ("gfx942", True)

@@ -112,6 +112,8 @@ def _row(each: "TunedDispatch", names: Mapping[str, str]) -> tuple[object, ...]:
 
 
 def _print_skipped(found: "ModelResult", names: Mapping[str, str]) -> None:
+    from tiletune.iree.dispatch_tuning import KEPT
+
     if not found.skipped:
         return
     by_reason = defaultdict(list)
@@ -126,7 +128,8 @@ def _print_skipped(found: "ModelResult", names: Mapping[str, str]) -> None:
     print_table(("not tuned", "calls", "time", "reason"), rows)
     left = found.untuned_share
     amount = "an unknown share" if left is None else f"{left:.1%}"
-    print(f"\nuntuned: {amount} of the dispatches' time")
+    besides = ", besides what your spec configures" if KEPT in by_reason else ""
+    print(f"\nuntuned: {amount} of the dispatches' time{besides}")
 
 
 def _verdict(run: "WholeModel") -> str:

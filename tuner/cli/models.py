@@ -87,6 +87,9 @@ def dispatches(
     json: flags.Json = False,
 ) -> None:
     """List a model's dispatches, each with the size of its space or why it is skipped."""
+    from tiletune.iree.listing import target_or_this_machines
+
+    target = target_or_this_machines(target).name
     found = tiletune.dispatches(
         model, target=target, iree_flags=iree_flag or (), function=function, inputs=inputs or ()
     )
@@ -95,11 +98,11 @@ def dispatches(
         return
     names = short_names([each.name for each in found])
     print_table(
-        ("dispatch", "kind", "shape", "calls", "configs"),
+        ("dispatch", "id", "shape", "calls", f"configs for {target}"),
         (
             (
                 names[e.name],
-                e.kind,
+                e.id,
                 e.shape,
                 e.calls,
                 f"{e.legal:,}" if e.legal else f"none: {e.skipped}",

@@ -27,6 +27,8 @@ from tiletune.spaces.workload import Buffer
 _PROMISE = "tiletune.promise"
 # A run-time float, such as a scale, does not change the work that a dispatch does.
 _ANY_FLOAT = 0.5
+# Nor does an integer that is too narrow for a size, such as a zero point.
+_NARROW_INTEGERS = ("i8", "i16")
 _RAGGED_EXTENTS = (3, 37, 19, 11, 23, 29, 13, 17)
 
 
@@ -161,6 +163,8 @@ def _site(dispatch: Any) -> Site:
             arguments.append(_buffer(f"arg{place}", value.type, extents, role))
         elif str(value.type).startswith(("f", "bf")):
             arguments.append(Scalar(str(value.type), float(mlir.constant_of(value) or _ANY_FLOAT)))
+        elif str(value.type) in _NARROW_INTEGERS and mlir.constant_of(value) is None:
+            arguments.append(Scalar(str(value.type), 1))
         else:
             arguments.append(Scalar(str(value.type), _integer(value)))
     for place, value in enumerate(dispatch.results):

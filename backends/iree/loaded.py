@@ -28,7 +28,7 @@ from tiletune.spaces.verification import same_bytes
 from tiletune.spaces.workload import Buffer
 
 
-def parameter_providers(parameters: Sequence[tuple[str, str]]) -> list[Any]:
+def _parameter_providers(parameters: Sequence[tuple[str, str]]) -> list[Any]:
     """`parameters` pairs a scope with an archive's path. A scope may have several archives."""
     indices: dict[str, Any] = defaultdict(import_runtime().ParameterIndex)
     for scope, path in parameters:
@@ -55,7 +55,7 @@ class IreeProblem(LoadedProblem):
         self.memory = DeviceMemory(opened)
         self.instance = self.runtime.VmInstance()
         self.modules = [self.runtime.create_hal_module(self.instance, opened)]
-        if providers := parameter_providers(parameters):
+        if providers := _parameter_providers(parameters):
             self.modules.append(self.runtime.create_io_parameters_module(self.instance, *providers))
         self._calls = {each.name: LoadedCall(each, self.memory) for each in calls}
         self._timed = [self._calls[each.name] for each in calls if each.timed]

@@ -74,7 +74,7 @@ def tune_model(
         inputs=_listed(inputs),
         expected_outputs=_listed(expected_outputs),
         tolerance=tolerance,
-        parameters=[os.fspath(each) for each in _listed(parameters)],
+        parameters=[os.fspath(each) for each in _scoped(parameters)],
         spec=None if spec is None else Path(spec),
     )
     return tune_model_file(request, settings)
@@ -82,7 +82,13 @@ def tune_model(
 
 def _listed(given: Any) -> list[Any]:
     """One item may be given without a list."""
-    return [given] if isinstance(given, str | os.PathLike | np.ndarray) else list(given)
+    return [given] if isinstance(given, str | os.PathLike | np.ndarray | dict) else list(given)
+
+
+def _scoped(parameters: Any) -> list[Any]:
+    if isinstance(parameters, dict):
+        return [f"{scope}={os.fspath(path)}" for scope, path in parameters.items()]
+    return _listed(parameters)
 
 
 @suggests_keywords

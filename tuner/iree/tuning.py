@@ -104,12 +104,12 @@ class _ModelTuning:
         kept = kept_sequences(request.spec) if request.spec else ""
         lowered = lower_model(request.path, self._target, flags)
         self._given = given_data(lowered, request.function, inputs, expected, request.tolerance)
-        parameters = read_parameters(request.parameters, lowered.scopes)
+        parameters = read_parameters(request.parameters, lowered.parameters)
         self._model = self._read(flags)
         if not self._model.groups:
             raise nothing_to_tune(self._model, self._model.skipped)
         not_run = None
-        if lacking := sorted(set(lowered.scopes) - {scope for scope, _ in parameters}):
+        if lacking := sorted(set(lowered.parameters) - {scope for scope, _ in parameters}):
             not_run = f"it needs --parameters {lacking[0]}{'=' if lacking[0] else ''}FILE.irpa"
             log.warning("The whole model cannot be checked, as %s.", not_run)
         self._runs = plan_runs(self._model, self._given, not_run)

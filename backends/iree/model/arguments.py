@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tiletune.backends.iree.loaded import parameter_providers
+from tiletune.backends.iree.devices import import_runtime
 from tiletune.backends.iree.model.functions import BOUNDARY_DTYPES, Function
 from tiletune.common.errors import InputError, located, unknown
 from tiletune.common.user_files import read_bytes
@@ -43,8 +43,10 @@ class Tensor:
 
 def read_tensor(given: TensorLike) -> Tensor:
     """Takes `1x128xi64`, `2x2xf32=1 2 3 4`, `4xf32=0`, `@x.npy`, `4xf32=@x.bin` or an array."""
-    if isinstance(given, np.ndarray):
-        return _of_array(given)
+    if isinstance(given, np.ndarray | np.generic):
+        return _of_array(np.asarray(given))
+    if isinstance(given, list | tuple | dict):
+        raise InputError("Give tensors as one flat list, in the order of the function's arguments.")
     text = str(given).strip()
     if text.startswith("@") or text.lower().endswith(".npy"):
         return _of_array(_load(Path(text.removeprefix("@"))))
@@ -122,9 +124,15 @@ def input_sets(function: Function, tensors: Sequence[Tensor]) -> list[tuple[Tens
     return [tuple(tensors[start : start + count]) for start in range(0, len(tensors), count or 1)]
 
 
-def read_parameters(given: Sequence[str], scopes: Sequence[str]) -> tuple[tuple[str, str], ...]:
-    """Pairs of a scope and a path. A file with no scope serves the model's, if it has just one."""
-    pairs = []
+def read_parameters(
+    given: Sequence[str], needed: Mapping[str, Mapping[str, int]]
+) -> tuple[tuple[str, str], ...]:
+    """Pairs of a scope and a path. A file with no scope serves the model's, if it has just one.
+
+    `needed` has the bytes of each of the model's parameters, by scope and name.
+    """
+    pairs, scopes = [], list(needed)
+    held: dict[str, dict[str, int]] = {}
     for item in map(str, given):
         scope, has_scope, path = item.partition("=")
         if not has_scope or Path(item).is_file():
@@ -135,7 +143,18 @@ def read_parameters(given: Sequence[str], scopes: Sequence[str]) -> tuple[tuple[
             raise unknown("scope of parameters", scope, scopes)
         pairs.append((scope, str(Path(path).resolve())))
         try:
-            parameter_providers(pairs[-1:])
+            index = import_runtime().ParameterIndex()
+            index.load(path)
         except (RuntimeError, ValueError, IndexError) as error:
             raise InputError(f"{path} is no archive of parameters. {error}") from None
+        held.setdefault(scope, {}).update((name, each.length) for name, each in index.items())
+    for scope, lengths in held.items():
+        files = ", ".join(path for each, path in pairs if each == scope)
+        for name, size in needed[scope].items():
+            # MLIR writes other characters as escapes, which would never match.
+            if "\\" not in name and lengths.get(name, -1) < size:
+                has = f"{lengths[name]:,} bytes of it" if name in lengths else "none of that name"
+                raise InputError(
+                    f"The model loads {name!r}, of {size:,} bytes, and {files} has {has}."
+                )
     return tuple(pairs)

@@ -1,6 +1,7 @@
 """Reads a model: has the compiler form its dispatches, and groups them by root op."""
 
 import contextlib
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -31,6 +32,9 @@ from tiletune.spaces.targets import TARGETS, Target
 
 # Where the user gives no sizes, every dynamic extent gets the first of these that the model takes.
 _ASSUMED_EXTENTS = (16, 64, 256, 1)
+_PARAMETER = re.compile(
+    r'\.parameter\.named<(?:"([^"]*)"::)?"([^"]*)"(?:> : tensor<((?:\d+x)*)(\w+))?'
+)
 _ELEMENT_TYPE = re.compile(r"tensor<(?:[\d?]+x)*(\w+)[>,]")
 
 
@@ -45,8 +49,8 @@ class Skipped:
 class Lowered:
     """A model for one target under some flags, before any sizes are known.
 
-    `precision` is the narrowest float type in it, and `scopes` are those of the parameters that it
-    loads. `static_sites` are the calls that do not depend on sizes.
+    `precision` is the narrowest float type in it, and `parameters` has the bytes of each that it
+    loads, by scope and name. `static_sites` are the calls that do not depend on sizes.
     """
 
     path: Path
@@ -58,7 +62,7 @@ class Lowered:
     executables: tuple[Described, ...]
     static_sites: Mapping[str, Site]
     precision: np.dtype[Any]
-    scopes: tuple[str, ...]
+    parameters: Mapping[str, Mapping[str, int]]
 
     def function(self, name: str) -> Function:
         by_name = {each.name: each for each in self.functions}
@@ -135,8 +139,17 @@ def _lower(
             executables=tuple(describe_executables(ir, module, lowering, target)),
             static_sites=known_sites(module),
             precision=floats[0] if floats else DTYPES["f32"],
-            scopes=tuple(dict.fromkeys(re.findall(r'\.parameter\.named<(?:"([^"]*)"::)?"', flow))),
+            parameters=_parameters(flow),
         )
+
+
+def _parameters(flow: str) -> dict[str, dict[str, int]]:
+    """One whose type NumPy lacks gets 0 bytes."""
+    found: dict[str, dict[str, int]] = {}
+    for scope, name, extents, element in _PARAMETER.findall(flow):
+        size = DTYPES[element].itemsize if element in DTYPES else 0
+        found.setdefault(scope, {})[name] = size * math.prod(map(int, extents.split("x")[:-1]))
+    return found
 
 
 def read_model(

@@ -22,7 +22,8 @@ O2 = "--iree-opt-level=O2"
 
 
 def built_with_the_flag_file(folder):
-    subprocess.run([compiler.find_tool(), "m.mlir", "@spec.flags", "-o=m.vmfb"], check=True)
+    command = [compiler.find_tool(), "m.mlir", "@spec.flags", "-o=m.vmfb"]
+    assert not subprocess.run(command, check=True, capture_output=True).stderr
     return runtime.load_vm_flatbuffer((folder / "m.vmfb").read_bytes(), driver="local-sync")
 
 
@@ -57,6 +58,9 @@ def test_weights_come_from_an_archive_and_outputs_are_held_to_the_expected_ones(
     np.save("wrong.npy", X @ W * 1.02)
     tune = ("tune", "m.mlir", "--budget", 1)
     assert "needs --parameters layers=FILE.irpa" in call_json(*tune)["model"]["not_run"]
+    for name, weights, cause in (("v", W, "none of that name"), ("w", W[:1], "384 bytes of it")):
+        runtime.save_archive_file({name: weights}, str(folder / "bad.irpa"))
+        assert cause in call(*tune, "--parameters", "layers=bad.irpa").stderr
     tune += ("--parameters", "w.irpa", "--input", "@x.npy", "--expected-output")
     assert call_json(*tune, "@y.npy")["model"]["checked_against"] == "expected"
     refused = call(*tune, "@wrong.npy")

@@ -26,6 +26,8 @@ TIMEOUT_SECONDS = 900.0
 # For a module whose dispatches are formed already. It skips the phases that would rewrite them, and
 # so needs an earlier run that gives the functions their interface.
 AS_FORMED = "--compile-from=flow"
+# With a spec and several threads, IREE 3.14 hangs in about one build of 450.
+ONE_THREAD = "--mlir-disable-threading"
 INSTALL_HINT = "From a clone of tiletune, run: pip install '.[iree]'"
 
 # The weights do not affect how dispatches are formed, so they are left out of the dumps.
@@ -127,13 +129,13 @@ def compile_module(
     """One run of the compiler gives both the binary and the configured IR.
 
     `configure_only` stops before code generation and leaves the binary empty. `threads` is for a
-    build that does not run beside others. A failure raises CandidateError with the compiler's
-    message.
+    build without a spec that does not run beside others. A failure raises CandidateError with the
+    compiler's message.
     """
     arguments = [
         *([spec_flag(target, SPEC_NAME)] if spec else []),
         *(["--compile-to=executable-configurations", *_WITHOUT_WEIGHTS] if configure_only else []),
-        *([] if threads else ["--mlir-disable-threading"]),
+        *([] if threads and not spec else [ONE_THREAD]),
         f"--iree-hal-dump-executable-configurations-to={_CONFIGURED_FOLDER}",
     ]
     with _folder_with(module, spec) as folder:
@@ -154,7 +156,7 @@ def lower(module: str | bytes, target: Target, flags: Sequence[str] = ()) -> Low
         "--dump-compilation-phases-to=phases",
         "--mlir-print-ir-before=iree-codegen-materialize-user-configs",
         "--mlir-print-ir-tree-dir=views",
-        "--mlir-disable-threading",
+        ONE_THREAD,
         *_WITHOUT_WEIGHTS,
     ]
     with _folder_with(module, None) as folder:

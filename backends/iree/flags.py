@@ -1,13 +1,16 @@
 """The user's flags for `iree-compile`, and the compiler's choices that can be searched."""
 
+import logging
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tiletune.backends.iree.compiler import target_flags
+from tiletune.backends.iree.compiler import ONE_THREAD, target_flags
 from tiletune.common.errors import InputError
 from tiletune.common.user_files import read_text
 from tiletune.spaces.targets import Target
+
+log = logging.getLogger("tiletune")
 
 _SPEC_FLAGS = ("--iree-codegen-tuning-spec-path", "--iree-codegen-transform-dialect-library")
 _OWN_FLAGS = ("-o", "--o", "--compile-", "--mlir-", "--output-format", "--dump-compilation-phases")
@@ -64,7 +67,7 @@ def flag_name(flag: str) -> str:
 def read_flags(given: Sequence[str] | str, target: Target) -> tuple[str, ...]:
     """Each as `--name` or `--name=value`, without those that tiletune passes anyway."""
     ours = target_flags(target)
-    implied = {*ours, f"--iree-hal-target-backends={_LEGACY_BACKENDS[target.family]}"}
+    implied = {*ours, ONE_THREAD, f"--iree-hal-target-backends={_LEGACY_BACKENDS[target.family]}"}
     flags = []
     for flag in _split([given] if isinstance(given, str) else given):
         name = flag_name(flag)
@@ -105,7 +108,11 @@ def _split(given: Sequence[str]) -> Iterator[str]:
                 )
         # A flag file that `export` wrote names its spec, which is given separately.
         is_file = item.startswith("@")
-        yield from (each for each in flags if not (is_file and flag_name(each) in _SPEC_FLAGS))
+        for flag in flags:
+            if is_file and flag_name(flag) in _SPEC_FLAGS:
+                log.warning("Passed over %s. To start from a spec, use tune --spec FILE.", flag)
+            else:
+                yield flag
 
 
 def _with_absolute_path(flag: str) -> str:

@@ -81,6 +81,7 @@ def render_spec(entries: Sequence[SpecEntry], comments: Iterable[str] = (), kept
     # This attribute lets the compiler merge specs, but allows only one foreach_match as the body.
     is_mergeable = entries and len(steps) == 1
     mergeable = ", iree_codegen.tuning_spec_with_default_entrypoint" if is_mergeable else ""
+    use = "consumed" if steps else "readonly"
     sequences = "".join(map(_render_entry, entries))
     helpers = LONE_ROOT_HELPERS if "@tiletune_parallel" in sequences else ""
     return f"""\
@@ -89,7 +90,7 @@ module @tiletune_spec attributes {{
   transform.with_named_sequence{mergeable}
 }} {{
 {indent(kept + helpers + sequences, "  ")}\
-  transform.named_sequence @__kernel_config(%function0: {OP} {{transform.consumed}})
+  transform.named_sequence @__kernel_config(%function0: {OP} {{transform.{use}}})
       -> {OP} attributes {{iree_codegen.tuning_spec_entrypoint}} {{
 {indent(_RUN_KEPT * bool(kept) + body, "    ")}\
     transform.yield %function{len(steps)} : {OP}

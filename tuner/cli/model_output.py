@@ -129,6 +129,7 @@ def _print_skipped(found: "ModelResult", names: Mapping[str, str]) -> None:
     left = found.untuned_share
     amount = "an unknown share" if left is None else f"{left:.1%}"
     besides = ", besides what your spec configures" if KEPT in by_reason else ""
+    besides += ", as some cannot run by themselves" if left is None else ""
     print(f"\nuntuned: {amount} of the dispatches' time{besides}")
 
 

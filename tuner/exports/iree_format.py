@@ -30,6 +30,8 @@ from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.targets import Target
 from tiletune.workloads.loading import rebuild_workload
 
+_LISTING = "`tiletune best` lists what was tuned."
+
 
 @dataclass(frozen=True)
 class _Planned:
@@ -69,19 +71,20 @@ def render(request: ExportRequest) -> Export:
     if build.kept:
         notes.append("It also holds your own spec, whose entries `tiletune check-spec` lists.")
     line = shlex.join([*flags, compiler.spec_flag(target, request.output or "spec.mlir")])
-    usage = f"Each tuned entry was proved to apply. Use: iree-compile MODEL {line} -o OUT.vmfb"
+    proof = "Each tuned entry was proved to apply. " if planned else ""
+    usage = f"{proof}Use: iree-compile MODEL {line} -o OUT.vmfb"
     return Export(text, len(planned), (*notes, usage), files)
 
 
 def _flag_file(path: Path, flags: Sequence[str], spec: Path, target: Target) -> str:
-    """The compiler would look for a relative path in its own folder, and might find another spec."""
+    """The compiler looks for a relative path in its own folder, and might find another spec."""
     if path.is_file() and not names_a_spec(read_bytes(path, max_mib=1)):
         raise InputError(
             f"The spec's flags would replace {path}, which no export wrote. Give the spec another "
             "name, or move that file."
         )
     applying = compiler.spec_flag(target, str(spec.resolve()))
-    return "".join(f"{shlex.quote(each)}\n" for each in (*flags, applying))
+    return "".join(f"{shlex.quote(each)}\n" for each in (*flags, compiler.ONE_THREAD, applying))
 
 
 def _without_overlaps(offered: Iterable[_Planned], notes: list[str]) -> list[_Planned]:
@@ -123,7 +126,7 @@ def _untuned_model(request: ExportRequest) -> NoResultError:
     namesakes = find_best(request.database, Selection(workload=path.name, backend="iree"))
     others = sorted({each.setup.origin for each in namesakes} - {str(path.resolve())})
     advice = f"It was tuned as {others[0]}: put it back there, or tune it again." if others else ""
-    return NoResultError(f"No tuned dispatch of {path} matches. {advice}".strip())
+    return NoResultError(f"No tuned dispatch of {path} matches. {advice or _LISTING}")
 
 
 def _program(setup: Setup, shape: Shape | None = None) -> IreeProgram:
@@ -207,9 +210,7 @@ def _prove(spec: str, planned: Sequence[_Planned], build: Build, target: Target)
     for module in dict.fromkeys(modules):
         source = model_source(module) if isinstance(module, Path) else module
         try:
-            result = compiler.compile_module(
-                source, target, spec=spec, flags=build.flags, threads=True
-            )
+            result = compiler.compile_module(source, target, spec=spec, flags=build.flags)
         except CandidateError as error:
             raise NoResultError(
                 f"The spec does not compile, and was not written.\n{error.log}"

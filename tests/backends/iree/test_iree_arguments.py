@@ -23,7 +23,14 @@ O3, TILING = "--iree-opt-level=O3", "--iree-opt-data-tiling"
     ],
 )
 def test_flags_mean_the_same_however_they_are_typed(folder, given):
-    lines = ["# mine", O3, "", TILING, "--iree-codegen-tuning-spec-path=spec.mlir"]
+    lines = [
+        "# mine",
+        O3,
+        "",
+        TILING,
+        "--mlir-disable-threading",
+        "--iree-codegen-tuning-spec-path=s",
+    ]
     (folder / "my.flags").write_text("\r\n".join(lines), encoding="utf-8-sig")
     assert read_flags(given, CPU) == (O3, TILING)
 

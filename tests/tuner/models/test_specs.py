@@ -34,7 +34,7 @@ def test_plain_iree_compile_with_the_printed_flags_gives_a_correct_model(folder)
     exported = call("export", "m.mlir", "--format", "iree", "-o", "spec.mlir")
     assert "entries: 4" in exported.stdout
     command = shlex.split(exported.stdout.rpartition("Use: ")[2].replace("MODEL", "m.mlir"))
-    subprocess.run([compiler.find_tool(), *command[1:]], check=True)
+    subprocess.run([compiler.find_tool(), *command[1:], compiler.ONE_THREAD], check=True)
     rng = np.random.default_rng(0)
     shapes = [(24, 96), (96, 96), (96,), (96, 96), (96,), (48, 96), (48,)]
     x, w1, b1, w2, b2, classes, values = (rng.standard_normal(each, np.float32) for each in shapes)

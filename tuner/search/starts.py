@@ -1,0 +1,54 @@
+"""Fits the user's starting configs to each space that is searched."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tiletune.backends.interface import Program
+from tiletune.common.errors import InputError
+from tiletune.spaces.config import Config, format_config, is_compilers_choice
+from tiletune.spaces.legality import judge
+
+log = logging.getLogger("tiletune")
+
+
+@dataclass(frozen=True)
+class Starts:
+    """`refusals` says why, by their places among the given configs, the others cannot run here."""
+
+    configs: list[Config]
+    refusals: dict[int, str]
+
+
+def fit_starts(given: Sequence[Config], program: Program) -> Starts:
+    configs, refusals = [], {}
+    for place, each in enumerate(given):
+        try:
+            # The compiler's own choice has no values to fill the gaps of a config with.
+            default = program.default
+            legality = judge(
+                program.space, each, None if is_compilers_choice(default or {}) else default
+            )
+        except InputError as error:
+            refusals[place] = str(error)
+            continue
+        if not legality.legal:
+            broken = legality.violations[0]
+            refusals[place] = f"It breaks {broken.rule}: {broken.reason}"
+        elif legality.config not in configs:
+            configs.append(legality.config)
+    return Starts(configs, refusals)
+
+
+def report_refusals(given: Sequence[Config], fitted: Sequence[Starts]) -> None:
+    """A config need not suit every shape of a sweep, or every dispatch of a model."""
+    messages = [
+        f"Cannot start from {format_config(config)}. {fitted[0].refusals[place]}"
+        for place, config in enumerate(given)
+        if fitted and all(place in each.refusals for each in fitted)
+    ]
+    if messages and len(messages) == len(given):
+        others = f"\nNor from the {len(given) - 1} others." if len(given) > 1 else ""
+        raise InputError(messages[0] + others)
+    for message in messages:
+        log.warning("%s", message)

@@ -62,9 +62,13 @@ class Covariance:
 
 
 def fit_covariance(
-    points: Points, scores: Array, weight_medians: Array, hint_medians: Array
+    points: Points,
+    scores: Array,
+    weight_medians: Array,
+    hint_medians: Array,
+    shared_sigma: float = 0,
 ) -> Covariance:
-    """The most probable weights, given the scores."""
+    """The most probable weights, given the scores. `shared_sigma` is of a factor on them all."""
     count, split = len(points), len(weight_medians)
     differences = np.concatenate(
         [
@@ -79,6 +83,10 @@ def fit_covariance(
         [_WEIGHT_SIGMA] * split, [_HINT_SIGMA] * len(hints), _AMPLITUDE_SIGMA, _NOISE_SIGMA
     ]
     sigmas[len(points.coordinates) - len(hints) : len(points.coordinates)] = _HINT_SIGMA
+
+    is_distance = np.arange(len(centre)) < split
+    shared = shared_sigma**2 * np.outer(is_distance, is_distance)
+    prior_precision = np.linalg.inv(np.diag(sigmas**2) + shared)
 
     def loss_and_gradient(logs: Array) -> tuple[float, Array]:
         values = np.exp(logs)
@@ -98,9 +106,9 @@ def fit_covariance(
                 [shaped.sum(), slope.trace()],
             ]
         )
-        deviation = (logs - centre) / sigmas
-        loss = (scores @ alpha + deviation @ deviation) / 2 - np.log(whitening.diagonal()).sum()
-        return loss, values * gradient / 2 + deviation / sigmas
+        pull = prior_precision @ (logs - centre)
+        loss = (scores @ alpha + (logs - centre) @ pull) / 2 - np.log(whitening.diagonal()).sum()
+        return loss, values * gradient / 2 + pull
 
     result = minimize(
         loss_and_gradient,

@@ -113,11 +113,38 @@ class Features:
         mean_distance = np.dot(weights, np.r_[2 * sample.coordinates.var(axis=1), differing])
         return np.asarray(np.array(weights) / max(1, mean_distance / _MAX_MEAN_DISTANCE))
 
+    def rougher_weights(self, factor: float) -> Array:
+        """Prior weights under which configs that are as far apart have less in common."""
+        count = len(self._coordinates)
+        return np.asarray(np.r_[factor * self.prior_weights[:count], self.prior_weights[count:]])
+
     def of(self, codes: Array) -> Points:
         coordinates = np.empty((len(self._coordinates), len(codes)), dtype=np.float32)
         for row, (coordinate, low, span) in zip(coordinates, self._coordinates, strict=True):
             row[:] = (coordinate.of(codes) - low) / span
         return Points(coordinates, np.ascontiguousarray(codes.T[self._labelled]), coordinates[:0])
+
+
+class Trends:
+    """One row for each config: a 1, then each ordered parameter's place from -0.5 to 0.5.
+
+    A size's place is on a log scale. `is_size` says which of the parameters are sizes.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._places, sizes = [], []
+        for position, parameter in enumerate(space.parameters):
+            values = parameter.column
+            if len(values) == 2 or (len(values) > 2 and is_ordered(parameter)):
+                order = values.argsort().argsort() if is_ordered(parameter) else np.arange(2)
+                scale = np.log2(values) if _is_size(parameter) else order
+                self._places.append((position, (scale - scale.min()) / np.ptp(scale) - 0.5))
+                sizes.append(_is_size(parameter))
+        self.is_size = np.array(sizes, dtype=bool)
+
+    def of(self, codes: Array) -> Array:
+        columns = (places.take(codes[:, position]) for position, places in self._places)
+        return np.column_stack([np.ones(len(codes)), *columns]).astype(np.float32)
 
 
 def count_powers_of_two(space: Space, codes: Array) -> Array:

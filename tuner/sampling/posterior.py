@@ -25,6 +25,14 @@ def rank_scores(costs: Array) -> Array:
     return np.asarray((scores - scores[~failed].mean()) / max(scores[~failed].std(), 1e-9))
 
 
+def speed_scores(costs: Array) -> Array:
+    """Standardised speeds. Unlike ranks, they show when the leaders are all but level."""
+    if (least := np.nanmin(costs)) <= 0:
+        return rank_scores(costs)
+    speeds = least / costs
+    return np.asarray((speeds - np.nanmean(speeds)) / max(float(np.nanstd(speeds)), 1e-9))
+
+
 def representatives(scores: Array, count: int, rng: np.random.Generator) -> Array:
     """At most `count` positions: half for the best scores, half for a sample of the others."""
     if len(scores) <= count:
@@ -62,12 +70,14 @@ class Posterior:
         self._whitening[n, n] = 1 / pivot
         self._count += 1
 
-    def expected_improvement(self, scores: Array, failed: Array) -> Array:
+    def expected_improvement(self, scores: Array, failed: Array, pessimism: float = 0) -> Array:
         """Both have an entry for each row so far. A score is NaN in flight and after a failure.
 
         Such a config is taken to score as predicted. That leaves nothing to learn next to it, so
         the next proposal goes elsewhere. The fastest configs often lie next to ones that exceed a
         limit, so a failure is no bad score: it lowers the chance that its neighbours run at all.
+
+        `pessimism` lowers the score that is expected far from any trial.
         """
         whitening = self._whitening[: self._count, : self._count]
         whitened = self._whitened[: self._count]
@@ -77,6 +87,7 @@ class Posterior:
             part = whitening[:, unknown]
             scores[unknown] = -np.linalg.solve(part.T @ part, part.T @ (whitening @ scores))
         mean = (whitening @ scores).astype(np.float32) @ whitened
+        mean -= pessimism * self._variance
         deviation = np.sqrt(np.maximum(self._variance, 1e-6))
         best = float(scores[~failed].max())
         gains: Array = deviation * _expected_excess((mean - best) / deviation)

@@ -8,6 +8,7 @@ import numpy as np
 from tiletune.spaces.codes import hash_rows
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import Array
+from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Parameter, Space
 
 
@@ -20,6 +21,12 @@ class Prior:
 
     configs: Sequence[Config]
     times_ms: Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class TunedShape:
+    shape: Shape
+    results: Prior
 
 
 def encode_prior(prior: Prior, space: Space, rng: np.random.Generator) -> tuple[Array, Array]:

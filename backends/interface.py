@@ -256,6 +256,10 @@ class Program(ABC):
     def require_fit(self, device: Device) -> None:
         """Raises InputError if the problem is too large for the device or the host."""
 
+    def recorded_costs(self, config: Config) -> tuple[float | None, float | None] | None:
+        """For a backend that replays: the milliseconds that its build and its timing once took."""
+        return None
+
     def with_symbols(self, extents: tuple[Any, ...]) -> "Program":
         """A copy with symbols in place of the shape, whose rules become an export's conditions.
 

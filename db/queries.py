@@ -222,3 +222,12 @@ def config_times(database: Database, setup_id: int) -> list[tuple[Config, float 
     """Each config of a setup with its time, which is None for a failure."""
     query = sa.select(trials.c.config, trials.c.time_ms).where(trials.c.setup_id == setup_id)
     return [(row.config, row.time_ms) for row in _fetch(database, query.order_by(trials.c.id))]
+
+
+def count_passes(database: Database, setup_ids: Sequence[int]) -> dict[int, int]:
+    """How many trials passed, for each of these setups that has any."""
+    ids = sa.bindparam(None, list(setup_ids), sa.Integer, expanding=True, literal_execute=True)
+    query = sa.select(trials.c.setup_id, sa.func.count().label("passes")).group_by("setup_id")
+    passed = query.where(trials.c.setup_id.in_(ids), trials.c.status == Status.OK.value)
+    found = database.read(lambda connection: connection.execute(passed).all())
+    return {row.setup_id: row.passes for row in found}

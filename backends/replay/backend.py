@@ -98,6 +98,10 @@ class ReplayProgram(Program):
     def recipe(self, config: Config) -> ReplayedRow:
         return ReplayedRow(self.recording.by_key[self.recording.key(config)], self.recording.paced)
 
+    def recorded_costs(self, config: Config) -> tuple[float | None, float | None]:
+        row = self.recipe(config).row
+        return row.build_ms, row.measure_ms
+
     def problem_loader(self, cache: CacheMode) -> ProblemLoader:
         return ReplayProblem
 

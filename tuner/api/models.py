@@ -21,6 +21,7 @@ from tiletune.iree.listing import (
 from tiletune.iree.tuning import ModelRequest, ModelResult, tune_model_file
 from tiletune.search.budget import Progress
 from tiletune.search.settings import Settings, settings_among
+from tiletune.search.start_files import StartLike
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -44,6 +45,7 @@ def tune_model(
     budget: int | None = None,
     time: float | str | None = None,
     until_converged: bool = False,
+    start: StartLike | Sequence[StartLike] = (),
     sampler: "str | BaseSampler | None" = None,
     seed: int = 0,
     warm_start: bool = True,

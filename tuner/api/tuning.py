@@ -8,9 +8,11 @@ from tiletune.common.errors import InputError, suggests_keywords
 from tiletune.db.engines import Location
 from tiletune.execution.devices import DeviceRequest
 from tiletune.search.budget import Progress
-from tiletune.search.planning import plan_tasks, read_request, share_budget
+from tiletune.search.planning import plan_tasks, read_request
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings, settings_among
+from tiletune.search.start_files import StartLike
+from tiletune.search.sweeps import tune_sweep
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.workload import Workload
 from tiletune.workloads.loading import Options, ShapeLike, WorkloadLike
@@ -34,6 +36,7 @@ def tune(
     budget: int | None = None,
     time: float | str | None = None,
     until_converged: bool = False,
+    start: StartLike | Sequence[StartLike] = (),
     sampler: "str | BaseSampler | None" = None,
     seed: int = 0,
     warm_start: bool = True,
@@ -64,6 +67,8 @@ def tune(
             unless something else limits the search.
         time: A limit on the search, in seconds or as text such as `"1h30m"`.
         until_converged: Stops once further gain is unlikely.
+        start: Configs to try first, whatever the budget: mappings, text such as `"a=1,b=2"`, or
+            files of them. The search goes on from there.
         sampler: `gp` (the default), `tpe`, `random`, `exhaustive`, or any Optuna sampler.
         seed: Seeds the sampler.
         warm_start: Lets stored results of other shapes and devices guide the search.
@@ -110,6 +115,7 @@ def sweep(
     budget: int | None = None,
     time: float | str | None = None,
     until_converged: bool = False,
+    start: StartLike | Sequence[StartLike] = (),
     sampler: "str | BaseSampler | None" = None,
     seed: int = 0,
     warm_start: bool = True,
@@ -121,7 +127,7 @@ def sweep(
     db: Location = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> list[TuneResult]:
-    """Tunes many shapes on each chosen kind of device. Each shape warm-starts the next.
+    """Tunes many shapes on each chosen kind of device. Each learns from all before it.
 
         results = tiletune.sweep("reduction", shapes=["64..4096x1024"], budget=140)
 
@@ -131,7 +137,7 @@ def sweep(
     given = settings_among(locals())
     workloads, settings = read_request(workload, expand_shapes(shapes), dtype, options, given)
     with plan_tasks(workloads, settings) as groups:
-        results = [result for tasks in groups for result in share_budget(tasks, settings)]
+        results = [result for tasks in groups for result in tune_sweep(tasks, settings)]
     _finish(results, workload, workloads[0], settings)
     return results
 

@@ -26,6 +26,10 @@ def _settings(
     until_converged: Annotated[
         bool, Option("--until-converged", help="Stop once further gain is unlikely.")
     ] = False,
+    start: Annotated[
+        list[str] | None,
+        text("--start", "CONFIG", "Try this first, as a=1,b=2 or @FILE. May be repeated."),
+    ] = None,
     sampler: Annotated[
         str | None, text("--sampler", "NAME", "gp (the default), tpe, random or exhaustive.")
     ] = None,

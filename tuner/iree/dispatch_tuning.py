@@ -18,6 +18,7 @@ from tiletune.iree.runs import NEEDS_SIZES
 from tiletune.search.budget import Budget
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import DEFAULT_BUDGET, Settings
+from tiletune.search.starts import report_refusals
 from tiletune.search.task import TuningTask
 from tiletune.spaces.config import is_compilers_choice
 from tiletune.spaces.enumeration import enumerate_legal
@@ -86,6 +87,7 @@ def tune_dispatches(
         raise InputError(
             f"A budget of {settings.budget} cannot time {len(tasks)} dispatches once each."
         )
+    report_refusals(settings.start, [task.starts for _, task in tasks])
     started = []
     for group, task in tasks:
         try:

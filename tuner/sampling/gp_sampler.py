@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tiletune.common.errors import InputError
 from tiletune.sampling.distributions import offers, parameter_of
 from tiletune.sampling.guided_search import GuidedSearch
-from tiletune.sampling.prior import Prior
+from tiletune.sampling.leads import NO_LEADS, Leads
 from tiletune.sampling.study_reader import StudyReader
 from tiletune.sampling.threads import single_threaded
 from tiletune.sampling.untried import Untried
@@ -60,7 +60,7 @@ class LegalSetSampler(BaseSampler):
         self._seed = secrets.randbits(32) if seed is None else seed
         self._random = RandomSampler(self._seed % 2**32)
         self._rules = [_as_rule(each, number) for number, each in enumerate(constraints, 1)]
-        self._priors: Sequence[Prior] = ()
+        self._leads = NO_LEADS
         self._declared: LegalSet | None = None
         if search_space is not None:
             self._declared = self._list_legal(
@@ -73,10 +73,10 @@ class LegalSetSampler(BaseSampler):
         self._suggested: dict[str, BaseDistribution] = {}
 
     @classmethod
-    def for_search_loop(cls, untried: Untried, *, seed: int, priors: Sequence[Prior]) -> Self:
+    def for_search_loop(cls, untried: Untried, *, seed: int, leads: Leads) -> Self:
         """tiletune's own loop has listed the space already, and shares its untried configs."""
         sampler = cls(seed=seed)
-        sampler._declared, sampler._untried, sampler._priors = untried.legal, untried, priors
+        sampler._declared, sampler._untried, sampler._leads = untried.legal, untried, leads
         return sampler
 
     def _list_legal(self, parameters: list[Parameter], *, partial: bool = False) -> LegalSet:
@@ -130,7 +130,7 @@ class LegalSetSampler(BaseSampler):
             legal = self._declared or self._learn_space(trials, trial.number)
             if legal and not (self._search and self._search.legal is legal):
                 untried = self._untried or Untried(legal, seed=self._seed)
-                self._search = GuidedSearch(untried, seed=self._seed, priors=self._priors)
+                self._search = GuidedSearch(untried, seed=self._seed, leads=self._leads)
                 self._reader = StudyReader()
             if self._search is None:
                 return {}

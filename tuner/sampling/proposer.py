@@ -1,7 +1,7 @@
 """The search loop's view of a sampler: ask for a config, and tell how its trial went."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,7 @@ from tiletune.db.records import Trial
 from tiletune.sampling import SAMPLER_NAMES
 from tiletune.sampling.distributions import distributions_of
 from tiletune.sampling.gp_sampler import LegalSetSampler
+from tiletune.sampling.leads import NO_LEADS, Leads
 from tiletune.sampling.prior import Prior
 from tiletune.sampling.snapping import SnappingSampler
 from tiletune.sampling.stopping import StoppingRule
@@ -24,7 +25,7 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import LegalSet
 from tiletune.spaces.objective import LEAST_TIME, Objective
 
-__all__ = ["SAMPLER_NAMES", "Prior", "Proposer", "quiet_optuna"]
+__all__ = ["SAMPLER_NAMES", "Leads", "Prior", "Proposer", "quiet_optuna"]
 
 
 @contextmanager
@@ -39,12 +40,12 @@ def quiet_optuna() -> Iterator[None]:
 
 
 def _optuna_sampler(
-    sampler: str | BaseSampler, untried: Untried, seed: int, priors: Sequence[Prior]
+    sampler: str | BaseSampler, untried: Untried, seed: int, leads: Leads
 ) -> BaseSampler:
     if isinstance(sampler, BaseSampler):
         return SnappingSampler(sampler, untried)
     if sampler == "gp":
-        return LegalSetSampler.for_search_loop(untried, seed=seed, priors=priors)
+        return LegalSetSampler.for_search_loop(untried, seed=seed, leads=leads)
     if sampler == "tpe":
         return SnappingSampler(TPESampler(seed=seed % 2**32, constant_liar=True), untried)
     # `random` and `exhaustive` take the untried configs in their order, shuffled or not.
@@ -60,7 +61,7 @@ class Proposer:
         *,
         sampler: str | BaseSampler = SAMPLER_NAMES[0],
         seed: int = 0,
-        priors: Sequence[Prior] = (),
+        leads: Leads = NO_LEADS,
         objective: Objective = LEAST_TIME,
     ) -> None:
         if not isinstance(sampler, BaseSampler):
@@ -74,7 +75,7 @@ class Proposer:
         self._told: set[Code] = set()
         self._stopping = StoppingRule(legal.count)
         with quiet_optuna():
-            chosen = _optuna_sampler(sampler, self._untried, seed, priors)
+            chosen = _optuna_sampler(sampler, self._untried, seed, leads)
             self._study = optuna.create_study(sampler=chosen)
 
     def ask(self) -> Config | None:

@@ -6,9 +6,13 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from tiletune.sampling.guided_search import GuidedSearch
+from tiletune.sampling.limits import Expense
 from tiletune.sampling.prior import nearest_position
 from tiletune.spaces.codes import Code
 from tiletune.spaces.enumeration import LegalSet
+
+# A build this quick came from the cache, and says nothing of what others will cost.
+_CACHED_BUILD_MS = 10
 
 
 class StudyReader:
@@ -32,11 +36,21 @@ class StudyReader:
                 succeeded = trial.state == TrialState.COMPLETE
                 cost = sign * trial.values[0] if succeeded else math.nan
                 if params or not space.parameters:
-                    search.tell(_encode(search.legal, params), cost)
+                    search.tell(_encode(search.legal, params), cost, _expense(trial))
             else:
                 self._unfinished.append(trial.number)
                 if trial.number not in self.proposals and params.keys() >= set(space.names):
                     search.reserve(_encode(search.legal, params))
+
+
+def _expense(trial: FrozenTrial) -> Expense:
+    """tiletune's own loop notes these on each trial. A user's study may note anything."""
+    noted = trial.user_attrs
+    if not noted.keys() >= {"status", "build_ms", "measure_ms", "resources"}:
+        return Expense()
+    build_ms, measure_ms = noted["build_ms"] or 0, noted["measure_ms"] or 0
+    is_cached = 0 < build_ms < _CACHED_BUILD_MS
+    return Expense(None if is_cached else (build_ms + measure_ms) / 1000, noted["resources"])
 
 
 def _encode(legal: LegalSet, params: dict[str, Any]) -> Code:

@@ -25,11 +25,15 @@ def basis_of(history: TrialHistory, default: Config | None) -> str:
 
 
 def decide(
-    program: Program, executor: Executor, history: TrialHistory, earlier: Verdict | None
+    program: Program,
+    executor: Executor,
+    history: TrialHistory,
+    earlier: Verdict | None,
+    starts: Sequence[Config] = (),
 ) -> Verdict | None:
-    """None if no config passes."""
+    """None if no config passes. The fastest of the user's `starts` is always a finalist."""
     earlier_winner = earlier.best_config if earlier else None
-    while finalists := _finalists(history, program.default, earlier_winner):
+    while finalists := _finalists(history, program.default, earlier_winner, starts):
         baseline = 0 if finalists[0].config == program.default else None
         built = _candidates(program, executor, finalists)
         outcome = executor.race(built, baseline).result() if isinstance(built, list) else built
@@ -66,12 +70,16 @@ def check_again(
 
 
 def _finalists(
-    history: TrialHistory, default: Config | None, earlier_winner: Config | None
+    history: TrialHistory,
+    default: Config | None,
+    earlier_winner: Config | None,
+    starts: Sequence[Config],
 ) -> list[Trial]:
     """The default first, if it passed. No two of them are the same binary."""
     passed = [(trial.time_ms, trial) for trial in history.trials if trial.time_ms]
     passed.sort(key=lambda pair: pair[0])
-    seeded = (history.find(default), history.find(earlier_winner))
+    best_start = next((trial for _, trial in passed if trial.config in starts), None)
+    seeded = (history.find(default), history.find(earlier_winner), best_start)
     chosen: dict[str, Trial] = {}
     for trial in seeded:
         if trial and trial.time_ms:

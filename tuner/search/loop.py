@@ -146,7 +146,8 @@ class SearchLoop:
         candidate = Candidate(recipe, build.outcome)
         built = _Built(config, candidate, candidate.digest, build.milliseconds)
         # The default goes first: it sets the pace at which others are dropped or timed out.
-        (self._waiting.appendleft if config in self._required else self._waiting.append)(built)
+        is_first = config == self.program.default
+        (self._waiting.appendleft if is_first else self._waiting.append)(built)
 
     def _start_timings(self) -> None:
         if self.executor.alternates and self._building:
@@ -166,6 +167,8 @@ class SearchLoop:
 
     def _record(self, trial: Trial) -> None:
         self._skipped_in_a_row = 0
+        if costs := self.program.recorded_costs(trial.config):
+            trial = replace(trial, build_ms=costs[0], measure_ms=costs[1])
         self.history.add(trial)
         self.proposals.tell(trial)
         self._is_hopeless |= self.history.starts_hopelessly()

@@ -1,20 +1,17 @@
 """Turns a request into tuning tasks, one for each workload on each kind of device."""
 
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from tiletune.backends import choose_backend
-from tiletune.common.errors import InputError, UnavailableError
+from tiletune.common.errors import UnavailableError
 from tiletune.execution.devices import choose_devices, named_backend, recorded_device
 from tiletune.execution.executor import DeviceGroup, local_group
-from tiletune.search.budget import Budget
-from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings
+from tiletune.search.starts import report_refusals
 from tiletune.search.task import TuningTask
 from tiletune.spaces.workload import Workload
 from tiletune.workloads.loading import Options, ShapeLike, WorkloadLike, load_workloads
@@ -77,22 +74,5 @@ def plan_tasks(
             members = list(alike)
             for devices in stack.enter_context(open_device_groups(members[0], settings)):
                 groups.append([TuningTask(workload, devices, settings) for workload in members])
+        report_refusals(settings.start, [task.starts for tasks in groups for task in tasks])
         yield groups
-
-
-def share_budget(tasks: Sequence[TuningTask], settings: Settings) -> Iterator[TuneResult]:
-    """Each task gets an even share of what is left, so a small space's remainder is passed on."""
-    if settings.budget and settings.budget < len(tasks):
-        raise InputError(
-            f"A budget of {settings.budget} cannot measure the defaults of {len(tasks)} shapes."
-        )
-    whole: Budget = settings.start_budget()
-    trials_left = settings.budget
-    for position, task in enumerate(tasks):
-        sharers = len(tasks) - position
-        trials = whole.trials if trials_left is None else -(-trials_left // sharers)
-        seconds = None if whole.seconds is None else (whole.seconds - whole.elapsed) / sharers
-        result = task.tune(replace(whole, trials=trials, seconds=seconds, started=time.monotonic()))
-        if trials_left is not None and trials is not None:
-            trials_left -= min(len(result.trials), trials)
-        yield result

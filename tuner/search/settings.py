@@ -11,6 +11,7 @@ from tiletune.common.errors import InputError, choose
 from tiletune.db.engines import Location
 from tiletune.sampling import SAMPLER_NAMES
 from tiletune.search.budget import Budget, Progress
+from tiletune.search.start_files import read_starts
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -32,6 +33,7 @@ class Settings:
     budget: int | None = None
     time: float | str | None = None
     until_converged: bool = False
+    start: Any = ()
     sampler: "str | BaseSampler" = SAMPLER_NAMES[0]
     seed: int = 0
     warm_start: bool = True
@@ -54,6 +56,7 @@ class Settings:
             object.__setattr__(self, "sampler", choose("sampler", self.sampler, SAMPLER_NAMES))
         if self.cache is not None:
             object.__setattr__(self, "cache", choose("cache mode", self.cache, ("cold", "warm")))
+        object.__setattr__(self, "start", read_starts(self.start))
         _ = self.time_seconds, self.timeout_seconds
 
     @classmethod
@@ -68,6 +71,11 @@ class Settings:
     @property
     def timeout_seconds(self) -> float | None:
         return _seconds("timeout", self.timeout)
+
+    @property
+    def learns(self) -> bool:
+        """Whether other results guide the search."""
+        return self.warm_start and self.sampler == "gp"
 
     @property
     def sampler_name(self) -> str:

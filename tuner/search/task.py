@@ -14,7 +14,6 @@ from tiletune.db.records import Setup, Trial, Verdict
 from tiletune.db.run_writer import RunWriter
 from tiletune.execution import conditions
 from tiletune.execution.executor import DeviceGroup, Executor
-from tiletune.sampling.prior import Prior
 from tiletune.search.budget import Budget, Progress
 from tiletune.search.finals import basis_of, check_again, decide, retime
 from tiletune.search.history import TrialHistory
@@ -23,7 +22,8 @@ from tiletune.search.loop import Proposals, SearchLoop
 from tiletune.search.result import TimedConfig, TuneResult
 from tiletune.search.retries import due_for_retry, failed_alike
 from tiletune.search.settings import Settings
-from tiletune.search.warm_start import find_priors
+from tiletune.search.starts import fit_starts
+from tiletune.search.warm_start import find_related
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.objective import LEAST_TIME
@@ -92,6 +92,7 @@ class TuningTask:
             variant=workload.variant,
         )
         self.identity = Identity(workload, self.program, self.setup)
+        self.starts = fit_starts(settings.start, self.program)
 
     @cached_property
     def _cache_mode(self) -> CacheMode:
@@ -108,7 +109,7 @@ class TuningTask:
     def tune(self, budget: Budget) -> TuneResult:
         """Searches while the budget lasts, then confirms the winner."""
         default = self.program.default
-        required = [] if default is None else [default]
+        required = [*([] if default is None else [default]), *self.starts.configs]
         with (
             self._open(budget, self._settings.sampler_name) as (database, writer, history),
             contextlib.ExitStack() as stack,
@@ -118,8 +119,8 @@ class TuningTask:
             retried = due_for_retry(history.trials, default, self._settings)
             is_spent = not budget.allows(len(history) + 1)
             history.reopen(retried)
-            proposals, priors = (
-                (_NoProposals(), {}) if is_spent else self._proposals(database, writer, history)
+            proposals, sources = (
+                (_NoProposals(), ()) if is_spent else self._proposals(database, writer, history)
             )
             is_searching = not is_spent or bool(retried) or not all(map(history.find, required))
             if is_searching or not self._stands(verdict, history):
@@ -130,7 +131,7 @@ class TuningTask:
                     self._retry_if_recovered(failed_default, executor, history, budget)
                 history.restore_reopened()
                 verdict = self._settle(executor, writer, history)
-            return self._result(writer, history, verdict, tuple(priors))
+            return self._result(writer, history, verdict, sources)
 
     def _retry_if_recovered(
         self, failure: Trial, executor: Executor, history: TrialHistory, budget: Budget
@@ -177,7 +178,7 @@ class TuningTask:
         if verdict and verdict.basis == basis_of(history, self.program.default):
             verdict = check_again(self.program, executor, history, verdict)
         else:
-            verdict = decide(self.program, executor, history, verdict)
+            verdict = decide(self.program, executor, history, verdict, self.starts.configs)
         if verdict:
             writer.add_verdict(verdict)
         return verdict
@@ -215,29 +216,37 @@ class TuningTask:
 
     def _proposals(
         self, database: Database, writer: RunWriter, history: TrialHistory
-    ) -> tuple[Proposals, dict[str, Prior]]:
-        from tiletune.sampling.proposer import Proposer
+    ) -> tuple[Proposals, tuple[str, ...]]:
+        """Also returns a description of each earlier result that guides them."""
+        from tiletune.sampling.proposer import Leads, Proposer
 
         settings = self._settings
         legal = enumerate_legal(self.program.space)
         if self.program.default is None:
             legal.require_any()
         writer.describe_space(legal)
-        learns = settings.warm_start and settings.sampler == "gp"
-        priors = find_priors(database, self.setup) if learns else {}
+        priors, other_shapes = find_related(database, self.setup) if settings.learns else ({}, [])
         if priors:
             others = f", and {len(priors) - 1} more" if len(priors) > 1 else ""
             log.info("Warm start from %s%s.", next(iter(priors)), others)
+        shared_bytes = self.setup.target.max_shared_bytes
+        leads = Leads(
+            priors=[*priors.values()],
+            shape=self.setup.problem.shape,
+            other_shapes=other_shapes,
+            starts=len(self.starts.configs),
+            limits={"shared_bytes": shared_bytes} if shared_bytes else {},
+        )
         proposer = Proposer(
             legal,
             sampler=settings.sampler,
             seed=int(settings.seed),
-            priors=[*priors.values()],
+            leads=leads,
             objective=self.objective,
         )
         for trial in history.trials:
             proposer.tell(trial)
-        return proposer, priors
+        return proposer, tuple(priors)
 
     def _executor(self) -> Executor:
         load_problem = self.program.problem_loader(self._cache_mode)

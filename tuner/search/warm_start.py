@@ -1,35 +1,68 @@
 """Finds earlier results that are likely to rank configs as this problem does."""
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tiletune.db.database import Database
-from tiletune.db.queries import Selection, config_times, find_setups
-from tiletune.db.records import Setup
-from tiletune.sampling.prior import Prior
+from tiletune.db.queries import Selection, config_times, count_passes, find_setups
+from tiletune.db.records import Setup, StoredSetup
+from tiletune.sampling.prior import Prior, TunedShape
 
 MAX_SOURCES = 4
 _MIN_PASSED_TRIALS = 5
+_NEAREST, _MOST_SEARCHED, _MAX_OTHER_SHAPES = 8, 16, 64
 _RECORDED = ("replayed", "imported")
 
 
-def find_priors(database: Database, setup: Setup) -> dict[str, Prior]:
-    """The most similar earlier results, keyed by a description for the user."""
+def find_related(database: Database, setup: Setup) -> tuple[dict[str, Prior], list[TunedShape]]:
+    """The most similar results, by a description for the user; and this problem's other shapes."""
     related = [
         stored
         for stored in find_setups(database, Selection(include_stale=True))
         if not _is_same_data(setup, stored.setup) and _is_same_kernel(setup, stored.setup)
     ]
     related.sort(key=lambda stored: (_distance(setup, stored.setup), -stored.id))
+    passes = count_passes(database, [each.id for each in related])
+    rich = [each for each in related if passes.get(each.id, 0) >= _MIN_PASSED_TRIALS]
+    others = [each for each in related if _is_other_shape(setup, each) and each.id in passes]
+    return _priors(database, setup, rich), _other_shapes(database, others, passes)
+
+
+def _priors(database: Database, setup: Setup, related: Sequence[StoredSetup]) -> dict[str, Prior]:
     priors: dict[str, Prior] = {}
     for stored in related:
-        results = config_times(database, stored.id)
-        if sum(time_ms is not None for _, time_ms in results) >= _MIN_PASSED_TRIALS:
-            configs, times_ms = zip(*results, strict=True)
-            description = f"{len(results)} trials of {_describe(stored.setup, setup)}"
-            priors.setdefault(description, Prior(configs, times_ms))
+        prior = _results(database, stored)
+        description = f"{len(prior.configs)} trials of {_describe(stored.setup, setup)}"
+        priors.setdefault(description, prior)
         if len(priors) == MAX_SOURCES:
             break
     return priors
+
+
+def _other_shapes(
+    database: Database, nearest_first: Sequence[StoredSetup], passes: Mapping[int, int]
+) -> list[TunedShape]:
+    """The very nearest, then those that were searched most, and then the next nearest."""
+    most_searched = sorted(nearest_first, key=lambda each: -passes[each.id])
+    chosen = (*nearest_first[:_NEAREST], *most_searched[:_MOST_SEARCHED], *nearest_first)
+    distinct = list({each.id: each for each in chosen}.values())[:_MAX_OTHER_SHAPES]
+    return [TunedShape(each.setup.problem.shape, _results(database, each)) for each in distinct]
+
+
+def _results(database: Database, stored: StoredSetup) -> Prior:
+    return Prior(*zip(*config_times(database, stored.id), strict=True))
+
+
+def _is_other_shape(setup: Setup, stored: StoredSetup) -> bool:
+    shape, other = setup.problem.shape, stored.setup
+    return (
+        not stored.stale
+        and len(other.problem.shape) == len(shape)
+        and other.problem.shape != shape
+        and (replace(other.problem, shape=shape), other.variant) == (setup.problem, setup.variant)
+        and (other.backend, other.device) == (setup.backend, setup.device)
+    )
 
 
 def _is_same_data(setup: Setup, other: Setup) -> bool:

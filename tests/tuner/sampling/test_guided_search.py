@@ -9,7 +9,7 @@ from tiletune.sampling import posterior
 from tiletune.sampling.covariance import Covariance
 from tiletune.sampling.features import Features
 from tiletune.sampling.prior import encode_prior
-from tiletune.sampling.proposer import Prior, Proposer
+from tiletune.sampling.proposer import Leads, Prior, Proposer
 from tiletune.spaces.enumeration import enumerate_legal, sample_legal
 from tiletune.spaces.space import Parameter, Rule, Space
 
@@ -43,7 +43,8 @@ def test_finds_an_optimum_at_the_edge_of_a_region_that_fails():
     def fragile(config):
         return kernel_time(config) if config["threads"] <= 120 else None
 
-    assert mean_best(70, fragile) == 1.0
+    runs = [drive(Proposer(KERNEL, seed=seed), fragile, 50) for seed in range(10)]
+    assert sum(min(map(kernel_time, configs)) == 1.0 for configs in runs) >= 8
 
 
 def test_finds_the_optimum_with_sixteen_in_flight():
@@ -94,7 +95,7 @@ def test_climbs_in_a_space_too_large_to_score(count, build, budget):
 
 def test_a_related_run_leads_to_the_optimum_at_once():
     prior = Prior(RELATED, [7 * kernel_time(config) for config in RELATED])
-    assert mean_best(4, priors=[prior]) < 1.1 < mean_best(4)
+    assert mean_best(4, leads=Leads(priors=[prior])) < 1.1 < mean_best(4)
 
 
 def test_a_run_with_other_values_and_parameters_still_helps():
@@ -103,25 +104,25 @@ def test_a_run_with_other_values_and_parameters_still_helps():
         for config in RELATED
     ]
     times = [kernel_time(config | {"prefetch": True}) for config in configs]
-    assert mean_best(4, priors=[Prior(configs, times)]) < 1.4 < mean_best(4)
+    assert mean_best(4, leads=Leads(priors=[Prior(configs, times)])) < 1.4 < mean_best(4)
 
 
 @pytest.mark.parametrize("mislead", [np.random.default_rng(0).permutation, np.reciprocal])
 def test_a_misleading_run_costs_few_trials(mislead):
     times = mislead([kernel_time(config) for config in RELATED]).tolist()
-    assert mean_best(50, priors=[Prior(RELATED, times)]) == 1.0
+    assert mean_best(50, leads=Leads(priors=[Prior(RELATED, times)])) == 1.0
 
 
 @pytest.mark.parametrize(
     "prior", [Prior([], []), Prior(RELATED, [None] * 150), Prior([{"other": 1}], [1.0])]
 )
 def test_a_run_that_says_nothing_changes_nothing(prior):
-    warm, cold = Proposer(KERNEL, priors=[prior]), Proposer(KERNEL)
+    warm, cold = Proposer(KERNEL, leads=Leads(priors=[prior])), Proposer(KERNEL)
     assert drive(warm, kernel_time, 12) == drive(cold, kernel_time, 12)
 
 
 def test_a_single_related_config_is_tried_first():
-    assert Proposer(KERNEL, priors=[Prior(RELATED[:1], [3.0])]).ask() == RELATED[0]
+    assert Proposer(KERNEL, leads=Leads(priors=[Prior(RELATED[:1], [3.0])])).ask() == RELATED[0]
 
 
 def test_a_listed_value_outranks_one_that_was_moved_onto_it():
@@ -136,7 +137,7 @@ def test_takes_a_hundred_thousand_imported_rows():
     configs = KERNEL.sample(len(KERNEL)) * 55
     prior = Prior(configs, [kernel_time(config) for config in configs])
     assert len(configs) > 100_000
-    assert mean_best(1, priors=[prior]) == 1.0
+    assert mean_best(1, leads=Leads(priors=[prior])) == 1.0
 
 
 def test_updates_agree_with_the_textbook_posterior():

@@ -10,7 +10,7 @@ import tiletune
 from tests.command import call, call_json
 from tests.stand_ins.studies import pretend_to_tune
 from tiletune.db.database import Database
-from tiletune.search.warm_start import find_priors
+from tiletune.search.warm_start import find_related
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.workload import Buffer
 from tiletune.workloads.kernels.variants import name_variant
@@ -113,7 +113,7 @@ def test_a_warm_start_prefers_its_own_variant(folder):
     for each in (kernel(size=128), integers(), kernel()):
         pretend_to_tune(each)
     with Database() as database:
-        nearest, other = find_priors(database, tiletune.runs()[-1].setup)
+        nearest, other = find_related(database, tiletune.runs()[-1].setup)[0]
     assert "scale 128 T=float f32" in nearest
     assert "scale 64 T=int i32" in other
     assert "older" not in other

@@ -225,8 +225,8 @@ def test_a_winner_that_is_wrong_at_another_shape_is_never_exported(folder):
 def test_a_sweep_shares_its_budget_and_gives_defaults_that_export_alike_every_time(folder):
     shapes = ("--shape", "16..256*4x512", "--shape", "3x70001")
     results = call_json("tune", "reduction", *shapes, "--budget", 24)
-    assert [len(each["trials"]) for each in results] == [6] * 4
-    assert "16x512" in results[1]["warm_start"][0]
+    assert [len(each["trials"]) for each in results] == [6, 8, 4, 6]
+    assert "64x512" in results[0]["warm_start"][0]
     assert "slowdown on held-out shapes" in call("defaults", "--max-configs", 3).stdout
     runs = len(tiletune.runs())
     texts = [tiletune.export(format=name).text for name in ("json", "c-header", "python") * 2]

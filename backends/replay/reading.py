@@ -1,6 +1,8 @@
 """Reads a file of results, in whichever of the formats it is."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from tiletune.backends.replay.recording import Recording
@@ -14,21 +16,25 @@ _SUFFIXES = re.compile(r"(\.(gz|csv|tsv|txt|json|cache|t4))+$", re.IGNORECASE)
 
 
 def load(path: Path, shape: Shape | None = None) -> list[Recording]:
-    text = read_text(path, max_mib=MAX_FILE_MIB)
+    found = _parse(path, read_text(path, max_mib=MAX_FILE_MIB), Path.cwd())
+    found = [each for each in found if each.rows and shape in (None, each.problem.shape)]
+    if not found:
+        for_shape = f" for the shape {format_shape(shape)}" if shape else ""
+        raise InputError(f"{path} holds no results{for_shape}.")
+    return found
+
+
+@lru_cache(maxsize=1)
+def _parse(path: Path, text: str, folder: Path) -> Sequence[Recording]:
+    """A fit or an export asks for the same file once for each of its shapes."""
     name = _SUFFIXES.sub("", path.name) or path.name
     if re.match(r"\s*<(\?xml|TuningData)", text):
         raise InputError(f"{path} is XML. Have KTT save its results as JSON.")
     if _is_json(path, text):
         from tiletune.backends.replay.documents import read_document
 
-        found = read_document(text, path, name)
-    else:
-        found = read_table(text, path, name)
-    found = [each for each in found if each.rows and shape in (None, each.problem.shape)]
-    if not found:
-        for_shape = f" for the shape {format_shape(shape)}" if shape else ""
-        raise InputError(f"{path} holds no results{for_shape}.")
-    return found
+        return read_document(text, path, name)
+    return read_table(text, path, name)
 
 
 def _is_json(path: Path, text: str) -> bool:

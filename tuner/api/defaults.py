@@ -35,7 +35,8 @@ def fit_defaults(
 ) -> list[Selector]:
     """Fits and stores a selector for each workload and device that has results.
 
-    It times each shape's winner at the other shapes, so it needs the device that was tuned.
+    It times each shape's winner at the other shapes, so it needs the device that was tuned. An
+    imported table of several shapes needs none.
 
     Args:
         workload: A name, a job file or a Kernel. By default, all that have results.

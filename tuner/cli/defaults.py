@@ -44,10 +44,15 @@ def _print_selector(selector: "Selector") -> None:
     print()
     _print_tree(selector.tree, "")
     print()
+    if selector.predicts:
+        print(
+            "These times were recorded. A config that ran at every one of their shapes serves any "
+            "other as a prediction: nothing shows that it is legal there.\n"
+        )
     if any("listed_shapes" in each.rules for each in selector.configs):
         print(
-            "Which shapes a config is legal for cannot be written as arithmetic, so each serves "
-            "only the shapes at which it was timed.\n"
+            "Where the shapes that a config is legal for cannot be written as arithmetic, it "
+            "serves only those at which it was timed.\n"
         )
     if selector.quality is None:
         print("Tune three shapes or more to learn how well it serves others.\n")

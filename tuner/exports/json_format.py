@@ -13,7 +13,9 @@ from tiletune.selectors.selector import SCHEMA_VERSION
 def render(request: ExportRequest) -> Export:
     # Fitting comes first: it verifies winners again, and may withdraw one.
     selectors, selector_notes = exportable_selectors(request)
-    winners, winner_notes = exportable_winners(request)
+    # An import has defaults and no confirmed winner.
+    has_import = any(each.device_kind == "imported" for each in selectors)
+    winners, winner_notes = exportable_winners(request, may_be_empty=has_import)
     document = {
         "format": "tiletune",
         "schema_version": SCHEMA_VERSION,
@@ -22,4 +24,4 @@ def render(request: ExportRequest) -> Export:
         "defaults": [each.model_dump() for each in selectors],
     }
     notes = tuple(dict.fromkeys([*winner_notes, *selector_notes]))
-    return Export(json.dumps(document, indent=1) + "\n", len(winners), notes)
+    return Export(json.dumps(document, indent=1) + "\n", len(winners) or len(selectors), notes)

@@ -52,7 +52,7 @@ class Export:
 
 
 def exportable_winners(
-    request: ExportRequest, found: Sequence[Best] | None = None
+    request: ExportRequest, found: Sequence[Best] | None = None, *, may_be_empty: bool = False
 ) -> tuple[list[Best], list[str]]:
     """The confirmed winners that still stand today, and a note on each that is left out.
 
@@ -70,6 +70,8 @@ def exportable_winners(
             notes.append(left_out(best, reason))
         else:
             winners.append(replace(best, stale=best.stale or is_changed))
+    if not winners and may_be_empty:
+        return [], [each for each in notes if not each.endswith(_UNCONFIRMED)]
     if not winners:
         raise NoResultError("\n".join(["There is no confirmed winner to export.", *notes]))
     return winners, notes

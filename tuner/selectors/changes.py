@@ -100,6 +100,8 @@ class ChangeDetector:
 
     def _examine(self, best: Best) -> Finding:
         setup = best.setup
+        if setup.device_kind == "imported":
+            return Finding(State.UNCHANGED)
         if find_backend(setup.backend) is None:
             return Finding(State.NOT_AVAILABLE)
         has_file = self.given is None and Path(setup.origin).is_file()

@@ -17,7 +17,9 @@ _SHARED = ("workload", "dtype", "options", "backend", "device", "device_kind", "
 
 @dataclass(frozen=True)
 class Family:
-    """The confirmed winners of problems that differ only in their extents, on one device.
+    """The winners of problems that differ only in their extents, on one device.
+
+    They are confirmed, or else they are the fastest rows of an import of several shapes.
 
     `setup` is the one that was tuned last, and so names the file that has today's rules.
     `outdated` are the shapes whose winners were removed because the kernel has changed.
@@ -33,6 +35,11 @@ class Family:
         setups = sorted((each.setup for each in winners), key=lambda each: bool(each.variant))
         setup = setups[-1] if setups and self.setup not in setups else self.setup
         return Family(winners, setup, [each.setup.problem.shape for each in outdated])
+
+    @property
+    def is_recorded(self) -> bool:
+        """Its times were taken elsewhere, and nothing is known of its kernel's rules."""
+        return self.setup.device_kind in ("imported", "replayed")
 
     @property
     def basis(self) -> str:
@@ -56,9 +63,13 @@ class Family:
 
 def find_families(database: Database, selection: Selection) -> list[Family]:
     groups: dict[str, list[Best]] = {}
-    for best in sorted(find_best(database, selection), key=lambda each: not each.stale):
+    found = find_best(database, selection)
+    tuned = {each.setup.problem.workload for each in found if each.confirmed}
+    for best in sorted(found, key=lambda each: not each.stale):
         described, rank = setup_json(best.setup), len(best.setup.problem.shape)
-        if best.confirmed:
+        # Where a workload has also been tuned, its imports would make its short names ambiguous.
+        is_only_imported = best.setup.problem.workload not in tuned
+        if best.confirmed or (best.setup.device_kind == "imported" and is_only_imported):
             groups.setdefault(canonical_json([*map(described.get, _SHARED), rank]), []).append(best)
     used_at = {each.id: each.used_at for each in find_setups(database, selection)}
     families = []
@@ -66,7 +77,8 @@ def find_families(database: Database, selection: Selection) -> list[Family]:
         by_shape = {each.setup.problem.shape: each for each in members}
         winners = [by_shape[shape] for shape in sorted(by_shape)]
         last = max(winners, key=lambda each: (bool(each.setup.variant), used_at[each.setup_id]))
-        families.append(Family(winners, last.setup))
+        if last.confirmed or len(winners) > 1:
+            families.append(Family(winners, last.setup))
     return families
 
 

@@ -1,6 +1,7 @@
 """Fits a selector to each workload's results on each device."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best
-from tiletune.db.records import Best, Setup
+from tiletune.db.records import Best, Setup, config_key
 from tiletune.db.selectors import find_selector, store_selector
 from tiletune.execution.devices import discover
 from tiletune.execution.executor import DeviceGroup, local_group
@@ -21,9 +22,11 @@ from tiletune.search.task import TuningTask
 from tiletune.selectors.changes import ChangeDetector, State, left_out
 from tiletune.selectors.families import Family, find_families
 from tiletune.selectors.guards import Guards, allows
+from tiletune.selectors.imported import imported_table
 from tiletune.selectors.record import TrackRecord
 from tiletune.selectors.revising import (
     track_record,
+    with_recorded_rules,
     with_todays_rules,
     without_failures,
     without_shapes,
@@ -113,6 +116,8 @@ class Fitter:
             selector = self.fit(family, announce=True)
             if len(family.winners) > 1:
                 return self.without_failures(family, selector)
+        elif family.is_recorded:
+            selector = with_recorded_rules(selector, track_record(self.database, family, selector))
         else:
             try:
                 selector = self._revised(family, selector, rebuild_workload(setup, self.given))
@@ -163,8 +168,10 @@ class Fitter:
         is_launch_verified: bool = False,
     ) -> Selector:
         """Unless the caller vouches for the launch, this checks it against the stored trials."""
-        verified = is_launch_verified or not self._why_launch_is_unverified(family, selector)
         record = track_record(self.database, family, selector)
+        if family.is_recorded:
+            return with_recorded_rules(selector, record)
+        verified = is_launch_verified or not self._why_launch_is_unverified(family, selector)
         return with_todays_rules(
             selector, record, family, workload, self.given, is_launch_verified=verified
         )
@@ -172,6 +179,8 @@ class Fitter:
     def fit(self, family: Family, *, announce: bool = False) -> Selector:
         """With `announce`, the caller did not ask for measurements, and is warned of them."""
         setup = family.setup
+        if setup.device_kind == "imported":
+            return self._fit_imported(family)
         workloads = [rebuild_workload(each.setup, self.given) for each in family.winners]
         latest = workloads[[each.setup for each in family.winners].index(setup)]
         last_resort = Guards(latest, setup).last_resort
@@ -188,8 +197,24 @@ class Fitter:
             if latest.is_users_kernel and not self._was_tried(family, last_resort):
                 last_resort = None
             table = _table_of_one(family.winners[0], latest, last_resort)
+        unguarded = self._unguarded(setup, table)
+        selector = self._revised(family, unguarded, latest, is_launch_verified=is_measured)
+        if is_measured or self.given:
+            store_selector(self.database, family.basis, selector.model_dump())
+        return selector
+
+    def _fit_imported(self, family: Family) -> Selector:
+        table = imported_table(self.database, family)
+        if not table.configs:
+            raise NoResultError(f"Every config of {family} fails at one of its shapes.")
+        unguarded = self._unguarded(family.setup, table)
+        selector = with_recorded_rules(unguarded, track_record(self.database, family, unguarded))
+        store_selector(self.database, family.basis, selector.model_dump())
+        return selector
+
+    def _unguarded(self, setup: Setup, table: Table) -> Selector:
         chosen, tree = table.fit(range(len(table.shapes)), self.max_configs, self.depth)
-        unguarded = Selector(
+        return Selector(
             **setup_json(setup),
             rank=len(setup.problem.shape),
             shapes=[list(shape) for shape in table.shapes],
@@ -197,10 +222,6 @@ class Fitter:
             configs=[Option(config=table.configs[column], rules={}) for column in chosen],
             tree=renumbered(tree, chosen),
         )
-        selector = self._revised(family, unguarded, latest, is_launch_verified=is_measured)
-        if is_measured or self.given:
-            store_selector(self.database, family.basis, selector.model_dump())
-        return selector
 
     def _was_tried(self, family: Family, config: Config | None) -> bool:
         """The user may have named another default since the kernel was tuned."""
@@ -266,13 +287,17 @@ class Fitter:
         return pairs
 
     def _candidates(self, tuned: Sequence[TunedShape]) -> list[Config]:
-        winners = [each.winner for each in tuned if each.allows(each.winner)]
+        """The distinct winners. Of too many, those that won most, and a spread of the rest."""
+        won = [each.winner for each in tuned if each.allows(each.winner)]
+        wins, configs = Counter(map(config_key, won)), {config_key(each): each for each in won}
         most = max(_CANDIDATES_PER_CONFIG * self.max_configs, 16)
-        return (
-            winners
-            if len(winners) <= most
-            else [winners[i * len(winners) // most] for i in range(most)]
-        )
+        if len(wins) <= most:
+            return list(configs.values())
+        keys = [key for key, count in wins.most_common(most) if count > 1]
+        rest, room = [key for key in wins if key not in keys], most - len(keys)
+        return [
+            configs[key] for key in (*keys, *(rest[i * len(rest) // room] for i in range(room)))
+        ]
 
 
 def _what_changed(stored: Setup, today: Setup) -> str:

@@ -1,8 +1,9 @@
 """Chooses a config at run time, from a JSON export."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from tiletune.common.errors import InputError, unknown
@@ -23,7 +24,7 @@ from tiletune.spaces.config import Config
 class Choice(NamedTuple):
     """`match` says whose results chose it: those of the `device`, or of its `architecture`.
 
-    It is `any` where neither was given.
+    It is `any` where neither was given, and `prediction` at a shape that a recording lacks.
     """
 
     config: Config
@@ -34,6 +35,7 @@ class Choice(NamedTuple):
 class _Loaded:
     selector: Selector
     conditions: list[list[Function]]
+    shapes: frozenset[tuple[int, ...]]
 
 
 class Defaults:
@@ -44,8 +46,9 @@ class Defaults:
             _check_tree(selector.tree, selector)
             rules = [option.rules.values() for option in selector.configs]
             conditions = [[function_of(term, selector.rank) for term in each] for each in rules]
+            loaded = _Loaded(selector, conditions, frozenset(map(tuple, selector.shapes)))
             for name in names:
-                self._by_name.setdefault(name, []).append(_Loaded(selector, conditions))
+                self._by_name.setdefault(name, []).append(loaded)
 
     def select(
         self,
@@ -56,8 +59,21 @@ class Defaults:
         target: str | None = None,
     ) -> Choice | None:
         """A legal config, or None where there is none for this device, or for this shape."""
-        option, match = self._choose(problem, shape, device, target)
-        return None if option is None else Choice(dict(option.config), match)
+        options, match = self._choose(problem, shape, device, target)
+        return next((Choice(dict(each.config), match) for each in options), None)
+
+    def shortlist(
+        self,
+        problem: str,
+        shape: Sequence[int],
+        count: int = 3,
+        *,
+        device: str | None = None,
+        target: str | None = None,
+    ) -> list[Choice]:
+        """Up to `count` legal configs to time. The first is the one that `select` gives."""
+        options, match = self._choose(problem, shape, device, target)
+        return [Choice(dict(each.config), match) for each in islice(options, max(count, 0))]
 
     def plan(
         self,
@@ -66,9 +82,10 @@ class Defaults:
         *,
         device: str | None = None,
         target: str | None = None,
+        place: int = 0,
     ) -> Plan | None:
-        """How to build and launch the config that `select` gives. None if that is not known."""
-        option, _ = self._choose(problem, shape, device, target)
+        """How to build and launch the config at this place of the shortlist. None if not known."""
+        option = next(islice(self._choose(problem, shape, device, target)[0], place, None), None)
         shape = tuple(map(int, shape))
         for each in option.plans if option else ():
             try:
@@ -80,12 +97,12 @@ class Defaults:
 
     def _choose(
         self, problem: str, shape: Sequence[int], device: str | None, target: str | None
-    ) -> tuple[Option | None, str]:
+    ) -> tuple[Iterator[Option], str]:
         if problem not in self._by_name:
             raise unknown("problem", problem, self._by_name)
         shape = tuple(map(int, shape))
         if min(shape, default=1) < 1 or math.prod(shape) > MAX_ELEMENTS:
-            return None, ""
+            return iter(()), ""
         ranked = [each for each in self._by_name[problem] if each.selector.rank == len(shape)]
         for match, found in (
             ("device", [each for each in ranked if each.selector.device == device]),
@@ -93,21 +110,21 @@ class Defaults:
             ("any", ranked if device is None and target is None else []),
         ):
             if found:
-                return _first_legal(found[0], shape), match
-        return None, ""
+                is_predicted = found[0].selector.predicts and shape not in found[0].shapes
+                return _legal(found[0], shape), "prediction" if is_predicted else match
+        return iter(()), ""
 
 
-def _first_legal(loaded: _Loaded, shape: tuple[int, ...]) -> Option | None:
+def _legal(loaded: _Loaded, shape: tuple[int, ...]) -> Iterator[Option]:
     for position in leaf_of(loaded.selector.tree, shape).order:
         try:
             for condition in loaded.conditions[position]:
                 if not condition(shape):
                     break
             else:
-                return loaded.selector.configs[position]
+                yield loaded.selector.configs[position]
         except ZeroDivisionError:
             continue
-    return None
 
 
 def _check_tree(tree: Split | Leaf, selector: Selector) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tiletune.db.database import Database
 from tiletune.selectors.families import Family
-from tiletune.selectors.guards import Guards, is_not_among
+from tiletune.selectors.guards import LISTED, Guards, is_among, is_not_among
 from tiletune.selectors.record import PASSED, TrackRecord
 from tiletune.selectors.selector import Option, Selector
 from tiletune.selectors.tree import renumbered
@@ -39,6 +39,18 @@ def with_todays_rules(
         plans = guards.plans(config, shapes) if is_launch_verified else option.plans
         options.append(Option(config=config, rules=guards.rules(config, shapes), plans=plans))
     return selector.model_copy(update={"configs": options})
+
+
+def with_recorded_rules(selector: Selector, record: TrackRecord) -> Selector:
+    """A recording has no rules. A config that ran at all of its shapes is taken to run at any."""
+    fitted = sorted(map(tuple, selector.shapes))
+    options = []
+    for option in selector.configs:
+        passed = sorted(set(record.passed_at(option.config)).intersection(fitted))
+        rules = {} if passed == fitted and len(fitted) > 1 else {LISTED: is_among(passed)}
+        options.append(Option(config=option.config, rules=rules))
+    predicts = any(not each.rules for each in options)
+    return selector.model_copy(update={"configs": options, "predicts": predicts})
 
 
 def without_shapes(selector: Selector, outdated: Sequence[Shape]) -> Selector:

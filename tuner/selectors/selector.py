@@ -26,7 +26,10 @@ class Option(BaseModel):
 
 
 class Leaf(BaseModel):
-    """Positions among the selector's configs. The first that is legal is chosen."""
+    """Positions among the selector's configs. The first that is legal is chosen.
+
+    Those that follow it are the next best to time.
+    """
 
     order: list[NonNegativeInt]
 
@@ -56,7 +59,10 @@ class Quality(BaseModel):
 
 
 class Selector(BaseModel):
-    """`shapes` are those that it was fitted to. `quality` needs at least three."""
+    """`shapes` are those that it was fitted to. `quality` needs at least three.
+
+    With `predicts`, its configs come from a recording, and nothing says that they run elsewhere.
+    """
 
     workload: str
     dtype: str
@@ -75,6 +81,7 @@ class Selector(BaseModel):
     quality: Quality | None
     configs: list[Option]
     tree: Split | Leaf
+    predicts: bool = False
 
     @property
     def problem(self) -> str:
@@ -88,7 +95,8 @@ class Selector(BaseModel):
     @property
     def provenance(self) -> str:
         place = f"{self.device} (target {self.target}; {self.device_kind} times)"
-        return f"{self.title}: fitted to {len(self.shapes)} shapes on {place} with {self.compiler}"
+        fitted = f"fitted to {len(self.shapes)} shapes on {place} with {self.compiler}"
+        return f"{self.title}: {fitted}{'; a prediction at other shapes' * self.predicts}"
 
 
 def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:

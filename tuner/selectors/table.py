@@ -16,6 +16,8 @@ from tiletune.spaces.shapes import Shape
 log = logging.getLogger("tiletune")
 
 _FOLDS, _INNER_FOLDS = 12, 4
+# From this many shapes on, a fit hardly misses a fifth of them.
+_MANY_SHAPES, _FOLDS_OF_MANY = 60, 5
 # The noise levels to try. Cross-validation over the shapes picks one, and the first wins a tie.
 _DOUBTS = (1.0, 0.3, 0.1, 0.02)
 
@@ -36,7 +38,7 @@ class TunedShape:
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """Costs are as in `tree`. `sources` has the rows whose winner each config is."""
+    """Costs are as in `tree`. `sources` has, for each config, the rows that brought it in."""
 
     shapes: list[Shape]
     configs: list[Config]
@@ -64,7 +66,8 @@ class Table:
         return configs, TreeFitter(shapes, costs, configs, self.last_resort, doubt).fit(depth)
 
     def _known(self, rows: Sequence[int]) -> list[int]:
-        return [column for column, sources in enumerate(self.sources) if sources & set(rows)]
+        seen = set(rows)
+        return [column for column, each in enumerate(self.sources) if not each.isdisjoint(seen)]
 
     def _held_out(
         self, rows: Sequence[int], folds: int, fit: Callable[[list[int]], Split | Leaf]
@@ -73,7 +76,7 @@ class Table:
         shuffled = np.random.default_rng(0).permutation(rows).tolist()
         costs = []
         for fold in (shuffled[start::folds] for start in range(min(folds, len(rows)))):
-            tree = fit([row for row in rows if row not in fold])
+            tree = fit(sorted(set(rows).difference(fold)))
             costs += [cost_of(leaf_of(tree, self.shapes[r]).order, self.costs[[r]]) for r in fold]
         return np.concatenate(costs)
 
@@ -81,8 +84,9 @@ class Table:
         rows = range(len(self.shapes))
         if len(rows) < 3:
             return None
-        chosen = self._held_out(rows, _FOLDS, lambda known: self.fit(known, most, depth)[1])
-        single = self._held_out(rows, _FOLDS, lambda known: Leaf(order=self._best_single(known)))
+        folds = _FOLDS if len(rows) < _MANY_SHAPES else _FOLDS_OF_MANY
+        chosen = self._held_out(rows, folds, lambda known: self.fit(known, most, depth)[1])
+        single = self._held_out(rows, folds, lambda known: Leaf(order=self._best_single(known)))
         return Quality(
             selector=_slowdown(chosen),
             default=_slowdown(self.default_costs),

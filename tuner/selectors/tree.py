@@ -18,6 +18,10 @@ _MIN_LEAF_SHAPES = 2
 # What the fit charges for a shape that is left without a config.
 UNSERVED = math.log(100)
 _MAX_LIMITS = 32
+_SPLITS_IN_FULL = 6
+
+# The axes, the limit on their product, and which rows are within it.
+_Cut = tuple[list[int], int, Array]
 
 
 def choose_configs(costs: Array, allowed: Sequence[int], last: int | None, most: int) -> list[int]:
@@ -89,27 +93,53 @@ class TreeFitter:
             order, total = [order[best], *order[:best], *order[best + 1 :]], total + gains[best]
         return order, total
 
-    def _splits(self, rows: Array) -> Iterator[tuple[list[int], int, Array]]:
-        rank = len(self.shapes[0])
+    def _splits(self, rows: Array) -> Iterator[_Cut]:
+        extents = np.array(self.shapes, dtype=float)[rows]
+        rank = extents.shape[1]
         groups = [g for size in (1, 2, rank) for g in itertools.combinations(range(rank), size)]
         for axes in dict.fromkeys(groups):
-            sizes = [math.prod(self.shapes[row][axis] for axis in axes) for row in rows]
-            gaps = list(itertools.pairwise(sorted(set(sizes))))
-            for low, high in gaps[:: len(gaps) // _MAX_LIMITS + 1]:
-                is_below = np.array([size <= low for size in sizes])
-                if _MIN_LEAF_SHAPES <= is_below.sum() <= len(rows) - _MIN_LEAF_SHAPES:
-                    yield list(axes), math.isqrt(low * high), is_below
+            sizes = extents[:, axes].prod(axis=1)
+            distinct, counts = np.unique(sizes, return_counts=True)
+            below = counts.cumsum().tolist()
+            for gap in range(0, len(distinct) - 1, (len(distinct) - 1) // _MAX_LIMITS + 1):
+                if _MIN_LEAF_SHAPES <= below[gap] <= len(rows) - _MIN_LEAF_SHAPES:
+                    low, high = distinct[gap : gap + 2].tolist()
+                    yield list(axes), math.isqrt(int(low) * int(high)), sizes <= low
+
+    def _promising(self, rows: Array, order: list[int]) -> list[_Cut]:
+        """The few splits that gain most when just one config moves to the front on each side."""
+        splits = list(self._splits(rows))
+        if len(splits) <= _SPLITS_IN_FULL or not order:
+            return splits
+        costs = self.costs[rows][:, order]
+        savings = np.where(np.isfinite(costs), self._costs(order, rows)[:, None] - costs, 0)
+        is_below = np.array([each[2] for each in splits], dtype=float)
+        gains = sum(
+            (side @ savings - self.doubt * np.sqrt(side @ (savings != 0))).max(axis=1).clip(min=0)
+            for side in (is_below, 1 - is_below)
+        )
+        return [splits[each] for each in np.argsort(-gains, kind="stable")[:_SPLITS_IN_FULL]]
+
+    def _with_runners_up(self, rows: Array, order: list[int]) -> list[int]:
+        """After those that these shapes need, each is the best to time beside those before."""
+        costs = self.costs[rows]
+        firsts = np.isfinite(costs[:, order]).argmax(axis=1) if order else np.array([-1])
+        ranked, rest = order[: firsts.max() + 1], order[firsts.max() + 1 :]
+        while rest:
+            best = costs[:, ranked].min(axis=1, keepdims=True).clip(max=UNSERVED)
+            ranked.append(rest.pop(int(np.minimum(best, costs[:, rest]).sum(axis=0).argmin())))
+        return ranked
 
     def _grow(self, rows: Array, inherited: list[int], depth: int) -> Split | Leaf:
         order = self._improved(rows, inherited)[0]
         scored = [
             (sum(self._improved(rows[side], order)[1] for side in (split[2], ~split[2])), split)
-            for split in (self._splits(rows) if depth else ())
+            for split in (self._promising(rows, order) if depth else ())
         ]
         gain, split = max(scored, key=lambda each: each[0], default=(0, None))
         # The best of many splits gains a little by chance.
         if split is None or gain <= self.doubt:
-            return Leaf(order=order)
+            return Leaf(order=self._with_runners_up(rows, order))
         axes, limit, is_below = split
         below, above = (self._grow(rows[side], order, depth - 1) for side in (is_below, ~is_below))
         return Split(axes=axes, limit=limit, below=below, above=above)

@@ -3,6 +3,9 @@
 Replayed or simulated, so that the machine's load does not matter:
   scores      the score after 10 to 200 trials on recorded tables, beside the peers
   time        simulated time to 95% of the optimum, against Kernel Tuner's serial loop
+  triton      scores and compile seconds on Triton's matmul, cold and from its tutorial's list
+  sweeps      the score of 150 shapes at 3 and 6 trials a shape
+  defaults    the score of fitted defaults at shapes that they never saw
   builds      the share of sampled configs that build for sm_90, and that are right
   races       how often the finals are right under a clock that ticks
 Timed, so run nothing else beside them:
@@ -13,7 +16,6 @@ Timed, so run nothing else beside them:
   queries     seconds to query a million trials
   operations  tuned against default for each operation
   live        the same kernel, space and time for tiletune and for Kernel Tuner
-  defaults    fitted defaults on held-out shapes
   iree        tuned against IREE's own choice, for matmuls and for the example model
   models      three public models through IREE, beside ONNX Runtime; needs huggingface.co
   equals      how often a gain is declared among configs that do the same work
@@ -45,7 +47,9 @@ BENCHMARKS = {
     "queries": "overhead",
     "operations": "operations",
     "live": "live",
-    "defaults": "defaults",
+    "sweeps": "shapes",
+    "defaults": "shapes",
+    "triton": "triton_grid",
     "iree": "iree_gains",
     "models": "models",
     "scaling": "scaling",
@@ -58,7 +62,7 @@ def _arguments() -> argparse.Namespace:
     )
     shared = os.environ.get("TILETUNE_SHARED_DATA", ROOT.parent / "shared")
     parser.add_argument("benchmark", choices=BENCHMARKS)
-    parser.add_argument("--data", type=Path, default=shared, help="holds recorded/ and formats/")
+    parser.add_argument("--data", type=Path, default=shared, help="holds the recorded tables")
     parser.add_argument("--seeds", type=int, help="how many")
     # The sampler's constants were chosen on lower seeds.
     parser.add_argument("--first-seed", type=int, default=1000)

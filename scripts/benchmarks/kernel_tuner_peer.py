@@ -13,10 +13,10 @@ import numpy as np
 from constraint import FunctionConstraint
 from kernel_tuner import tune_kernel
 
-from benchmarks.tables import BUDGET, Table
+from benchmarks.tables import Table
 
-# Its best three on these tables.
-STRATEGIES = ("genetic_algorithm", "simulated_annealing", "adaptive_tabu_greywolf")
+# Its best on these tables and on others.
+STRATEGIES = ("genetic_algorithm", "simulated_annealing", "adaptive_tabu_greywolf", "hybrid_vndx")
 _FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -34,7 +34,9 @@ def _cache_file(table: Table) -> Path:
     return path
 
 
-def _run(table: Table, strategy: str, seed: int) -> list[int]:
+def _run(table: Table, strategy: str, seed: int, budget: int) -> list[int]:
+    """Annealing scales its cooling to `max_fevals`, and the grey wolf its own to `budget`."""
+    options = {"max_fevals": budget} | ({"budget": budget} if "greywolf" in strategy else {})
     random.seed(seed)
     np.random.seed(seed)
     space, rows = table.legal.space, table.rows
@@ -47,7 +49,7 @@ def _run(table: Table, strategy: str, seed: int) -> list[int]:
             {parameter.name: list(parameter.values) for parameter in space.parameters},
             restrictions=[FunctionConstraint(lambda *values: values in rows)],
             strategy=strategy,
-            strategy_options={"max_fevals": BUDGET},
+            strategy_options=options,
             cache=_cache_file(table),
             simulation_mode=True,
             quiet=True,
@@ -55,13 +57,18 @@ def _run(table: Table, strategy: str, seed: int) -> list[int]:
     return [table.row(result) for result in results]
 
 
-def kernel_tuner_search(table: Table, strategy: str, seed: int) -> Iterator[int]:
+def kernel_tuner_search(table: Table, strategy: str, seed: int, budget: int) -> Iterator[int]:
     """Distinct rows. When a run ends, another starts; what was measured before costs it nothing."""
     seen: set[int] = set()
     for restart in itertools.count():
-        for row in _run(table, strategy, seed + 1_000_000 * restart):
+        for row in _run(table, strategy, seed + 1_000_000 * restart, budget):
             if row not in seen:
                 seen.add(row)
                 yield row
         if len(seen) == len(table.legal):
             return
+
+
+def kernel_tuner_run(table: Table, strategy: str, seed: int, budget: int) -> list[int]:
+    """A run that is planned for just this many trials."""
+    return list(itertools.islice(kernel_tuner_search(table, strategy, seed, budget), budget))

@@ -14,7 +14,7 @@ import numpy as np
 
 import tiletune
 from benchmarks.printing import median_and_range, print_table
-from benchmarks.tables import recorded_paths
+from benchmarks.tables import data_paths
 from tiletune.db.database import Database
 from tiletune.db.imports import add_imported
 from tiletune.db.records import Setup, Trial
@@ -42,7 +42,7 @@ def _trial_ms(python: str, table: Path, sampler: str, mode: str) -> float:
 
 
 def report_overhead(arguments: Namespace) -> None:
-    table = recorded_paths(arguments)[0]
+    table = data_paths(arguments)[0]
     columns = {
         "bare Optuna": (sys.executable, "optuna"),
         "in one process": (sys.executable, "inline"),

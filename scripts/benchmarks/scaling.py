@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 
 import tiletune
 from benchmarks.printing import print_table
-from benchmarks.tables import recorded_paths
+from benchmarks.tables import data_paths
 from tiletune.backends.replay.reading import load
 from tiletune.backends.replay.recording import Recording
 
@@ -42,7 +42,7 @@ def _search(recording: Recording, seed: int) -> tuple[tiletune.TuneResult, float
 
 def report_scaling(arguments: Namespace) -> None:
     rows = []
-    for path in recorded_paths(arguments):
+    for path in data_paths(arguments):
         (recording,) = load(path)
         optimum, seed = (
             min(row.time_ms for row in recording.rows if row.time_ms),

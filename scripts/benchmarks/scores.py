@@ -1,6 +1,5 @@
 """The score after each number of trials: the optimum's time over the best time found."""
 
-import itertools
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_search
+from benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_run
 from benchmarks.printing import print_table
 from benchmarks.tables import (
     BUDGET,
@@ -22,7 +21,7 @@ from benchmarks.tables import (
     search,
     seeds_of,
 )
-from tiletune.sampling.proposer import Prior, Proposer
+from tiletune.sampling.proposer import Leads, Prior, Proposer
 
 _TRIALS = (10, 25, 50, 100, 200)
 
@@ -42,7 +41,12 @@ def _cold(table: Table, seed: int) -> tuple[list[int], int]:
 
 
 def cold_priors(table: Table, tables: list[Table], seed: int) -> list[Prior]:
-    return [as_prior(other, _cold(other, seed)[0][:BUDGET]) for other in related(table, tables)]
+    """Each other table's search has one of that table's own seeds, so it is made only once."""
+    others = related(table, tables)
+    seeds = (seed + 20 * (tables.index(each) - tables.index(table)) for each in others)
+    return [
+        as_prior(each, _cold(each, s)[0][:BUDGET]) for each, s in zip(others, seeds, strict=True)
+    ]
 
 
 def _searches(tables: list[Table]) -> dict[str, Callable[..., Iterable[int]]]:
@@ -52,7 +56,7 @@ def _searches(tables: list[Table]) -> dict[str, Callable[..., Iterable[int]]]:
     def warm(table: Table, seed: int, distort: Callable = list) -> Iterator[int]:
         priors = cold_priors(table, tables, seed)
         priors = [replace(each, times_ms=distort(each.times_ms)) for each in priors]
-        return ours(table, seed=seed, priors=priors)
+        return ours(table, seed=seed, leads=Leads(priors=priors))
 
     def shuffled(table: Table, seed: int) -> Iterator[int]:
         return warm(table, seed, np.random.default_rng(seed).permutation)
@@ -68,7 +72,23 @@ def _searches(tables: list[Table]) -> dict[str, Callable[..., Iterable[int]]]:
         "tiletune, 16 in flight": partial(ours, in_flight=16),
         "random": partial(ours, sampler="random"),
         "Optuna TPE": partial(ours, sampler="tpe"),
-    } | {f"Kernel Tuner {name}": partial(kernel_tuner_search, strategy=name) for name in STRATEGIES}
+    }
+
+
+def _peer_curve(table: Table, seed: int, strategy: str) -> np.ndarray:
+    """Each count of trials has a run of its own. The curve is NaN between them."""
+    curve = np.full(BUDGET, np.nan)
+    for count in _TRIALS:
+        curve[count - 1] = table.scores[kernel_tuner_run(table, strategy, seed, count)].max()
+    return curve
+
+
+def _curves(tables: list[Table]) -> dict[str, Callable[[Table, int], np.ndarray]]:
+    def curve(table: Table, seed: int, run: Callable[..., Iterable[int]]) -> np.ndarray:
+        return score_curve(table, run(table, seed=seed))
+
+    ours = {name: partial(curve, run=run) for name, run in _searches(tables).items()}
+    return ours | {f"Kernel Tuner {e}": partial(_peer_curve, strategy=e) for e in STRATEGIES}
 
 
 def _summary(curves: np.ndarray) -> list[str]:
@@ -84,7 +104,9 @@ def _plot(curves: dict[str, np.ndarray], path: Path) -> None:
     for name, each in curves.items():
         if "sources" not in name:
             style = "-" if name.startswith("tiletune") else "--"
-            axes.plot(range(1, BUDGET + 1), each.mean(axis=(0, 1)), style, label=name)
+            mean = each.mean(axis=(0, 1))
+            known = np.flatnonzero(~np.isnan(mean))
+            axes.plot(known + 1, mean[known], style, label=name)
     axes.set(xscale="log", xlim=(5, BUDGET), ylim=(0.6, 1.005))
     axes.set(xlabel="trials", ylabel="optimum's time / best time found")
     axes.set_title("Replayed searches of recorded GPU data")
@@ -95,14 +117,19 @@ def _plot(curves: dict[str, np.ndarray], path: Path) -> None:
 
 
 def report_scores(arguments: Namespace) -> None:
-    tables, seeds = read_tables(arguments), seeds_of(arguments, 20)
+    tables = read_tables(arguments)
     curves: dict[str, np.ndarray] = {}
 
     def rows() -> Iterator[list[str]]:
-        for name, run in _searches(tables).items():
+        for name, curve in _curves(tables).items():
             if arguments.only.lower() in name.lower():
+                # The peers are slow to run.
+                count = 20 if name.startswith(("tiletune", "random")) else 10
                 curves[name] = np.array(
-                    [[score_curve(each, run(each, seed=seed)) for seed in seeds] for each in tables]
+                    [
+                        [curve(table, seed) for seed in seeds_of(arguments, count, table=number)]
+                        for number, table in enumerate(tables)
+                    ]
                 )
                 yield [name, *_summary(curves[name])]
 
@@ -115,14 +142,15 @@ def report_scores(arguments: Namespace) -> None:
         ],
     )
     if "tiletune, cold" in curves:
-        _report_stopping(tables, seeds)
+        _report_stopping(tables, arguments)
     if arguments.plot:
         _plot(curves, arguments.plot)
 
 
-def _report_stopping(tables: list[Table], seeds: range) -> None:
+def _report_stopping(tables: list[Table], arguments: Namespace) -> None:
     trials, scores = [], []
-    for table, seed in itertools.product(tables, seeds):
+    pairs = ((t, s) for n, t in enumerate(tables) for s in seeds_of(arguments, 20, table=n))
+    for table, seed in pairs:
         rows, converged_at = _cold(table, seed)
         trials.append(converged_at)
         scores.append(table.scores[rows[:converged_at]].max())

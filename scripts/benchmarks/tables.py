@@ -4,7 +4,7 @@ import itertools
 import math
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -50,21 +50,28 @@ class Table:
     def time_ms(self, row: int) -> float | None:
         return float(self.times_ms[row]) if math.isfinite(self.times_ms[row]) else None
 
+    def trial(self, config: dict) -> Trial:
+        row = self.row(config)
+        costs = {"build_ms": self.compile_ms[row], "measure_ms": self.bench_ms[row]}
+        return replace(trial_of(config, self.time_ms(row)), **costs)
 
-def recorded_paths(arguments: Namespace) -> list[Path]:
-    paths = sorted(arguments.data.glob("recorded/*.csv.gz"))
+
+def data_paths(arguments: Namespace, folder: str = "recorded") -> list[Path]:
+    paths = sorted(arguments.data.glob(f"{folder}/*.csv.gz"))
     if not paths:
-        print(f"Skipped: no recorded tables in {arguments.data}; give --data.")
+        print(f"Skipped: no recorded tables in {arguments.data / folder}; give --data.")
         raise SystemExit
     return paths
 
 
-def read_tables(arguments: Namespace) -> list[Table]:
-    return [_read_table(path) for path in recorded_paths(arguments)]
+def read_tables(arguments: Namespace, folder: str = "recorded") -> list[Table]:
+    return [_read_table(path) for path in data_paths(arguments, folder)]
 
 
-def seeds_of(arguments: Namespace, usual: int) -> range:
-    return range(arguments.first_seed, arguments.first_seed + (arguments.seeds or usual))
+def seeds_of(arguments: Namespace, usual: int, *, table: int = 0) -> range:
+    """Tables of one space would all get the same opening from one seed, so each has its own."""
+    count = arguments.seeds or usual
+    return range(arguments.first_seed + table * count, arguments.first_seed + (table + 1) * count)
 
 
 def _read_table(path: Path) -> Table:
@@ -87,7 +94,7 @@ def search(table: Table, proposer: Proposer, *, in_flight: int = 1) -> Iterator[
     while waiting:
         config = waiting.pop(0)
         row = table.row(config)
-        proposer.tell(trial_of(config, table.time_ms(row)))
+        proposer.tell(table.trial(config))
         yield row
         waiting += itertools.islice(proposals, 1)
 

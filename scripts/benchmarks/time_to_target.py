@@ -11,14 +11,18 @@ from collections.abc import Callable, Iterable, Iterator
 from benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_search
 from benchmarks.printing import print_table
 from benchmarks.scores import cold_priors
-from benchmarks.tables import Table, read_tables, seeds_of, trial_of
+from benchmarks.tables import Table, read_tables, seeds_of
 from tiletune.execution.timing import collect_samples
-from tiletune.sampling.proposer import Proposer
+from tiletune.sampling.proposer import Leads, Proposer
 
 _TARGET = 0.95
 _WORKERS = 8
 # Kernel Tuner's default `iterations`.
 _PEER_LAUNCHES = 7
+# A strategy starts afresh after its budget. Only these two plan their search by it.
+_PEERS = {name: (name, 200) for name in STRATEGIES} | {
+    f"{name}, runs of 50": (name, 50) for name in ("simulated_annealing", "adaptive_tabu_greywolf")
+}
 
 # The milliseconds on the device, given a table, a row and the best time so far.
 DeviceCost = Callable[[Table, int, float | None], float]
@@ -56,7 +60,7 @@ def _pipelined_ms(table: Table, proposer: Proposer, cost: DeviceCost) -> float:
         now = max(now, built_at) + cost(table, row, best_ms)
         if table.scores[row] >= _TARGET:
             return now
-        proposer.tell(trial_of(config, table.time_ms(row)))
+        proposer.tell(table.trial(config))
         best_ms = min(filter(None, [best_ms, table.time_ms(row)]), default=None)
 
 
@@ -71,17 +75,19 @@ def report_time(arguments: Namespace) -> None:
     tables, seeds = read_tables(arguments), seeds_of(arguments, 10)
     peers = {
         (table, name): [
-            list(_until_target(table, kernel_tuner_search(table, name, seed))) for seed in seeds
+            list(_until_target(table, kernel_tuner_search(table, strategy, seed, budget)))
+            for seed in seeds
         ]
         for table in tables
-        for name in STRATEGIES
+        for name, (strategy, budget) in _PEERS.items()
     }
 
     def mean_seconds(table: Table, our_cost: DeviceCost, peer_cost: DeviceCost) -> list[float]:
         cold = [Proposer(table.legal, seed=seed) for seed in seeds]
-        warm = [Proposer(table.legal, seed=s, priors=cold_priors(table, tables, s)) for s in seeds]
+        leads = {seed: Leads(priors=cold_priors(table, tables, seed)) for seed in seeds}
+        warm = [Proposer(table.legal, seed=seed, leads=leads[seed]) for seed in seeds]
         runs = [[_pipelined_ms(table, each, our_cost) for each in kind] for kind in (cold, warm)]
-        runs += [[_serial_ms(table, r, peer_cost) for r in peers[table, s]] for s in STRATEGIES]
+        runs += [[_serial_ms(table, r, peer_cost) for r in peers[table, s]] for s in _PEERS]
         return [statistics.mean(each) / 1000 for each in runs]
 
     for title, costs in {
@@ -94,7 +100,7 @@ def report_time(arguments: Namespace) -> None:
         seconds["geometric mean"] = [statistics.geometric_mean(each) for each in columns]
         seconds["total"] = [sum(each) for each in columns]
         print_table(
-            ["table", "tiletune", "tiletune, warm", *STRATEGIES, "best peer / tiletune"],
+            ["table", "tiletune", "tiletune, warm", *_PEERS, "best peer / tiletune"],
             [
                 [name, *(f"{each:.1f}" for each in row), f"{min(row[2:]) / row[0]:.1f}"]
                 for name, row in seconds.items()

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from tiletune.spaces.config import Config, Value, parse_assignments
 MAX_STARTS = 1000
 MAX_FILE_MIB = 16
 _SEPARATORS = ",;\t"
+# An empty row, a comment, or the fence around a block of Markdown.
+_NO_CONFIG = re.compile(r'[\s,;"]*$|\s*(#|```)')
 
 StartLike = Mapping[str, Value] | str | os.PathLike[str]
 
@@ -57,7 +60,7 @@ def _read_file(path: Path) -> list[Config]:
             configs = list(map(_config, document if isinstance(document, list) else [document]))
     else:
         numbered = enumerate(text.splitlines(), 1)
-        lines = {n: line for n, line in numbered if line.strip(' \t,;"') and line.strip()[0] != "#"}
+        lines = {number: line for number, line in numbered if not _NO_CONFIG.match(line)}
         is_listed = "=" in next(reversed(lines.values()), "=")
         with located(str(path)):
             configs = list(_assignments(lines) if is_listed else _table(lines))

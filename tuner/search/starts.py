@@ -1,13 +1,15 @@
 """Fits the user's starting configs to each space that is searched."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tiletune.backends.interface import Program
 from tiletune.common.errors import InputError
-from tiletune.spaces.config import Config, format_config, is_compilers_choice
+from tiletune.spaces.config import Config, Value, format_config, is_compilers_choice
 from tiletune.spaces.legality import judge
+from tiletune.spaces.space import Space
 
 log = logging.getLogger("tiletune")
 
@@ -23,6 +25,7 @@ class Starts:
 def fit_starts(given: Sequence[Config], program: Program) -> Starts:
     configs, refusals = [], {}
     for place, each in enumerate(given):
+        each = {name: _without_point(value, name, program.space) for name, value in each.items()}
         try:
             # The compiler's own choice has no values to fill the gaps of a config with.
             default = program.default
@@ -38,6 +41,13 @@ def fit_starts(given: Sequence[Config], program: Program) -> Starts:
         elif legality.config not in configs:
             configs.append(legality.config)
     return Starts(configs, refusals)
+
+
+def _without_point(value: Value, name: str, space: Space) -> Value:
+    """A data frame writes 128 as 128.0 once its column has a gap."""
+    named = (each for each in space.parameters if each.name.lower() == name.lower())
+    is_whole = any(all(type(value) is int for value in each.values) for each in named)
+    return re.sub(r"(?<=\d)\.0*$", "", str(value)) if is_whole else value
 
 
 def report_refusals(given: Sequence[Config], fitted: Sequence[Starts]) -> None:

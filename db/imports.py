@@ -14,9 +14,11 @@ def add_imported(database: Database, results: Sequence[tuple[Setup, Sequence[Tri
     """All or nothing. Returns how many trials of each setup were new."""
 
     def add(connection: sa.Connection, setup: Setup, trials: Sequence[Trial]) -> int:
-        if connection.scalar(sa.select(schema.setups.c.id).where(schema.setups.c.key == setup.key)):
-            return 0
+        known = connection.scalar(sa.select(schema.setups.c.id).filter_by(key=setup.key))
+        # This also makes an earlier version of a file the current one again.
         setup_id = register_setup(connection, setup)
+        if known:
+            return 0
         details = {"sampler": "import", "state": "finished", "ended_at": now()}
         run_id = register_run(connection, setup_id, f"import-{setup.key}", seed=0, **details)
         owners = {"setup_id": setup_id, "run_id": run_id}

@@ -1,5 +1,6 @@
 """`import`, and the replay of what was imported."""
 
+import logging
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,8 +9,11 @@ from tiletune.backends.replay import reading
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.imports import add_imported
+from tiletune.db.queries import Selection, find_setups
 from tiletune.db.records import Setup
 from tiletune.workloads.recordings import imported_setup, imported_trials
+
+log = logging.getLogger("tiletune")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +49,14 @@ def import_results(
     results = [(imported_setup(each), imported_trials(each)) for each in recordings]
     with Database(db, create=True) as database:
         counts = add_imported(database, results)
+        stored = find_setups(database, Selection(kind="imported", include_stale=True))
+    added = {setup.lineage for (setup, _), count in zip(results, counts, strict=True) if count}
+    if replaced := [e.setup for e in stored if e.stale and e.setup.lineage in added]:
+        others = f", and {len(replaced) - 1} more," if len(replaced) > 1 else ""
+        log.warning(
+            "An earlier import of %s on %s%s is now stale. To use both, join them in one file.",
+            *(replaced[-1].title, replaced[-1].device, others),
+        )
     return [
         Imported(
             setup=setup,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tiletune.common.errors import InputError
 from tiletune.db.database import Database
 from tiletune.db.queries import config_times
 from tiletune.db.records import config_key
@@ -25,6 +26,11 @@ def imported_table(database: Database, family: Family) -> Table:
                 rows[-1][key] = time_ms / best.verdict.best_ms
             else:
                 failed.add(key)
+    if len(names := {", ".join(sorted(e.verdict.best_config)) for e in family.winners}) > 1:
+        raise InputError(
+            f"The shapes of {family} have different parameters: {'; and '.join(sorted(names))}. "
+            "Import them with the same names, or under another --workload."
+        )
     keys = _candidates([{k: v for k, v in row.items() if k not in failed} for row in rows])
     costs = np.log(np.array([[row.get(key, np.inf) for key in keys] for row in rows]))
     totals = costs.sum(axis=0)

@@ -48,7 +48,10 @@ class TrackRecord:
         )
 
     def _is_here(self, setup: Setup) -> bool:
-        return (setup.device, setup.device_kind) == (self._setup.device, self._setup.device_kind)
+        """An import and a replay of one device's times speak of the same device."""
+        kinds = {setup.device_kind, self._setup.device_kind}
+        is_alike = len(kinds) == 1 or kinds == {"imported", "replayed"}
+        return setup.device == self._setup.device and is_alike
 
     def _of(self, config: Config) -> list[tuple[Setup, Outcome]]:
         return [(self._setups[e.setup_id], e) for e in self._outcomes if _is_same(config, e.config)]

@@ -168,5 +168,5 @@ class Recording(Workload):
             keys = zip(*(column.tolist() for column in columns), strict=True)
             return [key in self.by_key for key in keys]
 
-        rule = Rule("recorded", "The recording has a row for it.", is_recorded, self.names)
+        rule = Rule("recorded", "A config needs a row in the recording.", is_recorded, self.names)
         return Space(tuple(parameters), (rule,), listed=np.array(codes).T)

@@ -34,7 +34,8 @@ def read_request(
         for shape in shapes or [None]
         for each in load_workloads(workload, shape, dtype, options, backend, checked.db)
     ]
-    checked = Settings.of(workloads[0].preferred_settings(given) | given)
+    # An iterator of starts can be read only once.
+    checked = Settings.of(workloads[0].preferred_settings(given) | given | {"start": checked.start})
     workloads = [each.runnable() for each in workloads]
     if workloads[0].checked_against == "default":
         log.warning(

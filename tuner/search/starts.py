@@ -13,6 +13,8 @@ from tiletune.spaces.space import Space
 
 log = logging.getLogger("tiletune")
 
+_SHOWN = 3
+
 
 @dataclass(frozen=True)
 class Starts:
@@ -37,7 +39,9 @@ def fit_starts(given: Sequence[Config], program: Program) -> Starts:
             continue
         if not legality.legal:
             broken = legality.violations[0]
-            refusals[place] = f"It breaks {broken.rule}: {broken.reason}"
+            filled = len(legality.config) > len(each)
+            whole = f"As {format_config(legality.config)}, it" if filled else "It"
+            refusals[place] = f"{whole} breaks {broken.rule}: {broken.reason}"
         elif legality.config not in configs:
             configs.append(legality.config)
     return Starts(configs, refusals)
@@ -58,7 +62,7 @@ def report_refusals(given: Sequence[Config], fitted: Sequence[Starts]) -> None:
         if fitted and all(place in each.refusals for each in fitted)
     ]
     if messages and len(messages) == len(given):
-        others = f"\nNor from the {len(given) - 1} others." if len(given) > 1 else ""
-        raise InputError(messages[0] + others)
+        others = [f"Nor from {len(given) - _SHOWN} more."] if len(given) > _SHOWN else []
+        raise InputError("\n".join([*messages[:_SHOWN], *others]))
     for message in messages:
         log.warning("%s", message)

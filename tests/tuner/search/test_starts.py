@@ -26,7 +26,7 @@ def table(folder):
 
 
 def test_starts_come_first_whatever_the_budget_and_are_measured_once(table):
-    first = tiletune.tune(table, start=[{"X": np.int64(2), "y": 9}, "x=7.0, y=3"], budget=1)
+    first = tiletune.tune(table, start=iter([{"X": np.int64(2), "y": 9}, "x=7.0, y=3"]), budget=1)
     assert [each.config for each in first.trials] == [{"x": 2, "y": 9}, {"x": 7, "y": 3}]
     later = call_json("tune", table, "--start", "x=7,y=3", "--start", "x=1,y=2", "--budget", 12)
     assert (later["measured"], later["trials"][2]["config"]) == (10, {"x": 1, "y": 2})
@@ -44,10 +44,12 @@ def test_a_start_that_cannot_run_is_named_and_having_none_is_an_error(table):
     "text",
     [
         "x,y\n7,3\n2,9\n",
+        ",x,y\n0,7,3\n1,2,9\n2,2,9\n",
+        "shape,config.x,config.y,time_ms\n8,7,3,1.5\n9,2,9,1.5\n",
         "```\nx,y\n7,3\n2,9\n```\n",
         "\ufeffMy configs;\r\n\r\nx;y\r\n7;3\r\n;\r\n2;9\r\n",
         '# from the tutorial\n"x"\t"y"\n7\t3\nx\ty\n2\t9',
-        "x=7,y=3\n\n# the old default\nx = 2, y = 9\n",
+        "x=7,y=3\n\n# the old default\nx = 2, y = 9  # slow\n",
         json.dumps(WANTED),
         json.dumps([{"config": each, "time_ms": 1.0} for each in WANTED]),
     ],

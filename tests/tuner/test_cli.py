@@ -114,7 +114,7 @@ def test_compile_needs_no_gpu(folder):
         ("tune reduction --backend metal", "Unknown backend"),
         ("tune reduction --device 99", "no device '99'"),
         ("tune reduction --shape 4000000x4000000", "too large"),
-        ("tune reduction --shape 1..64x8 --budget 2", "cannot measure the defaults"),
+        ("tune reduction --shape 1..64x8 --budget 2", "cannot time 7 shapes once each"),
         ("tune reduction --shape 8x8 --db nowhere/x.db", "no folder"),
         ("tune reduction --no-such-flag", "No such option"),
         ("tune missing.toml", "no file missing.toml"),

@@ -21,9 +21,8 @@ _LEAST_PROPOSALS = 2
 def tune_sweep(tasks: Sequence[TuningTask], settings: Settings) -> list[TuneResult]:
     """The results are in the tasks' order. What a small space leaves over is passed on."""
     if settings.budget and settings.budget < len(tasks):
-        raise InputError(
-            f"A budget of {settings.budget} cannot measure the defaults of {len(tasks)} shapes."
-        )
+        count = len(tasks)
+        raise InputError(f"A budget of {settings.budget} cannot time {count} shapes once each.")
     whole, trials_left = settings.start_budget(), settings.budget
     weights = _weights(tasks) if settings.learns else dict.fromkeys(range(len(tasks)), 1.0)
     even = (settings.budget or 0) // len(tasks)

@@ -117,11 +117,14 @@ class TuningTask:
             verdict = writer.latest_verdict()
             failed_default = history.find(default)
             retried = due_for_retry(history.trials, default, self._settings)
-            is_spent = not budget.allows(len(history) + 1)
+            # With no default, one config is measured however short the time is.
+            needs_first = not (required or len(history) or budget.seconds is None)
+            is_spent = not (needs_first or budget.allows(len(history) + 1))
             history.reopen(retried)
             proposals, sources = (
                 (_NoProposals(), ()) if is_spent else self._proposals(database, writer, history)
             )
+            required += filter(None, [proposals.ask()] if needs_first else [])
             is_searching = not is_spent or bool(retried) or not all(map(history.find, required))
             if is_searching or not self._stands(verdict, history):
                 executor = stack.enter_context(contextlib.closing(self._executor()))

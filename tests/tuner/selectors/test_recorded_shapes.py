@@ -99,3 +99,30 @@ def test_a_config_that_failed_or_is_missing_at_a_shape_serves_no_unseen_one(tabl
     unseen = defaults.shortlist("k", (100, 100), 99)
     assert unseen
     assert {each.config["tile"] for each in unseen} <= set(TILES)
+
+
+def test_the_table_that_was_imported_last_counts(table):
+    good = table.read_text()
+    best = f"k,16x64,8,4,{time_ms((16, 64), 8, 4)},ok"
+    bad = good.replace(best, "k,16x64,8,4,,wrong_result")
+    served = []
+    for text in (bad, good, bad):
+        table.write_text(text)
+        tiletune.import_results(table)
+        tiletune.export("defaults.json")
+        listed = tiletune.load_defaults("defaults.json").shortlist("k", (16, 64), 99)
+        served.append({"tile": 8, "warps": 4} in [each.config for each in listed])
+    assert served == [False, True, False]
+
+
+def test_a_sweep_with_no_time_still_measures_each_shape_and_heeds_an_imported_failure(table):
+    table.write_text("workload,shape,tile,time_ms,status\nk,8,1,1,ok\nk,16,1,1,ok")
+    assert [len(each.trials) for each in tiletune.sweep(table, time="0.001ms")] == [1, 1]
+    tiletune.fit_defaults()
+    (table.parent / "later.csv").write_text(
+        "workload,shape,tile,time_ms,status\nk,8,1,,wrong_result\nk,8,2,3,ok"
+    )
+    tiletune.import_results("later.csv", device=tiletune.best()[0].setup.device)
+    tiletune.export("defaults.json")
+    select = tiletune.load_defaults("defaults.json").select
+    assert [bool(select("k", (size,))) for size in (8, 16, 32)] == [False, True, False]

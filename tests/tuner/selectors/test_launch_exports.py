@@ -254,11 +254,10 @@ def launch_on_opencl(source, plan, arrays, scalars=()):
     """Uses nothing of tiletune's but the plan."""
     import pyopencl as cl
 
-    from tiletune.backends.opencl.devices import find_devices
+    from tiletune.backends.opencl import devices
 
-    # Looking for devices also mends the PoCL that PyPI has.
-    find_devices()
-    context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
+    # Opening a context this way also mends the PoCL that PyPI has.
+    context = devices.context(devices.find_devices()[0])
     queue, (preamble, flags, launches) = cl.CommandQueue(context), plan
     include = ["-I", str(Path(tiletune.backends.__file__).parent / "opencl/kernels")]
     program = cl.Program(context, preamble + source).build([*flags, *include], cache_dir=False)

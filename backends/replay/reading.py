@@ -12,11 +12,15 @@ from tiletune.common.user_files import read_text
 from tiletune.spaces.shapes import Shape, format_shape
 
 MAX_FILE_MIB = 1024
+_MAX_KEPT_CHARACTERS = 32 << 20
 _SUFFIXES = re.compile(r"(\.(gz|csv|tsv|txt|json|cache|t4))+$", re.IGNORECASE)
 
 
 def load(path: Path, shape: Shape | None = None) -> list[Recording]:
-    found = _parse(path, read_text(path, max_mib=MAX_FILE_MIB), Path.cwd())
+    text = read_text(path, max_mib=MAX_FILE_MIB)
+    found = (
+        _parse(path, text) if len(text) > _MAX_KEPT_CHARACTERS else _kept(path, text, Path.cwd())
+    )
     found = [each for each in found if each.rows and shape in (None, each.problem.shape)]
     if not found:
         for_shape = f" for the shape {format_shape(shape)}" if shape else ""
@@ -25,8 +29,12 @@ def load(path: Path, shape: Shape | None = None) -> list[Recording]:
 
 
 @lru_cache(maxsize=1)
-def _parse(path: Path, text: str, folder: Path) -> Sequence[Recording]:
+def _kept(path: Path, text: str, working_folder: Path) -> Sequence[Recording]:
     """A fit or an export asks for the same file once for each of its shapes."""
+    return _parse(path, text)
+
+
+def _parse(path: Path, text: str) -> Sequence[Recording]:
     name = _SUFFIXES.sub("", path.name) or path.name
     if re.match(r"\s*<(\?xml|TuningData)", text):
         raise InputError(f"{path} is XML. Have KTT save its results as JSON.")

@@ -1,7 +1,6 @@
 """Fits a selector to each workload's results on each device."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best
-from tiletune.db.records import Best, Setup, config_key
+from tiletune.db.records import Best, Setup
 from tiletune.db.selectors import find_selector, store_selector
 from tiletune.execution.devices import discover
 from tiletune.execution.executor import DeviceGroup, local_group
@@ -32,7 +31,7 @@ from tiletune.selectors.revising import (
     without_shapes,
 )
 from tiletune.selectors.selector import Option, Selector
-from tiletune.selectors.table import Table, TunedShape, measure_table
+from tiletune.selectors.table import Table, TunedShape, measure_table, winning_candidates
 from tiletune.selectors.tree import renumbered
 from tiletune.spaces.config import COMPILERS_CHOICE, Config, is_compilers_choice
 from tiletune.spaces.workload import Workload
@@ -45,8 +44,6 @@ from tiletune.workloads.loading import (
 log = logging.getLogger("tiletune")
 
 MAX_CONFIGS, DEPTH = 8, 3
-# The table has this many columns for each config that may be chosen.
-_CANDIDATES_PER_CONFIG = 4
 _LAUNCH_IN_DOUBT = (State.CHANGED, State.UNCERTAIN)
 _USES_THE_DEVICE = (
     "This export is going to use the device: the defaults of %s are not fitted to today's winners, "
@@ -191,7 +188,9 @@ class Fitter:
             with self._devices(latest, family) as devices:
                 pairs = self._tasks(family, workloads, devices)
                 tuned = [_tuned_shape(*pair) for pair in pairs]
-                table = measure_table(tuned, self._candidates(tuned), last_resort)
+                table = measure_table(
+                    tuned, winning_candidates(tuned, self.max_configs), last_resort
+                )
             family = self._after_measuring(family, pairs)
         else:
             if latest.is_users_kernel and not self._was_tried(family, last_resort):
@@ -285,19 +284,6 @@ class Fitter:
             log.warning("Left out: %s", message)
         log.info("Timing every winner of %s at each of %d shapes.", family, len(pairs))
         return pairs
-
-    def _candidates(self, tuned: Sequence[TunedShape]) -> list[Config]:
-        """The distinct winners. Of too many, those that won most, and a spread of the rest."""
-        won = [each.winner for each in tuned if each.allows(each.winner)]
-        wins, configs = Counter(map(config_key, won)), {config_key(each): each for each in won}
-        most = max(_CANDIDATES_PER_CONFIG * self.max_configs, 16)
-        if len(wins) <= most:
-            return list(configs.values())
-        keys = [key for key, count in wins.most_common(most) if count > 1]
-        rest, room = [key for key in wins if key not in keys], most - len(keys)
-        return [
-            configs[key] for key in (*keys, *(rest[i * len(rest) // room] for i in range(room)))
-        ]
 
 
 def _what_changed(stored: Setup, today: Setup) -> str:

@@ -1,12 +1,14 @@
 """The config-by-shape table that a selector is fitted to. Each cell is measured."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from tiletune.db.records import config_key
 from tiletune.selectors.selector import Leaf, Quality, Slowdown, Split
 from tiletune.selectors.tree import UNSERVED, TreeFitter, choose_configs, cost_of, leaf_of
 from tiletune.spaces.config import Config, format_config
@@ -15,6 +17,8 @@ from tiletune.spaces.shapes import Shape
 
 log = logging.getLogger("tiletune")
 
+# The table has this many columns for each config that may be chosen.
+_CANDIDATES_PER_CONFIG = 4
 _FOLDS, _INNER_FOLDS = 12, 4
 # From this many shapes on, a fit hardly misses a fifth of them.
 _MANY_SHAPES, _FOLDS_OF_MANY = 60, 5
@@ -106,6 +110,18 @@ def _slowdown(costs: Array) -> Slowdown | None:
     if not np.isfinite(costs).all():
         return None
     return Slowdown(geometric_mean=np.exp(costs.mean()), worst=np.exp(costs.max()))
+
+
+def winning_candidates(tuned: Sequence[TunedShape], max_configs: int) -> list[Config]:
+    """The distinct winners. Of too many, those that won most, and a spread of the rest."""
+    won = [each.winner for each in tuned if each.allows(each.winner)]
+    wins, configs = Counter(map(config_key, won)), {config_key(each): each for each in won}
+    most = max(_CANDIDATES_PER_CONFIG * max_configs, 16)
+    if len(wins) <= most:
+        return list(configs.values())
+    keys = [key for key, count in wins.most_common(most) if count > 1]
+    rest, room = [key for key in wins if key not in keys], most - len(keys)
+    return [configs[key] for key in (*keys, *(rest[i * len(rest) // room] for i in range(room)))]
 
 
 def measure_table(

@@ -3,7 +3,7 @@
 import glob
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,7 +79,7 @@ def _fetch(database: Database, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
     return database.read(lambda connection: connection.execute(query).all())
 
 
-def _among(column: sa.Column[Any], found: Mapping[int, StoredSetup]) -> sa.ColumnElement[bool]:
+def _among(column: sa.Column[Any], found: Iterable[int]) -> sa.ColumnElement[bool]:
     # Written into the statement, since the number of bound values is limited.
     return column.in_(sa.bindparam(None, list(found), expanding=True, literal_execute=True))
 
@@ -226,8 +226,7 @@ def config_times(database: Database, setup_id: int) -> list[tuple[Config, float 
 
 def count_passes(database: Database, setup_ids: Sequence[int]) -> dict[int, int]:
     """How many trials passed, for each of these setups that has any."""
-    ids = sa.bindparam(None, list(setup_ids), sa.Integer, expanding=True, literal_execute=True)
     query = sa.select(trials.c.setup_id, sa.func.count().label("passes")).group_by("setup_id")
-    passed = query.where(trials.c.setup_id.in_(ids), trials.c.status == Status.OK.value)
+    passed = query.where(_among(trials.c.setup_id, setup_ids), trials.c.status == Status.OK.value)
     found = database.read(lambda connection: connection.execute(passed).all())
     return {row.setup_id: row.passes for row in found}

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 from tiletune.sampling.covariance import Covariance
 from tiletune.sampling.features import Features
-from tiletune.sampling.prior import Prior, TunedShape, nearest_position
+from tiletune.sampling.prior import OtherShape, Prior, nearest_position
 from tiletune.spaces.codes import Code
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.enumeration import LegalSet
@@ -49,7 +49,7 @@ def likely_winners(
     legal: LegalSet,
     features: Features,
     shape: Shape,
-    others: Sequence[TunedShape],
+    others: Sequence[OtherShape],
     count: int,
     rng: np.random.Generator,
 ) -> list[Code]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tiletune.sampling.prior import Prior, TunedShape
+from tiletune.sampling.prior import OtherShape, Prior
 from tiletune.spaces.shapes import Shape
 
 
@@ -18,7 +18,7 @@ class Leads:
 
     priors: Sequence[Prior] = ()
     shape: Shape = ()
-    other_shapes: Sequence[TunedShape] = ()
+    other_shapes: Sequence[OtherShape] = ()
     starts: int = 0
     limits: Mapping[str, int] = field(default_factory=dict)
 

@@ -24,7 +24,7 @@ class Prior:
 
 
 @dataclass(frozen=True)
-class TunedShape:
+class OtherShape:
     shape: Shape
     results: Prior
 

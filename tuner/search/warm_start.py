@@ -7,7 +7,7 @@ from dataclasses import replace
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, config_times, count_passes, find_setups
 from tiletune.db.records import Setup, StoredSetup
-from tiletune.sampling.prior import Prior, TunedShape
+from tiletune.sampling.prior import OtherShape, Prior
 
 MAX_SOURCES = 4
 _MIN_PASSED_TRIALS = 5
@@ -15,7 +15,7 @@ _NEAREST, _MOST_SEARCHED, _MAX_OTHER_SHAPES = 8, 16, 64
 _RECORDED = ("replayed", "imported")
 
 
-def find_related(database: Database, setup: Setup) -> tuple[dict[str, Prior], list[TunedShape]]:
+def find_related(database: Database, setup: Setup) -> tuple[dict[str, Prior], list[OtherShape]]:
     """The most similar results, by a description for the user; and this problem's other shapes."""
     related = [
         stored
@@ -42,12 +42,12 @@ def _priors(database: Database, setup: Setup, related: Sequence[StoredSetup]) ->
 
 def _other_shapes(
     database: Database, nearest_first: Sequence[StoredSetup], passes: Mapping[int, int]
-) -> list[TunedShape]:
+) -> list[OtherShape]:
     """The very nearest, then those that were searched most, and then the next nearest."""
     most_searched = sorted(nearest_first, key=lambda each: -passes[each.id])
     chosen = (*nearest_first[:_NEAREST], *most_searched[:_MOST_SEARCHED], *nearest_first)
     distinct = list({each.id: each for each in chosen}.values())[:_MAX_OTHER_SHAPES]
-    return [TunedShape(each.setup.problem.shape, _results(database, each)) for each in distinct]
+    return [OtherShape(each.setup.problem.shape, _results(database, each)) for each in distinct]
 
 
 def _results(database: Database, stored: StoredSetup) -> Prior:

@@ -29,5 +29,11 @@ def seen_by_iree(variables: dict[str, str]) -> dict[str, str]:
     return variables | {"LD_LIBRARY_PATH": f"{link.parent}:{variables['LD_LIBRARY_PATH']}"}
 
 
+def seen_by_triton(variables: dict[str, str], *folders: str) -> dict[str, str]:
+    """Make the stand-in Triton's GPU. `folders` are where to find PyTorch, if not installed."""
+    path = os.pathsep.join([variables["PYTHONPATH"], *folders])
+    return variables | {"TILETUNE_EMULATOR_TRITON": "1", "PYTHONPATH": path}
+
+
 def _prepended(variable: str, *folders: Path) -> str:
     return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(variable)]))

@@ -65,7 +65,14 @@ void remove_variable(emulator::Span variable);
 bool is_mapped(const void* address, size_t bytes);
 CUresult check_no_overrun(const char* kernel);
 
-// twins.cpp
+// functions.cpp
+CUresult check_geometry(CUfunction function, dim3 grid, dim3 block, size_t shared_bytes);
+
+// foreign.cpp
+bool takes_foreign_cubins();
+CUmodule load_foreign_cubin();
+
+// twins.cpp. The path stays empty for a foreign cubin.
 CUresult find_twin(const void* cubin, std::string* path);
 
 }  // namespace driver
@@ -79,9 +86,10 @@ struct CUfunc_st {
 };
 
 struct CUmod_st {
-  void* twin;
+  void* twin;  // Null for a foreign cubin, whose one kernel has the name that is asked for.
   std::vector<CUfunc_st> functions;
   std::vector<emulator::Span> variables;
+  std::string foreign_name;
 
   emulator::Span static_shared() const;
 };

@@ -46,14 +46,6 @@ bool fits(dim3 size, dim3 limit) {
   return size.x && size.y && size.z && size.x <= limit.x && size.y <= limit.y && size.z <= limit.z;
 }
 
-CUresult check_geometry(CUfunction function, dim3 grid, dim3 block, size_t shared_bytes) {
-  if (!fits(grid, max_grid) || !fits(block, max_block)) return CUDA_ERROR_INVALID_VALUE;
-  int threads = block.x * block.y * block.z;
-  if (threads > function->kernel->resources.max_threads) return CUDA_ERROR_INVALID_VALUE;
-  if (shared_bytes > size_t(function->max_dynamic_shared_bytes)) return CUDA_ERROR_INVALID_VALUE;
-  return threads > function->max_threads() ? CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES : CUDA_SUCCESS;
-}
-
 CUresult run_kernel(CUmodule module, emulator::Launch launch, const std::string& packed) {
   static ArgumentBuffer aligned;
   memcpy(aligned.bytes, packed.data(), packed.size());
@@ -68,6 +60,15 @@ CUresult run_kernel(CUmodule module, emulator::Launch launch, const std::string&
 }
 
 }  // namespace
+
+CUresult check_geometry(CUfunction function, dim3 grid, dim3 block, size_t shared_bytes) {
+  if (!fits(grid, max_grid) || !fits(block, max_block)) return CUDA_ERROR_INVALID_VALUE;
+  int threads = block.x * block.y * block.z;
+  if (threads > function->kernel->resources.max_threads) return CUDA_ERROR_INVALID_VALUE;
+  if (shared_bytes > size_t(function->max_dynamic_shared_bytes)) return CUDA_ERROR_INVALID_VALUE;
+  return threads > function->max_threads() ? CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES : CUDA_SUCCESS;
+}
+
 }  // namespace driver
 
 // A thread is given registers in eights, and a block is given warps in fours.

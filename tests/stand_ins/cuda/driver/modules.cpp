@@ -31,12 +31,16 @@ CUresult cuModuleLoadData(CUmodule* module, const void* cubin) {
   ENTER_CONTEXT();
   std::string path;
   RETURN_IF_ERROR(driver::find_twin(cubin, &path));
+  if (path.empty()) {
+    *module = driver::load_foreign_cubin();
+    return CUDA_SUCCESS;
+  }
   void* twin = dlopen(path.c_str(), RTLD_NOW);
   if (!twin) {
     fprintf(stderr, "CUDA emulator: %s\n", dlerror());
     return CUDA_ERROR_INVALID_IMAGE;
   }
-  *module = new CUmod_st{twin, {}, {}};
+  *module = new CUmod_st{twin, {}, {}, {}};
   auto kernel = static_cast<const emulator::Kernel*>(dlsym(twin, "emulator_kernels"));
   for (; kernel->name; kernel++) {
     int dynamic_bytes = driver::default_shared_bytes - kernel->resources.static_shared_bytes;
@@ -58,7 +62,7 @@ CUresult cuModuleUnload(CUmodule module) {
   ENTER_CONTEXT();
   RETURN_IF_ERROR(driver::finish_queue());
   for (emulator::Span variable : module->variables) driver::remove_variable(variable);
-  dlclose(module->twin);
+  if (module->twin) dlclose(module->twin);
   delete module;
   return CUDA_SUCCESS;
 }
@@ -66,7 +70,8 @@ CUresult cuModuleUnload(CUmodule module) {
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   ENTER_CONTEXT();
   for (CUfunc_st& candidate : module->functions) {
-    if (strcmp(candidate.kernel->name, name)) continue;
+    if (!module->twin) module->foreign_name = name;
+    else if (strcmp(candidate.kernel->name, name)) continue;
     *function = &candidate;
     return CUDA_SUCCESS;
   }

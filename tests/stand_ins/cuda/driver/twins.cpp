@@ -55,6 +55,7 @@ CUresult find_twin(const void* cubin, std::string* path) {
   std::string record = home + "/../programs/" + key + ".json";
   FILE* file = fopen(record.c_str(), "r");
   if (!file) {
+    if (takes_foreign_cubins()) return CUDA_SUCCESS;
     fprintf(stderr, "CUDA emulator: this cubin was not built by NVRTC under the stand-in\n");
     return CUDA_ERROR_INVALID_IMAGE;
   }

@@ -1,32 +1,53 @@
-"""Records what NVRTC built each cubin from, so that the stand-in can build the cubin's twin.
+"""Attaches the stand-in to NVRTC and to Triton, in every process that imports them.
 
-Python imports this file at start-up, so it imports next to nothing until NVRTC is imported.
+Python imports this file at start-up, so it imports next to nothing until they are imported.
 """
 
 import os
 import sys
 
 
-class RecordingFinder:
-    """Finds cuda.bindings.nvrtc as usual, and attaches a recorder once it is loaded."""
+class AttachingFinder:
+    """Finds one module as usual, and passes it to `attach` once it is loaded."""
+
+    def __init__(self, name, attach):
+        self.name, self.attach = name, attach
 
     def find_spec(self, name, path, target=None):
-        if name != "cuda.bindings.nvrtc":
+        if name != self.name:
             return None
         from importlib.machinery import PathFinder
 
         spec = PathFinder.find_spec(name, path)
         load = spec.loader.exec_module
 
-        def load_and_record(module):
-            from nvrtc_recorder import Recorder
-
+        def load_and_attach(module):
             load(module)
-            Recorder(module).attach()
+            self.attach(module)
 
-        spec.loader.exec_module = load_and_record
+        spec.loader.exec_module = load_and_attach
         return spec
 
 
+def record_nvrtc(module):
+    """A cubin's twin is built from what NVRTC built the cubin from."""
+    from nvrtc_recorder import Recorder
+
+    Recorder(module).attach()
+
+
+def replace_tritons_driver(module):
+    """Triton makes its driver at the first use, so a process that only compiles has none."""
+
+    def create():
+        from triton_driver import StandInDriver
+
+        return StandInDriver()
+
+    module._create_driver = create
+
+
 if "TILETUNE_EMULATOR_HOME" in os.environ:
-    sys.meta_path.insert(0, RecordingFinder())
+    sys.meta_path.insert(0, AttachingFinder("cuda.bindings.nvrtc", record_nvrtc))
+    if os.environ.get("TILETUNE_EMULATOR_TRITON"):
+        sys.meta_path.insert(0, AttachingFinder("triton.runtime.driver", replace_tritons_driver))

@@ -22,7 +22,7 @@ class Codec:
     """Turns the configs of one space into codes, and back."""
 
     def __init__(self, space: Space) -> None:
-        self._parameters = space.parameters
+        self._parameters, self._implied = space.parameters, space.implied
         self._positions = [
             (each.name, {value: position for position, value in enumerate(each.values)})
             for each in space.parameters
@@ -30,6 +30,7 @@ class Codec:
 
     def encode(self, config: Mapping[str, Value]) -> Code | None:
         """None if a parameter is missing or has an unlisted value."""
+        config = {**self._implied, **config} if self._implied else config
         try:
             return tuple(positions[config[name]] for name, positions in self._positions)
         except KeyError:

@@ -56,7 +56,7 @@ def judge(space: Space, given: str | Mapping[str, Value], default: Config | None
 
 def _parameters(space: Space, values: Mapping[str, Value], default: Config) -> Config:
     known = {each.name: each.values[0] for each in space.parameters if len(each.values) == 1}
-    known |= default
+    known |= {**space.implied, **default}
     known |= {
         each.name: each.read(values[each.name]) for each in space.parameters if each.name in values
     }

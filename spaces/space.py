@@ -98,12 +98,15 @@ class Space:
     """A derived value may read parameters and earlier derived values; a rule may read any.
 
     `listed` has a row of codes for each legal config, where its one rule is a list of them.
+    A config leaves out a parameter that has its `implied` value, so that it keeps its name in the
+    database when the space gains that parameter.
     """
 
     parameters: tuple[Parameter, ...]
     rules: tuple[Rule, ...] = ()
     derived: tuple[Derived, ...] = ()
     listed: Array | None = field(default=None, compare=False)
+    implied: Mapping[str, Value] = field(default_factory=dict, compare=False)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -158,8 +161,10 @@ class Space:
 
     def complete(self, config: Mapping[str, Value], *, hidden: bool = False) -> Config:
         """The config's parameters, followed by the values derived from them."""
+        config = {**self.implied, **config}
         columns = self._single_row(config)
-        return {name: config[name] for name in self.names} | {
+        stated = (name for name in self.names if config[name] != self.implied.get(name))
+        return {name: config[name] for name in stated} | {
             derived.name: self.column(derived.name, columns).tolist()[0]
             for derived in self.derived
             if hidden or not derived.hidden
@@ -167,6 +172,7 @@ class Space:
 
     def violations(self, config: Mapping[str, Value]) -> list[Rule]:
         """The rules that a config breaks, an unlisted value included; none if it is legal."""
+        config = {**self.implied, **config}
         columns = self._single_row(config)
         broken = [rule for rule in self.rules if not self.satisfied(rule, columns)[0]]
         return broken + [
@@ -176,6 +182,7 @@ class Space:
         ]
 
     def __contains__(self, config: Mapping[str, Value]) -> bool:
+        config = {**self.implied, **config}
         listed = all(config.get(each.name) in each.values for each in self.parameters)
         return listed and not self.violations(config)
 

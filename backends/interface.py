@@ -71,6 +71,8 @@ class Device:
     max_buffer_bytes: int = 0
     # What a user should be told when the device is chosen.
     note: str = ""
+    # It runs source as it is, one program after another. Nothing is built, and one launch tells all.
+    is_interpreter: bool = False
 
     @property
     def id(self) -> str:
@@ -109,7 +111,10 @@ class Recipe(Protocol):
 
     @property
     def key(self) -> str:
-        """A hash of everything that decides the artifact, the compiler's version included."""
+        """A hash of everything that decides the artifact, the compiler's version included.
+
+        It is empty where the compiler keeps a cache of its own.
+        """
 
     @property
     def launch_key(self) -> str:
@@ -171,6 +176,21 @@ class LoadedProblem(ABC):
 
     def prepare(self) -> None:
         """Runs the default config, if its output stands in for a reference."""
+
+    def baseline_count(self) -> int:
+        """How many configs are offered as the baseline, where the first that runs is taken."""
+        return 0
+
+    def build_baseline(self, number: int) -> bool:
+        """False if that one does not build."""
+        return False
+
+    def run_baseline(self, number: int) -> bool:
+        """False if that one fails. One that crashes or hangs is passed over too."""
+        return False
+
+    def close(self) -> None:
+        """Frees the device's memory, in a process that stays for another problem."""
 
     def check_device(self) -> None:
         """Runs trivial work. If that fails after a candidate did, the machine is at fault."""
@@ -238,6 +258,16 @@ class Program(ABC):
         return None
 
     @cached_property
+    def starts(self) -> Sequence[Config]:
+        """Legal configs that the workload itself wants tried first, whatever the budget."""
+        return ()
+
+    @cached_property
+    def offered(self) -> Sequence[str]:
+        """Names what the user offers to the search. A run stores it, to tell later what is new."""
+        return ()
+
+    @cached_property
     def flags(self) -> tuple[str, ...]:
         """The compiler flags that go with `launch_plan`."""
         return ()
@@ -288,6 +318,12 @@ class Backend(ABC):
     builds_kernel_source: bool = False
     # Before an export, its programs are made again to see whether they have changed since tuning.
     checked_at_export: bool = True
+    # Its processes take seconds to start, so they stay a while for the next problem.
+    keeps_processes: bool = False
+    # Its variants of one problem run the same source, so each guides the search of the others.
+    variants_rank_alike: bool = False
+    # Its problems can be made again at any time, as fitting a selector needs.
+    fits_selectors: bool = True
     # The suffixes of the files that `read` takes.
     suffixes: tuple[str, ...] = ()
     # The Python packages whose versions decide which compiler a machine has.

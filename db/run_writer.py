@@ -114,13 +114,13 @@ class RunWriter:
 
         self._database.write(replace)
 
-    def describe_space(self, legal: LegalSet) -> None:
+    def describe_space(self, legal: LegalSet, offered: Sequence[str] = ()) -> None:
         rules = {
             rule.name: {"reason": rule.reason, "refused": legal.refused[rule.name]}
             for rule in legal.space.rules
         }
         sizes = {"total": legal.space.total, "legal": legal.count, "exact": legal.exact}
-        self._update_run(space=sizes | {"rules": rules})
+        self._update_run(space=sizes | {"rules": rules} | ({"offered": offered} if offered else {}))
 
     def describe_conditions(self, conditions: Sequence[Mapping[str, Any]]) -> None:
         self._update_run(conditions=list(conditions))

@@ -29,7 +29,7 @@ from tiletune.backends.interface import (
 )
 from tiletune.common.errors import InputError
 from tiletune.execution.child import Child
-from tiletune.execution.executor import local_group
+from tiletune.execution.groups import local_group
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.spaces.case_checks import require_case_fits

@@ -16,7 +16,7 @@ from tiletune.backends.interface import Device
 from tiletune.backends.iree import compiler as iree_compiler
 from tiletune.db import rows, schema
 from tiletune.db.database import Database
-from tiletune.execution.executor import local_group
+from tiletune.execution.groups import local_group
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.spaces.operations import make_operation

@@ -6,7 +6,7 @@ import tiletune
 from tiletune.db.database import Database
 from tiletune.db.records import Trial, Verdict
 from tiletune.db.run_writer import RunWriter
-from tiletune.execution.executor import local_group
+from tiletune.execution.groups import local_group
 from tiletune.search.planning import read_request
 from tiletune.search.task import TuningTask
 from tiletune.spaces.enumeration import enumerate_legal

@@ -39,7 +39,8 @@ class Builder:
 
     def build(self, recipe: Recipe) -> Build:
         start = time.perf_counter()
-        outcome = self._cache.load(recipe.key) or self._compile_and_store(recipe)
+        cached = self._cache.load(recipe.key) if recipe.key else None
+        outcome = cached or self._compile_and_store(recipe)
         return Build(outcome, (time.perf_counter() - start) * 1e3)
 
     def _compile_and_store(self, recipe: Recipe) -> Artifact | CandidateError:
@@ -47,7 +48,8 @@ class Builder:
             artifact = self._compile(recipe)
         except CandidateError as error:
             return error
-        self._cache.store(recipe.key, artifact)
+        if recipe.key:
+            self._cache.store(recipe.key, artifact)
         return artifact
 
     def _compile(self, recipe: Recipe) -> Artifact:

@@ -8,7 +8,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from tiletune.backends import load_backend
 from tiletune.backends.interface import Candidate, Device, ProblemLoader, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Build, Builder, build_in_process
@@ -64,15 +63,6 @@ class DeviceGroup:
     open_executor: Callable[[ProblemLoader, float | None], Executor]
 
 
-def local_group(devices: Sequence[Device], jobs: int | None = None) -> DeviceGroup:
-    def open_executor(load_problem: ProblemLoader, timeout: float | None) -> Executor:
-        if load_backend(devices[0].backend).replays:
-            return InlineExecutor(devices[0], load_problem)
-        return LocalExecutor(devices, load_problem, jobs=jobs or default_jobs(), timeout=timeout)
-
-    return DeviceGroup(devices[0], open_executor)
-
-
 def default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     return min(cores or 1, MAX_DEFAULT_JOBS)
@@ -119,7 +109,9 @@ class LocalExecutor:
     ) -> None:
         cache = ArtifactCache()
         self._lock = DeviceLock(devices[0])
+        self._interprets = devices[0].is_interpreter
         runners = [IsolatedRunner(device, load_problem, timeout) for device in devices]
+        self._isolated = runners
         self._runners: _Pool[Runner] = _Pool(runners)
         self._builders: _Pool[Builder] = _Pool(
             [new_builder(cache, timeout, self._lock, runners[0]) for _ in range(jobs)]
@@ -129,6 +121,8 @@ class LocalExecutor:
         self.lookahead = max(jobs, _MIN_BATCH) if self.alternates else jobs + len(devices)
 
     def build(self, recipe: Recipe) -> Future[Build]:
+        if self._interprets:
+            return _finished(build_in_process(recipe))
         return self._builders.submit(lambda builder: builder.build(recipe))
 
     def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
@@ -141,6 +135,14 @@ class LocalExecutor:
 
     def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
         return self._runners.submit(lambda runner: runner.retime(candidates))
+
+    def drop_problem(self) -> None:
+        for runner in self._isolated:
+            runner.drop_problem()
+
+    def take_problem(self, load_problem: ProblemLoader, timeout: float | None) -> None:
+        for runner in self._isolated:
+            runner.take_problem(load_problem, timeout)
 
     def close(self) -> None:
         self._lock.cancel()
@@ -156,8 +158,10 @@ class InlineExecutor:
     device_count = 1
     alternates = False
 
-    def __init__(self, device: Device, load_problem: ProblemLoader) -> None:
-        self._runner = Runner(device, load_problem)
+    def __init__(
+        self, device: Device, load_problem: ProblemLoader, runner: type[Runner] = Runner
+    ) -> None:
+        self._runner = runner(device, load_problem)
 
     def build(self, recipe: Recipe) -> Future[Build]:
         return _finished(build_in_process(recipe))
@@ -174,7 +178,7 @@ class InlineExecutor:
         return _finished(self._runner.retime(candidates))
 
     def close(self) -> None:
-        pass
+        self._runner.close()
 
 
 def _finished(result: Result) -> Future[Result]:

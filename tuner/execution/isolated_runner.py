@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import NoReturn
 
 from tiletune.backends.interface import (
     Artifact,
@@ -25,11 +26,12 @@ from tiletune.execution.session import (
     DeviceSession,
     Method,
     call_session,
+    close_session,
     open_session,
     remote_session,
 )
 from tiletune.execution.supervisor import Supervisor
-from tiletune.execution.time_limits import LaunchLimit
+from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS, LaunchLimit
 from tiletune.execution.timing import MIN_LAUNCHES_WHEN_SLOW
 from tiletune.execution.warm_up import MAX_WARM_UP_SECONDS
 from tiletune.spaces.outcomes import Status
@@ -39,6 +41,7 @@ _CONTROL_SECONDS = 60.0
 # What a call may take beyond its launches: to build the baseline, make arrays or warm up.
 _EXTRA_SECONDS: dict[Method, float] = {
     DeviceSession.prepare: 30.0,
+    DeviceSession.build_baseline: DEFAULT_BUILD_SECONDS,
     DeviceSession.poison_what_is_overwritten: 30.0,
     DeviceSession.use_inputs: 15.0,
     DeviceSession.sample: MAX_WARM_UP_SECONDS,
@@ -49,6 +52,10 @@ _LAUNCHES: dict[Method, int] = {
     DeviceSession.poison_what_is_overwritten: 3,
 }
 _TIMED_CALLS: tuple[Method, ...] = (DeviceSession.sample, DeviceSession.race_launch)
+
+
+def _no_problem(device: Device) -> NoReturn:
+    raise AssertionError("The runner was given work between two problems.")
 
 
 class IsolatedRunner(Runner):
@@ -65,6 +72,7 @@ class IsolatedRunner(Runner):
         )
         self._baseline_call: str | None = None
         self._is_new_child = True
+        self._is_child_empty = False
         self._was_opened = False
         self._has_run = False
         self._opening = threading.Lock()
@@ -84,6 +92,15 @@ class IsolatedRunner(Runner):
                 with self.idle():
                     self._was_opened = True
 
+    def drop_problem(self) -> None:
+        """Frees the problem's memory, and keeps the child for `take_problem`."""
+        self._supervisor.tell(lambda child: child.call(close_session, timeout=_CONTROL_SECONDS))
+        self._load_problem, self._is_child_empty = _no_problem, True
+
+    def take_problem(self, load_problem: ProblemLoader, timeout: float | None) -> None:
+        self._load_problem, self._limit = load_problem, LaunchLimit(timeout)
+        self._fatal_to_baseline.clear()
+
     def build(self, recipe: Recipe, timeout: float) -> Artifact:
         """Compiles in the runner's process."""
         try:
@@ -95,7 +112,7 @@ class IsolatedRunner(Runner):
             raise
 
     def _open(self, child: Child) -> None:
-        self._is_new_child = True
+        self._is_new_child, self._is_child_empty = True, False
         try:
             child.call(
                 open_session, self._load_problem, self.device, self._has_run, timeout=_OPEN_SECONDS
@@ -148,8 +165,10 @@ class IsolatedRunner(Runner):
         def in_child(child: Child) -> Result:
             session = self._session_in(child, seconds)
             self._baseline_call = None
+            if self._is_child_empty:
+                self._open(child)
             if self._is_new_child:
-                self._try_baseline("poison", session.poison_what_is_overwritten)
+                self._learn_from_baseline(session)
                 self._is_new_child = False
             return work(session)
 

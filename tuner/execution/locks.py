@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from tiletune.backends.interface import Device
@@ -44,20 +44,28 @@ class DeviceLock:
     def _enter(self, mode: int) -> ExitStack:
         held = ExitStack()
         # Without a queue to wait in, overlapping builds would keep a timing out for ever.
-        with self._hold(f"{self._name}-queue", fcntl.LOCK_EX):
-            held.enter_context(self._hold(self._name, mode))
+        with _hold(f"{self._name}-queue", fcntl.LOCK_EX, self._cancelled):
+            held.enter_context(_hold(self._name, mode, self._cancelled))
         return held
 
-    @contextmanager
-    def _hold(self, name: str, mode: int) -> Iterator[None]:
-        descriptor = _open_lock(name)
-        try:
-            while not _try_lock(descriptor, mode):
-                if self._cancelled.wait(_POLL_SECONDS):
-                    raise CancelledError
-            yield
-        finally:
-            os.close(descriptor)
+
+def in_turn(name: str) -> AbstractContextManager[None]:
+    """Of this machine's processes, one at a time does the work of this name."""
+    return _hold(name, fcntl.LOCK_EX, threading.Event())
+
+
+@contextmanager
+def _hold(name: str, mode: int, cancelled: threading.Event) -> Iterator[None]:
+    descriptor = _open_lock(name)
+    try:
+        while not _try_lock(descriptor, mode):
+            if cancelled.wait(_POLL_SECONDS):
+                raise CancelledError
+        yield
+    finally:
+        # A process that was forked meanwhile shares the lock, and closing would not release it.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 def _open_lock(name: str) -> int:

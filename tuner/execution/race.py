@@ -134,6 +134,13 @@ def run_race(
     return RaceResult(pair[place], times[:, place].tolist(), times[:, 0].tolist(), speedup.interval)
 
 
+def run_once(launch: Launcher, count: int, baseline: int | None) -> RaceResult:
+    """For an interpreter, whose times are worth no more than a launch each."""
+    times = [[launch(number)] for number in range(count)]
+    winner = times.index(min(times))
+    return RaceResult(winner, times[winner], None if baseline is None else times[baseline], None)
+
+
 def _heat(launch: Launcher, contestants: list[int]) -> int:
     """Drops those that are clearly behind, until the rest are known to be close to the leader."""
     if len(contestants) == 1:

@@ -14,8 +14,8 @@ from tiletune.backends.interface import (
 )
 from tiletune.execution.conditions import Reading
 from tiletune.execution.estimates import typical_time
-from tiletune.execution.race import RaceResult, run_race, time_together
-from tiletune.execution.session import DeviceSession
+from tiletune.execution.race import RaceResult, run_once, run_race, time_together
+from tiletune.execution.session import DeviceSession, new_session
 from tiletune.spaces.outcomes import Checks
 
 Result = TypeVar("Result")
@@ -26,6 +26,8 @@ CONFIRMING_LAUNCHES = 48
 _WITHIN_REACH = 2.0
 # Times that are taken together agree to about this factor.
 _LEVEL_WITH_BASELINE = 1.01
+# Each costs a new process. After these, the first candidate that runs is the baseline.
+_MAX_FATAL_BASELINES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +117,16 @@ class Runner:
         """Makes a call that runs the default config on data that it may not be meant for."""
         return call()
 
+    def _learn_from_baseline(self, session: DeviceSession) -> None:
+        def runs(number: int) -> bool:
+            return session.build_baseline(number) and session.run_baseline(number)
+
+        for number in range(session.baseline_count()):
+            is_hopeless = len(self._fatal_to_baseline) >= _MAX_FATAL_BASELINES
+            if is_hopeless or self._try_baseline(f"baseline {number}", partial(runs, number)):
+                break
+        self._try_baseline("poison", session.poison_what_is_overwritten)
+
     def _take_readings(self) -> Sequence[Reading]:
         return ()
 
@@ -145,14 +157,17 @@ class Runner:
     def race(self, candidates: Sequence[Candidate], baseline: int | None) -> Finals | Disqualified:
         def race_and_confirm(session: DeviceSession, contestants: _Contestants) -> Finals:
             eligible = _slower_on_no_part(session, contestants, baseline)
-            result = run_race(
+            race: Callable[..., RaceResult] = partial(run_race, on_cpu=self.device.shares_host_cpu)
+            race, launches = (
+                (run_once, 0) if self.device.is_interpreter else (race, CONFIRMING_LAUNCHES)
+            )
+            result = race(
                 lambda place: session.race_launch(contestants.start(eligible[place])),
                 len(eligible),
                 None if baseline is None else eligible.index(baseline),
-                on_cpu=self.device.shares_host_cpu,
             )
             result = replace(result, winner=eligible[result.winner])
-            checks = self._confirm(session, contestants.start(result.winner), CONFIRMING_LAUNCHES)
+            checks = self._confirm(session, contestants.start(result.winner), launches)
             return Finals(**vars(result), checks=checks, readings=self._take_readings())
 
         return self._together(candidates, race_and_confirm)
@@ -222,3 +237,20 @@ class Runner:
 
     def close(self) -> None:
         pass
+
+
+class UnprotectedRunner(Runner):
+    """Runs kernels in this process, which a fault or a hang takes with it."""
+
+    runs_kernels = True
+
+    @cached_property
+    def _session(self) -> DeviceSession:
+        session = new_session(self._load_problem, self.device, has_run=False)
+        self._other_inputs = session.prepare()
+        self._learn_from_baseline(session)
+        return session
+
+    def close(self) -> None:
+        if "_session" in vars(self):
+            self._session.close()

@@ -40,11 +40,14 @@ class _Loaded:
 
 
 class DeviceSession:
-    """A session that replays recorded times has no `warm_up`."""
+    """A session that replays recorded times, or that interprets, has no `warm_up`."""
 
-    def __init__(self, problem: LoadedProblem, warm_up: WarmUp | None = None) -> None:
+    def __init__(
+        self, problem: LoadedProblem, warm_up: WarmUp | None = None, *, times_once: bool = False
+    ) -> None:
         self._problem = problem
         self._warm_up = warm_up
+        self._times_once = times_once
         self._loaded: dict[str, _Loaded] = {}
         self._check_seconds = 0.0
 
@@ -52,6 +55,19 @@ class DeviceSession:
         """Returns the problem's other sets of inputs."""
         self._problem.prepare()
         return self._problem.other_inputs()
+
+    def baseline_count(self) -> int:
+        return self._problem.baseline_count()
+
+    def build_baseline(self, number: int) -> bool:
+        return self._problem.build_baseline(number)
+
+    def run_baseline(self, number: int) -> bool:
+        return self._problem.run_baseline(number)
+
+    def close(self) -> None:
+        self._loaded.clear()
+        self._problem.close()
 
     def poison_what_is_overwritten(self) -> bool:
         return self._problem.poison_what_is_overwritten()
@@ -94,7 +110,10 @@ class DeviceSession:
         with self._unchecked(digest) as launch:
             if self._warm_up:
                 self._warm_up.run(launch)
-            samples = collect_samples(lambda: self._timed(launch()), best_ms)
+            if self._times_once:
+                samples = [self._timed(launch())]
+            else:
+                samples = collect_samples(lambda: self._timed(launch()), best_ms)
         return samples, finite_metrics(self._loaded[digest].kernel.metrics())
 
     @contextmanager
@@ -139,13 +158,23 @@ class DeviceSession:
         )
 
 
-# A runner's child process holds one session from its first call to its death.
+def new_session(load_problem: ProblemLoader, device: Device, has_run: bool) -> DeviceSession:
+    if device.is_interpreter:
+        return DeviceSession(load_problem(device), times_once=True)
+    return DeviceSession(load_problem(device), WarmUp(is_gpu=device.kind == "gpu", has_run=has_run))
+
+
+# A runner's child process holds one session at a time.
 _of_this_process: list[DeviceSession] = []
 
 
 def open_session(load_problem: ProblemLoader, device: Device, has_run: bool) -> None:
-    warm_up = WarmUp(is_gpu=device.kind == "gpu", has_run=has_run)
-    _of_this_process[:] = [DeviceSession(load_problem(device), warm_up)]
+    _of_this_process[:] = [new_session(load_problem, device, has_run)]
+
+
+def close_session() -> None:
+    while _of_this_process:
+        _of_this_process.pop().close()
 
 
 def call_session(method: Method, *arguments: object) -> object:

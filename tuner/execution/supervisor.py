@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from tiletune.backends.interface import CandidateError, MisfitError
-from tiletune.common.errors import MachineError
+from tiletune.common.errors import MachineError, TiletuneError
 from tiletune.execution import health
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError, ChildTimeoutError
 from tiletune.spaces.outcomes import Status
@@ -75,6 +75,14 @@ class Supervisor:
         except MachineError as error:
             self._run_control(control)
             raise UnmeasuredError(str(error)) from None
+
+    def tell(self, work: Work[object]) -> None:
+        """For work that matters only to a child that is running. If it fails, the child goes."""
+        try:
+            if self._child:
+                work(self._child)
+        except (CandidateError, TiletuneError):
+            self._discard()
 
     def _run_controlled(self, work: Work[Result], control: Work[object], doubt: bool) -> Result:
         try:

@@ -9,7 +9,8 @@ from typing import Any
 from tiletune.backends import choose_backend
 from tiletune.common.errors import UnavailableError
 from tiletune.execution.devices import choose_devices, named_backend, recorded_device
-from tiletune.execution.executor import DeviceGroup, local_group
+from tiletune.execution.executor import DeviceGroup
+from tiletune.execution.groups import local_group
 from tiletune.search.settings import Settings
 from tiletune.search.starts import report_refusals
 from tiletune.search.task import TuningTask

@@ -1,6 +1,7 @@
 """What `tune` returns."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -47,16 +48,7 @@ class TuneResult:
     @property
     def failure(self) -> str | None:
         """Why there is no winner, with the commonest error."""
-        if self.best:
-            return None
-        if not self.trials:
-            return "No config was measured."
-        kind, count = Counter(map(failure_kind, self.trials)).most_common(1)[0]
-        example = next(trial for trial in self.trials if failure_kind(trial) == kind)
-        return (
-            f"No config of {self.setup.title} passed. {count} of {len(self.trials)} ended in "
-            f"{example.status}, like this:\n{example.log}"
-        )
+        return None if self.best else describe_failure(self.setup.title, self.trials)
 
     @property
     def summary(self) -> str:
@@ -94,6 +86,17 @@ class TuneResult:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """A notebook shows this, in place of a repr that lists every trial."""
         printer.text(str(self))
+
+
+def describe_failure(title: str, trials: Sequence[Trial]) -> str:
+    if not trials:
+        return "No config was measured."
+    kind, count = Counter(map(failure_kind, trials)).most_common(1)[0]
+    example = next(trial for trial in trials if failure_kind(trial) == kind)
+    return (
+        f"No config of {title} passed. {count} of {len(trials)} ended in {example.status}, "
+        f"like this:\n{example.log}"
+    )
 
 
 def result_json(result: TuneResult) -> Json:

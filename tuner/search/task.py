@@ -109,7 +109,8 @@ class TuningTask:
     def tune(self, budget: Budget) -> TuneResult:
         """Searches while the budget lasts, then confirms the winner."""
         default = self.program.default
-        required = [*([] if default is None else [default]), *self.starts.configs]
+        starts = [*self.starts.configs, *self.program.starts]
+        required = [*([] if default is None else [default]), *starts]
         with (
             self._open(budget, self._settings.sampler_name) as (database, writer, history),
             contextlib.ExitStack() as stack,
@@ -181,7 +182,8 @@ class TuningTask:
         if verdict and verdict.basis == basis_of(history, self.program.default):
             verdict = check_again(self.program, executor, history, verdict)
         else:
-            verdict = decide(self.program, executor, history, verdict, self.starts.configs)
+            starts = [*self.starts.configs, *self.program.starts]
+            verdict = decide(self.program, executor, history, verdict, starts)
         if verdict:
             writer.add_verdict(verdict)
         return verdict
@@ -227,7 +229,7 @@ class TuningTask:
         legal = enumerate_legal(self.program.space)
         if self.program.default is None:
             legal.require_any()
-        writer.describe_space(legal)
+        writer.describe_space(legal, self.program.offered)
         priors, other_shapes = find_related(database, self.setup) if settings.learns else ({}, [])
         if priors:
             others = f", and {len(priors) - 1} more" if len(priors) > 1 else ""
@@ -237,7 +239,7 @@ class TuningTask:
             priors=[*priors.values()],
             shape=self.setup.problem.shape,
             other_shapes=other_shapes,
-            starts=len(self.starts.configs),
+            starts=len(self.starts.configs) + len(self.program.starts),
             limits={"shared_bytes": shared_bytes} if shared_bytes else {},
         )
         proposer = Proposer(

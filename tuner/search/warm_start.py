@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tiletune.backends import load_backend
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, config_times, count_passes, find_setups
 from tiletune.db.records import Setup, StoredSetup
@@ -27,6 +28,16 @@ def find_related(database: Database, setup: Setup) -> tuple[dict[str, Prior], li
     rich = [each for each in related if passes.get(each.id, 0) >= _MIN_PASSED_TRIALS]
     others = [each for each in related if _is_other_shape(setup, each) and each.id in passes]
     return _priors(database, setup, rich), _other_shapes(database, others, passes)
+
+
+def nearest_results(
+    database: Database, setup: Setup, others: Sequence[StoredSetup]
+) -> list[OtherShape]:
+    """Of those among `others` where a config has passed."""
+    passes = count_passes(database, [each.id for each in others])
+    passed = (each for each in others if each.id in passes)
+    nearest_first = sorted(passed, key=lambda stored: _distance(setup, stored.setup))
+    return _other_shapes(database, nearest_first, passes)
 
 
 def _priors(database: Database, setup: Setup, related: Sequence[StoredSetup]) -> dict[str, Prior]:
@@ -56,11 +67,15 @@ def _results(database: Database, stored: StoredSetup) -> Prior:
 
 def _is_other_shape(setup: Setup, stored: StoredSetup) -> bool:
     shape, other = setup.problem.shape, stored.setup
+    if other.variant == setup.variant:
+        is_alike = other.problem.shape != shape
+    else:
+        is_alike = load_backend(setup.backend).variants_rank_alike
     return (
-        not stored.stale
+        is_alike
+        and not stored.stale
         and len(other.problem.shape) == len(shape)
-        and other.problem.shape != shape
-        and (replace(other.problem, shape=shape), other.variant) == (setup.problem, setup.variant)
+        and replace(other.problem, shape=shape) == setup.problem
         and (other.backend, other.device) == (setup.backend, setup.device)
     )
 

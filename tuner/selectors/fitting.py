@@ -14,7 +14,8 @@ from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Best, Setup
 from tiletune.db.selectors import find_selector, store_selector
 from tiletune.execution.devices import discover
-from tiletune.execution.executor import DeviceGroup, local_group
+from tiletune.execution.executor import DeviceGroup
+from tiletune.execution.groups import local_group
 from tiletune.search.planning import open_device_groups
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask

@@ -1,0 +1,32 @@
+"""Chooses the executor for devices of this machine."""
+
+from collections.abc import Sequence
+
+from tiletune.backends import load_backend
+from tiletune.backends.interface import Device, ProblemLoader
+from tiletune.execution.executor import (
+    DeviceGroup,
+    Executor,
+    InlineExecutor,
+    LocalExecutor,
+    default_jobs,
+)
+from tiletune.execution.kept_processes import borrow_executor
+from tiletune.execution.runner import UnprotectedRunner
+
+
+def local_group(devices: Sequence[Device], jobs: int | None = None) -> DeviceGroup:
+    def open_executor(load_problem: ProblemLoader, timeout: float | None) -> Executor:
+        backend = load_backend(devices[0].backend)
+        if backend.replays:
+            return InlineExecutor(devices[0], load_problem)
+        if backend.keeps_processes:
+            return borrow_executor(devices, load_problem, jobs or default_jobs(), timeout)
+        return LocalExecutor(devices, load_problem, jobs=jobs or default_jobs(), timeout=timeout)
+
+    return DeviceGroup(devices[0], open_executor)
+
+
+def unprotected_group(device: Device) -> DeviceGroup:
+    """For a problem that cannot be sent to a child process."""
+    return DeviceGroup(device, lambda load, _: InlineExecutor(device, load, UnprotectedRunner))

@@ -25,7 +25,12 @@ Options = Mapping[str, Value]
 
 
 # Each module has `load(path, shape) -> list[Workload]`. Backends read the other kinds of file.
-_JOB_READERS = {".toml": "toml_job", ".json": "t1_job"}
+_JOB_READERS = {
+    ".toml": "kernels.toml_job",
+    ".json": "kernels.t1_job",
+    ".call": "triton_calls.files",
+    ".calls": "triton_calls.files",
+}
 
 
 def load_workloads(
@@ -109,17 +114,17 @@ def load_workload(
 
 def _read_file(path: Path, shape: Shape | None, replayer: Backend | None) -> list[Workload]:
     """A backend that replays takes a file of any suffix, since recordings may be .json too."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
     suffix = path.suffix.lower()
+    if path.is_dir() and (suffix == ".calls" or any(path.glob("*.call"))):
+        suffix = ".calls"
+    elif not path.is_file():
+        raise InputError(f"There is no file {path}.")
     if suffix in _JOB_READERS and not replayer:
-        return list(
-            import_module(f"{__package__}.kernels.{_JOB_READERS[suffix]}").load(path, shape)
-        )
+        return list(import_module(f"{__package__}.{_JOB_READERS[suffix]}").load(path, shape))
     readers = (each for each in usable_backends().values() if suffix in each.suffixes)
     if reader := replayer or next(readers, None):
         return list(reader.read(path, shape))
     raise InputError(
         f"Cannot use {path} here. A workload is an operation's name, a .toml job, a T1 .json, "
-        "a recorded .csv table or a model (.mlir, .mlirbc or .onnx)."
+        "a recorded .csv table, a Triton .call or a model (.mlir, .mlirbc or .onnx)."
     )

@@ -1,0 +1,125 @@
+"""The `triton` backend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from tiletune.backends.interface import (
+    Backend,
+    CacheMode,
+    Device,
+    LoadedProblem,
+    ProblemLoader,
+    Program,
+)
+from tiletune.backends.triton.building import TritonRecipe
+from tiletune.backends.triton.devices import list_devices
+from tiletune.backends.triton.packing import PackedCall
+from tiletune.backends.triton.workload import Signature, TritonWorkload
+from tiletune.common.errors import InputError, UnavailableError
+from tiletune.common.hashing import fingerprint
+from tiletune.spaces.config import Config
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.space import Space
+from tiletune.spaces.targets import Target
+from tiletune.spaces.workload import Workload
+
+UNRELIABLE_BF16 = "Triton's interpreter computes bfloat16 wrongly, so it cannot check a config."
+
+
+def _load(
+    packed: PackedCall,
+    contents: Sequence[Array],
+    baselines: Sequence[Config],
+    signature: Signature,
+    device: Device,
+) -> LoadedProblem:
+    from tiletune.backends.triton.loaded import LoadedCall
+
+    return LoadedCall(packed, contents, baselines, signature, device)
+
+
+@dataclass(frozen=True)
+class TritonProgram(Program):
+    """It has no default. A list's first config is only the first, and may not even fit the GPU."""
+
+    workload: TritonWorkload
+    target: Target
+    device: Device | None
+    default: Config | None = None
+
+    @cached_property
+    def space(self) -> Space:
+        return self.workload.choices.space
+
+    @cached_property
+    def source_hash(self) -> str:
+        # A setup's key leaves the variant out, and each specialisation has results of its own.
+        own = fingerprint(self.workload.variant, self.workload.overruling)
+        return f"{self.workload.signature.source_hash}:{own}"
+
+    @cached_property
+    def starts(self) -> Sequence[Config]:
+        return self.workload.starts
+
+    @cached_property
+    def offered(self) -> Sequence[str]:
+        return self.workload.offered
+
+    @cached_property
+    def compiler(self) -> str:
+        try:
+            import triton
+        except ModuleNotFoundError:
+            raise UnavailableError(
+                "Triton's kernels need the extra `triton`. "
+                "From a clone of tiletune, run: pip install '.[triton]'"
+            ) from None
+        settings = triton._C.libtriton.get_cache_invalidating_env_vars()
+        # The interpreter is a device of its own.
+        settings.pop("TRITON_INTERPRET", None)
+        named = (f"{name}={value}" for name, value in sorted(settings.items()))
+        return " ".join([f"Triton {triton.__version__}", *named])
+
+    def require_fit(self, device: Device) -> None:
+        if device.is_interpreter and self.workload.signature.uses_bf16:
+            raise InputError(UNRELIABLE_BF16)
+
+    def plan_hash(self, config: Config) -> str:
+        return ""
+
+    def recipe(self, config: Config) -> TritonRecipe:
+        is_interpreted = self.device is not None and self.device.is_interpreter
+        is_built = not (is_interpreted or self.workload.packed.borrowed)
+        return TritonRecipe(self.workload.packed if is_built else None, config, self.target)
+
+    def problem_loader(self, cache: CacheMode) -> ProblemLoader:
+        workload = self.workload
+        baselines = workload.baselines or workload.choices.listed
+        return partial(_load, workload.packed, workload.contents(), baselines, workload.signature)
+
+
+class TritonBackend(Backend):
+    cache_modes = ("cold",)
+    checked_at_export = False
+    keeps_processes = True
+    variants_rank_alike = True
+    fits_selectors = False
+    compiler_packages = ("triton",)
+
+    def accepts(self, workload: Workload) -> bool:
+        return isinstance(workload, TritonWorkload)
+
+    def devices(self) -> list[Device]:
+        return list_devices()
+
+    def builds_for(self, target: Target) -> bool:
+        return target.family in ("nvidia", "amd")
+
+    def program(self, workload: Workload, target: Target, device: Device | None) -> TritonProgram:
+        if not isinstance(workload, TritonWorkload):
+            raise InputError(f"{workload.problem} is not a call of a Triton kernel.")
+        return TritonProgram(workload, target, device)
+
+
+BACKEND = TritonBackend()

@@ -1,0 +1,117 @@
+"""Compares what a candidate wrote with what it should have, on the device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tiletune.backends.triton.call import Checking
+from tiletune.backends.triton.disagreement import Disagreement
+from tiletune.backends.triton.tensors import Region, View
+from tiletune.spaces.dtypes import DTYPES
+from tiletune.spaces.verification import rounding_share, typical_size
+
+# Bounds the temporary tensors of a comparison.
+_CHUNK_ELEMENTS = 1 << 24
+_SAMPLE_ELEMENTS = 1 << 16
+_SHARES = {
+    "float64": rounding_share(DTYPES["f64"]),
+    "float32": rounding_share(DTYPES["f32"]),
+    "float16": rounding_share(DTYPES["f16"]),
+    "bfloat16": rounding_share(DTYPES["bf16"]),
+    # It has the precision of float16, and tensor cores truncate to it where others would round.
+    "tf32": 2 * rounding_share(DTYPES["f16"]),
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """Bytes of a region that hold one dtype. `view` is the argument that names them."""
+
+    name: str
+    view: View
+    region: int
+    low: int
+    high: int
+
+    def of(self, memory: Sequence[Any] | Mapping[int, Any]) -> Any:
+        return memory[self.region][self.low : self.high].view(self.view.dtype)
+
+    def position(self, index: int) -> str:
+        """An element of the part, as an index of the argument where it has one."""
+        view = self.view
+        rest = index - (view.offset - self.low) // view.itemsize
+        offset, indices = rest, [0] * view.ndim
+        for axis in sorted(range(view.ndim), key=lambda each: -view.strides[each]):
+            if view.strides[axis] and view.shape[axis] > 1:
+                indices[axis], rest = divmod(rest, view.strides[axis])
+        is_inside = not rest and all(0 <= i < n for i, n in zip(indices, view.shape, strict=True))
+        return str(indices) if is_inside else f"offset {offset}"
+
+
+def parts_of(regions: Sequence[Region], arguments: Mapping[str, View]) -> list[Part]:
+    """A region of one dtype is one part, so that a write beside a view is seen too."""
+    parts: dict[object, Part] = {}
+    for name, view in arguments.items():
+        if view.region is None:
+            continue
+        region = regions[view.region]
+        low, high = view.offset, view.offset + view.span
+        if region.dtype_name:
+            low, high = 0, region.nbytes - region.nbytes % region.itemsize
+        key = view.region, low, high, view.dtype_name
+        names = f"{parts[key].name} and {name}" if key in parts else name
+        parts[key] = Part(names, parts[key].view if key in parts else view, view.region, low, high)
+    return list(parts.values())
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    atol: float
+    rtol: float
+
+    def wrong(self, got: Any, wanted: Any) -> Any:
+        """A mask."""
+        if not got.is_floating_point() and not (self.atol or self.rtol):
+            return got != wanted
+        wide = torch.float32 if got.is_floating_point() and got.itemsize < 8 else torch.float64
+        pairs = zip(got.split(_CHUNK_ELEMENTS), wanted.split(_CHUNK_ELEMENTS), strict=True)
+        close = [
+            torch.isclose(a.to(wide), b.to(wide), self.rtol, self.atol, True) for a, b in pairs
+        ]
+        return ~torch.cat(close)
+
+
+def tolerance_for(written: Any, checking: Checking, precisions: Sequence[str]) -> Tolerance:
+    """`written` are the elements that change. The coarsest of the kernel's `precisions` decides.
+
+    Configs that split a sum differently round different partial sums, in whatever the narrowest
+    type on the way is.
+    """
+    if checking.atol is not None or checking.rtol is not None or not written.is_floating_point():
+        return Tolerance(checking.atol or 0.0, checking.rtol or 0.0)
+    # Inputs of eight bits are multiplied exactly and summed in a wider type.
+    shares = [_SHARES.get(name, _SHARES["bfloat16"]) for name in precisions]
+    share = max([*shares, torch.finfo(written.dtype).eps])
+    sample = written[:: len(written) // _SAMPLE_ELEMENTS | 1].double().cpu().numpy()
+    return Tolerance(share * typical_size(np.asarray(sample), 0.75), share)
+
+
+def same_bytes(first: Any, second: Any) -> bool:
+    return bool(torch.equal(first.view(torch.uint8), second.view(torch.uint8)))
+
+
+def as_bits(elements: Any) -> Any:
+    """Integers, which are equal where two NaNs are not."""
+    kinds = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return elements.view(kinds[elements.itemsize])
+
+
+def disagreement(part: Part, got: Any, wanted: Any, wrong: Any) -> Disagreement | None:
+    if not (count := int(wrong.sum())):
+        return None
+    first = int(wrong.view(torch.uint8).argmax())
+    found, right = (float(each[first].item()) for each in (got, wanted))
+    return Disagreement(part.name, count, len(wrong), part.position(first), found, right)

@@ -1,0 +1,1 @@
+"""Makes workloads of the calls of autotuned Triton kernels, live or recorded."""

@@ -1,0 +1,161 @@
+"""What tells one call from another in the database."""
+
+import inspect
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+from tiletune.backends.triton import sources
+from tiletune.backends.triton.call import Call, tensors_in
+from tiletune.backends.triton.workload import Signature
+from tiletune.common.hashing import fingerprint
+from tiletune.spaces.config import Value
+from tiletune.spaces.workload import Problem
+
+# Triton compiles apart for addresses and integers that are multiples of this.
+DIVISOR = 16
+_MAX_VARIANT_LETTERS = 100
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class KernelTraits:
+    """What is the same in all calls of a jit function."""
+
+    function: Any
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return sources.kernel_texts(self.function)
+
+    @cached_property
+    def constexprs(self) -> frozenset[str]:
+        parameters = inspect.signature(self.function.fn).parameters.values()
+        return frozenset(each.name for each in parameters if "constexpr" in str(each.annotation))
+
+    def _named_in(self, option: str) -> frozenset[str]:
+        given = sources.jit_options(self.function).get(option) or ()
+        names = enumerate(self.function.arg_names)
+        return frozenset(name for number, name in names if number in given or name in given)
+
+    @cached_property
+    def unspecialised(self) -> frozenset[str]:
+        return self._named_in("do_not_specialize")
+
+    @cached_property
+    def unaligned(self) -> frozenset[str]:
+        return self.unspecialised | self._named_in("do_not_specialize_on_alignment")
+
+
+def dtype_name(dtype: object) -> str:
+    """As the database spells it, such as `f16`. Exported modules do the same."""
+    name = str(dtype).rpartition(".")[2]
+    for long, short in (("float", "f"), ("fp", "f"), ("uint", "u"), ("int", "i")):
+        name = name.replace(long, short)
+    return name
+
+
+def _dtypes(value: Any) -> Iterator[str]:
+    if isinstance(value, tuple):
+        for each in value:
+            yield from _dtypes(each)
+    elif hasattr(value, "data_ptr"):
+        yield dtype_name(value.dtype)
+    else:
+        yield from (dtype_name(each.dtype) for each in tensors_in(value))
+
+
+def _is_extent(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
+
+
+def _plain(value: object) -> Value:
+    return value if type(value) in (bool, int, str) else sources.describe(value)  # type: ignore[return-value]
+
+
+def _specialisation(name: str, value: Any, traits: KernelTraits) -> Iterator[tuple[str, str]]:
+    """Pairs of a word and an argument. An aligned one, the usual kind, has none."""
+    if name in traits.constexprs or name not in traits.function.arg_names:
+        yield "", f"{name}={sources.describe(value)}"
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from _specialisation(name, each, traits)
+    elif tensors := list(tensors_in(value)):
+        if name not in traits.unaligned and tensors[0].data_ptr() % DIVISOR:
+            yield "unaligned", name
+    elif type(value) is int:
+        if value == 1 and name not in traits.unspecialised:
+            yield "one", name
+        elif value % DIVISOR and name not in traits.unaligned:
+            yield "unaligned", name
+        if not -(2**31) <= value < 2**31:
+            yield "wide", name
+    elif not isinstance(value, bool | float):
+        yield "", f"{name}={sources.describe(value)}"
+
+
+def _variant(named: Mapping[str, Any], traits: KernelTraits) -> str:
+    kinds: dict[str, list[str]] = {"": []}
+    for name, value in named.items():
+        for kind, word in _specialisation(name, value, traits):
+            kinds.setdefault(kind, []).append(word)
+    words = [*kinds.pop(""), *(f"{kind}={','.join(kinds[kind])}" for kind in sorted(kinds))]
+    text = " ".join(words) or "aligned"
+    if len(text) > _MAX_VARIANT_LETTERS:
+        return f"{text[:_MAX_VARIANT_LETTERS].rpartition(' ')[0]} #{fingerprint(text)[:12]}".strip()
+    return text
+
+
+def _precisions(call: Call, texts: Sequence[str]) -> list[str]:
+    values = call.named.values()
+    found = {str(each.dtype).rpartition(".")[2] for value in values for each in tensors_in(value)}
+    # A cast in the source, or a dtype that is passed, narrows the arithmetic too.
+    words = " ".join([*texts, *(str(each) for each in values if type(each).__name__ == "dtype")])
+    found |= {name for name in _FLOATS if re.search(rf"\b{name}\b", words)}
+    found |= {
+        long
+        for long, short in (("bfloat16", "bf16"), ("float16", "fp16"))
+        if short in words.split()
+    }
+    found |= {"tf32"} if "float32" in found and re.search(r"\bdot\(", words) else set()
+    return sorted(name for name in found if "float" in name or name == "tf32")
+
+
+def sign(call: Call, keys: Sequence[str], traits: KernelTraits) -> Signature:
+    given, names = call.named, list(traits.function.arg_names)
+    named = {name: given[name] for name in [*names, *sorted(given)] if name in given}
+    keyed = {
+        n: named[n] for n in keys if n in named and not any(True for _ in tensors_in(named[n]))
+    }
+    extents = {name: int(value) for name, value in keyed.items() if _is_extent(value)}
+    options = {name: _plain(value) for name, value in keyed.items() if name not in extents}
+    dtypes = [each for value in named.values() for each in _dtypes(value)]
+    problem = Problem(
+        workload=traits.function.fn.__name__,
+        shape=tuple(extents.values()),
+        dtype=",".join(dtypes[:1] if len(set(dtypes)) == 1 else dtypes),
+        options=options,
+    )
+    passed = [*named.values(), *call.objects.values()]
+    callees = [each for each in passed if sources.is_jit_function(each)]
+    texts = [*traits.texts, *(text for each in callees for text in sources.kernel_texts(each))]
+    return Signature(
+        problem=problem,
+        variant=_variant({n: v for n, v in named.items() if n not in keyed}, traits),
+        source_hash=fingerprint(texts, list(keys), _surroundings(call)),
+        has_reference=call.checking.reference is not None,
+        precisions=_precisions(call, texts),
+    )
+
+
+def _surroundings(call: Call) -> list[object]:
+    """The Python around the kernel that decides whether a config is right, and how it is timed."""
+    wrappers = sources.layers(call.kernel)[:-1]
+    heuristics = [each for layer in wrappers for each in getattr(layer, "values", {}).values()]
+    checking = call.checking
+    functions = [*heuristics, call.grid, checking.reference, call.do_bench]
+    texts = [sources.function_text(each) if callable(each) else "" for each in functions]
+    return [texts, checking.atol, checking.rtol]

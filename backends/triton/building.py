@@ -107,7 +107,7 @@ def _triton_for(target: Target) -> Any:
 
 def _spare_the_import_of_torch(triton: Any) -> None:
     """Triton 3.6 spends seconds on it, if it can, at the first argument that it specialises."""
-    if "torch" not in sys.modules:
+    if triton.__version__.startswith("3.6.") and "torch" not in sys.modules:
         sys.modules["torch"] = None  # type: ignore[assignment]
         try:
             triton.runtime.jit.mangle_type(0)

@@ -47,7 +47,13 @@ def replace_tritons_driver(module):
     module._create_driver = create
 
 
+def shorten_tritons_key(module):
+    """Its hash of Triton's own files takes each process a second or two. The version will do."""
+    module.triton_key = lambda: f"stand-in {sys.modules['triton'].__version__}"
+
+
 if "TILETUNE_EMULATOR_HOME" in os.environ:
     sys.meta_path.insert(0, AttachingFinder("cuda.bindings.nvrtc", record_nvrtc))
     if os.environ.get("TILETUNE_EMULATOR_TRITON"):
         sys.meta_path.insert(0, AttachingFinder("triton.runtime.driver", replace_tritons_driver))
+        sys.meta_path.insert(0, AttachingFinder("triton.runtime.cache", shorten_tritons_key))

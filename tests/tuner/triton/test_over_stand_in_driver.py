@@ -1,0 +1,137 @@
+"""The path that GPU users take: Triton's real compiler, cache and launcher, in child processes.
+
+Each process takes seconds to start, so there are few, and each shows several things.
+"""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tests.stand_ins.cuda import environment, seen_by_triton
+
+pytestmark = pytest.mark.slow
+
+USER = Path(__file__).with_name("stand_in_user.py")
+
+
+class Machine:
+    """Two stand-in GPUs, with a Triton cache and a database."""
+
+    def __init__(self, folder, torch_folders):
+        self.folder = folder
+        self._environment = os.environ | seen_by_triton(environment(), *torch_folders)
+        self._environment |= {
+            "TILETUNE_EMULATOR_DEVICES": "2",
+            "TILETUNE_EMULATOR_TRACE": str(folder / "trace"),
+            "TILETUNE_DB": str(folder / "results.db"),
+            "TRITON_CACHE_DIR": str(folder / "triton"),
+            "TRITON_INTERPRET": "0",
+            # Without its bytecode, each process takes twice as long to import PyTorch.
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
+
+    def python(self, *arguments, **variables):
+        command, variables = [sys.executable, *arguments], self._environment | variables
+        done = subprocess.run(
+            command, env=variables, cwd=self.folder, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def user(self, *steps):
+        lines = self.python(USER, *steps).stdout.splitlines()
+        return {step: seen for line in lines for step, seen in json.loads(line).items()}
+
+    def rows(self, view, kernel, size):
+        with closing(sqlite3.connect(self.folder / "results.db")) as db:
+            db.row_factory = sqlite3.Row
+            query = f"SELECT * FROM {view} WHERE workload = ? AND shape = ?"
+            return db.execute(query, (kernel, str(size))).fetchall()
+
+    def trials(self, kernel, size, parameter):
+        rows = self.rows("v_trials", kernel, size)
+        return {json.loads(each["config"])[parameter]: each for each in rows}
+
+
+@pytest.fixture
+def machine(tmp_path):
+    if not (find_spec("triton") and find_spec("cuda")):
+        pytest.skip("the extras `triton` and `cuda` are not installed")
+    torch_folder = os.environ.get("TILETUNE_TORCH_PATH")
+    if not (torch_folder or find_spec("torch")):
+        pytest.skip("set TILETUNE_TORCH_PATH to what scripts/install_torch prints")
+    return Machine(tmp_path, filter(None, [torch_folder]))
+
+
+def is_one_right_launch(seen):
+    return seen["is_right"] and seen["launches"] == 1
+
+
+def measures_nothing(seen):
+    return is_one_right_launch(seen) and len(seen["device_work"]) == 1
+
+
+def check_capture_only_postpones_tuning(first):
+    assert measures_nothing(first["captured:192"])
+    assert "event" in first["add:192"]["device_work"]
+
+
+def check_builders_compile_for_everyone(machine, first):
+    assert first["matmul"]["cache_hits"] == [True]
+    # Had the runner compiled a config differently from its builder, there would be more.
+    assert len([*machine.folder.glob("triton/*/matmul.cubin")]) == 3
+    trials = machine.trials("matmul", 32, "tile")
+    for tile in (16, 32):
+        resources = json.loads(trials[tile]["resources"])
+        assert (trials[tile]["status"], trials[tile]["device_kind"]) == ("ok", "emulated")
+        assert 0 < resources["registers"] < 256
+        assert resources["shared_bytes"] >= 2 * tile * tile
+
+
+def check_bad_first_configs_end_nothing(machine, first):
+    too_large = machine.trials("matmul", 32, "tile")[64]
+    assert too_large["status"] == "compile_failed"
+    assert "shared memory" in too_large["log"]
+    faulting = machine.trials("faulty", 192, "stray")[1 << 44]
+    assert faulting["status"] == "runtime_failed"
+    assert "illegal memory access" in faulting["log"]
+    assert first["faulty:192"]["config"] == {"stray": 0}
+    assert "faults" in "".join(first["faulty:192"]["warnings"])
+
+
+def test_calls_are_tuned_in_children_and_a_second_process_measures_nothing(machine):
+    calls = ("add:192", "matmul", "faulty:192")
+    first = machine.user("captured:192", *calls)
+    assert all(map(is_one_right_launch, first.values())), first
+    assert first["add:192"]["warnings"] == first["matmul"]["warnings"] == []
+    check_capture_only_postpones_tuning(first)
+    check_builders_compile_for_everyone(machine, first)
+    check_bad_first_configs_end_nothing(machine, first)
+
+    second = machine.user(*calls)
+    assert all(map(measures_nothing, second.values())), second
+    assert [second[each]["config"] for each in calls] == [first[each]["config"] for each in calls]
+
+
+def test_a_recorded_call_is_tuned_offline_on_two_devices_and_then_served(machine):
+    assert measures_nothing(machine.user("mode:record", "add:250")["add:250"])
+
+    # In exclusive-process mode, a context in any process but the runner would fail the run.
+    exclusive = {"TILETUNE_EMULATOR_EXCLUSIVE": str(machine.folder / "gpu")}
+    tune = ("-m", "tiletune", "tune", "tiletune.calls", "--device", "all")
+    assert "and 1 more like it" in machine.python(*tune, **exclusive).stderr
+    trials = machine.trials("add", 250, "block")
+    assert {block: each["status"] for block, each in trials.items()} == {32: "ok", 256: "ok"}
+    (best,) = machine.rows("v_best", "add", 250)
+
+    served = machine.user("mode:serve", "add:250", "add:251")
+    assert all(measures_nothing(each) and not each["warnings"] for each in served.values()), served
+    assert served["add:250"]["config"]["block"] == json.loads(best["config"])["block"]
+    assert served["add:250"]["cache_hits"] == [True]

@@ -164,6 +164,40 @@ def test_a_comparison_runs_on_the_emulator_and_says_so(tmp_path, with_torch):
 
 
 @slow
+def test_triton_is_tuned_beside_stock_autotune_on_the_emulator(tmp_path, with_torch):
+    pytest.importorskip("triton")
+    arguments = ("triton", "--only", "in-place")
+    finished = gpu_check(tmp_path, *arguments, paths=with_torch, PYTHONDONTWRITEBYTECODE="")
+    assert finished.returncode == 0, finished.stdout
+    figures = ("first call", "tuning 2 shapes", "a second process's", "our winner's time")
+    lines = "".join(rf"\s+{each}.*\d\.\d.*\n" for each in figures)
+    assert re.search(rf"in-place \(emulated time, not a GPU's\).*\n{lines}", finished.stdout)
+    assert "warns" not in finished.stdout
+
+
+@slow
+def test_the_triton_matmul_is_right_where_tiles_overhang(script, with_torch):
+    def largest_error():
+        sys.path[:0] = with_torch
+        from gpu_checks.triton_kernels import matmul_case
+
+        case = matmul_case(on_gpu=False)
+        call = case.call((150, 24, 20), "cpu")
+        case.kernel[call.grid](*call.arguments, **case.configs[0].kwargs)
+        return (call.output - call.expected).abs().max().item()
+
+    pytest.importorskip("triton")
+    with Child({"TRITON_INTERPRET": "1", "PYTHONDONTWRITEBYTECODE": ""}) as child:
+        assert child.call(largest_error, timeout=300) < 0.01
+
+
+def test_the_triton_part_is_skipped_without_pytorch(script, monkeypatch):
+    parts = script("gpu_checks.parts")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert parts.triton_part(None) == parts.Part(skipped="PyTorch is not installed")
+
+
+@slow
 def test_the_other_parts_run_on_the_emulator(tmp_path):
     finished = gpu_check(tmp_path, "bindings", "pycuda", "opencl", "--only", "relayout 44x70")
     assert finished.returncode == 0, finished.stdout

@@ -9,7 +9,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpu_checks import correctness, speed, tuning
+from gpu_checks import correctness, speed, triton_race, tuning
 from gpu_checks.problems import Problem, every_problem
 from gpu_checks.running import SCRIPTS, Check, Part, calling
 from tiletune.backends import load_backend
@@ -22,6 +22,8 @@ _SEARCH_SECONDS = 25
 _SMALL_SEARCH = 12
 # Containers often have NVIDIA's OpenCL library without the file that registers it.
 _NVIDIA_OPENCL = {"OCL_ICD_VENDORS": "libnvidia-opencl.so.1"}
+# PyTorch's idle threads spin, and would take the emulator's cores.
+_TRITON_ON_THE_EMULATOR = {"TILETUNE_EMULATOR_TRITON": "1", "OMP_NUM_THREADS": "1"}
 # The kernel with a bug for each tool, and what the tool prints when it finds it.
 _PLANTED = {
     "memcheck": ("write_past_the_end", "Invalid __global__ write"),
@@ -152,6 +154,19 @@ def iree_part(options: Options) -> Part:
     return Part(checks, skipped="the searches, since the IREE compiler is not installed")
 
 
+def triton_part(options: Options) -> Part:
+    for module, name in (("torch", "PyTorch"), ("triton", "Triton")):
+        if not find_spec(module):
+            return Part(skipped=f"{name} is not installed")
+    environment = {"TRITON_INTERPRET": "0", "TILETUNE_MODE": "tune"}
+    found = _same_gpu("triton", options, environment) if options.on_gpu else options.device
+    if isinstance(found, str):
+        return Part(skipped=found)
+    environment |= {} if options.on_gpu else _TRITON_ON_THE_EMULATOR
+    compare = partial(calling, triton_race.compare, index=found.index, kind=found.kind)
+    return Part([Check(e, compare(kernel=e), 450, environment) for e in ("matmul", "in-place")])
+
+
 def _with_unversioned_libcuda(folder: Path) -> dict[str, str]:
     """IREE loads libcuda.so, and containers often have only libcuda.so.1."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -173,4 +188,5 @@ PARTS: dict[str, Callable[[Options], Part]] = {
     "opencl": partial(opencl_part, False),
     "opencl-search": partial(opencl_part, True),
     "iree": iree_part,
+    "triton": triton_part,
 }

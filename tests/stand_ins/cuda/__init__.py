@@ -32,7 +32,8 @@ def seen_by_iree(variables: dict[str, str]) -> dict[str, str]:
 def seen_by_triton(variables: dict[str, str], *folders: str) -> dict[str, str]:
     """Make the stand-in Triton's GPU. `folders` are where to find PyTorch, if not installed."""
     path = os.pathsep.join([variables["PYTHONPATH"], *folders])
-    return variables | {"TILETUNE_EMULATOR_TRITON": "1", "PYTHONPATH": path}
+    # PyTorch's idle threads spin, and would take the emulator's cores.
+    return variables | {"TILETUNE_EMULATOR_TRITON": "1", "PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
 
 
 def _prepended(variable: str, *folders: Path) -> str:

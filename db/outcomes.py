@@ -35,6 +35,12 @@ def find_outcomes(
     return [Outcome(row.setup_id, row.config, Status(row.status)) for row in found]
 
 
+def unsafe_configs(database: Database, setup_ids: Iterable[int]) -> set[str]:
+    """The keys of those that were wrong, faulted or hung in any of these setups."""
+    failures = find_outcomes(database, setup_ids)
+    return {config_key(e.config) for e in failures if e.status is not Status.COMPILE_FAILED}
+
+
 def failed_winners(database: Database, winners: dict[int, Config]) -> dict[int, Status]:
     """By setup, how its winner failed. A merge can bring a verdict to a setup where it did."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 from tiletune.backends.triton.packing import PackedCall
 from tiletune.common.hashing import fingerprint
@@ -11,12 +12,25 @@ from tiletune.spaces.dtypes import Array
 from tiletune.spaces.space import Space
 from tiletune.spaces.workload import Problem, Workload
 
+# These words among what a run was offered tell an export what its configs cannot do without.
+HOOKS, PRUNING = "hooks", "pruning"
+
+
+class _HasSource(Protocol):
+    @property
+    def source_hash(self) -> str: ...
+
+
+def kernel_hash(setup: _HasSource) -> str:
+    """The part of a setup's hash that all specialisations share."""
+    return setup.source_hash.partition(":")[0]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
     """What a call's results are stored under, besides the device and Triton's version.
 
-    `variant` is Triton's specialisation. `precisions` are the float types that the kernel rounds in.
+    `variant` is Triton's specialisation. `precisions` are the float types that it rounds in.
     """
 
     problem: Problem
@@ -42,6 +56,7 @@ class Choices:
     listed: Sequence[Config]
     budget: int
     reach: str
+    needs: Sequence[str] = ()
 
 
 @dataclass(kw_only=True)
@@ -75,7 +90,7 @@ class TritonWorkload(Workload):
 
     @property
     def offered(self) -> list[str]:
-        return [*map(fingerprint, self.choices.listed), self.choices.reach]
+        return [*map(fingerprint, self.choices.listed), self.choices.reach, *self.choices.needs]
 
     @cached_property
     def packed(self) -> PackedCall:

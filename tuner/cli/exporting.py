@@ -18,7 +18,8 @@ app = typer.Typer()
 def export(
     filters: dict[str, Any],
     format: Annotated[
-        str, text("--format", "NAME", "json (the default), c-header, python, iree, t4 or csv.")
+        str,
+        text("--format", "NAME", "json (the default), c-header, python, iree, triton, t4 or csv."),
     ] = "json",
     output: Annotated[Path | None, text("--output", "FILE", "Else stdout.", "-o")] = None,
     apply_to: Annotated[

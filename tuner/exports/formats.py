@@ -10,6 +10,7 @@ FORMATS = {
     "c-header": "c_header_format",
     "python": "python_format",
     "iree": "iree_format",
+    "triton": "triton_format",
     "t4": "t4_format",
     "csv": "csv_format",
 }

@@ -70,6 +70,16 @@ def render_code(request: ExportRequest, template: str, **filters: Callable[..., 
     selectors, notes = exportable_selectors(request)
     if not selectors:
         raise NoResultError("\n".join(notes or ["There is no confirmed winner to export."]))
+    values = {
+        "selectors": list(zip(selectors, lookup_names(selectors), strict=True)),
+        "version": version("tiletune"),
+        "max_elements": MAX_ELEMENTS,
+        "digest": fingerprint([each.model_dump() for each in selectors])[:12],
+    }
+    return Export(render_template(template, values, **filters), len(selectors), tuple(notes))
+
+
+def render_template(name: str, values: Mapping[str, Any], **filters: Callable[..., str]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tiletune.exports"),
         undefined=jinja2.StrictUndefined,
@@ -78,13 +88,7 @@ def render_code(request: ExportRequest, template: str, **filters: Callable[..., 
         keep_trailing_newline=True,
     )
     environment.filters.update(filters)
-    text = environment.get_template(template).render(
-        selectors=list(zip(selectors, lookup_names(selectors), strict=True)),
-        version=version("tiletune"),
-        max_elements=MAX_ELEMENTS,
-        digest=fingerprint([each.model_dump() for each in selectors])[:12],
-    )
-    return Export(text, len(selectors), tuple(notes))
+    return environment.get_template(name).render(values)
 
 
 def term_code(term: Term, patterns: Mapping[str, str]) -> str:

@@ -63,7 +63,7 @@ class Family:
 
 def find_families(database: Database, selection: Selection) -> list[Family]:
     groups: dict[str, list[Best]] = {}
-    found = find_best(database, selection)
+    found = [each for each in find_best(database, selection) if _can_be_fitted(each.setup)]
     tuned = {each.setup.problem.workload for each in found if each.confirmed}
     for best in sorted(found, key=lambda each: not each.stale):
         described, rank = setup_json(best.setup), len(best.setup.problem.shape)
@@ -80,6 +80,11 @@ def find_families(database: Database, selection: Selection) -> list[Family]:
         if last.confirmed or len(winners) > 1:
             families.append(Family(winners, last.setup))
     return families
+
+
+def _can_be_fitted(setup: Setup) -> bool:
+    backend = find_backend(setup.backend)
+    return backend is None or backend.fits_selectors
 
 
 def _by_variant(winners: Sequence[Best]) -> Iterator[list[Best]]:

@@ -16,6 +16,7 @@ from tiletune.spaces.space import Parameter, Rule, Space
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.search_space import find_default, make_rules
 
+CONFIG_FIELDS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 # Where some configs set a parameter and others do not, this stands for leaving it out.
 _UNSET = "unset"
 # Beyond the list, unless the user gives a budget.
@@ -26,12 +27,13 @@ Objects = dict[tuple[str, str], Any]
 
 
 def encode_value(name: str, value: Any, objects: Objects) -> Value:
-    """What is not a number or text gets a name, and is noted in `objects`."""
+    """What is not a number or text gets a name in angle brackets, and is noted in `objects`."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, Value):
         return value
-    objects[name, sources.describe(value)] = value
-    return sources.describe(value)
+    text = f"<{sources.describe(value)}>"
+    objects[name, text] = value
+    return text
 
 
 def encode_config(config: Any, objects: Objects) -> Config:
@@ -53,6 +55,7 @@ class Offer:
     constants: Mapping[str, Value] = field(default_factory=dict)
     budget: int | None = None
     pruned: Sequence[Config] | None = None
+    needs: Sequence[str] = ()
 
     def choices(self) -> Choices:
         space = self._space()
@@ -72,6 +75,7 @@ class Offer:
             listed=listed,
             budget=self.budget or len(listed) + further,
             reach=fingerprint(self.space, texts if self.space else [], self.budget),
+            needs=self.needs,
         )
 
     def _space(self) -> Space:

@@ -144,4 +144,9 @@ def load(path: Path, shape: Shape | None) -> list[TritonWorkload]:
     if not wanted:
         which = f" of the shape {format_shape(shape)}" if shape else ""
         raise InputError(f"{path} holds no call{which}. TILETUNE_MODE=record notes them.")
+    # A search of a space goes outward from the list, which the kernel's other calls then know.
+    firsts = {each.signature.source_hash: each for each in reversed(wanted)}
+    for each in firsts.values():
+        is_whole_space = len(each.choices.listed) >= each.choices.budget
+        each.starts = () if is_whole_space else each.choices.listed
     return wanted

@@ -15,6 +15,8 @@ from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Value
 from tiletune.spaces.workload import Problem
 
+# The option that names the arguments whose values are the shape.
+AXES = "shape_of"
 # Triton compiles apart for addresses and integers that are multiples of this.
 DIVISOR = 16
 _MAX_VARIANT_LETTERS = 100
@@ -76,6 +78,15 @@ def _plain(value: object) -> Value:
     return value if type(value) in (bool, int, str) else sources.describe(value)  # type: ignore[return-value]
 
 
+def _integer_words(name: str, value: int, traits: KernelTraits) -> Iterator[str]:
+    if value == 1 and name not in traits.unspecialised:
+        yield "one"
+    elif value % DIVISOR and name not in traits.unaligned:
+        yield "unaligned"
+    if not -(2**31) <= value < 2**31:
+        yield "wide"
+
+
 def _specialisation(name: str, value: Any, traits: KernelTraits) -> Iterator[tuple[str, str]]:
     """Pairs of a word and an argument. An aligned one, the usual kind, has none."""
     if name in traits.constexprs or name not in traits.function.arg_names:
@@ -87,12 +98,7 @@ def _specialisation(name: str, value: Any, traits: KernelTraits) -> Iterator[tup
         if name not in traits.unaligned and tensors[0].data_ptr() % DIVISOR:
             yield "unaligned", name
     elif type(value) is int:
-        if value == 1 and name not in traits.unspecialised:
-            yield "one", name
-        elif value % DIVISOR and name not in traits.unaligned:
-            yield "unaligned", name
-        if not -(2**31) <= value < 2**31:
-            yield "wide", name
+        yield from ((word, name) for word in _integer_words(name, value, traits))
     elif not isinstance(value, bool | float):
         yield "", f"{name}={sources.describe(value)}"
 
@@ -137,7 +143,7 @@ def sign(call: Call, keys: Sequence[str], traits: KernelTraits) -> Signature:
         workload=traits.function.fn.__name__,
         shape=tuple(extents.values()),
         dtype=",".join(dtypes[:1] if len(set(dtypes)) == 1 else dtypes),
-        options=options,
+        options=({AXES: ",".join(extents)} if extents else {}) | options,
     )
     passed = [*named.values(), *call.objects.values()]
     callees = [each for each in passed if sources.is_jit_function(each)]

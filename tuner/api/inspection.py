@@ -130,7 +130,7 @@ def compile(
     picked = _dispatch(workload, shape, target, dispatch, iree_flags) or workload
     loaded = load_workload(picked, shape, dtype, options, choose_backend(backend))
     program, target_name = _program(loaded, backend, target, wants_binary=True)
-    chosen = program.default
+    chosen = _default_of(loaded, program)
     if config or chosen is None:
         legality = judge(program.space, config or {}, chosen)
         if not legality.legal:
@@ -185,7 +185,13 @@ def _space_of(
     if target is None and (standalone := workload.standalone_space()):
         return *standalone, None
     program, target_name = _program(workload, backend, target, wants_binary=False)
-    return program.space, program.default, target_name
+    return program.space, _default_of(workload, program), target_name
+
+
+def _default_of(workload: Workload, program: Program) -> Config | None:
+    """A list's first config stands in for the default of a program that has none."""
+    standalone = workload.standalone_space() if program.default is None else None
+    return standalone[1] if standalone else program.default
 
 
 def _program(

@@ -17,12 +17,13 @@ def text(flag: str, metavar: str, help: str, *aliases: str) -> Any:
     return Option(flag, *aliases, metavar=metavar, help=help, show_default=False)
 
 
-Workload = Annotated[
-    str,
-    Argument(
-        help="reduction, matmul, scatter or relayout; with IREE, convolution or attention; "
-        "or a .toml job, a T1 .json, a recorded table or a model (.mlir, .mlirbc or .onnx)."
-    ),
+_WORKLOADS = (
+    "reduction, matmul, scatter or relayout; with IREE, convolution or attention; or a .toml job, "
+    "a T1 .json, a recorded table, a Triton .call or a model (.mlir, .mlirbc or .onnx)."
+)
+Workload = Annotated[str, Argument(help=_WORKLOADS)]
+WorkloadOrCalls = Annotated[
+    str | None, Argument(help=f"{_WORKLOADS} Default: the Triton calls that were recorded.")
 ]
 Shape = Annotated[str | None, text("--shape", "SHAPE", "Such as 4096x4096.")]
 Shapes = Annotated[
@@ -31,7 +32,9 @@ Shapes = Annotated[
 ]
 Dtype = Annotated[str | None, text("--dtype", "TYPE", "Such as f32, f16 or bf16.")]
 Target = Annotated[str | None, text("--target", "NAME", "Such as sm_90, gfx942 or cpu.")]
-Backend = Annotated[str, text("--backend", "NAME", "auto, cuda, opencl, iree, replay, a plug-in.")]
+Backend = Annotated[
+    str, text("--backend", "NAME", "auto, cuda, opencl, iree, triton, replay or a plug-in.")
+]
 Db = Annotated[
     str | None, text("--db", "PATH_OR_URL", "The database; else TILETUNE_DB or tiletune.db.")
 ]

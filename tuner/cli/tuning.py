@@ -54,6 +54,17 @@ def _settings(
     return dict(locals())
 
 
+def _recorded_calls() -> str:
+    from tiletune.workloads.triton_calls.files import calls_folder
+
+    if not calls_folder().is_dir():
+        raise InputError(
+            "Name a workload, such as `matmul` or a job file. "
+            f"Without one, Triton calls are tuned, and none are recorded in {calls_folder()}."
+        )
+    return str(calls_folder().resolve())
+
+
 # The keyword arguments of `tiletune.tune`.
 search_settings = flags.flag_group("settings", _settings)
 
@@ -63,7 +74,7 @@ search_settings = flags.flag_group("settings", _settings)
 @search_settings
 @models.model_options
 def tune(
-    workload: flags.Workload,
+    workload: flags.WorkloadOrCalls = None,
     shape: Annotated[
         list[str] | None,
         text("--shape", "SHAPE", "Such as 4096x4096, 64..4096x1024 or @FILE. May be repeated."),
@@ -76,6 +87,7 @@ def tune(
     json: flags.Json = False,
 ) -> None:
     """Search for the fastest config, verify it and store it. Running it again resumes it."""
+    workload = workload or _recorded_calls()
     if Path(workload).suffix.lower() in MODEL_SUFFIXES:
         if shape or dtype or options:
             raise InputError("A model has its own shapes and types.")

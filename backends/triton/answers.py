@@ -32,7 +32,7 @@ class ReferenceRun:
 
 
 class Answer:
-    """`memory` is how each region must be after a launch. At first, that is as the baseline left it."""
+    """`memory` is how each region must be after a launch: at first, as the baseline left it."""
 
     def __init__(
         self,

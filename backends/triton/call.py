@@ -92,7 +92,7 @@ def argument_name(given: str, names: Sequence[str]) -> str:
 
 def reference_arguments(reference: Hook, named: Mapping[str, Any]) -> dict[str, Any]:
     """A reference names the arguments that it wants, or takes them all as `**keywords`."""
-    wanted = {}
+    wanted: dict[str, Any] = {}
     for name, parameter in inspect.signature(reference).parameters.items():
         is_passed = name in named or f"{name}_ptr" in named
         if parameter.kind is parameter.VAR_KEYWORD:

@@ -28,27 +28,32 @@ _SHARES = {
 
 @dataclass(frozen=True)
 class Part:
-    """Bytes of a region that hold one dtype. `view` is the argument that names them."""
+    """Bytes of a region that hold one dtype, and the arguments that lie in them."""
 
-    name: str
-    view: View
+    arguments: tuple[tuple[str, View], ...]
     region: int
     low: int
     high: int
 
     def of(self, memory: Sequence[Any] | Mapping[int, Any]) -> Any:
-        return memory[self.region][self.low : self.high].view(self.view.dtype)
+        return memory[self.region][self.low : self.high].view(self.arguments[0][1].dtype)
 
-    def position(self, index: int) -> str:
-        """An element of the part, as an index of the argument where it has one."""
-        view = self.view
-        rest = index - (view.offset - self.low) // view.itemsize
-        offset, indices = rest, [0] * view.ndim
-        for axis in sorted(range(view.ndim), key=lambda each: -view.strides[each]):
-            if view.strides[axis] and view.shape[axis] > 1:
-                indices[axis], rest = divmod(rest, view.strides[axis])
-        is_inside = not rest and all(0 <= i < n for i, n in zip(indices, view.shape, strict=True))
-        return str(indices) if is_inside else f"offset {offset}"
+    def locate(self, element: int) -> tuple[str, str]:
+        """The argument that has an element of the part, and its index there."""
+        for name, view in reversed(self.arguments):
+            offset = element - (view.offset - self.low) // view.itemsize
+            if (index := _index_at(view, offset)) is not None:
+                return name, str(index)
+        return name, f"offset {offset}"
+
+
+def _index_at(view: View, offset: int) -> list[int] | None:
+    index = [0] * view.ndim
+    for axis in sorted(range(view.ndim), key=lambda each: -view.strides[each]):
+        if view.strides[axis] and view.shape[axis] > 1:
+            index[axis], offset = divmod(offset, view.strides[axis])
+    is_inside = not offset and all(0 <= i < n for i, n in zip(index, view.shape, strict=True))
+    return index if is_inside else None
 
 
 def parts_of(regions: Sequence[Region], arguments: Mapping[str, View]) -> list[Part]:
@@ -62,8 +67,8 @@ def parts_of(regions: Sequence[Region], arguments: Mapping[str, View]) -> list[P
         if region.dtype_name:
             low, high = 0, region.nbytes - region.nbytes % region.itemsize
         key = view.region, low, high, view.dtype_name
-        names = f"{parts[key].name} and {name}" if key in parts else name
-        parts[key] = Part(names, parts[key].view if key in parts else view, view.region, low, high)
+        earlier = parts[key].arguments if key in parts else ()
+        parts[key] = Part((*earlier, (name, view)), view.region, low, high)
     return list(parts.values())
 
 
@@ -114,4 +119,5 @@ def disagreement(part: Part, got: Any, wanted: Any, wrong: Any) -> Disagreement 
         return None
     first = int(wrong.view(torch.uint8).argmax())
     found, right = (float(each[first].item()) for each in (got, wanted))
-    return Disagreement(part.name, count, len(wrong), part.position(first), found, right)
+    name, position = part.locate(first)
+    return Disagreement(name, count, len(wrong), position, found, right)

@@ -253,7 +253,8 @@ class _LoadedConfig(LoadedKernel):
         return self._users_time if self._problem.call.do_bench else self._run()
 
     def checked_launch(self) -> tuple[float, tuple[int, ...]]:
-        problem, checksums = self._problem, []
+        problem = self._problem
+        checksums: list[int] = []
 
         def check() -> None:
             problem.require_no_overrun()

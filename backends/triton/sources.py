@@ -55,7 +55,7 @@ def source_lines(function: Any) -> tuple[list[str], int]:
 
 def _definition(function: Any) -> ast.Module:
     if not is_interpreted(function):
-        return ast.parse(function.src)
+        return ast.parse(str(function.src))
     text = textwrap.dedent("".join(source_lines(function)[0]))
     return ast.parse(re.split(r"(?m)^(?=def\s)", text, maxsplit=1)[-1])
 
@@ -132,7 +132,7 @@ def _functions_by_line(source: str) -> dict[tuple[int, str], str]:
         if isinstance(node, ast.Lambda):
             place = node.lineno, "<lambda>"
         elif isinstance(node, ast.FunctionDef):
-            place = min(each.lineno for each in (node, *node.decorator_list)), node.name
+            place = min([node.lineno, *(each.lineno for each in node.decorator_list)]), node.name
         else:
             continue
         found[place] = found.get(place, "") + ast.unparse(node)

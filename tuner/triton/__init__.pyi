@@ -1,4 +1,4 @@
 from .autotuner import Autotuner as Autotuner
 from .autotuner import autotune as autotune
 from .autotuner import install as install
-from .live_calls import workload as workload
+from .described_calls import workload as workload

@@ -1,6 +1,6 @@
 """Tells calls apart in memory. This runs before every launch, so it is written for speed."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from tiletune.backends.triton.call import tensors_in
@@ -50,7 +50,7 @@ class CallKeys:
             return getattr(value, "dtype", None), tensors[0].dtype, _is_aligned(tensors[0])
         if isinstance(value, float) and not is_exact:
             return float
-        return value if type(value).__hash__ else repr(value)
+        return value if isinstance(value, Hashable) else repr(value)
 
 
 def _is_aligned(tensor: Any) -> bool:

@@ -7,20 +7,18 @@ from functools import cached_property
 from typing import Any
 
 import triton
-import triton.language as tl
-from triton.runtime.autotuner import Autotuner, Heuristics
 
 from tiletune.backends.triton.call import Call
 from tiletune.backends.triton.packing import PackedCall, pack
-from tiletune.backends.triton.tensors import Layout, View
-from tiletune.backends.triton.workload import TritonWorkload
+from tiletune.backends.triton.tensors import Layout
+from tiletune.backends.triton.workload import HOOKS, PRUNING, TritonWorkload
 from tiletune.common.errors import InputError
 from tiletune.db.records import config_key
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.triton.options import CONFIG_FIELDS, Options
-from tiletune.workloads.triton_calls.choices import Offer, encode_config
+from tiletune.triton.options import Options
+from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS, Offer, encode_config
 from tiletune.workloads.triton_calls.signatures import KernelTraits, sign
 
 # A function that prunes takes a list of objects, so of a larger space it gets a sample.
@@ -89,12 +87,17 @@ class LiveCall:
         for name in options.ruled:
             if not isinstance(named.get(name), Value):
                 raise InputError(f"rules: {name} is not a number, and a rule can read only those.")
+        needs = {
+            HOOKS: any(each.pre_hook for each in self.listed),
+            PRUNING: options.ruled or self._tuner.early_config_prune,
+        }
         offer = Offer(
             listed=[config for config, _ in self.call.listed],
             space=options.space,
             rules=options.rules,
             constants={name: named[name] for name in options.ruled},
             budget=options.budget,
+            needs=[word for word, is_needed in needs.items() if is_needed],
         )
         if not options.space or not (self._tuner.early_config_prune or self._tuner.perf_model):
             return offer
@@ -140,32 +143,3 @@ class LiveCall:
 
 def _contents(layout: Layout) -> list[Array]:
     return [layout.contents(number) for number in range(len(layout.regions))]
-
-
-def workload(kernel: Any, /, *args: Any, **kwargs: Any) -> TritonWorkload:
-    """A call of an autotuned kernel, for `tiletune.space`, `tiletune.check` or `tiletune.compile`.
-
-    A dtype such as `tl.float16` may stand for an aligned tensor, so that PyTorch is not needed.
-    With real tensors and `grid=`, `tiletune.tune` takes it too.
-    """
-    from tiletune.triton.autotuner import state_of
-
-    heuristics = []
-    while isinstance(kernel, Heuristics):
-        heuristics += kernel.values.items()
-        kernel = kernel.fn
-    if not isinstance(kernel, Autotuner) or not (state := state_of(kernel)).is_jit:
-        raise InputError(f"Expected a Triton kernel under @autotune, and got {kernel!r}.")
-
-    def stand_in(name: str, value: Any) -> Any:
-        if type(value) is not tl.dtype or name in state.traits.constexprs:
-            return value
-        return View(value.codegen_name(), max(value.primitive_bitwidth // 8, 1), (1,), (1,))
-
-    if len(args) > len(kernel.arg_names):
-        raise InputError(f"The kernel takes {len(kernel.arg_names)} arguments, not {len(args)}.")
-    named = {n: stand_in(n, v) for n, v in zip(kernel.arg_names, args, strict=False)}
-    kwargs = {name: stand_in(name, value) for name, value in kwargs.items()}
-    for name, heuristic in heuristics:
-        kwargs[name] = heuristic(named | kwargs)
-    return LiveCall(kernel, state.options, state.traits, [*named.values()], kwargs).workload

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from tiletune.backends.interface import Device
 from tiletune.backends.triton.packing import NotPortableError
-from tiletune.backends.triton.workload import TritonWorkload
+from tiletune.backends.triton.workload import TritonWorkload, kernel_hash
 from tiletune.common.errors import MachineError, StorageError, TiletuneError
 from tiletune.common.hashing import fingerprint
 from tiletune.db.database import Database
+from tiletune.db.outcomes import unsafe_configs
 from tiletune.db.records import Setup, Trial
 from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.groups import local_group, unprotected_group
@@ -24,7 +25,7 @@ from tiletune.triton import databases, disputes
 from tiletune.triton.live_calls import LiveCall
 from tiletune.triton.notices import warn_once
 from tiletune.triton.planning import Plan, plan_search
-from tiletune.triton.stored import Stored, kernel_hash, predict, read_stored, unsafe_configs
+from tiletune.triton.stored import Stored, predict, read_stored
 
 # A few trials, then the rest of the list if those fail, then the finals.
 _MAX_ROUNDS = 3
@@ -69,10 +70,10 @@ class CallTuner:
         self.unreadable = ""
         self.setup, self.stored = self._read_for(self._workload)
         workload = self._workload
-        if not workload.signature.has_reference and workload.overruling is None:
-            if config := disputes.overruling(self.stored, workload.choices.listed):
-                self._workload = replace(workload, overruling=config)
-                self.setup, self.stored = self._read_for(self._workload)
+        is_open = not workload.signature.has_reference and workload.overruling is None
+        if is_open and (config := disputes.overruling(self.stored, workload.choices.listed)):
+            self._workload = replace(workload, overruling=config)
+            self.setup, self.stored = self._read_for(self._workload)
 
     def _read_for(self, workload: TritonWorkload) -> tuple[Setup, Stored]:
         task = self._task(workload, local_group([self._device]))
@@ -93,7 +94,8 @@ class CallTuner:
         with suppress(StorageError), self._database() as database:
             if database:
                 ranked = predict(database, self.setup, self._workload.choices.space, self.stored)
-                return ranked, unsafe_configs(database, self.stored.peers)
+                current = [each.id for each in self.stored.peers if not each.stale]
+                return ranked, unsafe_configs(database, current)
         return [], set()
 
     def measure(self) -> None:

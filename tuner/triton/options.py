@@ -13,9 +13,8 @@ from tiletune.search.settings import Settings
 from tiletune.spaces.config import Value
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.search_space import make_parameters, name_rules
-from tiletune.workloads.triton_calls.choices import Objects, encode_value
+from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS, Objects, encode_value
 
-CONFIG_FIELDS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 _AMD_OPTIONS = ("waves_per_eu", "matrix_instr_nonkdim", "kpack")
 
 
@@ -33,7 +32,7 @@ class Options:
     rules: Mapping[str, Any] = field(default_factory=dict)
     ruled: Sequence[str] = ()
     budget: int | None = None
-    checking: Checking = Checking()
+    checking: Checking = field(default_factory=Checking)
     timeout: float | str | None = None
 
     @property

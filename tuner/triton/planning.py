@@ -11,7 +11,7 @@ from tiletune.spaces.outcomes import Status
 from tiletune.triton.stored import Stored
 
 _FEWEST_TRIALS = 4
-_DECAY = 1.5
+_DECAY = 0.7
 
 
 @dataclass(frozen=True)

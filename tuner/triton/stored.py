@@ -1,14 +1,14 @@
 """What the database holds of one call, and of the same kernel's other calls."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tiletune.backends.triton.workload import kernel_hash
 from tiletune.db.database import Database
-from tiletune.db.outcomes import find_outcomes
 from tiletune.db.queries import Selection, find_best, find_runs, find_setups, setup_trials
-from tiletune.db.records import Run, Setup, StoredSetup, Trial, config_key
+from tiletune.db.records import Run, Setup, StoredSetup, Trial
 from tiletune.search.warm_start import nearest_results
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
@@ -35,11 +35,6 @@ class Stored:
 
     def with_status(self, status: Status) -> list[Trial]:
         return [each for each in self.trials if each.status is status]
-
-
-def kernel_hash(setup: Setup) -> str:
-    """The part of the source's hash that all specialisations share."""
-    return setup.source_hash.partition(":")[0]
 
 
 def _is_other_size(setup: Setup, other: Setup) -> bool:
@@ -85,14 +80,8 @@ def read_stored(database: Database, setup: Setup, space: Space) -> Stored:
     )
 
 
-def unsafe_configs(database: Database, setups: Collection[StoredSetup]) -> set[str]:
-    """The keys of those that were wrong, faulted or hung at any size."""
-    failures = find_outcomes(database, [each.id for each in setups if not each.stale])
-    return {config_key(e.config) for e in failures if e.status is not Status.COMPILE_FAILED}
-
-
 def predict(database: Database, setup: Setup, space: Space, stored: Stored) -> list[Config]:
-    """Configs that passed at other sizes, or else for other dtypes, with the likely winner first."""
+    """Configs that passed at other sizes, or else for other dtypes. The likeliest is first."""
     from tiletune.sampling.across_shapes import likely_winners
     from tiletune.sampling.candidates import random_candidates
     from tiletune.sampling.features import Features

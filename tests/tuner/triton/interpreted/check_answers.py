@@ -1,0 +1,160 @@
+"""What is checked, and what the caller's tensors see."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tiletune
+from tests.tuner.triton.interpreted.kernels import (
+    add_to,
+    adder,
+    adds_once,
+    configs,
+    count,
+    count_programs,
+    grid,
+    scale,
+    statuses,
+    total,
+)
+from tiletune.triton import autotune
+
+
+def test_trials_do_not_corrupt_data_in_place_as_stock_trials_do(said):
+    assert not adds_once(triton.autotune(configs(32, 64), ["n"], do_bench=count_programs)(add_to))
+    assert adds_once(autotune(configs(32, 64), ["n"])(add_to))
+    assert {each.setup.device_kind for each in tiletune.trials()} == {"emulated"}
+    assert said() == []
+
+
+def test_a_wrong_config_is_named_and_never_wins(said):
+    kernel = adder(16, (128, 1), 32)
+    assert adds_once(kernel)
+    assert kernel.best_config is kernel.configs[2]
+    assert statuses() == {(16, 0): "ok", (128, 1): "wrong_result", (32, 0): "ok"}
+    (warning,) = said()
+    assert "BUG=1 gives a wrong result" in warning
+    assert "y_ptr: 1 of 100 elements are wrong; the first, at [99]" in warning
+    assert kernel.configs_timings[kernel.configs[1]] == [float("inf")] * 3
+
+
+def test_the_reference_outranks_the_first_config():
+    assert adds_once(adder((128, 1), (64, 1), 16, reference=lambda x, y: x + y))
+    assert statuses() == {(128, 1): "wrong_result", (64, 1): "wrong_result", (16, 0): "ok"}
+
+
+def in_place(x, y):
+    y += x
+
+
+@pytest.mark.parametrize("reference", [in_place, lambda **all: {"y": all["x_ptr"] + all["y_ptr"]}])
+def test_forms_of_reference(reference):
+    assert adds_once(adder((128, 1), 64, reference=reference))
+    assert statuses() == {(128, 1): "wrong_result", (64, 0): "ok"}
+
+
+def test_nothing_is_launched_if_the_reference_refuses_every_config():
+    x, y = torch.ones(100), torch.ones(100)
+    for _ in range(2):
+        with pytest.raises(tiletune.NoResultError, match="2 of 2 ended in wrong_result"):
+            adder(64, 128, reference=lambda x, y: x - y)[grid](x, y, 100)
+    assert y.eq(1).all()
+    assert len(tiletune.runs()) == 1
+
+
+def test_a_majority_against_the_first_config_is_reported_until_the_list_is_mended(said):
+    from tiletune.triton import notices
+
+    for _ in range(2):
+        notices._said.clear()
+        assert not adds_once(adder((128, 1), 16, 32, 64))
+        (warning,) = said()
+        assert "3 of the other 3 configs agree with one another against it" in warning
+    assert adds_once(adder(16, 32, 64, (128, 1)))
+    assert "MAY BE WRONG" not in "".join(said())
+    before = count(include_stale=True)
+    assert adds_once(adder(16, 32, 64, (128, 1)))
+    assert count(include_stale=True) == before
+
+
+def test_strides_are_kept_and_an_output_that_was_right_already_hides_nothing():
+    listed = [triton.Config({"BLOCK": 16, "SKIP": skip}) for skip in (0, 16)]
+    x = torch.randn(64, 9)[:, 1:4].T
+    out = (2 * x).contiguous()
+    autotune(listed, ["rows", "columns"])(scale)[(3,)](x, out, 3, 64, *x.stride())
+    assert torch.equal(out, 2 * x)
+    assert {e.config["SKIP"]: e.status for e in tiletune.trials()} == {0: "ok", 16: "wrong_result"}
+
+
+def test_two_names_for_one_tensor_stay_one_tensor():
+    x = torch.ones(100)
+    adder(32, 64, reference=lambda x: {"y": 2 * x})[grid](x, x, 100)
+    assert x.eq(2).all()
+    assert set(statuses().values()) == {"ok"}
+
+
+def test_sums_in_another_order_pass_and_reset_to_zero_leaves_the_caller_alone():
+    x, result = torch.rand(1000), torch.full((1,), 5.0)
+    kernel = autotune(configs(64, 256, 1024), ["n"], reset_to_zero=["sum_ptr"])(total)
+    kernel[grid](x, result, 1000)
+    torch.testing.assert_close(result[0], 5 + x.sum())
+    assert set(statuses().values()) == {"ok"}
+
+
+def test_a_configs_hook_runs_before_every_launch():
+    listed = configs(64, 256, pre_hook=lambda named: named["sum_ptr"].zero_())
+    x, result = torch.rand(300), torch.full((1,), 5.0)
+    kernel = autotune(listed, ["n"], reference=lambda x: x.sum())(total)
+    for _ in range(2):
+        kernel[grid](x, result, 300)
+        torch.testing.assert_close(result[0], x.sum())
+
+
+def test_a_config_that_faults_hangs_or_overruns_leaves_this_process_running(said):
+    assert adds_once(adder((128, 5), 64, (128, 2), (128, 3), (128, 4), timeout=2))
+    assert statuses() == {
+        (128, 5): "compile_failed",
+        (64, 0): "ok",
+        (128, 2): "wrong_result",
+        (128, 3): "runtime_failed",
+        (128, 4): "timeout",
+    }
+    assert len(said()) == 3
+
+
+def test_what_no_child_can_take_is_tuned_here_with_one_warning(said):
+    import threading
+
+    lock = threading.Lock()
+
+    def reference(x, y):
+        with lock:
+            return x + y
+
+    kernel = adder((128, 1), 64, reference=reference)
+    assert adds_once(kernel, 100)
+    assert adds_once(kernel, 200)
+    assert sum("is tuned in this process" in each for each in said()) == 1
+    assert statuses(shape="200") == {(128, 1): "wrong_result", (64, 0): "ok"}
+
+
+def test_the_interpreters_bfloat16_is_never_held_against_a_config(folder, said):
+    kernel = adder(32, 64, reference=lambda x, y: x + y)
+    adds_once(kernel, dtype=torch.bfloat16)
+    assert kernel.best_config is kernel.configs[0]
+    assert "computes bfloat16 wrongly" in said()[0]
+    assert not (folder / "tiletune.db").exists()
+
+
+def test_a_table_of_addresses_is_left_to_triton(said):
+    @autotune(configs(8, 16), [], do_bench=lambda run, quantiles: [run() or 1])
+    @triton.jit
+    def fill(table_ptr, BLOCK: tl.constexpr):
+        target = tl.load(table_ptr).to(tl.pointer_type(tl.float32))
+        tl.store(target + tl.arange(0, BLOCK), 3.0, tl.arange(0, BLOCK) < 8)
+
+    out = torch.zeros(8)
+    fill[(1,)](torch.tensor([out.data_ptr()]))
+    assert out.eq(3).all()
+    assert "addresses of other tensors" in said()[0]

@@ -6,6 +6,7 @@ Replayed or simulated, so that the machine's load does not matter:
   triton      scores and compile seconds on Triton's matmul, cold and from its tutorial's list
   sweeps      the score of 150 shapes at 3 and 6 trials a shape
   defaults    the score of fitted defaults at shapes that they never saw
+  dropin      trials and score of the Triton drop-in over 50 shapes, beside triton.autotune
   builds      the share of sampled configs that build for sm_90, and that are right
   races       how often the finals are right under a clock that ticks
 Timed, so run nothing else beside them:
@@ -13,6 +14,7 @@ Timed, so run nothing else beside them:
   spaces      seconds and memory to enumerate spaces, beside Kernel Tuner
   overhead    the tuner's own milliseconds a trial, beside bare Optuna and --other
   checks      what checking outputs costs, beside another version with --other
+  calls       microseconds of a known call of a Triton kernel, beside triton.autotune; needs torch
   queries     seconds to query a million trials
   operations  tuned against default for each operation
   live        the same kernel, space and time for tiletune and for Kernel Tuner
@@ -50,6 +52,8 @@ BENCHMARKS = {
     "sweeps": "shapes",
     "defaults": "shapes",
     "triton": "triton_grid",
+    "dropin": "drop_in",
+    "calls": "drop_in",
     "iree": "iree_gains",
     "models": "models",
     "scaling": "scaling",

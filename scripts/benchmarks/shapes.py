@@ -48,7 +48,7 @@ def _splits(source: Path, number: int, seeds: range) -> Iterator[_Split]:
         yield _Split(path, seen, unseen)
 
 
-def _score(recording: Recording, configs: Sequence[dict]) -> float:
+def score(recording: Recording, configs: Sequence[dict]) -> float:
     """The true optimum's time over that of the best of these configs."""
     times = (recording.by_key[recording.key(each)].time_ms for each in configs)
     return min(row.time_ms for row in recording.rows if row.time_ms) / min(filter(None, times))
@@ -58,7 +58,7 @@ def _sweep_scores(split: _Split, trials: int, db: str) -> list[float]:
     results = tiletune.sweep(split.path, budget=trials * _SHAPES, db=db)
     assert sum(each.measured for each in results) <= trials * _SHAPES
     by_shape = {each.problem.shape: each for each in split.seen}
-    return [_score(by_shape[e.setup.problem.shape], [e.best.config]) for e in results]
+    return [score(by_shape[e.setup.problem.shape], [e.best.config]) for e in results]
 
 
 def _unseen_scores(split: _Split, db: str) -> tuple[list[float], list[float], float]:
@@ -73,10 +73,10 @@ def _unseen_scores(split: _Split, db: str) -> tuple[list[float], list[float], fl
         for each in split.unseen
     ]
     pairs = list(zip(split.unseen, lists, strict=True))
-    return [_score(r, c[:1]) for r, c in pairs], [_score(r, c) for r, c in pairs], seconds
+    return [score(r, c[:1]) for r, c in pairs], [score(r, c) for r, c in pairs], seconds
 
 
-def _summary(scores: Sequence[float]) -> str:
+def summary(scores: Sequence[float]) -> str:
     return f"{statistics.geometric_mean(scores):.3f} ({np.percentile(scores, 5):.2f})"
 
 
@@ -87,7 +87,7 @@ def _print(scores: dict[str, dict[str, list[float]]]) -> None:
     for name, by_table in scores.items():
         mean = statistics.geometric_mean(map(statistics.geometric_mean, by_table.values()))
         low = statistics.mean(np.percentile(each, 5) for each in by_table.values())
-        rows.append([name, *map(_summary, by_table.values()), f"{mean:.3f} ({low:.2f})"])
+        rows.append([name, *map(summary, by_table.values()), f"{mean:.3f} ({low:.2f})"])
     print_table(["", *next(iter(scores.values())), "all"], rows)
 
 

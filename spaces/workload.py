@@ -57,8 +57,18 @@ class Workload:
 
     @cached_property
     def checked_against(self) -> str:
-        """`reference`, `recording`, or `default` if the default config's output counts as right."""
+        """`reference`, `recording`, `unchecked`, or `default` if that config's output is right."""
         return "reference"
+
+    @cached_property
+    def metrics(self) -> Mapping[str, Any]:
+        """By name, the expressions or functions that give its metrics from a trial's time."""
+        return {}
+
+    @cached_property
+    def named_values(self) -> Mapping[str, Any]:
+        """What a metric may read besides parameters and measurements, such as the extents."""
+        return {"problem_size": list(self.problem.shape)}
 
     def standalone_space(self) -> tuple[Space, Config | None] | None:
         """The space and its default, if the workload's file defines them without a target."""

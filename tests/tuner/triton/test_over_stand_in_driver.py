@@ -11,12 +11,12 @@ import sys
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.stand_ins.cuda import environment, seen_by_triton
-
-pytestmark = pytest.mark.slow
+from tiletune.backends.triton import stopwatch
 
 USER = Path(__file__).with_name("stand_in_user.py")
 
@@ -106,6 +106,7 @@ def check_bad_first_configs_end_nothing(machine, first):
     assert "faults" in "".join(first["faulty:192"]["warnings"])
 
 
+@pytest.mark.slow
 def test_calls_are_tuned_in_children_and_a_second_process_measures_nothing(machine):
     calls = ("add:192", "matmul", "faulty:192")
     first = machine.user("captured:192", *calls)
@@ -120,6 +121,7 @@ def test_calls_are_tuned_in_children_and_a_second_process_measures_nothing(machi
     assert [second[each]["config"] for each in calls] == [first[each]["config"] for each in calls]
 
 
+@pytest.mark.slow
 def test_a_recorded_call_is_tuned_offline_on_two_devices_and_then_served(machine):
     assert measures_nothing(machine.user("mode:record", "add:250")["add:250"])
 
@@ -135,3 +137,80 @@ def test_a_recorded_call_is_tuned_offline_on_two_devices_and_then_served(machine
     assert all(measures_nothing(each) and not each["warnings"] for each in served.values()), served
     assert served["add:250"]["config"]["block"] == json.loads(best["config"])["block"]
     assert served["add:250"]["cache_hits"] == [True]
+
+
+class QueuedGpu:
+    """Runs work behind the host's back, which the stand-in driver does not. Time is in ms."""
+
+    FLUSH_MS = 0.1
+
+    def __init__(self, monkeypatch):
+        self.now = self.free_at = 0.0
+        self.flushes = self.launches = 0
+        monkeypatch.setattr(stopwatch, "active_driver", lambda: self)
+        clock = SimpleNamespace(perf_counter=lambda: self.now / 1e3)
+        monkeypatch.setattr(stopwatch, "time", clock)
+        self._stopwatch = stopwatch.GpuStopwatch()
+
+    def enqueue(self, milliseconds):
+        self.free_at = max(self.free_at, self.now) + milliseconds
+        return self.free_at
+
+    def get_device_interface(self):
+        return SimpleNamespace(Event=lambda enable_timing: QueuedEvent(self))
+
+    def get_empty_cache_for_benchmark(self):
+        return None
+
+    def clear_cache(self, cache):
+        self.flushes += 1
+        self.enqueue(self.FLUSH_MS)
+
+    def time(self, kernel_ms, *host_ms):
+        """The host takes each of `host_ms` in turn to launch, and then always the last."""
+        self.flushes = self.launches = 0
+
+        def launch():
+            self.now += host_ms[min(self.launches, len(host_ms) - 1)]
+            self.launches += 1
+            self.enqueue(kernel_ms)
+
+        return self._stopwatch.time(lambda: None, launch)
+
+
+class QueuedEvent:
+    def __init__(self, gpu):
+        self._gpu = gpu
+
+    def record(self):
+        self.reached_at = self._gpu.enqueue(0.0)
+
+    def query(self):
+        return self.reached_at <= self._gpu.now
+
+    def synchronize(self):
+        self._gpu.now = max(self._gpu.now, self.reached_at)
+
+    def elapsed_time(self, end):
+        return end.reached_at - self.reached_at
+
+
+def test_the_hosts_delays_are_not_timed_and_do_not_make_later_launches_dearer(monkeypatch):
+    gpu = QueuedGpu(monkeypatch)
+    for _ in range(5):
+        # A config's first launch also loads it.
+        assert gpu.time(0.01, 500, 0.05) == pytest.approx(0.01)
+        assert (gpu.launches, gpu.flushes) == (2, 2)
+    assert gpu.time(0.01, 0.7) == pytest.approx(0.01)
+    assert [gpu.time(0.01, 0.05) for _ in range(100)] == pytest.approx([0.01] * 100)
+    assert gpu.flushes == 1
+
+
+def test_a_launch_is_not_repeated_in_vain(monkeypatch):
+    gpu = QueuedGpu(monkeypatch)
+    assert gpu.time(1000, 0.2) == pytest.approx(1000, rel=1e-3)
+    assert gpu.launches == 1
+    # No number of flushes would hide this host.
+    gpu.time(0.01, 50)
+    gpu.time(0.01, 50)
+    assert gpu.launches == 1

@@ -1,6 +1,7 @@
 """The `replay` backend: a recording answers for the compiler and the device, a row at a time."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,7 @@ from tiletune.backends.interface import (
     Program,
 )
 from tiletune.backends.replay.recording import Recording, Row
-from tiletune.common.hashing import canonical_json
+from tiletune.common.hashing import canonical_json, fingerprint
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import Shape
@@ -69,6 +70,12 @@ class ReplayedRow(LoadedKernel):
     def launch(self) -> float:
         return cast(float, self.row.time_ms)
 
+    def metrics(self) -> Mapping[str, float]:
+        return self.row.metrics
+
+    def resources(self) -> Mapping[str, int]:
+        return self.row.resources
+
 
 class ReplayProblem(LoadedProblem):
     def __init__(self, device: Device) -> None:
@@ -90,7 +97,11 @@ class ReplayProgram(Program):
 
     @cached_property
     def source_hash(self) -> str:
-        return self.recording.content_hash
+        """The trials of an earlier replay are reused only if their metrics are the same too."""
+        rows = self.recording.by_key.values()
+        metrics = sorted(canonical_json([e.config, dict(e.metrics)]) for e in rows if e.metrics)
+        content = self.recording.content_hash
+        return fingerprint(content, metrics) if metrics else content
 
     def plan_hash(self, config: Config) -> str:
         return ""

@@ -24,6 +24,10 @@ EXPORTED_COLUMNS = (*RESULT_COLUMNS, *PROBLEM_COLUMNS, *NOTE_COLUMNS)
 SETUP_COLUMN = "setup"
 # And before that with this one, where it holds a user's kernel. Elsewhere it may be a parameter.
 VARIANT_COLUMN = "variant"
+# These follow, where a run's objective is not the time, and where a setup's results are unchecked.
+OBJECTIVE_COLUMN, CHECKED_COLUMN = "objective", "checked_against"
+# Last comes a column for each metric. `tiletune trials --csv` also has resources and options.
+METRIC_PREFIX, RESOURCE_PREFIX, OPTION_PREFIX = "metrics.", "resources.", "options."
 TIME_ROLES = ("time_ms", "compile_ms", "bench_ms")
 MAX_COLUMNS = 1000
 
@@ -67,9 +71,17 @@ def is_export(cells: list[str]) -> bool:
 
 
 def _without_optional(cells: list[str]) -> list[str]:
-    for name in (SETUP_COLUMN, VARIANT_COLUMN):
+    cells = list(cells)
+    while cells and read_text_cell(cells[-1]).startswith(METRIC_PREFIX):
+        cells.pop()
+    for name in (CHECKED_COLUMN, OBJECTIVE_COLUMN, SETUP_COLUMN, VARIANT_COLUMN):
         cells = cells[:-1] if cells[-1:] == [name] else cells
     return cells
+
+
+def is_listing(headings: Sequence[str]) -> bool:
+    """Whether this is the header of `tiletune trials --csv`."""
+    return "source_hash" in headings and any(h.startswith(PARAMETER_PREFIX) for h in headings)
 
 
 def exported_heading(parameter: str) -> str:
@@ -100,9 +112,10 @@ def read_header(cells: list[str]) -> list[Column]:
 def _exported_columns(cells: list[str]) -> list[Column]:
     first_fixed = len(_without_optional(cells)) - len(EXPORTED_COLUMNS)
     names = map(read_text_cell, cells[:first_fixed])
+    fixed = map(read_text_cell, cells[first_fixed:])
     return [
         *(Column(n, n.removeprefix(PARAMETER_PREFIX), PARAMETER if n else UNNAMED) for n in names),
-        *(Column(name, name, name, unit=0) for name in cells[first_fixed:]),
+        *(Column(n, n, NOTE if n.startswith(METRIC_PREFIX) else n, unit=0) for n in fixed),
     ]
 
 
@@ -121,15 +134,15 @@ def _columns(cells: list[str]) -> list[Column]:
         columns.append(_column(heading, name.lower() if recased or name != heading else name))
     time = _time_place(headings)
     columns[time] = Column(headings[time], "time_ms", "time_ms", unit_in_name(headings[time]))
-    is_listing = "source_hash" in headings and any(h.startswith(PARAMETER_PREFIX) for h in headings)
+    listing = is_listing(headings)
     for place, each in enumerate(columns):
         unit = unit_in_name(each.heading)
         if each.role in _COSTS and each.heading != each.role and each.role in headings:
             columns[place] = replace(each, role=NOTE)
-        elif is_listing and each.heading == VARIANT_COLUMN:
-            columns[place] = replace(each, role=VARIANT_COLUMN)
+        elif listing and each.heading in (VARIANT_COLUMN, CHECKED_COLUMN):
+            columns[place] = replace(each, role=each.heading)
         elif each.role == PARAMETER and not each.heading.startswith(PARAMETER_PREFIX):
-            if is_listing or names_a_measured_time(each.heading):
+            if listing or names_a_measured_time(each.heading):
                 columns[place] = replace(each, role=NOTE)
             elif place > time and (unit is not None or _MEASURED.fullmatch(each.name.lower())):
                 columns[place] = replace(each, role=MEASURED)
@@ -139,6 +152,8 @@ def _columns(cells: list[str]) -> list[Column]:
 def _column(heading: str, name: str) -> Column:
     if name.startswith(PARAMETER_PREFIX):
         return Column(heading, name.removeprefix(PARAMETER_PREFIX), PARAMETER)
+    if heading.startswith((METRIC_PREFIX, RESOURCE_PREFIX)):
+        return Column(heading, name, NOTE)
     if re.fullmatch(r"|#|unnamed:_\d+(\.\d+)?", name.lower()):
         return Column(heading, name, UNNAMED)
     if role := _ROLES.get(name.lower()):

@@ -7,10 +7,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from tiletune.backends.replay.correctness import fails_a_check
-from tiletune.backends.replay.entries import read_entries, require_time_agrees
+from tiletune.backends.replay.entries import first_objective, read_entries
 from tiletune.backends.replay.json_units import find_scale, refuse_mention_of_unit
+from tiletune.backends.replay.metrics import BOOKKEEPING, metrics_among
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
-from tiletune.backends.replay.statuses import read_status
+from tiletune.backends.replay.statuses import is_status, read_status
 from tiletune.common.errors import InputError
 from tiletune.common.numerals import POINT, readings
 from tiletune.spaces.outcomes import Status
@@ -19,7 +20,6 @@ from tiletune.spaces.workload import Problem
 
 # Before version 0.4, Kernel Tuner wrote this time for a config that failed.
 _OLD_FAILURE_TIME = 1e20
-_BOOKKEEPING = ("verification_time", "strategy_time", "framework_time", "timestamp", "__error__")
 
 
 class _Cache(BaseModel):
@@ -29,6 +29,11 @@ class _Cache(BaseModel):
     objective: str | list[str] | None = None
     tune_params_keys: list[str]
     cache: dict[str, Any]
+
+    @property
+    def objectives(self) -> list[str]:
+        names = self.objective or []
+        return [names] if isinstance(names, str) else names
 
 
 class _Times(BaseModel):
@@ -46,17 +51,13 @@ def read_cache(document: Any, path: Path, name: str) -> list[Recording]:
     if (scale := find_scale(document, skip=skip)) is None:
         refuse_mention_of_unit(document, skip=skip)
     entries = ((f"entry {key!r}", entry) for key, entry in cache.cache.items())
-    found = read_entries(entries, lambda entry: _read_entry(entry, cache.tune_params_keys, scale))
-    for objective in (
-        [cache.objective] if isinstance(cache.objective, str) else cache.objective or ()
-    ):
-        require_time_agrees(objective, [(row, entry.get(objective)) for row, entry in found])
     recording = Recording(
         problem=Problem(cache.kernel_name or name, _shape(cache.problem_size)),
         device_name=cache.device_name or name,
-        rows=[row for row, _ in found],
+        rows=read_entries(entries, lambda entry: _read_entry(entry, cache, scale)),
         origin=str(path),
         tool="Kernel Tuner cache",
+        stated_objective=first_objective(cache.objectives, path),
     )
     return [recording]
 
@@ -68,32 +69,41 @@ def _shape(problem_size: Any) -> Shape:
     return ()
 
 
-def _read_entry(
-    entry: Any, parameters: list[str], file_scale: float | None
-) -> tuple[Row, Any] | None:
+def _failure_as_objective(entry: Any, cache: _Cache) -> str | None:
+    """Kernel Tuner has written the cause of a failure as the objective's value, and no time."""
+    for value in map(entry.get, cache.objectives):
+        if value == _OLD_FAILURE_TIME or is_status(value):
+            return value if isinstance(value, str) else "runtime"
+    return None
+
+
+def _read_entry(entry: Any, cache: _Cache, file_scale: float | None) -> Row | None:
     times = _Times.model_validate(entry)
-    time = times.time
+    time, parameters = times.time, cache.tune_params_keys
     if isinstance(time, str) and readings(time).get(POINT) == time:
         time = float(time)
     failure = entry.get("__error__") or (time if isinstance(time, str) else None)
+    if time != _OLD_FAILURE_TIME:
+        failure = failure or _failure_as_objective(entry, cache)
     status = read_status(failure or ("runtime" if time == _OLD_FAILURE_TIME else "ok"))
     if missing := [key for key in parameters if key not in entry]:
         raise InputError(f"it lacks the parameter {missing[0]}")
     if status is None:
         return None
-    known = {*parameters, *_BOOKKEEPING, *_Times.model_fields}
+    known = {*parameters, *BOOKKEEPING, "__error__", *_Times.model_fields}
     notes = {key: value for key, value in entry.items() if key not in known}
     scale = find_scale(notes) or file_scale or 1.0
     if status is Status.OK and fails_a_check(notes):
         status = Status.WRONG_RESULT
     passed = status is Status.OK
-    row = Row(
+    metrics = metrics_among(notes)
+    return Row(
         config={key: entry[key] for key in parameters},
         status=status,
         time_ms=time * scale if passed and isinstance(time, float) else None,
         samples_ms=[each * scale for each in times.times] if passed else (),
+        metrics=metrics,
         build_ms=times.compile_time and times.compile_time * scale,
         measure_ms=times.benchmark_time and times.benchmark_time * scale,
-        log=str(failure or describe_notes(notes)),
+        log=str(failure or describe_notes({n: v for n, v in notes.items() if n not in metrics})),
     )
-    return row, entry

@@ -1,42 +1,46 @@
 """Reads the JSON results of KTT, the Kernel Tuning Toolkit."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
-from pydantic.alias_generators import to_pascal
-
 from tiletune.backends.replay.entries import read_entries
+from tiletune.backends.replay.ktt_launches import (
+    KttObject,
+    Launch,
+    Pair,
+    launch_metrics,
+    launch_resources,
+    mean_of_each,
+)
 from tiletune.backends.replay.recording import Recording, Row, require_few_results
 from tiletune.backends.replay.statuses import read_status
 from tiletune.backends.replay.units import milliseconds_in
 from tiletune.common.errors import InputError
+from tiletune.common.hashing import canonical_json
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Problem
 
 
-class _Object(BaseModel):
-    model_config = ConfigDict(alias_generator=to_pascal)
+class _Result(KttObject):
+    """`total_duration` is that of all the launches, plus the time of the host's launcher."""
 
-
-class _Pair(_Object):
-    name: str
-    value: Any
-
-
-class _Result(_Object):
     kernel_name: str = ""
     status: str
     total_duration: float | None = None
-    configuration: list[_Pair]
+    compilation_overhead: float | None = None
+    configuration: list[Pair]
+    computation_results: list[Launch] | None = None
 
 
-class _Metadata(_Object):
+class _Metadata(KttObject):
     device: str = ""
     time_unit: str
 
 
-class _Document(_Object):
+class _Document(KttObject):
     metadata: _Metadata
     results: list[Any]
 
@@ -57,7 +61,7 @@ def read_ktt(document: Any, path: Path, name: str) -> list[Recording]:
         Recording(
             problem=Problem(kernel or name),
             device_name=ktt.metadata.device or name,
-            rows=rows,
+            rows=_each_config_once(rows),
             origin=str(path),
             tool="KTT results",
         )
@@ -73,10 +77,31 @@ def _read_result(entry: Any, scale: float) -> tuple[str, Row] | None:
         raise InputError("its Configuration has a parameter twice")
     if status is None:
         return None
-    passed = status is Status.OK
+    passed, launches = status is Status.OK, result.computation_results or []
     return result.kernel_name, Row(
         config=config,
         status=status,
         time_ms=(result.total_duration or 0) * scale if passed else None,
+        metrics=launch_metrics(launches, scale) if passed else {},
+        resources=launch_resources(launches),
+        build_ms=result.compilation_overhead and result.compilation_overhead * scale,
         log="" if passed else result.status,
     )
+
+
+def _each_config_once(rows: Sequence[Row]) -> list[Row]:
+    """A program that tunes as it runs saves a result for every call, and so repeats configs."""
+    repeats: dict[str, list[Row]] = {}
+    for row in rows:
+        repeats.setdefault(canonical_json(row.config), []).append(row)
+    return [each[0] if len(each) == 1 else _joined(each) for each in repeats.values()]
+
+
+def _joined(repeats: Sequence[Row]) -> Row:
+    """A config that failed once has failed."""
+    for row in repeats:
+        if row.status is not Status.OK:
+            return row
+    times = [row.time_ms for row in repeats if row.time_ms]
+    metrics = mean_of_each([row.metrics for row in repeats])
+    return replace(repeats[0], time_ms=mean(times), samples_ms=times, metrics=metrics)

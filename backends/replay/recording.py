@@ -5,13 +5,16 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tiletune.backends.interface import Device
-from tiletune.common.errors import InputError
+from tiletune.backends.replay.objectives import read_objective
+from tiletune.common.errors import InputError, located
 from tiletune.common.hashing import canonical_json, fingerprint
 from tiletune.spaces.config import Config, Value, format_config
+from tiletune.spaces.objective import LEAST_TIME, TIME_METRIC, Objective
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.space import Parameter, Rule, Space
 from tiletune.spaces.targets import Target
@@ -40,7 +43,7 @@ def require_few_results(count: int, columns: int = 1) -> None:
 
 
 def describe_notes(notes: Mapping[str, object]) -> str:
-    """What a file says of a result besides its time, such as its energy, is kept as its log."""
+    """What a file says of a result besides its time and its metrics is kept as its log."""
     return ", ".join(f"{name}={value}" for name, value in notes.items())
 
 
@@ -58,6 +61,7 @@ class Row:
     status: Status
     time_ms: float | None = None
     samples_ms: Sequence[float] = ()
+    metrics: Mapping[str, float] = field(default_factory=dict)
     resources: Mapping[str, int] = field(default_factory=dict)
     build_ms: float | None = None
     measure_ms: float | None = None
@@ -75,13 +79,19 @@ class Row:
                 raise InputError(f"the parameter {name!r} is {value!r}, not a number or text")
         if not math.isfinite(sum(self.samples_ms) + (self.build_ms or 0) + (self.measure_ms or 0)):
             raise InputError("one of its times is not a finite number")
+        for name, value in self.metrics.items():
+            if not (_is_storable(name) and _is_storable(value)):
+                raise InputError(f"the metric {name!r} is {value!r}, which cannot be stored")
         if not _is_storable(self.log.replace("\0", "")):
             raise InputError("its log is not valid Unicode")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recording(Workload):
-    """`tool` says what wrote the file. A `paced` replay waits for as long as each row took."""
+    """`tool` says what wrote the file. A `paced` replay waits for as long as each row took.
+
+    `stated_objective` is as the file gives it, which is usually without a direction.
+    """
 
     problem: Problem
     variant: str = ""
@@ -91,6 +101,7 @@ class Recording(Workload):
     tool: str
     paced: bool = False
     checked_against: str = "recording"
+    stated_objective: str = TIME_METRIC
 
     def __post_init__(self) -> None:
         problem = self.problem
@@ -109,6 +120,21 @@ class Recording(Workload):
             driver=self.tool,
             target=UNKNOWN_TARGET,
         )
+
+    @cached_property
+    def objective(self) -> Objective:
+        """Raises InputError if the rows cannot be ranked by it."""
+        passed = [row for row in self.rows if row.time_ms]
+        if not passed:
+            return LEAST_TIME
+        with located(self.origin):
+            names = {name: None for row in passed for name in row.metrics}
+            return read_objective(self.stated_objective, names)
+
+    def preferred_settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        if "objective" in given or self.objective == LEAST_TIME:
+            return {}
+        return {"objective": str(self.objective)}
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -145,7 +171,10 @@ class Recording(Workload):
 
     @cached_property
     def content_hash(self) -> str:
-        """The same whatever the order of the rows and of the columns."""
+        """The same whatever the order of the rows and of the columns.
+
+        Stored imports are known by it, so it leaves out the metrics, which some of them lack.
+        """
         order = sorted(range(len(self.names)), key=self.names.__getitem__)
         results = (
             f"{[key[place] for place in order]}{row.status}{row.time_ms}"

@@ -8,8 +8,10 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from tiletune.backends.replay.correctness import fails_a_check
-from tiletune.backends.replay.entries import read_entries, require_time_agrees
+from tiletune.backends.replay.entries import first_objective, read_entries
 from tiletune.backends.replay.json_units import find_scale, refuse_mention_of_unit
+from tiletune.backends.replay.ktt_launches import resources_in
+from tiletune.backends.replay.metrics import in_base_unit, metrics_among
 from tiletune.backends.replay.names import may_name_the_time, names_a_time, unit_in_name
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
 from tiletune.backends.replay.statuses import is_status, read_status
@@ -17,6 +19,7 @@ from tiletune.backends.replay.units import SECONDS, find_unit, milliseconds_in
 from tiletune.common.errors import InputError
 from tiletune.common.numerals import POINT, readings
 from tiletune.spaces.config import Value
+from tiletune.spaces.objective import TIME_METRIC
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import parse_shape
 from tiletune.spaces.workload import Problem
@@ -58,6 +61,11 @@ class _Result(_Open):
     log: str = ""
     resources: dict[str, int] = {}
 
+    @property
+    def is_export(self) -> bool:
+        """In our own export, no metric is the time or a check, whatever its name."""
+        return {"status", "log", "resources"} <= self.model_fields_set
+
 
 class _Metadata(BaseModel):
     workload: str = ""
@@ -66,6 +74,9 @@ class _Metadata(BaseModel):
     options: dict[str, Value] = {}
     variant: str = ""
     device: str = ""
+    # tiletune adds these. Other tools may have the same keys, with values of any type.
+    objective: Any = None
+    checked_against: Any = None
 
 
 class _Document(BaseModel):
@@ -78,7 +89,8 @@ class _Document(BaseModel):
 # These hold names and values that users chose, such as an option called `unit`.
 _NOT_ABOUT_UNITS = (
     "results",
-    *(f"metadata.{key}" for key in (*_Metadata.model_fields, "title", "driver", "compiler")),
+    *(f"metadata.{key}" for key in _Metadata.model_fields if key != "objective"),
+    *(f"metadata.{key}" for key in ("title", "driver", "compiler")),
 )
 
 
@@ -86,17 +98,18 @@ def read_t4(document: Any, path: Path, name: str) -> list[Recording]:
     t4 = _Document.model_validate(document)
     require_few_results(len(t4.results))
     about = t4.metadata
-    scale = find_scale(document, skip=_NOT_ABOUT_UNITS)
+    directed = about.objective if _is_directed(about.objective) else ""
+    skip = (*_NOT_ABOUT_UNITS, "metadata.objective") if directed else _NOT_ABOUT_UNITS
+    scale = find_scale(document, skip=skip)
 
     @cache
     def default_scale() -> float:
-        refuse_mention_of_unit(document, skip=_NOT_ABOUT_UNITS)
+        refuse_mention_of_unit(document, skip=skip)
         return 1.0
 
     entries = ((f"result {number}", each) for number, each in enumerate(t4.results, start=1))
     found = read_entries(entries, lambda entry: _read_result(entry, scale, default_scale))
-    for objective in dict.fromkeys(each for _, scores in found for each in scores):
-        require_time_agrees(objective, [(row, scores.get(objective)) for row, scores in found])
+    objectives = {name: None for row, names in found if row.time_ms for name in names}
     shape = parse_shape(about.shape) if about.shape else ()
     recording = Recording(
         problem=Problem(about.workload or name, shape, about.dtype, about.options),
@@ -105,12 +118,20 @@ def read_t4(document: Any, path: Path, name: str) -> list[Recording]:
         rows=[row for row, _ in found],
         origin=str(path),
         tool="T4 file",
+        checked_against="unchecked" if about.checked_against == "unchecked" else "recording",
+        stated_objective=directed or first_objective(list(objectives), path),
     )
     return [recording]
 
 
+def _is_directed(objective: object) -> bool:
+    return isinstance(objective, str) and objective.startswith(("min ", "max "))
+
+
 def _time_measurement(result: _Result) -> _Measurement | None:
     """That called the time, or else the objective that is a time, or else the only time."""
+    if result.is_export and result.status != Status.OK:
+        return None
     times = [each for each in result.measurements if names_a_time(each.name)]
     named = [each for each in times if each.name.lower() == "time"]
     wanted = [
@@ -156,8 +177,8 @@ def _refuse_other_units(measurements: list[_Measurement]) -> None:
 
 def _read_result(
     entry: Any, file_scale: float | None, default_scale: Callable[[], float]
-) -> tuple[Row, dict[str, Any]] | None:
-    """The row, and its score by each objective other than the time."""
+) -> tuple[Row, list[str]] | None:
+    """The row, and the names of its objectives."""
     result = _Result.model_validate(entry)
     time = _time_measurement(result)
     failure = time.value if time and is_status(time.value) else ""
@@ -167,7 +188,8 @@ def _read_result(
         return None
     others = {each.name: each for each in result.measurements if each is not time}
     is_wrong = result.correctness is not None and not result.correctness >= 1
-    fields = result.extras | {name: each.value for name, each in others.items()}
+    values = {name: each.value for name, each in others.items()}
+    fields = result.extras if result.is_export else result.extras | values
     if status is Status.OK and (is_wrong or fails_a_check(fields)):
         status = Status.WRONG_RESULT
     passed, times = status is Status.OK, result.times
@@ -179,19 +201,26 @@ def _read_result(
         if passed:
             _refuse_other_units(result.measurements)
         scale = default_scale() if passed else 1.0
-    notes = {name: f"{each.value} {each.unit or ''}".strip() for name, each in others.items()}
+    metrics = metrics_among(values)
+    # A metric is a bare number, so the log keeps a measurement that has a unit.
+    notes = {
+        name: f"{each.value} {each.unit or ''}".strip()
+        for name, each in others.items()
+        if name not in metrics or (each.unit and not result.is_export)
+    }
+    compiled = result.extras.get("compilation_data")
     row = Row(
         config=result.configuration,
         status=status,
         time_ms=_time_ms(time, own_scale or scale, times.runtimes, scale) if passed else None,
         samples_ms=[each * scale for each in times.runtimes] if passed else (),
-        resources=result.resources,
+        metrics={name: in_base_unit(n, others[name].unit or "") for name, n in metrics.items()},
+        resources=result.resources or resources_in(compiled if isinstance(compiled, dict) else {}),
         build_ms=times.compilation and times.compilation * scale,
         measure_ms=times.benchmark and times.benchmark * scale,
         log=result.log or failure or describe_notes(notes),
     )
-    objectives = (name for name in result.objectives if not time or name != time.name)
-    return row, {name: others[name].value if name in others else None for name in objectives}
+    return row, [TIME_METRIC if time and name == time.name else name for name in result.objectives]
 
 
 def _time_ms(

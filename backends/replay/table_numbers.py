@@ -56,7 +56,7 @@ class NumberStyle:
         return self.separator == ";" and not is_proven and self.decimal_mark(column) is not None
 
 
-def _plain(text: str, mark: str | None) -> str | None:
+def plain_number(text: str, mark: str | None) -> str | None:
     """The number in Python's spelling, or None if the text is no number."""
     found = readings(text)
     if len(set(found.values())) < 2:
@@ -74,7 +74,7 @@ def read_milliseconds(cell: str, unit: int, mark: str | None) -> float | None:
     if cell.strip().lower() in MISSING:
         return None
     text, own_unit = split_unit(cell)
-    number = _plain(text, mark)
+    number = plain_number(text, mark)
     if number is None or len(number) > 400:
         raise InputError(f"{cell[:80]!r}, which is not a plain number")
     try:
@@ -121,7 +121,7 @@ class ParameterReader:
         elif re.fullmatch(r"'[^']+'", cell):
             # These quotes are those of a character in C, and no mark of text.
             return cell
-        elif self._is_numeric and (number := _plain(cell, self._mark)):
+        elif self._is_numeric and (number := plain_number(cell, self._mark)):
             value = read_cell(number)
         is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
         return int(value) if is_whole else value

@@ -11,11 +11,20 @@ from typing import Any
 
 from tiletune.backends.replay import headings
 from tiletune.backends.replay.correctness import Check, check_named, truth_of_word
-from tiletune.backends.replay.headings import NOTE, PARAMETER, TIME_ROLES, UNIT, VERDICT, Column
+from tiletune.backends.replay.headings import (
+    NOTE,
+    OPTION_PREFIX,
+    PARAMETER,
+    TIME_ROLES,
+    UNIT,
+    VERDICT,
+    Column,
+)
 from tiletune.backends.replay.recording import Recording, Row, describe_notes
 from tiletune.backends.replay.statuses import is_status, read_status, tells_of_failure
 from tiletune.backends.replay.summary_rows import refuse_summary_rows
 from tiletune.backends.replay.table_layout import result_rows, settle_columns
+from tiletune.backends.replay.table_metrics import number_columns
 from tiletune.backends.replay.table_numbers import (
     MISSING,
     NumberStyle,
@@ -30,15 +39,17 @@ from tiletune.common.errors import InputError
 from tiletune.common.numerals import decimal_marks, readings
 from tiletune.common.spreadsheet import read_cell, read_text_cell
 from tiletune.spaces.config import Config
+from tiletune.spaces.objective import TIME_METRIC
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import parse_shape
 from tiletune.spaces.workload import Problem
 
 log = logging.getLogger("tiletune")
 
-_GROUPING = (*headings.PROBLEM_COLUMNS, headings.VARIANT_COLUMN, headings.SETUP_COLUMN)
-# `tiletune trials --csv` has a column for each option.
-_OPTION_PREFIX = "options."
+_GROUPING = (
+    *(*headings.PROBLEM_COLUMNS, headings.VARIANT_COLUMN, headings.SETUP_COLUMN),
+    *(headings.OBJECTIVE_COLUMN, headings.CHECKED_COLUMN),
+)
 
 
 def read_table(text: str, path: Path, name: str) -> list[Recording]:
@@ -62,17 +73,18 @@ def _recordings(table: TableText, path: Path, name: str) -> list[Recording]:
         log.info(
             "In %s, these columns are read as correctness checks: %s.", path, ", ".join(checks)
         )
-    if notes := [each.heading for each in columns if each.role == NOTE]:
-        log.info(
-            "In %s, these columns are kept as notes, and are no parameters: %s.",
-            path,
-            ", ".join(notes),
-        )
     reader = _RowReader(columns, rows, table.separator, is_export=is_export)
+    for kind, places in (("metrics", reader.number_places), ("notes", reader.note_places)):
+        if places and not is_export:
+            listed = ", ".join(columns[place].heading for place in places)
+            log.info(
+                "In %s, these columns are kept as %s, and are no parameters: %s.",
+                *(path, kind, listed),
+            )
     grouping = [
         place
         for place, each in enumerate(columns)
-        if each.role in _GROUPING or (each.role == NOTE and each.name.startswith(_OPTION_PREFIX))
+        if each.role in _GROUPING or (each.role == NOTE and each.name.startswith(OPTION_PREFIX))
     ]
     groups: dict[tuple[str, ...], tuple[int, list[Row]]] = {}
     fastest: dict[tuple[str, ...], tuple[float, int, list[str]]] = {}
@@ -113,6 +125,12 @@ class _RowReader:
         style = NumberStyle(separator, proven, hinted)
         self._guessed = [place for place, texts in times.items() if style.is_guess(texts)]
         self._marks = {place: style.decimal_mark(texts) for place, texts in times.items()}
+        self._numbers = number_columns(columns, rows, style)
+        self.number_places = [each.place for each in self._numbers]
+        self.note_places = [n for n in self._places.get(NOTE, ()) if n not in self.number_places]
+        for each in self._numbers:
+            if style.is_guess([split_unit(cell)[0] for cell in each.values]):
+                self._guessed.append(each.place)
         self._parameters = []
         for place in self._places.get(PARAMETER, ()):
             distinct = list({cells[place] for _, cells in rows})
@@ -156,11 +174,21 @@ class _RowReader:
         notes = {heading: read_text_cell(cell) for heading, cell in self._cells(NOTE, cells)}
         if status is Status.OK and not self._cells("status", cells):
             _refuse_failure_in(notes)
+        metrics, resources = {}, {}
+        for each in self._numbers:
+            if (number := each.values.get(cells[each.place])) is not None:
+                notes.pop(self._columns[each.place].heading, None)
+                if each.is_resource:
+                    resources[each.name] = int(number)
+                else:
+                    metrics[each.name] = number
         own_log = "".join(read_text_cell(cell) for _, cell in self._cells("log", cells))
         return Row(
             config=self._config(cells),
             status=status,
             time_ms=self._milliseconds("time_ms", cells) if status is Status.OK else None,
+            metrics=metrics,
+            resources=resources,
             build_ms=self._milliseconds("compile_ms", cells),
             measure_ms=self._milliseconds("bench_ms", cells),
             log=own_log or describe_notes(notes),
@@ -227,7 +255,7 @@ def _refuse_doubtful_winners(columns: Sequence[Column], rows: Rows, winners: Row
     """A note that is true in some rows may be a correctness check under a name we do not know."""
     for place, each in enumerate(columns):
         # `tiletune trials --csv` has true and false in columns that are known to be no checks.
-        if each.role != NOTE or each.name.startswith(_OPTION_PREFIX) or each.name == "stale":
+        if each.role != NOTE or each.name.startswith(OPTION_PREFIX) or each.name == "stale":
             continue
         doubtful = [row for row in winners if truth_of_word(row[1][place].strip()) is False]
         if doubtful and any(truth_of_word(cells[place].strip()) for _, cells in rows):
@@ -268,8 +296,9 @@ def _recording(
             f"line {line}: the options {label['options']!r} are not a JSON object"
         ) from None
     for column, text in label.items():
-        if column.startswith(_OPTION_PREFIX) and text:
-            options[column.removeprefix(_OPTION_PREFIX)] = read_cell(text)
+        if column.startswith(OPTION_PREFIX) and text:
+            options[column.removeprefix(OPTION_PREFIX)] = read_cell(text)
+    is_unchecked = label.get(headings.CHECKED_COLUMN) == "unchecked"
     return Recording(
         problem=Problem(label.get("workload") or name, shape, label.get("dtype", ""), options),
         variant=label.get(headings.VARIANT_COLUMN, ""),
@@ -277,6 +306,8 @@ def _recording(
         rows=rows,
         origin=str(path),
         tool="recorded table",
+        checked_against="unchecked" if is_unchecked else "recording",
+        stated_objective=label.get(headings.OBJECTIVE_COLUMN) or TIME_METRIC,
     )
 
 

@@ -94,23 +94,6 @@ def test_a_check_under_another_name_counts_too(folder, document):
     assert rows(folder, document)[0].status == "wrong_result"
 
 
-def test_another_objective_is_kept_where_the_fastest_config_is_its_best(folder):
-    entries = ({"time": 1.0, "GFLOP/s": 8, "energy": 9}, {"time": 2.0, "GFLOP/s": 4, "energy": 3})
-    assert rows(folder, cache(*entries, objective="GFLOP/s"))[0].log == "GFLOP/s=8, energy=9"
-    with pytest.raises(
-        InputError, match="objective is 'energy', by which the fastest config, bx=1"
-    ):
-        rows(folder, cache(*entries, objective="energy"))
-
-
-def by_energy():
-    first, second = (
-        t4(measured("time", time), measured("energy", energy, "J"), objectives=["energy"])
-        for time, energy in ((1, 9), (2, 3))
-    )
-    return {"results": first["results"] + second["results"]}
-
-
 REFUSED = {
     "result 1: 'cycles' is no unit of time": t4(measured("time", 1, "cycles")),
     "'ticks' is no unit of time": t4(measured("time", 1), metadata={"timeunit": "ticks"}),
@@ -118,9 +101,6 @@ REFUSED = {
     "result 1: time is 'True'": t4(measured("time", True)),
     "could each be the time": t4(measured("gpu_time", 1), measured("wall_time", 2)),
     "result 1: Unknown status ''": t4(measured("time", 1), invalidity=""),
-    "its objective is 'energy'": by_energy(),
-    "whether more or less is better": cache({"time": 1, "score": 2}, objective="score"),
-    "which some results lack": cache({"time": 1}, objective="energy"),
     "the parameter 'bx' is inf": cache({"bx": 1e999, "time": 1}),
     "the parameter 'bx' is '\\ud800'": cache({"bx": "\ud800", "time": 1}),
     "not a finite number": cache({"time": 1, "times": [float("nan")]}),

@@ -199,13 +199,14 @@ def test_what_is_not_understood_is_named(folder, text):
     assert REFUSED[text] in str(caught.value)
 
 
-def test_costs_have_units_and_other_columns_are_kept_as_notes(folder, caplog):
+def test_costs_have_units_and_other_columns_are_kept(folder, caplog):
     (folder / "table.csv").write_text(
-        "bx,time,compile (s),benchmark_time,GB/s,regs\n8,1,2,3,4.5,64"
+        "bx,time,compile (s),benchmark_time,GB/s,regs,host\n8,1,2,3,4.5,64,node7"
     )
     with caplog.at_level("INFO", "tiletune"):
         (row,) = load(folder / "table.csv")[0].rows
-    assert (row.build_ms, row.measure_ms, row.log) == (2000, 3, "GB/s=4.5, regs=64")
+    assert (row.build_ms, row.measure_ms, row.log) == (2000, 3, "host=node7")
+    assert row.metrics == {"GB/s": 4.5, "regs": 64}
     assert "no parameters: GB/s, regs" in caplog.text
 
 

@@ -68,6 +68,11 @@ VALUES = st.one_of(
 )
 TIMES = st.floats(1e-9, 1e9) | st.sampled_from([1.234, 987.0])
 COSTS = st.none() | st.just(0.0) | TIMES
+METRICS = st.dictionaries(
+    NAMES.filter(lambda name: name != "time_ms") | st.just("mismatches"),
+    st.floats(-1e30, 1e30) | st.sampled_from([1.234, 0.0]),
+    max_size=2,
+)
 
 
 @st.composite
@@ -83,6 +88,7 @@ def trials(draw):
             status=status,
             time_ms=draw(TIMES) if status is Status.OK else None,
             samples_ms=draw(st.lists(TIMES, max_size=2)) if status is Status.OK else [],
+            metrics=draw(METRICS),
             build_ms=draw(COSTS),
             measure_ms=draw(COSTS),
             log=draw(TEXTS),
@@ -120,7 +126,7 @@ def described(setup, trial, format):
     problem, samples = setup.problem, list(trial.samples_ms) if format == "t4" else []
     place = [problem.workload, problem.shape, problem.dtype, problem.options, setup.device]
     outcome = [trial.status, trial.time_ms, samples, trial.build_ms, trial.measure_ms, trial.log]
-    return canonical_json([place, trial.config, outcome])
+    return canonical_json([place, trial.config, outcome, dict(trial.metrics)])
 
 
 def through_text(results, format):

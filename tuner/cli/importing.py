@@ -18,20 +18,34 @@ def import_results(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", show_default=False)],
     workload: Annotated[str | None, text("--workload", "NAME", "Else the file's own.")] = None,
     device: Annotated[str | None, text("--device", "NAME", "Else the file's own.")] = None,
+    objective: Annotated[
+        str | None,
+        text("--objective", "METRIC", "Such as energy or 'max score'. Else the file's own."),
+    ] = None,
     db: flags.Db = None,
     json: flags.Json = False,
 ) -> None:
     """Store Kernel Tuner caches, T4 and KTT files, and recorded tables. They may be gzipped."""
     from tiletune.db.as_json import setup_json
+    from tiletune.spaces.config import format_config
 
-    found = tiletune.import_results(*files, workload=workload, device=device, db=db)
-    counts = ("configs", "failures", "best_ms", "added")
+    found = tiletune.import_results(
+        *files, workload=workload, device=device, objective=objective, db=db
+    )
+    columns = ("configs", "failures", "best_ms", "added", "objective")
     if json:
-        print_json([setup_json(e.setup) | {key: getattr(e, key) for key in counts} for e in found])
+        keys = (*columns, "best_config", "best_metrics")
+        print_json([setup_json(e.setup) | {key: getattr(e, key) for key in keys} for e in found])
         return
     print_table(
-        ("problem", "device", *counts),
-        ((e.setup.title, e.setup.device, *(getattr(e, key) for key in counts)) for e in found),
+        ("problem", "device", *columns, "best_config"),
+        (
+            (
+                *(each.setup.title, each.setup.device, *(getattr(each, key) for key in columns)),
+                each.best_config and format_config(each.best_config),
+            )
+            for each in found
+        ),
     )
 
 

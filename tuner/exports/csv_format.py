@@ -4,7 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tiletune.backends.replay.headings import (
+    CHECKED_COLUMN,
     EXPORTED_COLUMNS,
+    METRIC_PREFIX,
+    OBJECTIVE_COLUMN,
     SETUP_COLUMN,
     VARIANT_COLUMN,
     exported_heading,
@@ -13,23 +16,34 @@ from tiletune.common.errors import NoResultError
 from tiletune.common.hashing import canonical_json
 from tiletune.common.spreadsheet import EMPTY_TEXT, Verbatim, csv_text
 from tiletune.db.as_json import setup_json
-from tiletune.db.queries import find_trials
+from tiletune.db.queries import find_runs, find_trials
 from tiletune.db.records import Setup, StoredTrial, Trial
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.spaces.config import Value
+from tiletune.spaces.objective import LEAST_TIME
 
 
 def render(request: ExportRequest) -> Export:
     trials = find_trials(request.database, request.selection)
     if not trials:
         raise NoResultError("There is no trial to export.")
-    return Export(trials_csv(trials), len(trials))
+    runs = find_runs(request.database, request.selection)
+    return Export(trials_csv(trials, {run.setup.key: run.objective for run in runs}), len(trials))
 
 
-def trials_csv(trials: list[StoredTrial]) -> str:
+def trials_csv(trials: list[StoredTrial], objectives: Mapping[str, str] | None = None) -> str:
+    """`objectives` are by the setups' keys."""
     counts = Counter(name for trial in trials for name in trial.config)
-    labels = _setup_labels({trial.run_id: trial.setup for trial in trials})
-    needed = {VARIANT_COLUMN: any(trial.setup.variant for trial in trials), SETUP_COLUMN: labels}
+    setups = {trial.run_id: trial.setup for trial in trials}
+    labels = _setup_labels(setups)
+    ranked_by = {run: (objectives or {}).get(e.key, str(LEAST_TIME)) for run, e in setups.items()}
+    needed = {
+        VARIANT_COLUMN: any(each.variant for each in setups.values()),
+        SETUP_COLUMN: bool(labels),
+        OBJECTIVE_COLUMN: any(each != str(LEAST_TIME) for each in ranked_by.values()),
+        CHECKED_COLUMN: any(each.checked_against == "unchecked" for each in setups.values()),
+    }
+    metrics = {name: METRIC_PREFIX + name for trial in trials for name in trial.metrics}
     columns = [*EXPORTED_COLUMNS, *filter(needed.get, needed)]
 
     def row(trial: StoredTrial) -> list[object]:
@@ -42,14 +56,15 @@ def trials_csv(trials: list[StoredTrial]) -> str:
             "bench_ms": trial.measure_ms,
             "log": exported_log(trial, trial.setup),
             SETUP_COLUMN: labels.get(trial.run_id),
+            OBJECTIVE_COLUMN: ranked_by[trial.run_id],
         }
         values = (
             _value_cell(trial.config.get(name), has_gaps=count < len(trials))
             for name, count in counts.items()
         )
-        return [*values, *(cells[column] for column in columns)]
+        return [*values, *(cells[column] for column in columns), *map(trial.metrics.get, metrics)]
 
-    return csv_text([*map(exported_heading, counts), *columns], map(row, trials))
+    return csv_text([*map(exported_heading, counts), *columns, *metrics.values()], map(row, trials))
 
 
 def exported_log(trial: Trial, setup: Setup) -> str:

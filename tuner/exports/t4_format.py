@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from tiletune.backends.replay.statuses import T4_WORDS
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.db.as_json import Json, setup_json
-from tiletune.db.queries import find_setups, setup_trials
+from tiletune.db.queries import find_runs, find_setups, setup_trials
 from tiletune.db.records import Setup, Trial
 from tiletune.exports.csv_format import exported_log
 from tiletune.exports.request import Export, ExportRequest
+from tiletune.spaces.objective import LEAST_TIME, TIME_METRIC
 
 
 def render(request: ExportRequest) -> Export:
@@ -23,29 +24,33 @@ def render(request: ExportRequest) -> Export:
     trials = setup_trials(request.database, found[0].id) if found else []
     if not trials:
         raise NoResultError("There is no trial to export.")
-    return Export(trials_t4(found[0].setup, trials), len(trials))
+    objective = find_runs(request.database, request.selection)[-1].objective
+    return Export(trials_t4(found[0].setup, trials, objective), len(trials))
 
 
-def trials_t4(setup: Setup, trials: Sequence[Trial]) -> str:
+def trials_t4(setup: Setup, trials: Sequence[Trial], objective: str = str(LEAST_TIME)) -> str:
+    """T4 has no place for an objective's direction, so the metadata gives it."""
+    metric = objective.partition(" ")[2]
     document = {
         "schema_version": "1.0.0",
-        "metadata": {"timeunit": "milliseconds", **setup_json(setup)},
-        "results": [_result(trial, setup) for trial in trials],
+        "metadata": {"timeunit": "milliseconds", **setup_json(setup), "objective": objective},
+        "results": [_result(trial, setup, metric) for trial in trials],
     }
     return json.dumps(document, indent=1) + "\n"
 
 
-def _result(trial: Trial, setup: Setup) -> Json:
+def _result(trial: Trial, setup: Setup, objective: str) -> Json:
     costs = {"compilation_time": trial.build_ms, "benchmark": trial.measure_ms}
     spent = {name: cost for name, cost in costs.items() if cost is not None}
     time = {"name": "time", "value": trial.time_ms, "unit": "ms"}
+    metrics = [{"name": name, "value": value, "unit": ""} for name, value in trial.metrics.items()]
     return {
         "configuration": trial.config,
         "times": spent | {"runtimes": list(trial.samples_ms)},
         "invalidity": T4_WORDS.get(trial.status, "compile"),
         "correctness": int(trial.time_ms is not None),
-        "objectives": ["time"],
-        "measurements": [time] if trial.time_ms else [],
+        "objectives": ["time" if objective == TIME_METRIC else objective],
+        "measurements": [time, *metrics] if trial.time_ms else metrics,
         "status": trial.status.value,
         "log": exported_log(trial, setup),
         "resources": dict(trial.resources),

@@ -6,8 +6,9 @@ from tiletune.backends.replay.recording import UNKNOWN_TARGET, Recording, Row
 from tiletune.common.errors import InputError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
-from tiletune.db.queries import Selection, find_setups, setup_trials
+from tiletune.db.queries import Selection, find_runs, find_setups, setup_trials
 from tiletune.db.records import Setup, Trial
+from tiletune.spaces.objective import TIME_METRIC
 from tiletune.spaces.shapes import Shape, format_shape
 
 
@@ -24,7 +25,7 @@ def imported_setup(recording: Recording) -> Setup:
         timing="recorded",
         parameters=recording.space.searched_names,
         origin=recording.origin,
-        checked_against="recording",
+        checked_against=recording.checked_against,
         variant=recording.variant,
     )
 
@@ -33,21 +34,34 @@ def imported_trials(recording: Recording) -> list[Trial]:
     return [Trial(**vars(row)) for row in (*recording.by_key.values(), *recording.partial_rows)]
 
 
+def _row(trial: Trial) -> Row:
+    return Row(
+        config=trial.config,
+        status=trial.status,
+        time_ms=trial.time_ms,
+        metrics=trial.metrics,
+        resources=trial.resources,
+        log=trial.log,
+    )
+
+
 def stored_recordings(name: str, shape: Shape | None, db: Location) -> Sequence[Recording]:
     """What the database holds of a workload, imported or measured, on each device."""
     selection = Selection(workload=name, shape=format_shape(shape) if shape else None)
     with Database(db) as database:
+        objectives = {run.setup_id: run.objective for run in find_runs(database, selection)}
         recordings = [
             Recording(
                 problem=stored.setup.problem,
                 variant=stored.setup.variant,
                 device_name=stored.setup.device,
-                rows=[
-                    Row(config=each.config, status=each.status, time_ms=each.time_ms, log=each.log)
-                    for each in setup_trials(database, stored.id)
-                ],
+                rows=[_row(each) for each in setup_trials(database, stored.id)],
                 origin=stored.setup.origin or database.name,
                 tool=stored.setup.driver,
+                checked_against=(
+                    "unchecked" if stored.setup.checked_against == "unchecked" else "recording"
+                ),
+                stated_objective=objectives.get(stored.id, TIME_METRIC),
             )
             for stored in find_setups(database, selection)
             if stored.setup.device_kind != "replayed"

@@ -37,6 +37,10 @@ def parse_dtype(name: str, supported: Iterable[str]) -> str:
     return choose("dtype", _ALIASES.get(str(name).lower(), name), supported)
 
 
+def is_dtype_name(name: str) -> bool:
+    return name.lower() in DTYPES or name.lower() in _ALIASES
+
+
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype == DTYPES["bf16"]
 

@@ -1,6 +1,5 @@
 """A workload: one problem to tune, whatever backend runs it."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tiletune.common.errors import InputError
+from tiletune.spaces.buffers import Buffer as Buffer
 from tiletune.spaces.config import Config, Value
+from tiletune.spaces.config_data import ConfigData, Judge
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Space
@@ -82,24 +84,11 @@ class Workload:
         """The workload to hand to a backend. A T1 file's kernel is not read before this call."""
         return self
 
-
-@dataclass(frozen=True)
-class Buffer:
-    """An array on the device.
-
-    An `input` must stay as it is. An `output` is poisoned before the check. An `inout` buffer is
-    reset to its first contents before every launch, and checked if the case expects something of
-    it. A `scratch` buffer starts as garbage and is not checked.
-    """
-
-    name: str
-    shape: Shape
-    dtype: np.dtype[Any]
-    role: Literal["input", "output", "inout", "scratch"]
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    def unchecked(self) -> "Workload":
+        """The same, with its outputs left unchecked."""
+        raise InputError(
+            f"{self.problem.workload} is not your own kernel, so it is always checked."
+        )
 
 
 @dataclass(frozen=True)
@@ -114,13 +103,13 @@ class Launch:
     """`grid` counts workgroups in both languages. A `str` argument names a buffer.
 
     `shared_bytes` is CUDA's dynamic shared memory. `symbols` maps each of its `__constant__`
-    variables to the buffer that fills it.
+    variables to the buffer that fills it. None is a null pointer.
     """
 
     kernel: str
     grid: tuple[int, ...]
     workgroup: tuple[int, ...]
-    arguments: tuple[str | np.generic | LocalMemory, ...]
+    arguments: tuple[str | np.generic | LocalMemory | None, ...]
     shared_bytes: int = 0
     symbols: Mapping[str, str] = field(default_factory=dict)
 
@@ -130,7 +119,7 @@ class KernelPlan:
     """All that a config decides: the `#define` lines above the source, and the launches.
 
     `notes` are text files that `compile` writes beside the source. `prelude` follows the
-    defines, and `text` replaces the source's own.
+    defines, and `text` replaces the source's own. `source` is given where each config has another.
     """
 
     defines: Mapping[str, Value]
@@ -139,6 +128,7 @@ class KernelPlan:
     notes: Mapping[str, str] = field(default_factory=dict)
     prelude: str = ""
     text: str | None = None
+    source: "KernelSource | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,6 +169,16 @@ class KernelWorkload(Workload, ABC):
     @abstractmethod
     def buffers(self) -> tuple[Buffer, ...]:
         """Describes the arrays without making them, so that a problem too large is refused."""
+
+    def shared_buffers(self) -> tuple[Buffer, ...]:
+        """Those that `case` describes. Any others come with each config's data."""
+        return self.buffers()
+
+    def config_data(self, config: Config) -> ConfigData | None:
+        return None
+
+    def judge(self, default: Config) -> Judge | None:
+        return None
 
     @abstractmethod
     def case(self) -> Case:

@@ -8,6 +8,7 @@ from .api.importing import import_results as import_results
 from .api.inspection import check as check
 from .api.inspection import compile as compile
 from .api.inspection import space as space
+from .api.launching import launch as launch
 from .api.lookup import load_defaults as load_defaults
 from .api.models import check_spec as check_spec
 from .api.models import dispatches as dispatches
@@ -29,4 +30,6 @@ from .common.errors import UnavailableError as UnavailableError
 from .sampling.gp_sampler import LegalSetSampler as LegalSetSampler
 from .search.result import TuneResult as TuneResult
 from .workloads.kernels.arguments import Local as Local
+from .workloads.kernels.arguments import Scratch as Scratch
 from .workloads.kernels.kernel import Kernel as Kernel
+from .workloads.kernels.steps import Step as Step

@@ -135,4 +135,6 @@ def _three_dimensions(extents: tuple[int, ...]) -> Dimensions:
 def _kernel_argument(argument: Argument) -> np.generic:
     if isinstance(argument, LocalMemory):
         raise InputError("CUDA has no local-memory arguments; use dynamic shared memory.")
+    if argument is None:
+        return np.uint64(0)
     return np.uint64(_address(argument)) if isinstance(argument, Region) else argument

@@ -1,7 +1,7 @@
 """One candidate, loaded on a device beside a problem's buffers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Storage
 from tiletune.backends.native.toolchain import Queue
+from tiletune.spaces.config_data import Judgement
+from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelPlan, LocalMemory
@@ -22,16 +24,20 @@ class NativeKernel(LoadedKernel):
     def __init__(
         self,
         queue: Queue,
-        storage: Storage,
+        storages: Sequence[Storage],
         plan: KernelPlan,
         artifact: Artifact,
         target: Target,
         shared_poison: SharedPoison | None,
+        judge: Callable[[Callable[[str], Array]], Judgement] | None = None,
     ) -> None:
-        self._storage = storage
+        self._storages, self._judge = storages, judge
+        # Most launches repeat an earlier output bit for bit, and need no second judgement.
+        self._accepted: set[object] = set()
+        self._metrics: Mapping[str, float] = {}
         self._token = object()
         self._scratch = {each.name: GuardedBuffer(queue, each) for each in plan.scratch}
-        self._buffers = storage.buffers | self._scratch
+        self._buffers = {n: e for each in storages for n, e in each.buffers.items()} | self._scratch
         regions = {name: guarded.region for name, guarded in self._buffers.items()}
         _require_within_limits(artifact.resources, plan, target)
         self._module = queue.load(artifact, plan.launches, regions)
@@ -42,9 +48,34 @@ class NativeKernel(LoadedKernel):
     def resources(self) -> Mapping[str, int]:
         return self._module.resources
 
+    def metrics(self) -> Mapping[str, float]:
+        return self._metrics
+
+    def outputs(self) -> dict[str, Array]:
+        written = (n for n, e in self._buffers.items() if e.buffer.role in ("output", "inout"))
+        return {name: self._read(name) for name in written}
+
+    def _read(self, name: str) -> Array:
+        guarded = self._buffers[name]
+        return guarded.buffer.as_given(guarded.read())
+
     def launch(self) -> float:
-        self._storage.launchers.add(self._token)
-        return self._module.run(self._storage.reset_in_place_buffers)
+        for storage in self._storages:
+            storage.launchers.add(self._token)
+        return self._module.run(self._reset)
+
+    def launch_repeatedly(self, count: int) -> None:
+        for _ in range(count - 1):
+            self._reset()
+            self._module.enqueue()
+        self.launch()
+
+    def _reset(self) -> None:
+        for storage in self._storages:
+            storage.reset_in_place_buffers()
+
+    def _restore_inputs(self) -> list[str]:
+        return [name for storage in self._storages for name in storage.restore_inputs()]
 
     def verify(self) -> None:
         self._check(compare_inputs=True)
@@ -55,11 +86,11 @@ class NativeKernel(LoadedKernel):
     def _check(self, *, compare_inputs: bool) -> tuple[float, tuple[int, ...]]:
         milliseconds, checksums, fault = self._run_and_compare()
         if fault or compare_inputs:
-            has_run_alone = len(self._storage.launchers) == 1
-            changed = self._storage.restore_inputs()
+            has_run_alone = all(len(each.launchers) == 1 for each in self._storages)
+            changed = self._restore_inputs()
             if changed and not has_run_alone:
                 milliseconds, checksums, fault = self._run_and_compare()
-                changed = self._storage.restore_inputs()
+                changed = self._restore_inputs()
             if changed:
                 fault = f"The kernel wrote to its input {changed[0]!r}."
         if fault:
@@ -67,14 +98,32 @@ class NativeKernel(LoadedKernel):
         return milliseconds, checksums
 
     def _run_and_compare(self) -> tuple[float, tuple[int, ...], str | None]:
-        self._storage.poison_outputs()
+        for storage in self._storages:
+            storage.poison_outputs()
         for guarded in self._scratch.values():
             guarded.write(np.full(guarded.region.nbytes, 0xFF, np.uint8))
         if self._shared_poison:
             self._shared_poison.fill()
         milliseconds = self.launch()
         self.check_guards()
-        return milliseconds, *self._storage.check_outputs()
+        checksums: tuple[int, ...] = ()
+        for storage in self._storages:
+            found, fault = storage.check_outputs()
+            if fault:
+                return milliseconds, (), fault
+            checksums += found + (storage.unexpected_checksums() if self._judge else ())
+        return milliseconds, checksums, self._judges_fault(checksums)
+
+    def _judges_fault(self, checksums: tuple[int, ...]) -> str | None:
+        seen = checksums, *(each.contents for each in self._storages)
+        if self._judge is None or seen in self._accepted:
+            return None
+        judgement = self._judge(self._read)
+        # The first launch is on the timing inputs.
+        self._metrics = self._metrics or judgement.metrics
+        if judgement.fault is None:
+            self._accepted.add(seen)
+        return judgement.fault
 
     def check_guards(self) -> None:
         for guarded in self._buffers.values():

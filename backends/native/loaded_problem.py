@@ -1,19 +1,22 @@
 """Holds a device and a problem's data, and learns the right answer where there is no reference."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
 
 from tiletune.backends.interface import CacheMode, Candidate, CandidateError, Device, LoadedProblem
 from tiletune.backends.native.control import run_control
+from tiletune.backends.native.copy_bandwidth import measure_copy_bandwidth
 from tiletune.backends.native.loaded_kernel import NativeKernel
+from tiletune.backends.native.own_storage import OwnStorages
 from tiletune.backends.native.recipe import KernelRecipe
 from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Contents, Storage
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.spaces import baselines
+from tiletune.spaces.config_data import ConfigData, Judge
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.other_inputs import (
     HIGH_POISON,
@@ -41,11 +44,13 @@ class NativeProblem(LoadedProblem):
         device: Device,
         *,
         poisons_shared_memory: bool,
+        judge: Judge | None = None,
     ) -> None:
         self._toolchain, self._buffers, self._target = toolchain, buffers, device.target
         self._case, self._others, self._baseline_recipe = case, others, baseline
         self.queue = toolchain.open(device, cache)
         self._storage = Storage(buffers, toolchain, self.queue, device)
+        self._own_storages, self._judge = OwnStorages(toolchain, self.queue, device), judge
         poison = SharedPoison(toolchain, self.queue, device.target)
         self._shared_poison = poison if poisons_shared_memory else None
         # The key None stands for the timing inputs. A set of inputs that is skipped has no
@@ -134,6 +139,7 @@ class NativeProblem(LoadedProblem):
             self._contents[name] = None if is_covered else self._contents_of(name)
         if contents := self._contents[name]:
             self._storage.use(contents)
+            self._own_storages.use_inputs(name)
         return contents is not None
 
     def _onto_extreme_poison(self, kind: str) -> Contents | None:
@@ -175,11 +181,21 @@ class NativeProblem(LoadedProblem):
     def skipped_inputs(self) -> dict[str, str]:
         return dict(self._skipped)
 
+    def copy_bandwidth(self, device: Device) -> float | None:
+        return measure_copy_bandwidth(self.queue, device)
+
     def check_device(self) -> None:
         run_control(self._toolchain, self.queue)
 
     def load(self, candidate: Candidate) -> NativeKernel:
-        plan = cast(KernelRecipe, candidate.recipe).plan
+        recipe = cast(KernelRecipe, candidate.recipe)
+        data = recipe.data or ConfigData()
         return NativeKernel(
-            self.queue, self._storage, plan, candidate.artifact, self._target, self._shared_poison
+            self.queue,
+            [self._storage, *([self._own_storages.of(data.own)] if data.own else ())],
+            recipe.plan,
+            candidate.artifact,
+            self._target,
+            self._shared_poison,
+            self._judge and partial(self._judge, data=data),
         )

@@ -23,8 +23,10 @@ from tiletune.backends.native.toolchain import Toolchain
 from tiletune.common.errors import InputError, located, unknown
 from tiletune.common.hashing import fingerprint
 from tiletune.common.source_text import without_comments
+from tiletune.spaces.buffers import Buffer
 from tiletune.spaces.case_checks import require_case_fits
 from tiletune.spaces.config import Config, Value
+from tiletune.spaces.config_data import ConfigData
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelPlan, KernelSource, KernelWorkload, Launch, LocalMemory
@@ -77,22 +79,29 @@ class KernelProgram(Program):
         return fingerprint(texts, names, source.flags, self.workload.case_hash)
 
     def plan_hash(self, config: Config) -> str:
-        plan = self._plan(config)
-        places = {e.name: n for n, e in enumerate((*self.workload.buffers(), *plan.scratch))}
+        plan, data = self._plan(config)
+        places = {e.name: n for n, e in enumerate((*self._buffers(data), *plan.scratch))}
+        source = plan.source
         return fingerprint(
             sorted(_define_lines(plan.defines).splitlines()),
             plan.prelude,
             None if plan.text in (None, self._source.text) else without_comments([plan.text]),
             [_launch_values(each, places) for each in plan.launches],
             [(str(each.dtype), each.nbytes, each.role) for each in plan.scratch],
+            *([data.key] if data else ()),
+            *([source.flags, without_comments([*source.headers.values()])] if source else ()),
         )
 
-    def _plan(self, config: Config) -> KernelPlan:
-        plan = self.launch_plan(self.space.complete(config, hidden=True))
-        names = [each.name for each in (*self.workload.buffers(), *plan.scratch)]
+    def _buffers(self, data: ConfigData | None) -> tuple[Buffer, ...]:
+        return (*self.workload.shared_buffers(), *(data.own.buffers if data and data.own else ()))
+
+    def _plan(self, config: Config) -> tuple[KernelPlan, ConfigData | None]:
+        values = self.space.complete(config, hidden=True)
+        plan, data = self.launch_plan(values), self.workload.config_data(values)
+        names = [each.name for each in (*self._buffers(data), *plan.scratch)]
         for launch in plan.launches:
             _require_valid_arguments(launch, names)
-        return plan
+        return plan, data
 
     def launch_plan(self, values: Config) -> KernelPlan:
         return self.workload.plan(values, self.target, self.toolchain.language)
@@ -102,27 +111,25 @@ class KernelProgram(Program):
         return " ".join([self.toolchain.description, *self.flags])
 
     def recipe(self, config: Config) -> KernelRecipe:
-        plan = self._plan(config)
+        plan, data = self._plan(config)
+        source = plan.source or self._source
         # After #line, the compiler's messages count the lines of the file that the author knows.
-        restart = f"#line 1 {json.dumps(self._source.filename)}\n"
+        restart = f"#line 1 {json.dumps(source.filename)}\n"
         above = _define_lines(plan.defines) + plan.prelude + restart
-        source = replace(self._source, text=above + (plan.text or self._source.text))
-        return KernelRecipe(self.toolchain, source, replace(plan, text=None), self._user_dtypes)
+        source = replace(source, text=above + (plan.text or source.text))
+        dtypes = {} if self._is_shipped else {each.name: each.dtype for each in self._buffers(data)}
+        plan = replace(plan, text=None, source=None)
+        return KernelRecipe(self.toolchain, source, plan, dtypes, data)
 
     @property
     def _is_shipped(self) -> bool:
         return isinstance(self.workload.source(self.toolchain.language), str)
 
-    @cached_property
-    def _user_dtypes(self) -> dict[str, np.dtype[Any]]:
-        buffers = () if self._is_shipped else self.workload.buffers()
-        return {each.name: each.dtype for each in buffers}
-
     def require_fit(self, device: Device) -> None:
         memory.require_fit(self.workload.buffers(), device)
 
     def problem_loader(self, cache: CacheMode) -> ProblemLoader:
-        buffers, case = self.workload.buffers(), self.workload.case()
+        buffers, case = self.workload.shared_buffers(), self.workload.case()
         # A user's kernel was checked as it was described, in the words of its own fields.
         if not self.workload.is_users_kernel:
             with located(str(self.workload.problem)):
@@ -130,14 +137,15 @@ class KernelProgram(Program):
         others, baseline = self.workload.other_inputs(case), self.recipe(self.default)
         arguments = (self.toolchain, buffers, case, others, baseline, cache)
         # The built-in kernels are tested with race checkers, so their runs skip the extra build.
-        return partial(NativeProblem, *arguments, poisons_shared_memory=not self._is_shipped)
+        poisons, judge = not self._is_shipped, self.workload.judge(self.default)
+        return partial(NativeProblem, *arguments, poisons_shared_memory=poisons, judge=judge)
 
 
 def _require_valid_arguments(launch: Launch, buffer_names: Sequence[str]) -> None:
     for argument in launch.arguments:
         if isinstance(argument, str) and argument not in buffer_names:
             raise unknown(f"buffer in the launch of {launch.kernel}:", argument, buffer_names)
-        if not isinstance(argument, str | np.generic | LocalMemory):
+        if not isinstance(argument, str | np.generic | LocalMemory | None):
             raise InputError(
                 f"The argument {argument!r} of {launch.kernel} needs a type, as in "
                 "tiletune.plugins.scalar(value, np.int32)."
@@ -147,7 +155,9 @@ def _require_valid_arguments(launch: Launch, buffer_names: Sequence[str]) -> Non
 def _launch_values(launch: Launch, places: Mapping[str, int]) -> list[object]:
     """A launch as the device sees it: buffers by their places, and scalars by their bytes."""
 
-    def value(argument: str | np.generic | LocalMemory) -> object:
+    def value(argument: str | np.generic | LocalMemory | None) -> object:
+        if argument is None:
+            return None
         if isinstance(argument, str):
             return places[argument]
         if isinstance(argument, LocalMemory):

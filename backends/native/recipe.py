@@ -12,6 +12,7 @@ from tiletune.backends.interface import Artifact
 from tiletune.backends.native.control import build_control
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.common.hashing import fingerprint
+from tiletune.spaces.config_data import ConfigData
 from tiletune.spaces.workload import KernelPlan, KernelSource
 
 
@@ -22,17 +23,22 @@ class KernelRecipe:
     plan: KernelPlan
     # The types of a user's arrays. The built-in kernels read theirs as raw words.
     dtypes: Mapping[str, np.dtype[Any]]
+    data: ConfigData | None = None
+
+    @cached_property
+    def _launches(self) -> str:
+        return json.dumps([asdict(each) for each in self.plan.launches], indent=2, default=repr)
 
     @cached_property
     def launch_key(self) -> str:
-        return json.dumps([asdict(each) for each in self.plan.launches], indent=2, default=repr)
+        return self._launches + (json.dumps(self.data.key) if self.data else "")
 
     @cached_property
     def key(self) -> str:
         return fingerprint(
             self.toolchain.description,
             asdict(self.source),
-            self.launch_key,
+            self._launches,
             dict(self.plan.notes),
             repr(self.dtypes),
         )
@@ -41,7 +47,7 @@ class KernelRecipe:
         artifact = self.toolchain.compile(self.source, self.plan.launches, self.dtypes)
         texts = {
             f"kernel.{self.toolchain.extension}": self.source.text,
-            "launches.json": self.launch_key + "\n",
+            "launches.json": self._launches + "\n",
             **self.source.headers,
             **self.plan.notes,
         }

@@ -57,8 +57,8 @@ def _fits(given: object, wanted: Declared, dtypes: Mapping[str, np.dtype[Any]]) 
     named = _C_TYPES.get(wanted.type_name)
     if isinstance(given, LocalMemory):
         return wanted.kind == "local"
-    if isinstance(given, str):
-        dtype = dtypes.get(given)
+    if isinstance(given, str) or given is None:
+        dtype = dtypes.get(given or "")
         return wanted.kind in ("pointer", "word") and (dtype is None or _alike(dtype, named))
     assert isinstance(given, np.generic)
     return (
@@ -79,6 +79,8 @@ def _alike(given: np.dtype[Any], named: np.dtype[Any] | None) -> bool:
 def _describe_given(given: object, dtypes: Mapping[str, np.dtype[Any]]) -> str:
     if isinstance(given, str):
         return f"the array {given!r}" + (f" of {dtypes[given]}" if given in dtypes else "")
+    if given is None:
+        return "a null pointer"
     return f"a {given.dtype} scalar" if isinstance(given, np.generic) else "local memory"
 
 

@@ -71,7 +71,7 @@ class Storage:
             if each.role == "inout" or (each.role == "output" and each in large)
         }
         self._input_checksums: dict[str, int] = {}
-        self._contents = Contents((), {}, {})
+        self.contents = Contents((), {}, {})
         # Identifies the candidates that have run since the inputs were last checked for changes.
         self.launchers: set[object] = set()
 
@@ -79,9 +79,9 @@ class Storage:
         return [name for name, each in self.buffers.items() if each.buffer.role == role]
 
     def use(self, contents: Contents) -> None:
-        if contents.canary != self._contents.canary:
+        if contents.canary != self.contents.canary:
             self._set_canaries(contents.canary)
-        earlier, self._contents = self._contents.before, contents
+        earlier, self.contents = self.contents.before, contents
         for name, array in contents.before.items():
             if array is earlier.get(name):
                 continue
@@ -97,15 +97,15 @@ class Storage:
                 each.set_canary(extreme_poison(kind, each.buffer.dtype) if kind else None)
 
     def _write_input(self, name: str) -> None:
-        self.buffers[name].write(self._contents.before[name])
+        self.buffers[name].write(self.contents.before[name])
         self._input_checksums[name] = self._inspectors[name].inspect(None)[0]
 
     def poison_outputs(self) -> None:
         for name in self._named("output"):
             if name in self._copies:
                 self._queue.copy(self.buffers[name].region, self._copies[name])
-            elif name in self._contents.before:
-                self.buffers[name].write(self._contents.before[name])
+            elif name in self.contents.before:
+                self.buffers[name].write(self.contents.before[name])
 
     def reset_in_place_buffers(self) -> None:
         for name in self._named("inout"):
@@ -123,10 +123,16 @@ class Storage:
         self.launchers.clear()
         return changed
 
+    def unexpected_checksums(self) -> tuple[int, ...]:
+        """Of the written buffers that `check_outputs` has no answer for."""
+        written = (*self._named("output"), *self._named("inout"))
+        names = (name for name in written if name not in self.contents.answers)
+        return tuple(self._inspectors[name].inspect(None)[0] for name in names)
+
     def check_outputs(self) -> tuple[tuple[int, ...], str | None]:
         """The outputs' checksums, and how the first wrong one is wrong."""
         checksums = []
-        for name, answer in self._contents.answers.items():
+        for name, answer in self.contents.answers.items():
             found, mismatch = self._inspectors[name].inspect(answer)
             if mismatch:
                 return (), f"In {name!r}, {mismatch}."

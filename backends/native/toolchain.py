@@ -23,7 +23,7 @@ class Region:
         return Region(self.allocation, self.offset + offset, nbytes)
 
 
-Argument = Region | np.generic | LocalMemory
+Argument = Region | np.generic | LocalMemory | None
 
 
 def bound_arguments(launch: Launch, buffers: Mapping[str, Region]) -> list[Argument]:

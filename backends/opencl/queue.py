@@ -134,4 +134,4 @@ def _kernel_argument(argument: Argument) -> Any:
         return argument.allocation.get_sub_region(argument.offset, argument.nbytes)
     if isinstance(argument, LocalMemory):
         return cl.LocalMemory(argument.nbytes)
-    return argument.tobytes()
+    return None if argument is None else argument.tobytes()

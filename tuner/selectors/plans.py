@@ -101,7 +101,7 @@ def plan_terms(plan: KernelPlan, flags: Sequence[str], when: Term = 1) -> PlanTe
         when=when,
         defines={name: _define_terms(value) for name, value in plan.defines.items()},
         prelude=plan.prelude,
-        flags=list(flags),
+        flags=list(plan.source.flags if plan.source else flags),
         launches=[_launch_terms(each, scratch) for each in plan.launches],
     )
 

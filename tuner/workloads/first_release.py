@@ -81,7 +81,7 @@ def _revision(workload: JobWorkload) -> str:
         for part in (each.values, each.atol, each.rtol, each.total_error or 0)
     )
     return fingerprint(
-        [job.kernel, dict(job.defines), job.geometry.counts, job.tolerance, listed],
+        [job.kernel, dict(job.defines), job.steps[0].geometry.counts, job.tolerance, listed],
         list(map(_formula_text, _geometry(workload))),
         [_argument_text(*each) for each in workload.arguments.passed.items()],
         [*case.compared, dict(job.default) if case.compared else None],
@@ -91,7 +91,7 @@ def _revision(workload: JobWorkload) -> str:
 
 
 def _geometry(workload: JobWorkload) -> list[Formula]:
-    geometry = workload.job.geometry
+    geometry = workload.job.steps[0].geometry
     return [*geometry.workgroup, *geometry.extents, geometry.shared_bytes]
 
 

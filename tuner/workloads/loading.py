@@ -91,6 +91,7 @@ def rebuild_workload(
         is_ours = recorded is None or recorded.name == setup.device
         if is_ours and replace(each.problem, shape=problem.shape) == problem:
             workload = each.runnable()
+            workload = workload.unchecked() if setup.checked_against == "unchecked" else workload
             if setup.variant in ("", workload.variant):
                 return workload
     raise InputError(f"{setup.origin or 'The Kernel'} no longer describes {setup.title}.")

@@ -1,21 +1,31 @@
 """A kernel's arguments at one problem size, and what its outputs must become."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
 
-from tiletune.common.errors import InputError
+from tiletune.common.errors import InputError, unknown
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.verification import Expected
 from tiletune.spaces.workload import Buffer
 from tiletune.workloads.kernels.formulas import Formula, FormulaLike
+from tiletune.workloads.kernels.judging import Verifier
+
+_KEPT_ARRAYS = 4
 
 
 @dataclass(frozen=True)
 class Local:
     """An OpenCL `__local` pointer argument. Its size is a number, an expression or a function."""
+
+    nbytes: FormulaLike
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Device memory that starts as garbage and is not checked. Its size is a formula."""
 
     nbytes: FormulaLike
 
@@ -32,6 +42,9 @@ class ArrayArgument:
     make: Callable[[], Array]
     random: bool = False
     unfilled: bool = False
+
+    def with_role(self, role: Any) -> "ArrayArgument":
+        return replace(self, buffer=replace(self.buffer, role=role))
 
 
 @dataclass(frozen=True)
@@ -50,24 +63,88 @@ class LocalArgument:
     nbytes: Formula
 
 
-Argument = ArrayArgument | ScalarArgument | LocalArgument
+@dataclass(frozen=True)
+class ScratchArgument:
+    nbytes: Formula
+
+
+class NullArgument:
+    pass
+
+
+FixedArgument = ArrayArgument | ScalarArgument | LocalArgument | ScratchArgument | NullArgument
+
+
+@dataclass(frozen=True)
+class VaryingArgument:
+    """`make` gets the values of `reads`. An array that it gives is to have the `role`."""
+
+    reads: tuple[str, ...]
+    make: Callable[[Mapping[str, Any]], FixedArgument]
+    role: str
+    _latest: dict[str, FixedArgument] = field(default_factory=dict, compare=False)
+
+    def resolve(self, values: Mapping[str, Any]) -> FixedArgument:
+        read = {name: values[name] for name in self.reads}
+        if (key := repr(read)) not in self._latest:
+            if len(self._latest) >= _KEPT_ARRAYS:
+                del self._latest[next(iter(self._latest))]
+            self._latest[key] = self.make(read)
+        made = self._latest[key]
+        return made.with_role(self.role) if isinstance(made, ArrayArgument) else made
+
+
+Argument = FixedArgument | VaryingArgument
 
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
     """`symbols` are arrays for CUDA's `__constant__` variables of those names.
 
-    `expected` takes the arrays and scalars by name. With none, the default config's output is the
-    right answer in the arrays that are `compared`. `outputs` and `optional_outputs` are those of a
-    `Case`.
+    `expected` takes the arrays and scalars by name, and the buffers that are `compared`. With
+    neither it nor a `verifier`, the default config's output is the right answer in those.
+    `reference` loads the function behind `expected`, if it has one. `outputs` and
+    `optional_outputs` are those of a `Case`.
     """
 
     passed: Mapping[str, Argument]
     symbols: Mapping[str, ArrayArgument] = field(default_factory=dict)
-    expected: Callable[[dict[str, Any]], Mapping[str, Expected]] | None
+    expected: Callable[[dict[str, Any], Sequence[Buffer]], Mapping[str, Expected]] | None
+    reference: Callable[[], Callable[..., Any]] | None = None
+    verifier: Verifier | None = None
+    is_unchecked: bool = False
     compared: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     optional_outputs: tuple[str, ...] = ()
+
+    def without_checks(self) -> "Arguments":
+        """Outputs keep the contents that they were given. If none is named, any may be written."""
+        roles = {
+            name: each.buffer.role if isinstance(each, ArrayArgument) else each.role
+            for name, each in self.passed.items()
+            if isinstance(each, ArrayArgument | VaryingArgument)
+        }
+        written = [name for name, role in roles.items() if role != "input"] or list(roles)
+        passed = dict(self.passed)
+        for name in written:
+            if isinstance(each := passed[name], ArrayArgument):
+                passed[name] = each.with_role("inout")
+            elif isinstance(each, VaryingArgument):
+                passed[name] = replace(each, role="inout")
+        outputs = (*self.outputs, *(name for name, role in roles.items() if role == "output"))
+        return Arguments(
+            passed=passed, symbols=self.symbols, expected=None, is_unchecked=True, outputs=outputs
+        )
+
+
+def chosen_arguments(wanted: Sequence[str | int], names: Collection[str]) -> list[str]:
+    """Each is wanted by its name or by its place."""
+    by_place: dict[str | int, str] = dict(enumerate(names))
+    found = [by_place.get(e, str(e)) for e in ([wanted] if isinstance(wanted, str) else wanted)]
+    for name in found:
+        if name not in names:
+            raise unknown("argument", name, names)
+    return found
 
 
 def typed_scalar(value: Any, dtype: np.dtype[Any], where: str) -> np.generic:

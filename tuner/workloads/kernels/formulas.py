@@ -13,6 +13,7 @@ from tiletune.spaces.dtypes import Array
 from tiletune.spaces.symbols import UntraceableError, has_symbols
 from tiletune.workloads.kernels.columns import RowByRowError, evaluate_columns
 from tiletune.workloads.kernels.expressions import Expression
+from tiletune.workloads.kernels.function_hash import hash_function
 from tiletune.workloads.kernels.tracing import Tracer
 
 FormulaLike = int | float | str | Callable[..., Any]
@@ -33,6 +34,16 @@ class Formula:
                 self.expression = Expression(str(given), names)
                 self.reads, self.text = self.expression.reads, self.expression.text
                 self._evaluate = self.expression.evaluate
+
+    @property
+    def takes_all(self) -> bool:
+        """Whether it is a function that does not say what it reads."""
+        own = inspect.signature(self.function).parameters if self.function else self.reads
+        return any(name not in own for name in self.reads)
+
+    @property
+    def hash(self) -> str:
+        return hash_function(self.function) if self.function else self.text
 
     def value(self, values: Mapping[str, Any]) -> Any:
         with located(self.where):

@@ -61,7 +61,7 @@ def gather_source(
         if not folder.is_dir():
             raise InputError(f"There is no include folder {folder}.")
     if isinstance(source, Path):
-        kernel, filename = _File(None, source.parent, _read(source)), source.name
+        kernel, filename = _File(None, source.parent, read_source(source)), source.name
     else:
         kernel, filename = _File(None, base, source.replace("\r\n", "\n")), "kernel"
     if split.pre_includes:
@@ -77,7 +77,7 @@ def gather_source(
     )
 
 
-def _read(path: Path) -> str:
+def read_source(path: Path) -> str:
     text = read_bytes(path, max_mib=MAX_SOURCE_MIB).decode("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
@@ -113,7 +113,7 @@ class _Tree:
         if path and path not in self._by_path:
             if len(self._by_path) == MAX_HEADERS:
                 raise InputError(f"A kernel includes at most {MAX_HEADERS:,} headers.")
-            self._by_path[path] = _File(path, path.parent, _read(path))
+            self._by_path[path] = _File(path, path.parent, read_source(path))
             self._files.append(self._by_path[path])
         return self._by_path[path] if path else None
 

@@ -1,26 +1,26 @@
 """A user's kernel as a workload, however it was described."""
 
 import copy
+import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
 
 from tiletune.common.errors import InputError, located
-from tiletune.spaces.baselines import only_nan
-from tiletune.spaces.case_hash import hash_case
 from tiletune.spaces.config import Config, Value
-from tiletune.spaces.dtypes import Array
+from tiletune.spaces.config_data import ConfigData, Judge
+from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import Shape, format_shape
-from tiletune.spaces.space import Parameter, Space
+from tiletune.spaces.space import Derived, Parameter, Space
 from tiletune.spaces.symbols import UntraceableError, has_symbols
 from tiletune.spaces.targets import Target
-from tiletune.spaces.verification import Case, Expected, Tolerance
+from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import (
     Buffer,
     KernelPlan,
@@ -37,11 +37,17 @@ from tiletune.workloads.kernels.arguments import (
     ArrayArgument,
     LocalArgument,
     ScalarArgument,
+    ScratchArgument,
+    VaryingArgument,
+    chosen_arguments,
 )
 from tiletune.workloads.kernels.formulas import Formula
-from tiletune.workloads.kernels.geometry import AXES, Geometry
-from tiletune.workloads.kernels.other_cases import other_cases
+from tiletune.workloads.kernels.geometry import AXES
+from tiletune.workloads.kernels.job_data import JobData, shared_case, shared_other_inputs
+from tiletune.workloads.kernels.job_sources import Sources
+from tiletune.workloads.kernels.judging import ERROR
 from tiletune.workloads.kernels.search_space import find_default, make_rules
+from tiletune.workloads.kernels.steps import MAX_LAUNCHES, JobStep
 from tiletune.workloads.kernels.variants import name_variant
 
 SIZE_NAMES = ("problem_size", "ProblemSize")
@@ -52,26 +58,32 @@ _KERNEL_NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w\s:,<>*+/()-]*>)?", re.ASCII)
 class Job:
     """`dimensions` name the extents of a size. `origin` is the file, for messages and exports.
 
-    Unless `strict_default`, an illegal default gives way to the nearest legal config.
+    Unless `strict_default`, an illegal default gives way to the nearest legal config. With
+    `sources`, each config has a source of its own, and `source` is empty.
     """
 
     kernel: str
     language: Language
     source: KernelSource
+    sources: Sources | None = None
     parameters: tuple[Parameter, ...]
     rules: Mapping[str, Formula]
+    error_rules: Mapping[str, Formula] = field(default_factory=dict)
     default: Mapping[str, Value]
     strict_default: bool = True
     defines: Mapping[str, Value] = field(default_factory=dict)
-    geometry: Geometry
+    steps: tuple[JobStep, ...]
     dimensions: tuple[str, ...] = ()
     arguments: Callable[[Shape], Arguments]
     tolerance: tuple[float | None, float | None] = (None, None)
+    is_checked: bool = True
+    metrics: Mapping[str, Any] = field(default_factory=dict)
     origin: str = ""
 
     def __post_init__(self) -> None:
-        if not _KERNEL_NAME.fullmatch(self.kernel):
-            raise InputError(f"{self.kernel!r} is not the name of a kernel.")
+        for kernel in (self.kernel, *(each.kernel for each in self.steps)):
+            if not (isinstance(kernel, str) and _KERNEL_NAME.fullmatch(kernel)):
+                raise InputError(f"{kernel!r} is not the name of a kernel.")
         names = [*(each.name for each in self.parameters), *self.defines, *self.dimensions]
         for name in names:
             if names.count(name) > 1 or name in SIZE_NAMES:
@@ -97,7 +109,11 @@ class JobWorkload(KernelWorkload):
         self.origin = job.origin
         self.problem = Problem(job.kernel.partition("<")[0], shape)
         self.languages = (job.language,)
-        self._constants = job.constants(shape)
+        self.metrics = job.metrics
+        self.named_values = self._constants = job.constants(shape)
+
+    def unchecked(self) -> "JobWorkload":
+        return JobWorkload(replace(self.job, is_checked=False), self.problem.shape)
 
     @cached_property
     def arguments(self) -> Arguments:
@@ -108,14 +124,28 @@ class JobWorkload(KernelWorkload):
                 raise InputError("CUDA has no local-memory arguments. Give `shared_bytes`.")
             if arguments.symbols and self.job.language == "opencl":
                 raise InputError("In OpenCL, pass constant memory as a __constant argument.")
-            if not arguments.expected and not arguments.compared:
-                raise InputError("Nothing would be checked: give a reference, or name an output.")
+            if not self.job.is_checked:
+                return arguments.without_checks()
+            _require_a_check(arguments, self.job)
             return arguments
 
-    @property
-    def _arrays(self) -> list[ArrayArgument]:
-        every = (*self.arguments.passed.values(), *self.arguments.symbols.values())
-        return list({a.buffer.name: a for a in every if isinstance(a, ArrayArgument)}.values())
+    @cached_property
+    def _data(self) -> JobData:
+        job, texts = self.job, map(_words_of, self.job.metrics.values())
+        return JobData(
+            self.arguments,
+            [each.name for each in job.parameters],
+            self.named_values,
+            tolerance=job.tolerance,
+            error_rules=job.error_rules if job.is_checked else {},
+            wants_error=any(ERROR in words for words in texts),
+            hashes_outputs=bool(self.origin),
+        )
+
+    def _arguments_of(self, step: JobStep) -> list[str]:
+        names = list(self.arguments.passed)
+        with located(f"The step {step.kernel}"):
+            return names if step.arguments is None else chosen_arguments(step.arguments, names)
 
     def source(self, language: Language) -> KernelSource:
         return self.job.source
@@ -125,26 +155,40 @@ class JobWorkload(KernelWorkload):
         return space, find_default(space, self.job.default, strict=self.job.strict_default)
 
     def space(self, target: Target, language: Language) -> Space:
-        constants, passed = self._constants, self.arguments.passed.values()
-        local_bytes = [each.nbytes for each in passed if isinstance(each, LocalArgument)]
-        derived, limits = self.job.geometry.limits(target, constants, local_bytes)
-        return Space(self.job.parameters, make_rules(self.job.rules, constants) + limits, derived)
+        job, constants, passed = self.job, self._constants, self.arguments.passed
+        rules, derived = make_rules(job.rules, constants), tuple[Derived, ...]()
+        for number, step in enumerate(job.steps, start=1):
+            taken = (passed[name] for name in self._arguments_of(step))
+            local_bytes = [each.nbytes for each in taken if isinstance(each, LocalArgument)]
+            suffix = f"_in_step_{number}" * (len(job.steps) > 1)
+            values, limits = step.geometry.limits(target, constants, local_bytes, suffix)
+            rules, derived = rules + limits, derived + values
+        return Space(job.parameters, rules, derived)
 
     def with_symbols(self, extents: tuple[Any, ...]) -> Self:
         # A T1 file may give no problem size. Its launch is then the one that was verified.
-        if not extents or self._sizes_local_memory_itself:
+        if not extents or self._sizes_memory_itself or self._size_decides_the_build:
             raise UntraceableError
         symbolic = copy.copy(self)
         symbolic._constants = self.job.constants(extents)
         return symbolic
 
+    @property
+    def _size_decides_the_build(self) -> bool:
+        """Whether the source or the number of launches may change with the size."""
+        job = self.job
+        formulas = [*(job.sources.formulas if job.sources else ()), *(e.times for e in job.steps)]
+        reads = {name for each in formulas if each for name in each.reads}
+        return not reads.isdisjoint([*SIZE_NAMES, *job.dimensions])
+
     @cached_property
-    def _sizes_local_memory_itself(self) -> bool:
-        """Whether the user's function computes local memory from the size, unseen by tracing."""
+    def _sizes_memory_itself(self) -> bool:
+        """Whether the user's function computes memory from the size, unseen by tracing."""
 
         def formulas(arguments: Arguments) -> list[str]:
             passed = arguments.passed.values()
-            return [each.nbytes.text for each in passed if isinstance(each, LocalArgument)]
+            sized = [each for each in passed if isinstance(each, LocalArgument | ScratchArgument)]
+            return [each.nbytes.hash for each in sized]
 
         if not (ours := formulas(self.arguments)):
             return False
@@ -163,111 +207,137 @@ class JobWorkload(KernelWorkload):
             enumerate_legal(space).require_any()
         return default or {}
 
+    def _chosen(self, config: Config) -> Config:
+        return {each.name: config[each.name] for each in self.job.parameters}
+
     def plan(self, config: Config, target: Target, language: Language) -> KernelPlan:
-        job = self.job
-        chosen = {each.name: config[each.name] for each in job.parameters}
+        job, chosen = self.job, self._chosen(config)
         values = self._constants | chosen
         with located(self.origin):
-            grid, workgroup = job.geometry.launch(values, self._constants["problem_size"])
-            launch = Launch(
-                kernel=job.kernel,
-                grid=grid,
-                workgroup=workgroup,
-                arguments=tuple(_bind(*each, values) for each in self.arguments.passed.items()),
-                shared_bytes=job.geometry.shared_bytes.count(values),
-                symbols={name: each.buffer.name for name, each in self.arguments.symbols.items()},
-            )
-            if language == "opencl" and launch.shared_bytes:
+            passed = self._data.resolved(chosen)
+            launches = self._launches(passed, values)
+            if language == "opencl" and any(each.shared_bytes for each in launches):
                 raise InputError("OpenCL has no dynamic shared memory. Pass a local argument.")
+            source = job.sources.at(values) if job.sources else None
+            scratch = [
+                Buffer(name, (_at_least_one(each.nbytes.count(values)),), DTYPES["u8"], "scratch")
+                for name, each in passed.items()
+                if isinstance(each, ScratchArgument)
+            ]
         defines: dict[str, Value] = {"kernel_tuner": 1}
-        if job.geometry.counts == "divisors":
-            for name, extents in (("grid_size", grid), ("block_size", workgroup)):
+        if len(job.steps) == 1 and job.steps[0].geometry.counts == "divisors":
+            first = launches[0]
+            for name, extents in (("grid_size", first.grid), ("block_size", first.workgroup)):
                 padded = zip(AXES, (*extents, 1, 1), strict=False)
                 defines |= {f"{name}_{axis}": extent for axis, extent in padded}
         defines |= {**job.defines, **chosen}
-        text, constants = _apply_unroll_factors(job.source.text, chosen, language)
-        macros = {name: value for name, value in defines.items() if name not in constants}
-        prelude = "".join(f"constexpr int {name} = {value};\n" for name, value in constants.items())
-        return KernelPlan(defines=macros, launches=(launch,), prelude=prelude, text=text)
+        text, constants = _apply_unroll_factors((source or job.source).text, chosen, language)
+        return KernelPlan(
+            defines={name: value for name, value in defines.items() if name not in constants},
+            launches=tuple(launches),
+            scratch=tuple(scratch),
+            prelude="".join(f"constexpr int {n} = {value};\n" for n, value in constants.items()),
+            text=text,
+            source=source,
+        )
+
+    def _launches(self, passed: Mapping[str, Argument], values: Mapping[str, Any]) -> list[Launch]:
+        launches: list[Launch] = []
+        for step in self.job.steps:
+            grid, workgroup = step.geometry.launch(values, self._constants["problem_size"])
+            launch = Launch(
+                kernel=step.kernel,
+                grid=grid,
+                workgroup=workgroup,
+                arguments=tuple(_bind(n, passed[n], values) for n in self._arguments_of(step)),
+                shared_bytes=step.geometry.shared_bytes.count(values),
+                symbols={name: each.buffer.name for name, each in self.arguments.symbols.items()},
+            )
+            launches += [launch] * min(
+                step.times.count(values) if step.times else 1, MAX_LAUNCHES + 1
+            )
+        if not 1 <= len(launches) <= MAX_LAUNCHES:
+            raise InputError(f"The steps must make 1 to {MAX_LAUNCHES:,} launches for each config.")
+        return launches
 
     def buffers(self) -> tuple[Buffer, ...]:
-        return tuple(each.buffer for each in self._arrays)
+        return tuple(each.buffer for each in self._data.arrays)
+
+    def shared_buffers(self) -> tuple[Buffer, ...]:
+        with located(self.origin):
+            return tuple(each.buffer for each in self._data.shared)
 
     def case(self) -> Case:
-        return _latest_case(self)
-
-    def make_case(self) -> Case:
-        arguments = self.arguments
         with located(self.origin):
-            inputs = {each.buffer.name: each.make() for each in self._arrays}
-            case = Case(
-                inputs, {}, outputs=arguments.outputs, optional_outputs=arguments.optional_outputs
-            )
-            if arguments.expected is None:
-                limits = self.job.tolerance
-                compared = {
-                    name: Tolerance(inputs[name].dtype, *limits) for name in arguments.compared
-                }
-                return replace(case, compared=compared)
-            expected = self._reference(inputs)
-            if name := only_nan({name: each.values for name, each in expected.items()}):
-                raise InputError(f"The expected {name!r} is only NaN, which would check nothing.")
-            return replace(case, expected=expected)
+            return shared_case(self._data)[0]
 
-    def _reference(self, inputs: Mapping[str, Array]) -> Mapping[str, Expected]:
-        arguments = self.arguments
-        # The reference may work in place, so it gets copies.
-        given: dict[str, Any] = {name: array.copy() for name, array in inputs.items()}
-        for name, each in arguments.passed.items():
-            if isinstance(each, ScalarArgument) and not self._varies(each):
-                given[name] = each.at(self._constants)
-        return arguments.expected(given) if arguments.expected else {}
+    def config_data(self, config: Config) -> ConfigData | None:
+        with located(self.origin):
+            return self._data.config_data(self._chosen(config))
+
+    def judge(self, default: Config) -> Judge | None:
+        with located(self.origin):
+            return self._data.judge(self._chosen(default))
 
     def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
-        return _latest_other_inputs(self)
-
-    def make_other_inputs(self) -> Mapping[str, OtherInputs]:
-        return other_cases(self.arguments, self.case(), self._reference, self.job.tolerance)
-
-    def _varies(self, scalar: ScalarArgument) -> bool:
-        reads = scalar.value.reads if isinstance(scalar.value, Formula) else ()
-        return not self._constants.keys() >= set(reads)
+        return shared_other_inputs(self._data)
 
     @cached_property
     def checked_against(self) -> str:
-        return "reference" if self.arguments.expected else "default"
+        if not self.job.is_checked:
+            return "unchecked"
+        return "reference" if self.arguments.expected or self.arguments.verifier else "default"
 
     @cached_property
     def variant(self) -> str:
         job = self.job
-        return name_variant(job.kernel, job.defines, job.source.flags, self.buffers())
+        # Without a name it would be taken for a result of the first release.
+        name = name_variant(job.kernel, job.defines, job.source.flags, self.buffers()) or "any"
+        return name if job.is_checked else f"{name} unchecked"
 
     @cached_property
     def case_hash(self) -> str:
-        case = self.case()
-        # In Python an output is usually made by np.empty, and differs from run to run.
-        unread = () if self.origin else case.outputs
-        return hash_case(self.buffers(), case, self.other_inputs(case), unread)
+        with located(self.origin):
+            return self._data.hash()
 
 
-@lru_cache(maxsize=1)
-def _latest_case(workload: JobWorkload) -> Case:
-    """One search runs its reference once, and a sweep does not hold all its sizes' data."""
-    return workload.make_case()
+def _require_a_check(arguments: Arguments, job: Job) -> None:
+    if job.error_rules and not arguments.expected:
+        raise InputError("A rule reads `error`, which needs a `reference` or `expected`.")
+    if arguments.expected or arguments.verifier:
+        return
+    if not arguments.compared:
+        raise InputError("Nothing would be checked: give a reference, or name an output.")
+    for name in arguments.compared:
+        if isinstance(arguments.passed[name], VaryingArgument):
+            raise InputError(
+                f"{name!r} depends on the config, so it cannot be compared with the default's. "
+                "Give a `reference` or `verify`."
+            )
 
 
-@lru_cache(maxsize=1)
-def _latest_other_inputs(workload: JobWorkload) -> Mapping[str, OtherInputs]:
-    return workload.make_other_inputs()
+def _words_of(metric: Any) -> Collection[str]:
+    return (
+        inspect.signature(metric).parameters
+        if callable(metric)
+        else re.findall(r"\w+", str(metric))
+    )
+
+
+def _at_least_one(nbytes: Any) -> Any:
+    """No driver allocates nothing."""
+    return nbytes if has_symbols(nbytes) else max(nbytes, 1)
 
 
 def _bind(
     name: str, argument: Argument, values: Mapping[str, Any]
-) -> str | np.generic | LocalMemory:
-    if isinstance(argument, ArrayArgument):
+) -> str | np.generic | LocalMemory | None:
+    if isinstance(argument, ArrayArgument | ScratchArgument):
         return name
     if isinstance(argument, LocalArgument):
         return LocalMemory(argument.nbytes.count(values))
+    if not isinstance(argument, ScalarArgument):
+        return None
     if has_symbols(*values["problem_size"]):
         # An export says where a scalar goes, and leaves its value to the caller.
         return cast(np.generic, argument.dtype.type())

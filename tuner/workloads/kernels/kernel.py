@@ -8,22 +8,30 @@ from typing import Any, cast
 
 import numpy as np
 
-from tiletune.common.errors import InputError, unknown
+from tiletune.common.errors import InputError, located
+from tiletune.spaces.buffers import Buffer, as_pairs
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import is_float
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.shapes import Shape, format_shape, parse_shape
 from tiletune.spaces.verification import Expected
-from tiletune.spaces.workload import Buffer
 from tiletune.workloads.kernels import arguments as parts
-from tiletune.workloads.kernels.description import describe_job, workloads_of
+from tiletune.workloads.kernels.description import (
+    describe_job,
+    size_depends_on_config,
+    workloads_of,
+)
 from tiletune.workloads.kernels.formulas import Formula, FormulaLike
 from tiletune.workloads.kernels.geometry import Extents
+from tiletune.workloads.kernels.host_arrays import as_array, is_array
 from tiletune.workloads.kernels.job import SIZE_NAMES, Job, JobWorkload
+from tiletune.workloads.kernels.judging import Verifier
 from tiletune.workloads.kernels.references import call_reference, expectations
+from tiletune.workloads.kernels.steps import Step
 
 Named = Mapping[str, Any] | Sequence[Any]
-_PYTHON_SCALARS = {bool: np.bool_, int: np.int32, float: np.float32}
+SourceLike = str | os.PathLike[str]
+_PYTHON_SCALARS = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +39,13 @@ class Kernel:
     """A CUDA or OpenCL kernel for `tune`. docs/your-own-kernel.md describes each field."""
 
     name: str
-    source: str | os.PathLike[str]
+    source: SourceLike | Sequence[SourceLike] | Callable[..., Any]
     _: KW_ONLY
     parameters: Mapping[str, Iterable[Value] | str]
     arguments: Named | Callable[..., Named]
     rules: Mapping[str, FormulaLike] | Sequence[FormulaLike] = ()
     default: Mapping[str, Value] = field(default_factory=dict)
-    size: str | int | Sequence[int] | None = None
+    size: Extents = None
     sizes: Sequence[str | int | Sequence[int]] = ()
     dimensions: Sequence[str] = ()
     workgroup: Extents = None
@@ -53,12 +61,19 @@ class Kernel:
     rtol: float | None = None
     language: str | None = None
     defines: Mapping[str, Value] = field(default_factory=dict)
-    flags: Sequence[str] = ()
+    flags: Sequence[str] | Callable[..., Any] = ()
     include_dirs: Sequence[str | os.PathLike[str]] = ()
+    verify: Callable[..., Any] | None = None
+    check: bool = True
+    steps: Sequence[Step] = ()
+    metrics: Mapping[str, FormulaLike] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.reference and self.expected is not None:
             raise InputError("Give `reference` or `expected`, and not both.")
+        for name, function in (("reference", self.reference), ("verify", self.verify)):
+            if function is not None and not callable(function):
+                raise InputError(f"{name} must be a function that names the arguments it reads.")
         if not (self.atol or 0) >= 0 or not (self.rtol or 0) >= 0:
             raise InputError("atol and rtol cannot be negative.")
         if len(self._shapes) > 1 and not callable(self.arguments):
@@ -67,7 +82,9 @@ class Kernel:
 
     @cached_property
     def _shapes(self) -> list[Shape]:
-        return [parse_shape(self.size)] if self.size is not None else expand_shapes(self.sizes)
+        if self.size is None or size_depends_on_config(self):
+            return expand_shapes(self.sizes)
+        return [parse_shape(cast(Any, self.size))]
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
@@ -75,7 +92,7 @@ class Kernel:
 
     @cached_property
     def _job(self) -> Job:
-        return describe_job(self, self._arguments_at)
+        return describe_job(self, self._arguments_at, self._shapes)
 
     def workloads(self, shape: Shape | None) -> list[JobWorkload]:
         if shape and shape not in self._shapes and not callable(self.arguments):
@@ -87,39 +104,77 @@ class Kernel:
     def _arguments_at(self, shape: Shape) -> parts.Arguments:
         given = _named(self.arguments(*shape) if callable(self.arguments) else self.arguments)
         expected = {n: v for n, v in _named(self.expected or {}, given).items() if v is not None}
-        outputs, in_place = _chosen(self.outputs, given), _chosen(self.in_place, given)
-        in_place += [name for name in _chosen([*expected], given) if name not in outputs]
-        if not (outputs or in_place):
+        outputs, in_place = (
+            parts.chosen_arguments(e, given) for e in (self.outputs, self.in_place)
+        )
+        in_place += [
+            name for name in parts.chosen_arguments([*expected], given) if name not in outputs
+        ]
+        if self.check and not (outputs or in_place):
             raise InputError("Name the arrays that the kernel writes, in `outputs` or `in_place`.")
-        has_answer = bool(self.reference or expected)
+        verifier = self._verifier(given, expected)
+        # Kernel Tuner's form of `verify` compares with the expected arrays by itself.
+        has_values = bool(self.reference or expected) and not (verifier and verifier.takes_lists)
+        has_answer = bool(has_values or verifier)
         # With no answer, it takes a run of the default to tell which elements can be poisoned.
         roles = dict.fromkeys(outputs, "output" if has_answer else "inout")
         roles |= dict.fromkeys(in_place, "inout")
-        passed = {n: self._argument(n, v, roles.get(n, "input")) for n, v in given.items()}
-        buffers = [cast(parts.ArrayArgument, passed[name]).buffer for name in roles]
 
-        def answer(values: dict[str, Any]) -> dict[str, Expected]:
+        def answer(values: dict[str, Any], written: Sequence[Buffer]) -> dict[str, Expected]:
             found = call_reference(self.reference, values, given) if self.reference else expected
-            return expectations(found, buffers, self.atol, self.rtol)
+            return expectations(found, written, self.atol, self.rtol, is_verified=bool(verifier))
 
+        reference = self.reference
         return parts.Arguments(
-            passed=passed,
+            passed={n: self._argument(n, v, roles.get(n, "input")) for n, v in given.items()},
             symbols={n: _array(f"constant {n}", v, "input") for n, v in self.constants.items()},
-            expected=answer if has_answer else None,
+            expected=answer if has_values else None,
+            reference=(lambda: reference) if reference else None,
+            verifier=verifier,
             compared=tuple(roles),
             outputs=() if has_answer else tuple(n for n in outputs if n not in in_place),
         )
 
+    def _verifier(self, given: Mapping[str, Any], expected: Mapping[str, Any]) -> Verifier | None:
+        if self.verify is None:
+            return None
+        verifier = Verifier(self.verify, list(given), self._names, expected, self.atol)
+        return verifier if verifier.takes_lists else Verifier(self.verify, list(given), self._names)
+
     def _argument(self, name: str, value: Any, role: str) -> parts.Argument:
+        if is_array(value) or not callable(value):
+            return self._fixed_argument(name, value, role)
+        formula = Formula(value, self._names, f"arguments[{name!r}]")
+
+        def make(values: Mapping[str, Any]) -> parts.FixedArgument:
+            made = formula.value(values)
+            if isinstance(made, parts.Local):
+                raise InputError(f"{formula.where}: give the function to Local, as its size.")
+            # An output may be left out for some configs.
+            return self._fixed_argument(name, made, "input" if made is None else role)
+
+        return parts.VaryingArgument(formula.reads, make, role)
+
+    def _fixed_argument(self, name: str, value: Any, role: str) -> parts.FixedArgument:
         where = f"arguments[{name!r}]"
-        if isinstance(value, np.ndarray) and (value.ndim or role != "input"):
-            return _array(name, value, role)
+        if is_array(value):
+            with located(where):
+                value = as_array(value)
+            if value.ndim or role != "input":
+                return _array(name, value, role)
         if role != "input":
             raise InputError(f"{where} is written by the kernel, and so must be a NumPy array.")
+        if value is None:
+            return parts.NullArgument()
         if isinstance(value, parts.Local):
             return parts.LocalArgument(Formula(value.nbytes, self._names, where))
+        if isinstance(value, parts.Scratch):
+            return parts.ScratchArgument(Formula(value.nbytes, self._names, where))
         if type(value) in _PYTHON_SCALARS:
-            value = parts.typed_scalar(value, np.dtype(_PYTHON_SCALARS[type(value)]), where)
+            dtype = np.dtype(_PYTHON_SCALARS[type(value)])
+            value = (
+                dtype.type(value) if dtype.kind == "c" else parts.typed_scalar(value, dtype, where)
+            )
         if not isinstance(value, np.generic | np.ndarray):
             raise InputError(f"{where} is a {type(value).__name__}, not a NumPy array or a number.")
         return parts.ScalarArgument(value.dtype, cast(np.generic, np.asarray(value)[()]))
@@ -134,21 +189,12 @@ def _named(given: Named, names: Iterable[str] = ()) -> dict[str, Any]:
     return dict(zip(labels, given, strict=True))
 
 
-def _chosen(wanted: Sequence[str | int], given: Mapping[str, Any]) -> list[str]:
-    by_place: dict[str | int, str] = dict(enumerate(given))
-    names = [by_place.get(e, str(e)) for e in ([wanted] if isinstance(wanted, str) else wanted)]
-    for name in names:
-        if name not in given:
-            raise unknown("argument", name, given)
-    return names
-
-
 def _array(name: str, given: Any, role: Any) -> parts.ArrayArgument:
-    array = np.asarray(given)
-    if not array.size or not (array.dtype.kind in "biuV" or is_float(array.dtype)):
-        hint = " View complex numbers as floats." * (array.dtype.kind == "c")
-        raise InputError(f"{name!r} is empty or holds {array.dtype}, which no kernel takes.{hint}")
+    array = as_array(given)
+    if not array.size or not (array.dtype.kind in "biuVc" or is_float(array.dtype)):
+        raise InputError(f"{name!r} is empty or holds {array.dtype}, which no kernel takes.")
     # A kernel that indexes by columns expects such an array's memory as it lies.
     if array.ndim > 1 and array.flags.f_contiguous and not array.flags.c_contiguous:
         raise InputError(f"{name!r} is in Fortran order. Pass a copy in C order, or its transpose.")
-    return parts.ArrayArgument(Buffer(name, array.shape, array.dtype, role), array.copy)
+    is_complex, array = array.dtype.kind == "c", as_pairs(array)
+    return parts.ArrayArgument(Buffer(name, array.shape, array.dtype, role, is_complex), array.copy)

@@ -32,8 +32,9 @@ def other_cases(
     case: Case,
     reference: Reference,
     tolerance: tuple[float | None, float | None],
+    unusable: str = "",
 ) -> dict[str, OtherInputs]:
-    """Values that the user chose are never varied."""
+    """Values that the user chose are never varied. `unusable` says why no others can be."""
     # A __constant__ variable is filled once, when its module is loaded.
     arrays = [
         each
@@ -51,13 +52,17 @@ def other_cases(
     floats = [each for each in arrays if each.random and is_float(each.buffer.dtype)]
     for kind in (WIDE, SIGNED, NEGATIVE) if floats else ():
         makers = _drawn(kind, floats)
-        if case.compared:
+        if unusable:
+            found[kind] = OtherInputs({}, unusable=unusable)
+        elif case.compared or not arguments.expected:
             found[kind] = OtherInputs(makers, compared=case.compared)
         elif expected := answer_to(makers):
             found[kind] = OtherInputs(makers, expected)
         else:
             found[kind] = OtherInputs({}, unusable="The reference fails or is not finite on them.")
-    for kind, makers in _needing_a_reference(arrays).items() if case.expected else ():
+    for kind, makers in (
+        _needing_a_reference(arrays).items() if case.expected and not unusable else ()
+    ):
         if makers and (expected := answer_to(makers)) and _differ(expected, case.expected):
             found[kind] = OtherInputs(makers, expected)
     return found | dict.fromkeys((HIGH_POISON, LOW_POISON), OtherInputs({}, conditional=False))

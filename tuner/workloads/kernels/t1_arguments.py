@@ -144,7 +144,7 @@ class T1Arguments:
         return partial(fills.file_fill, buffer, fills.open_array(path, buffer.dtype), path)
 
     def _expected(
-        self, arrays: Mapping[str, Buffer], constants: dict[str, Any], _: object
+        self, arrays: Mapping[str, Buffer], constants: dict[str, Any], *_: object
     ) -> dict[str, Expected]:
         expected = {}
         for place, given in enumerate(self.kernel.ReferenceArguments):

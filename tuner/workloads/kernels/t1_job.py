@@ -27,6 +27,7 @@ from tiletune.workloads.kernels.search_space import (
     make_rules,
     name_rules,
 )
+from tiletune.workloads.kernels.steps import JobStep
 from tiletune.workloads.kernels.t1_arguments import T1Arguments, local_bytes, supported
 
 log = logging.getLogger("tiletune")
@@ -134,6 +135,9 @@ class T1Workload(Workload):
             kernel = validated(t1.KernelSpecification, given, "KernelSpecification")
             return JobWorkload(self._job(kernel), self.problem.shape)
 
+    def unchecked(self) -> JobWorkload:
+        return self.runnable().unchecked()
+
     def _job(self, kernel: t1.KernelSpecification) -> Job:
         folder = self._path.parent
         with located("KernelSpecification"):
@@ -158,7 +162,7 @@ class T1Workload(Workload):
             rules=self._rules,
             default=self._default,
             strict_default=False,
-            geometry=geometry,
+            steps=(JobStep(kernel=kernel.KernelName + types, geometry=geometry),),
             arguments=T1Arguments(kernel, folder, listed),
             origin=self.origin,
         )

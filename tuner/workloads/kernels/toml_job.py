@@ -1,30 +1,36 @@
 """Reads a TOML job: the fields of a Kernel, with arguments that are described and not given."""
 
-import runpy
+import re
 import tomllib
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from tiletune.common.errors import InputError, choose, located, unknown
+from tiletune.common.errors import InputError, choose, located
 from tiletune.common.user_files import read_text
 from tiletune.spaces.config import Value
-from tiletune.spaces.dtypes import DTYPES, parse_dtype
+from tiletune.spaces.dtypes import DTYPES, is_dtype_name, parse_dtype
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.verification import Expected
 from tiletune.spaces.workload import Buffer
 from tiletune.workloads.kernels import arguments as parts
 from tiletune.workloads.kernels import fills
-from tiletune.workloads.kernels.description import describe_job, workloads_of
+from tiletune.workloads.kernels.description import (
+    describe_job,
+    size_depends_on_config,
+    workloads_of,
+)
 from tiletune.workloads.kernels.documents import MAX_FILE_MIB, Table, validated
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.job import JobWorkload, size_constants
+from tiletune.workloads.kernels.judging import Verifier
 from tiletune.workloads.kernels.references import call_reference, expectations
+from tiletune.workloads.kernels.user_functions import load_function, reported
 
 _ROLES = {"input": "input", "output": "output", "in_place": "inout", "constant": "input"}
 _Size = int | str
@@ -40,22 +46,34 @@ class _Argument(Table):
     expected: float | str | None = None
     value: Value | None = None
     local_bytes: _Size | None = None
+    scratch_bytes: _Size | None = None
+    null: bool = False
+
+
+class _Step(Table):
+    kernel: str
+    arguments: list[str] | None = None
+    workgroup: _Size | list[_Size] | None = None
+    grid: _Size | list[_Size] | None = None
+    grid_divisors: _Size | list[_Size | list[_Size]] | None = None
+    shared_bytes: _Size | None = None
+    times: _Size = 1
 
 
 class _Job(Table):
     name: str = Field(alias="kernel")
-    source: str
+    source: str | list[str]
     language: str | None = None
     parameters: dict[str, list[Value] | str | Value]
     arguments: list[_Argument]
     rules: list[str] | dict[str, str] = []
     default: dict[str, Value] = {}
-    size: _Size | list[int] | None = None
+    size: _Size | list[_Size] | None = None
     sizes: list[_Size | list[int]] = []
     dimensions: list[str] = []
     workgroup: _Size | list[_Size] | None = None
     grid: _Size | list[_Size] | None = None
-    grid_divisors: _Size | list[_Size] | None = None
+    grid_divisors: _Size | list[_Size | list[_Size]] | None = None
     shared_bytes: _Size = 0
     reference: str | None = None
     atol: NonNegativeFloat | None = None
@@ -63,6 +81,10 @@ class _Job(Table):
     defines: dict[str, Value] = {}
     flags: list[str] | str = []
     include_dirs: list[str] = []
+    verify: str | None = None
+    check: bool = True
+    steps: list[_Step] = []
+    metrics: dict[str, str] = {}
 
 
 def load(path: Path, shape: Shape | None) -> list[JobWorkload]:
@@ -72,77 +94,118 @@ def load(path: Path, shape: Shape | None) -> list[JobWorkload]:
             given = validated(_Job, tomllib.loads(text))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"It is not valid TOML: {error}.") from None
-        job = describe_job(given, partial(_arguments, given, path.parent), path)
-        shapes = expand_shapes(given.sizes if given.size is None else [given.size])
+        is_fixed = given.size is not None and not size_depends_on_config(given)
+        shapes = expand_shapes(cast(Any, [given.size] if is_fixed else given.sizes))
+        job = describe_job(given, partial(_arguments, given, path.parent), shapes, path)
         return workloads_of(job, [shape] if shape else shapes)
 
 
 def _arguments(job: _Job, folder: Path, shape: Shape) -> parts.Arguments:
     constants = size_constants(shape, job.dimensions) | job.defines
-    has_answer = bool(job.reference) or any(each.expected is not None for each in job.arguments)
+    has_values = bool(job.reference) or any(each.expected is not None for each in job.arguments)
+    has_answer = has_values or bool(job.verify)
     passed: dict[str, parts.Argument] = {}
     symbols, written, answers = {}, [], {}
     for each in job.arguments:
         with located(f"argument {each.name!r}"):
             if each.name in passed or each.name in symbols:
                 raise InputError("Two arguments have this name.")
-            argument = _argument(each, folder, constants, (*job.parameters, *constants), has_answer)
+            argument = _argument(each, folder, constants, tuple(job.parameters), has_answer)
             if isinstance(argument, parts.ArrayArgument) and each.role.lower() == "constant":
                 symbols[each.name] = argument
                 continue
             passed[each.name] = argument
-            if isinstance(argument, parts.ArrayArgument) and argument.buffer.role != "input":
-                written.append(argument.buffer)
+            if _role(each, has_answer) != "input":
+                written.append(each.name)
                 if each.expected is not None:
-                    answers[each.name] = _answer(each.expected, argument.buffer, folder, constants)
+                    answers[each.name] = _answer(each.expected, folder, constants)
             elif each.expected is not None:
                 raise InputError('With `expected`, the role must be "output" or "in_place".')
     if job.reference and answers:
         raise InputError("Give `reference` or `expected`, and not both.")
+    reference = cache(partial(load_function, folder, job.reference or "", "reference"))
 
-    def answer(values: dict[str, Any]) -> dict[str, Expected]:
-        found = {name: make() for name, make in answers.items()}
+    def answer(values: dict[str, Any], buffers: Sequence[Buffer]) -> dict[str, Expected]:
+        found = {each.name: answers[each.name](each) for each in buffers if each.name in answers}
         if job.reference:
-            found = _run_reference(folder, job.reference, constants | values, passed)
-        return expectations(found, written, job.atol, job.rtol)
+            with reported(job.reference, "reference"):
+                found = call_reference(reference(), constants | values, passed)
+        return expectations(found, buffers, job.atol, job.rtol, is_verified=bool(job.verify))
 
     declared = tuple(each.name for each in job.arguments if each.role.strip().lower() == "output")
     return parts.Arguments(
         passed=passed,
         symbols=symbols,
-        expected=answer if has_answer and written else None,
-        compared=tuple(each.name for each in written),
+        expected=answer if has_values and written else None,
+        reference=reference if job.reference else None,
+        verifier=_verifier(job, folder, constants) if written else None,
+        compared=tuple(written),
         outputs=() if has_answer else declared,
     )
+
+
+def _verifier(job: _Job, folder: Path, constants: dict[str, Any]) -> Verifier | None:
+    if not (job.verify and job.check):
+        return None
+    names = [each.name for each in job.arguments if each.role.lower() != "constant"]
+    return Verifier(
+        load_function(folder, job.verify, "verify"), names, (*job.parameters, *constants)
+    )
+
+
+def _role(given: _Argument, has_answer: bool) -> Any:
+    role = _ROLES[choose("role", given.role, _ROLES)]
+    # With no answer, it takes a run of the default to tell which elements can be poisoned.
+    return "inout" if role == "output" and not has_answer else role
 
 
 def _argument(
     given: _Argument,
     folder: Path,
     constants: dict[str, Any],
-    names: tuple[str, ...],
+    parameters: tuple[str, ...],
     has_answer: bool,
 ) -> parts.Argument:
-    kinds = (given.value, given.local_bytes, given.file or given.shape)
+    array = given.file or given.shape
+    kinds = (given.value, given.local_bytes, given.scratch_bytes, given.null or None, array)
     if sum(each is not None for each in kinds) != 1:
-        raise InputError("Give exactly one of: value, local_bytes, shape or file.")
-    if given.value is None and given.local_bytes is None:
-        return _array(given, folder, constants, has_answer)
-    for key in {"role", "fill"} & given.model_fields_set:
+        raise InputError(
+            "Give exactly one of: value, local_bytes, scratch_bytes, null, shape or file."
+        )
+    for key in {"role", "fill"} & given.model_fields_set if array is None else ():
         raise InputError(f"Only an array has a {key}.")
+    names, role = (*parameters, *constants), _role(given, has_answer)
+    if given.null:
+        return parts.NullArgument()
     if given.local_bytes is not None:
         return parts.LocalArgument(Formula(given.local_bytes, names, "local_bytes"))
-    dtype = DTYPES[parse_dtype(given.dtype or "f32", DTYPES)]
-    return parts.ScalarArgument(dtype, Formula(str(given.value), names, given.name))
+    if given.scratch_bytes is not None:
+        return parts.ScratchArgument(Formula(given.scratch_bytes, names, "scratch_bytes"))
+
+    tunable = [name for name in parameters if name == given.dtype and not is_dtype_name(name)]
+
+    def make(chosen: Mapping[str, Any]) -> parts.FixedArgument:
+        values = {**constants, **chosen}
+        named = chosen[given.dtype] if given.dtype in tunable else given.dtype
+        dtype = DTYPES[parse_dtype(named or "f32", DTYPES)]
+        if array is not None:
+            return _array(given, folder, values, dtype, role)
+        formula = Formula(str(given.value), names, given.name)
+        return parts.ScalarArgument(dtype, formula)
+
+    # A dtype may be the name of a parameter, and a shape or a fill may read some.
+    texts = [*tunable, given.shape, given.fill]
+    words = set(re.findall(r"\w+", " ".join(str(each) for each in texts if each is not None)))
+    reads = tuple(name for name in parameters if name in words - {fills.INDEX, "random"})
+    if reads and given.role.lower() == "constant":
+        raise InputError("A constant cannot depend on the config.")
+    return parts.VaryingArgument(reads, make, role) if reads else make({})
 
 
 def _array(
-    given: _Argument, folder: Path, constants: dict[str, Any], has_answer: bool
+    given: _Argument, folder: Path, constants: dict[str, Any], dtype: np.dtype[Any], role: Any
 ) -> parts.ArrayArgument:
-    role: Any = _ROLES[choose("role", given.role, _ROLES)]
-    # With no answer, it takes a run of the default to tell which elements can be poisoned.
-    role = "inout" if role == "output" and not has_answer else role
-    dtype, shape = DTYPES[parse_dtype(given.dtype or "f32", DTYPES)], cast(Shape, ())
+    shape = cast(Shape, ())
     if given.shape is not None:
         extents = given.shape if isinstance(given.shape, list) else [given.shape]
         shape = parse_shape([Formula(e, constants, "shape").count(constants) for e in extents])
@@ -165,29 +228,9 @@ def _array(
     return parts.ArrayArgument(buffer, make, unfilled=given.fill is None)
 
 
-def _answer(
-    given: float | str, buffer: Buffer, folder: Path, constants: dict[str, Any]
-) -> Callable[[], Any]:
+def _answer(given: float | str, folder: Path, constants: dict[str, Any]) -> Callable[[Buffer], Any]:
     if str(given).lower().endswith(".npy"):
-        return partial(np.array, fills.open_array(folder / str(given)))
+        stored = fills.open_array(folder / str(given))
+        return lambda _: np.array(stored)
     formula = Formula(given, (*constants, fills.INDEX), "expected")
-    return partial(fills.formula_fill, buffer, formula, constants)
-
-
-def _run_reference(folder: Path, given: str, values: dict[str, Any], order: Any) -> Any:
-    file, _, name = given.rpartition(":")
-    with located("reference"):
-        if not file or not (folder / file).is_file():
-            raise InputError(
-                f"Expected FILE.py:FUNCTION, of a file that exists, and got {given!r}."
-            )
-        try:
-            found = runpy.run_path(str(folder / file))
-            if name not in found:
-                raise unknown("function", name, (n for n, v in found.items() if callable(v)))
-            return call_reference(found[name], values, order)
-        except InputError:
-            raise
-        # The user's own code may raise anything.
-        except Exception as error:
-            raise InputError(f"{given} failed: {type(error).__name__}: {error}") from error
+    return lambda buffer: fills.formula_fill(buffer, formula, constants)

@@ -22,7 +22,9 @@ def name_variant(
     ]
     read = _types(each for each in buffers if each.role == "input")
     written = _types(each for each in buffers if each.role != "input")
-    return " ".join([*words, written if read in ("", written) else f"in={read} out={written}"])
+    return " ".join(
+        [*words, written if read in ("", written) else f"in={read} out={written}"]
+    ).strip()
 
 
 def _template_arguments(kernel: str) -> str:

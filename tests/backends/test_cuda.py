@@ -71,6 +71,13 @@ def test_the_python_example_runs(folder):
     assert "TimedConfig(config={'block_size_x'" in run_python([ROOT / "examples/saxpy.py"])
 
 
+@pytest.mark.parametrize("name", ["partial", "two_pass"])
+def test_the_examples_of_sums_run(folder, name):
+    printed = run_python([ROOT / f"examples/sums/{name}.py", "cu"])
+    assert "(cuda; emulated time" in printed
+    assert "4 (4 ok)" in printed
+
+
 FEATURES = """
 import ml_dtypes, numpy as np, tiletune
 source = '''

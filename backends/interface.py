@@ -11,7 +11,7 @@ A subclass may replace a cached property with a plain attribute.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -71,7 +71,7 @@ class Device:
     max_buffer_bytes: int = 0
     # What a user should be told when the device is chosen.
     note: str = ""
-    # It runs source as it is, one program after another. Nothing is built, and one launch tells all.
+    # It runs source one program after another. Nothing is built, and one launch tells all.
     is_interpreter: bool = False
 
     @property
@@ -152,12 +152,21 @@ class LoadedKernel(ABC):
         Raises CandidateError with `wrong_result` if an output is wrong.
         """
 
+    def launch_repeatedly(self, count: int) -> None:
+        """Keeps the device as busy as it can with this many launches, while its power is read."""
+        for _ in range(count):
+            self.launch()
+
     def verify(self) -> None:
         """A checked launch, plus any checks that are too slow for every launch."""
         self.checked_launch()
 
     def check_guards(self) -> None:
         """Raises CandidateError if a launch since the last check wrote outside its buffers."""
+
+    def outputs(self) -> Mapping[str, Any]:
+        """The arrays that the last launch wrote, by name."""
+        raise UnavailableError(f"{type(self).__name__} cannot return its outputs.")
 
     def resources(self) -> Mapping[str, int]:
         """What only the driver reports, such as shared memory. Stored with the artifact's own."""
@@ -194,6 +203,10 @@ class LoadedProblem(ABC):
 
     def check_device(self) -> None:
         """Runs trivial work. If that fails after a candidate did, the machine is at fault."""
+
+    def copy_bandwidth(self, device: Device) -> float | None:
+        """The GB/s that a large copy within the device reads and writes. None if not known."""
+        return None
 
     def poison_what_is_overwritten(self) -> bool:
         """Runs the default config to learn which output elements can start as poison."""
@@ -265,6 +278,11 @@ class Program(ABC):
     @cached_property
     def offered(self) -> Sequence[str]:
         """Names what the user offers to the search. A run stores it, to tell later what is new."""
+        return ()
+
+    @cached_property
+    def metric_names(self) -> Collection[str]:
+        """What `LoadedKernel.metrics` gives, which an objective or another metric may read."""
         return ()
 
     @cached_property

@@ -55,10 +55,15 @@ def run_json(run: Run) -> Json:
 
 def best_json(best: Best) -> Json:
     verdict = best.verdict
-    default = {"config": verdict.default_config, "time_ms": verdict.default_ms}
+    default: Json = {"config": verdict.default_config, "time_ms": verdict.default_ms}
+    default["metrics"] = dict(verdict.default_metrics)
     return setup_json(best.setup) | {
         "config": verdict.best_config,
         "time_ms": verdict.best_ms,
+        "metrics": dict(verdict.best_metrics),
+        "objective": verdict.objective,
+        "gain": verdict.gain,
+        "gain_interval": verdict.objective_interval,
         "default": default if verdict.default_config else None,
         "speedup": verdict.speedup,
         "interval": verdict.interval,

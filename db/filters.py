@@ -7,6 +7,7 @@ from tiletune.common.errors import choose, unknown
 from tiletune.db.queries import Selection
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
+from tiletune.spaces.objective import parse_objective
 from tiletune.spaces.outcomes import TIME_LABELS
 from tiletune.spaces.shapes import format_shape, parse_shape
 
@@ -25,6 +26,7 @@ class Filters(TypedDict, total=False):
     driver: str | None
     target: str | None
     include_stale: bool
+    objective: str | None
 
 
 def select(workload: str | None, filters: Filters, *, include_stale: bool = False) -> Selection:
@@ -39,4 +41,6 @@ def select(workload: str | None, filters: Filters, *, include_stale: bool = Fals
         given["dtype"] = parse_dtype(given["dtype"], DTYPES)
     if "kind" in given:
         given["kind"] = choose("kind", given["kind"], TIME_LABELS)
+    if "objective" in given:
+        given["objective"] = parse_objective(given["objective"])
     return Selection(workload=workload, **given)

@@ -16,6 +16,7 @@ from tiletune.db.records import Best, Run, StoredSetup, StoredTrial, Trial, Verd
 from tiletune.db.schema import runs, setups, trials, verdicts
 from tiletune.db.variants import pick_variant
 from tiletune.spaces.config import Config, Value
+from tiletune.spaces.objective import LEAST_TIME, Objective, parse_objective
 from tiletune.spaces.outcomes import Status
 
 _newer = setups.alias("newer")
@@ -25,6 +26,7 @@ _is_stale = sa.exists().where(
     # A setup from before variants had names may be an older version of any of them.
     (setups.c.variant == _newer.c.variant) | (setups.c.variant == ""),
 )
+VERDICTS = sa.select(verdicts, runs.c.objective).join(runs, runs.c.id == verdicts.c.run_id)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,8 @@ class Selection:
     """Which setups to look at.
 
     `workload` is a name, or the file that was tuned. `device`, `compiler` and `driver` match part
-    of a name, and `variant` some of its words.
+    of a name, and `variant` some of its words. `objective` chooses among a setup's winners, and
+    without it each setup gives its latest.
     """
 
     workload: str | None = None
@@ -47,6 +50,7 @@ class Selection:
     driver: str | None = None
     target: str | None = None
     include_stale: bool = False
+    objective: Objective | None = None
 
 
 def find_setups(database: Database, selection: Selection) -> list[StoredSetup]:
@@ -174,32 +178,75 @@ def find_best(
     config: Config | None = None,
     run: Run | None = None,
 ) -> list[Best]:
-    """With `config`, the fastest that has these values. With `run`, as things stood at its end."""
+    """With `config`, the best that has these values. With `run`, as things stood at its end."""
     found = _by_id(database, selection)
-    query = verdicts.select().where(_among(verdicts.c.setup_id, found))
+    query = VERDICTS.where(_among(verdicts.c.setup_id, found))
+    if selection.objective:
+        query = query.where(runs.c.objective == str(selection.objective))
     if run and run.ended_at:
         query = query.where(verdicts.c.decided_at <= run.ended_at)
-    latest = {row.setup_id: row for row in _fetch(database, query.order_by(verdicts.c.decided_at))}
+    decided = {row.setup_id: row for row in _fetch(database, query.order_by(verdicts.c.decided_at))}
     wanted = (config or {}).items()
-    latest = {id: row for id, row in latest.items() if wanted <= row.best_config.items()}
-    others = {id: found[id] for id in found.keys() - latest.keys()}
-    fastest = _fastest_trials(database, others, config or {})
+    latest = {id: row for id, row in decided.items() if wanted <= row.best_config.items()}
+    others = found.keys() - latest.keys()
+    if selection.objective:
+        objectives = dict.fromkeys(others, selection.objective)
+    else:
+        stated = _last_objectives(database, others) | {i: e.objective for i, e in decided.items()}
+        objectives = {id: parse_objective(stated[id]) for id in others if id in stated}
+    leading = _leading_trials(database, objectives, config or {})
     return [
         Best(
             setup_id=id,
             setup=stored.setup,
             stale=stored.stale,
             confirmed=id in latest,
-            verdict=rows.read_verdict(latest[id]) if id in latest else fastest[id],
+            verdict=rows.read_verdict(latest[id]) if id in latest else leading[id],
         )
         for id, stored in found.items()
-        if id in latest or id in fastest
+        if id in latest or id in leading
     ]
 
 
-def _fastest_trials(
-    database: Database, found: Mapping[int, StoredSetup], config: Config
+def _last_objectives(database: Database, setup_ids: Iterable[int]) -> dict[int, str]:
+    """A run that failed may have named a metric that no trial has, so it counts last."""
+    query = sa.select(runs.c.setup_id, runs.c.objective).where(_among(runs.c.setup_id, setup_ids))
+    in_order = query.order_by(runs.c.state != "failed", runs.c.started_at)
+    return {row.setup_id: row.objective for row in _fetch(database, in_order)}
+
+
+def _leading_trials(
+    database: Database, objectives: Mapping[int, Objective], config: Config
 ) -> dict[int, Verdict]:
+    """By setup, the best trial by its objective. Of equals, the fastest."""
+    by_time = [id for id, each in objectives.items() if each == LEAST_TIME]
+    leading = _fastest_trials(database, by_time, config)
+    for id in objectives.keys() - set(by_time):
+        query = sa.select(trials.c.id, trials.c.time_ms, trials.c.metrics).where(
+            trials.c.setup_id == id, _has_values(database, trials.c.config, config)
+        )
+        ranked = [
+            (cost, row.time_ms, row.id)
+            for row in _fetch(database, query)
+            if (cost := objectives[id].cost(row.time_ms, row.metrics)) is not None
+        ]
+        if ranked:
+            (row,) = _fetch(database, trials.select().where(trials.c.id == min(ranked)[-1]))
+            leading[id] = _unconfirmed(row, objectives[id])
+    return leading
+
+
+def _unconfirmed(trial: sa.Row[Any], objective: Objective) -> Verdict:
+    return Verdict(
+        best_config=trial.config,
+        best_ms=trial.time_ms,
+        best_samples_ms=trial.samples_ms,
+        best_metrics=trial.metrics,
+        objective=str(objective),
+    )
+
+
+def _fastest_trials(database: Database, found: Iterable[int], config: Config) -> dict[int, Verdict]:
     rival = trials.alias("rival")
     fastest = (
         sa.select(rival.c.id)
@@ -211,9 +258,7 @@ def _fastest_trials(
     )
     winners = sa.select(fastest).select_from(setups).where(_among(setups.c.id, found))
     return {
-        row.setup_id: Verdict(
-            best_config=row.config, best_ms=row.time_ms, best_samples_ms=row.samples_ms
-        )
+        row.setup_id: _unconfirmed(row, LEAST_TIME)
         for row in _fetch(database, trials.select().where(trials.c.id.in_(winners)))
     }
 
@@ -222,6 +267,28 @@ def config_times(database: Database, setup_id: int) -> list[tuple[Config, float 
     """Each config of a setup with its time, which is None for a failure."""
     query = sa.select(trials.c.config, trials.c.time_ms).where(trials.c.setup_id == setup_id)
     return [(row.config, row.time_ms) for row in _fetch(database, query.order_by(trials.c.id))]
+
+
+def config_losses(
+    database: Database, setup_id: int, objective: Objective
+) -> list[tuple[Config, float | None]]:
+    """As `config_times`, with positive numbers whose ratios say how much worse a config is.
+
+    Configs that passed and lack the metric are left out, and if none has it, all are.
+    """
+    if objective == LEAST_TIME:
+        return config_times(database, setup_id)
+    query = sa.select(trials.c.config, trials.c.time_ms, trials.c.metrics).order_by(trials.c.id)
+    found = _fetch(database, query.where(trials.c.setup_id == setup_id))
+    values = [objective.value(row.time_ms, row.metrics) for row in found]
+    if not (known := [each for each in values if each is not None]):
+        return []
+    loss = objective.loss_among(known)
+    return [
+        (row.config, None if value is None else loss(value))
+        for row, value in zip(found, values, strict=True)
+        if value is not None or row.time_ms is None
+    ]
 
 
 def count_passes(database: Database, setup_ids: Sequence[int]) -> dict[int, int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config, Value
-from tiletune.spaces.objective import LEAST_TIME
+from tiletune.spaces.objective import LEAST_TIME, parse_objective
 from tiletune.spaces.outcomes import TIME_LABELS, Checks, DeviceKind, Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Problem
@@ -51,8 +51,13 @@ class Setup:
         """The problem with its variant."""
         return f"{self.problem} {self.variant}".rstrip()
 
+    @property
+    def is_unchecked(self) -> bool:
+        return self.checked_against == "unchecked"
+
     def __str__(self) -> str:
-        return f"{self.title} on {self.device} ({self.backend}; {TIME_LABELS[self.device_kind]})"
+        labels = [self.backend, TIME_LABELS[self.device_kind], *["unchecked"] * self.is_unchecked]
+        return f"{self.title} on {self.device} ({'; '.join(labels)})"
 
     @property
     def lineage(self) -> str:
@@ -80,7 +85,7 @@ class StoredSetup:
 class Trial:
     """One config's outcome. `time_ms` is the mean of `samples_ms` less outliers, if it is `ok`.
 
-    `metrics` is what else the backend measured, and `resources` what the build uses, such as
+    `metrics` is what else was measured or computed, and `resources` what the build uses, such as
     registers. `digest` is equal for trials that ran the same binary in the same way.
     """
 
@@ -111,7 +116,11 @@ class Verdict:
     `interval` is the 95% confidence interval of the speed-up of the best config other than the
     default. Where that shows no gain, the default is the winner. `basis` identifies the trials
     that the finalists were drawn from. `checks` is None for recorded times, and for a winner that
-    was stored with database revision 0001.
+    is unchecked or was stored with database revision 0001.
+
+    The winner is the best by `objective`. Where that is not the time, the finals' interval is
+    `gain_interval`, and `interval` is None unless a tie was settled by time. The metrics are those
+    at the finals' times.
     """
 
     best_config: Config
@@ -122,15 +131,37 @@ class Verdict:
     interval: tuple[float, float] | None = None
     basis: str = ""
     checks: Checks | None = None
+    objective: str = str(LEAST_TIME)
+    best_metrics: Mapping[str, float] = field(default_factory=dict)
+    default_metrics: Mapping[str, float] = field(default_factory=dict)
+    gain_interval: tuple[float, float] | None = None
 
     @property
     def speedup(self) -> float | None:
         return None if self.default_ms is None else self.default_ms / self.best_ms
 
+    @property
+    def is_by_time(self) -> bool:
+        return self.objective == str(LEAST_TIME)
+
+    @property
+    def objective_interval(self) -> tuple[float, float] | None:
+        """The interval of the gain, whatever the objective."""
+        return self.interval if self.is_by_time else self.gain_interval
+
+    @property
+    def gain(self) -> float | None:
+        """How many times better than the default the winner is, by its objective."""
+        objective = parse_objective(self.objective)
+        return objective.gain(
+            objective.value(self.best_ms, self.best_metrics),
+            objective.value(self.default_ms, self.default_metrics),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Best:
-    """A setup's winner. Unconfirmed, it is the fastest trial of an import or a run cut short."""
+    """A setup's winner. Unconfirmed, it is the best trial of an import or a run cut short."""
 
     setup_id: int
     setup: Setup

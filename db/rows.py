@@ -26,6 +26,8 @@ _SETUP_TEXTS = (
     "variant",
 )
 _TRIAL_FIELDS = tuple(each.name for each in fields(Trial))
+# These fields of a verdict share the JSON column `checks`.
+_FINDINGS = ("best_metrics", "default_metrics", "gain_interval")
 
 
 def setup_row(setup: Setup) -> dict[str, Any]:
@@ -73,15 +75,25 @@ def trial_fields(row: sa.Row[Any]) -> dict[str, Any]:
 
 
 def verdict_row(verdict: Verdict) -> dict[str, Any]:
+    """The objective is left out, since the verdict's run has it."""
     row = asdict(verdict)
+    del row["objective"]
     row["speedup_low"], row["speedup_high"] = row.pop("interval") or (None, None)
-    return row
+    findings = {name: value for name in _FINDINGS if (value := row.pop(name))}
+    return row | {"checks": ((row["checks"] or {}) | findings) or None}
 
 
 def read_verdict(row: sa.Row[Any]) -> Verdict:
-    names = (each.name for each in fields(Verdict) if each.name not in ("interval", "checks"))
-    interval = None if row.speedup_low is None else (row.speedup_low, row.speedup_high)
-    checks = row.checks and Checks(
-        **row.checks | {"other_inputs": tuple(row.checks["other_inputs"])}
+    """The row also has its run's `objective`."""
+    apart = ("interval", "checks", *_FINDINGS)
+    names = (each.name for each in fields(Verdict) if each.name not in apart)
+    found = dict(row.checks or {})
+    best_metrics, default_metrics, gain_interval = (found.pop(name, {}) for name in _FINDINGS)
+    return Verdict(
+        interval=None if row.speedup_low is None else (row.speedup_low, row.speedup_high),
+        checks=Checks(**found | {"other_inputs": tuple(found["other_inputs"])}) if found else None,
+        best_metrics=best_metrics,
+        default_metrics=default_metrics,
+        gain_interval=tuple(gain_interval) or None,
+        **{name: getattr(row, name) for name in names},
     )
-    return Verdict(interval=interval, checks=checks, **{name: getattr(row, name) for name in names})

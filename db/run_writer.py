@@ -1,7 +1,7 @@
 """Writes one run's results. Each trial is committed on its own, so a crash loses none."""
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -10,8 +10,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from tiletune.db import rows, schema
 from tiletune.db.database import Database
-from tiletune.db.queries import setup_trials
-from tiletune.db.records import Setup, Trial, Verdict, now
+from tiletune.db.queries import VERDICTS, setup_trials
+from tiletune.db.records import Setup, Trial, Verdict, config_key, now
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import LegalSet
 from tiletune.spaces.objective import LEAST_TIME, Objective
@@ -59,7 +59,7 @@ class RunWriter:
         trial_key: Callable[[Config], str] = lambda config: "",
     ) -> None:
         self._trial_key = trial_key
-        self._database = database
+        self._database, self._objective = database, objective
         uid = uuid.uuid4().hex
         self.setup_id = database.write(lambda connection: register_setup(connection, setup))
         self.run_id = database.write(
@@ -78,11 +78,36 @@ class RunWriter:
         return setup_trials(self._database, self.setup_id)
 
     def latest_verdict(self) -> Verdict | None:
-        verdicts = schema.verdicts
-        query = verdicts.select().where(verdicts.c.setup_id == self.setup_id)
-        latest = query.order_by(verdicts.c.decided_at.desc()).limit(1)
-        row = self._database.read(lambda connection: connection.execute(latest).first())
+        """The latest by this run's objective."""
+        row = self._latest(schema.runs.c.objective == str(self._objective))
         return None if row is None else rows.read_verdict(row)
+
+    def _latest(self, *conditions: sa.ColumnElement[bool]) -> sa.Row[Any] | None:
+        query = VERDICTS.where(schema.verdicts.c.setup_id == self.setup_id, *conditions)
+        latest = query.order_by(schema.verdicts.c.decided_at.desc()).limit(1)
+        return self._database.read(lambda connection: connection.execute(latest).first())
+
+    def uphold(self, verdict: Verdict) -> None:
+        """Makes a verdict that still stands the setup's latest, with these metrics."""
+        row = self._latest()
+        if row is None or rows.read_verdict(row) != verdict:
+            self.add_verdict(verdict)
+
+    def update_metrics(self, changed: Sequence[Trial], redefined: Collection[str] = ()) -> None:
+        """A winner by a metric that has been `redefined` is withdrawn."""
+        trials, verdicts = schema.trials, schema.verdicts
+        same = (trials.c.setup_id == self.setup_id) & (trials.c.config_key == sa.bindparam("of"))
+        values = [{"of": config_key(e.config), "metrics": dict(e.metrics)} for e in changed]
+        outdated = [str(Objective(name, each)) for name in redefined for each in (False, True)]
+        by_them = sa.select(schema.runs.c.id).where(schema.runs.c.objective.in_(outdated))
+        won = (verdicts.c.setup_id == self.setup_id) & verdicts.c.run_id.in_(by_them)
+
+        def update(connection: sa.Connection) -> None:
+            connection.execute(trials.update().where(same), values)
+            connection.execute(verdicts.delete().where(won))
+
+        if values:
+            self._database.write(update)
 
     def add_trial(self, trial: Trial) -> None:
         self._insert(schema.trials, rows.trial_row(trial) | {"key": self._trial_key(trial.config)})

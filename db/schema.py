@@ -72,13 +72,14 @@ trials = sa.Table(
     sa.Column("log", sa.Text, nullable=False),
     # A hash of what the trial built, launched and checked. Empty for imports, and before 0003.
     sa.Column("key", sa.Text, nullable=False, server_default=""),
-    # By name, what was measured besides time.
+    # By name, what was measured or computed besides time.
     sa.Column("metrics", sa.JSON, nullable=False, server_default="{}"),
     sa.UniqueConstraint("setup_id", "config_key", name="uq_trials_config"),
     sa.Index("ix_trials_fastest", "setup_id", "status", "time_ms"),
 )
 
-# The outcome of re-timing finalists and default side by side. A setup's latest one stands.
+# The outcome of re-timing finalists and default side by side. For each objective, a setup's
+# latest one stands.
 verdicts = sa.Table(
     "verdicts",
     metadata,
@@ -94,6 +95,7 @@ verdicts = sa.Table(
     sa.Column("speedup_low", sa.Double),
     sa.Column("speedup_high", sa.Double),
     sa.Column("decided_at", sa.Text, nullable=False),
+    # What the finals found besides times: the winner's checks, and both configs' metrics.
     sa.Column("checks", sa.JSON(none_as_null=True)),
 )
 

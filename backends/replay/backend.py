@@ -103,6 +103,10 @@ class ReplayProgram(Program):
         content = self.recording.content_hash
         return fingerprint(content, metrics) if metrics else content
 
+    @cached_property
+    def metric_names(self) -> list[str]:
+        return list({name: None for row in self.recording.rows for name in row.metrics})
+
     def plan_hash(self, config: Config) -> str:
         return ""
 

@@ -1,9 +1,13 @@
 """Scaled dot-product attention without a mask: softmax(scale Q K') V."""
 
+import math
+from functools import cached_property
+
 import numpy as np
 
 from tiletune.spaces.dtypes import DTYPES, unit_roundoff
 from tiletune.spaces.operations.base import Operation
+from tiletune.spaces.operations.rates import arithmetic_rate
 from tiletune.spaces.verification import Case, Expected, summation_tolerance
 from tiletune.spaces.workload import Buffer
 
@@ -24,6 +28,11 @@ class Attention(Operation):
     def scale(self) -> float:
         """One over the root of the head dimension, as the element type holds it."""
         return float(self.element.type(self.shape[3] ** -0.5))
+
+    @cached_property
+    def metrics(self) -> dict[str, str]:
+        """The two matrix products count, and the softmax does not."""
+        return arithmetic_rate(2 * math.prod(self.shape), self.dtype)
 
     def buffers(self) -> tuple[Buffer, ...]:
         batch, queries, keys, depth = self.shape

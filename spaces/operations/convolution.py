@@ -4,7 +4,9 @@ The shape gives the output's height and width. The input is as large as that nee
 is already part of it.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +16,7 @@ from tiletune.common.errors import InputError
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, is_float
 from tiletune.spaces.operations.base import Operation, OptionReader
+from tiletune.spaces.operations.rates import arithmetic_rate
 from tiletune.spaces.verification import Case, Expected
 from tiletune.spaces.workload import Buffer
 
@@ -55,6 +58,10 @@ class Convolution(Operation):
         self.batch, self.height, self.width, self.channels, self.filters = self.shape
         self.window, self.stride = int(self.options["window"]), int(self.options["stride"])
         self.accumulator_dtype = "i32" if self.dtype == "i8" else "f32"
+
+    @cached_property
+    def metrics(self) -> dict[str, str]:
+        return arithmetic_rate(math.prod(self.shape) * self.window**2, self.dtype)
 
     def buffers(self) -> tuple[Buffer, ...]:
         pixels = self.height, self.width

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
 typedef struct {
@@ -50,6 +51,19 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(void *device, unsigned long long *
   const int status = answer(device, "NVML_THROTTLING", &bits);
   *reasons = bits;
   return status;
+}
+
+// A steady draw of NVML_WATTS, in a counter that moves every NVML_TICK_MS. At 0 W it is stuck.
+int nvmlDeviceGetTotalEnergyConsumption(void *device, unsigned long long *millijoules) {
+  unsigned watts, tick_ms = 100;
+  const int status = answer(device, "NVML_WATTS", &watts);
+  if (status) return status;
+  answer(device, "NVML_TICK_MS", &tick_ms);
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  const unsigned long long ms = now.tv_sec * 1000ull + now.tv_nsec / 1000000;
+  *millijoules = ms / tick_ms * tick_ms * watts;
+  return SUCCESS;
 }
 
 // The ids lie above any that Linux gives out, as a container's view of the host's would.

@@ -13,6 +13,7 @@ from tiletune.db.filters import Filters, select
 from tiletune.db.records import Setup, Verdict
 from tiletune.execution.estimates import estimate_time
 from tiletune.spaces.config import parse_assignments
+from tiletune.spaces.objective import LEAST_TIME
 
 Side = int | str | Mapping[str, Any]
 
@@ -84,6 +85,9 @@ def _contenders(side: Side, selection: queries.Selection, db: Location) -> dict[
     with Database(given.pop("db", db)) as database:
         run = queries.find_run(database, given.pop("run")) if "run" in given else None
         narrowed = replace(selection, **given)  # type: ignore[arg-type]
+        # The winners' times are compared, so by default they are the winners by time.
+        objective = selection.objective or LEAST_TIME
+        narrowed = replace(narrowed, objective=objective)
         winners = {e.setup_id: e.verdict for e in queries.find_best(database, narrowed, run=run)}
         for stored in sorted(queries.find_setups(database, narrowed), key=lambda e: e.used_at):
             if run is None or run.setup.key == stored.setup.key:

@@ -1,7 +1,7 @@
 """`fit_defaults`."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 from tiletune.common.errors import InputError, NoResultError
@@ -9,6 +9,7 @@ from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.filters import Filters, select
 from tiletune.search.budget import Progress
+from tiletune.search.metrics import MetricLike
 from tiletune.search.settings import Settings
 from tiletune.selectors.changes import ChangeDetector
 from tiletune.selectors.fitting import DEPTH, MAX_CONFIGS, Fitter, first_workload
@@ -31,6 +32,7 @@ def fit_defaults(
     jobs: int | None = None,
     timeout: float | str | None = None,
     progress: Callable[[Progress], None] | None = None,
+    metrics: Mapping[str, MetricLike] | None = None,
     **filters: Unpack[Filters],
 ) -> list[Selector]:
     """Fits and stores a selector for each workload and device that has results.
@@ -43,11 +45,14 @@ def fit_defaults(
         max_configs: The most configs that a selector chooses among.
         depth: The greatest depth of its decision tree.
         db, cluster, jobs, timeout, progress: As for `tune`.
-        **filters: As for `best`.
+        metrics: As for `tune`. An objective that was defined there must be defined here too.
+        **filters: As for `best`. `objective` picks the winners, and what the selector is best at.
     """
     if not (1 <= max_configs <= 64 and 0 <= depth <= 8):
         raise InputError("max_configs must be from 1 to 64, and depth from 0 to 8.")
-    settings = Settings(db=db, cluster=cluster, jobs=jobs, timeout=timeout, progress=progress)
+    settings = Settings(
+        db=db, cluster=cluster, jobs=jobs, timeout=timeout, progress=progress, metrics=metrics or {}
+    )
     name, given = _name_of(workload)
     selection = select(name, filters)
     with Database(db) as database:

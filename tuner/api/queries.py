@@ -29,7 +29,9 @@ def runs(
     """Every call of `tune`, oldest first. The filters are those of `best`."""
     selection = select(workload, filters, include_stale=True)
     with Database(db) as database:
-        return queries.find_runs(database, selection)
+        found = queries.find_runs(database, selection)
+    wanted = selection.objective
+    return [each for each in found if wanted is None or each.objective == str(wanted)]
 
 
 def trials(
@@ -42,15 +44,29 @@ def trials(
     db: Location = None,
     **filters: Unpack[Filters],
 ) -> list[StoredTrial]:
-    """Trials in the order they were measured. The filters are those of `best`."""
+    """Trials in the order they were measured. The filters are those of `best`.
+
+    With `objective`, they are those that have a value of it, and the best comes first.
+    """
     selection = select(workload, filters, include_stale=True)
     wanted = None if status is None else Status(choose("status", status, Status))
     if limit is not None and not 1 <= limit < 2**63:
         raise InputError(f"limit must be at least 1, and is {limit}.")
+    objective = selection.objective
     with Database(db) as database:
-        return queries.find_trials(
-            database, selection, status=wanted, config=_values(config), run=run, limit=limit
+        found = queries.find_trials(
+            database,
+            selection,
+            status=wanted,
+            config=_values(config),
+            run=run,
+            limit=None if objective else limit,
         )
+    if objective is None:
+        return found
+    costs = {each.id: objective.cost(each.time_ms, each.metrics) for each in found}
+    valued = (each for each in found if costs[each.id] is not None)
+    return sorted(valued, key=lambda each: (costs[each.id], each.time_ms))[:limit]
 
 
 def trial(id: int, *, db: Location = None) -> StoredTrial:
@@ -68,7 +84,7 @@ def best(
     db: Location = None,
     **filters: Unpack[Filters],
 ) -> list[Best]:
-    """The winner of each problem on each device; with `config`, the fastest with these values.
+    """The winner of each problem on each device; with `config`, the best with these values.
 
     A winner is left out, with a warning, if it breaks today's rules, or if its job has since been
     changed and tuned at another shape.
@@ -82,7 +98,8 @@ def best(
             `gpu`, `cpu`, `emulated`, `replayed` or `imported`. `variant` takes words of a kernel's
             variant. `device`, `compiler` and `driver` match part of a name. `include_stale` adds
             results from before a change to the kernel, its launch, its data, the compiler or the
-            driver.
+            driver. `objective` gives the winners by that metric. Without it, each setup gives the
+            winner of its latest run.
     """
     selection = select(workload, filters)
     if status is not None and choose("status", status, Status) != Status.OK:

@@ -1,13 +1,14 @@
 """`tune` and `sweep`."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tiletune.common.errors import InputError, suggests_keywords
 from tiletune.db.engines import Location
 from tiletune.execution.devices import DeviceRequest
 from tiletune.search.budget import Progress
+from tiletune.search.metrics import MetricLike
 from tiletune.search.planning import plan_tasks, read_request
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings, settings_among
@@ -47,6 +48,8 @@ def tune(
     cluster: Any = None,
     db: Location = None,
     progress: Callable[[Progress], None] | None = None,
+    metrics: Mapping[str, MetricLike] | None = None,
+    objective: str | None = None,
 ) -> TuneResult:
     """Finds, verifies and stores the fastest config of one problem on one kind of device.
 
@@ -79,6 +82,9 @@ def tune(
         cluster: A Dask client, or the address of a scheduler.
         db: A file or a PostgreSQL URL. By default TILETUNE_DB, or else tiletune.db.
         progress: Is called after each trial.
+        metrics: By name, expressions or functions of `time_ms`, the parameters, `problem_size`,
+            `energy`, `power`, `error` and earlier metrics. Each trial stores their values.
+        objective: The metric to optimise in place of time, such as `"energy"` or `"max GB/s"`.
 
     Returns:
         The result. If no config passed, its `best` is None, and its `failure` is also logged as
@@ -126,6 +132,8 @@ def sweep(
     cluster: Any = None,
     db: Location = None,
     progress: Callable[[Progress], None] | None = None,
+    metrics: Mapping[str, MetricLike] | None = None,
+    objective: str | None = None,
 ) -> list[TuneResult]:
     """Tunes many shapes on each chosen kind of device. Each learns from all before it.
 

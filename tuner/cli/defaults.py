@@ -9,6 +9,7 @@ from tiletune.cli import flags
 from tiletune.cli.output import print_json, print_table, printable
 from tiletune.cli.progress import ProgressLine
 from tiletune.spaces.config import format_config
+from tiletune.spaces.objective import LEAST_TIME
 
 if TYPE_CHECKING:
     from tiletune.selectors.selector import Leaf, Selector, Split
@@ -22,13 +23,19 @@ def defaults(
     filters: dict[str, Any],
     max_configs: Annotated[int, typer.Option(metavar="N", help="The most to choose among.")] = 8,
     depth: Annotated[int, typer.Option(metavar="N", help="The tree's greatest depth.")] = 3,
+    metric: flags.Metrics = None,
     cluster: flags.Cluster = None,
     json: flags.Json = False,
 ) -> None:
     """Fit a few configs and a decision tree to the tuned shapes. This measures on the device."""
     with ProgressLine() as progress:
         selectors = tiletune.fit_defaults(
-            max_configs=max_configs, depth=depth, cluster=cluster, progress=progress, **filters
+            max_configs=max_configs,
+            depth=depth,
+            cluster=cluster,
+            progress=progress,
+            metrics=flags.read_metrics(metric),
+            **filters,
         )
     if json:
         print_json([each.model_dump() for each in selectors])
@@ -58,8 +65,10 @@ def _print_selector(selector: "Selector") -> None:
         print("Tune three shapes or more to learn how well it serves others.\n")
         return
     labels = {"selector": "this selector", "default": "the default", "best_single": "one config"}
+    is_by_time = selector.objective == str(LEAST_TIME)
+    measure = "slowdown" if is_by_time else f"loss in {selector.objective.partition(' ')[2]}"
     print_table(
-        ("slowdown on held-out shapes", "geometric mean", "worst"),
+        (f"{measure} on held-out shapes", "geometric mean", "worst"),
         (
             (labels[name], *(vars(slowdown).values() if slowdown else (None, None)))
             for name, slowdown in selector.quality

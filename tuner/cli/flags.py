@@ -48,8 +48,24 @@ IreeFlags = Annotated[
 Dispatch = Annotated[
     str | None, text("--dispatch", "NAME", "A model's dispatch, by its number or name.")
 ]
+Metrics = Annotated[
+    list[str] | None,
+    text("--metric", "NAME=EXPRESSION", "Such as 'GB/s=8.4/time_ms'. May be repeated."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Seed = Annotated[int, Option(help="Seeds the sampler.")]
+
+
+def read_metrics(items: list[str] | None) -> dict[str, str] | None:
+    metrics = {}
+    for item in items or ():
+        name, _, expression = (part.strip() for part in item.partition("="))
+        if not (name and expression):
+            raise InputError(f"--metric takes NAME=EXPRESSION, and got {item!r}.")
+        if name in metrics:
+            raise InputError(f"--metric defines {name!r} twice.")
+        metrics[name] = expression
+    return metrics or None
 
 
 def flag_group(name: str, gather: Callable[..., Any]) -> Callable[[Command], Command]:
@@ -123,6 +139,9 @@ def _filters(
     ] = None,
     compiler: Annotated[str | None, text("--compiler", "TEXT", "Part of its version.")] = None,
     target: Target = None,
+    objective: Annotated[
+        str | None, text("--objective", "METRIC", "Such as time, energy or 'max GB/s'.")
+    ] = None,
     include_stale: Annotated[
         bool, Option("--include-stale", help="Also results of an older source or compiler.")
     ] = False,
@@ -139,6 +158,7 @@ def _filters(
         "kind": kind,
         "compiler": compiler,
         "target": target,
+        "objective": objective,
         "include_stale": include_stale,
         "db": db,
     }

@@ -1,6 +1,7 @@
 """`runs`, `trials`, `trial` and `best`."""
 
 import shlex
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,6 +12,7 @@ from tiletune.cli.flags import text
 from tiletune.cli.output import Style, print_json, print_records, printable
 from tiletune.common.errors import NoResultError
 from tiletune.spaces.config import format_config
+from tiletune.spaces.objective import COPY_BANDWIDTH, LEAST_TIME, format_number
 
 if TYPE_CHECKING:
     from tiletune.db.records import Setup, StoredTrial
@@ -24,8 +26,26 @@ Where = Annotated[
 
 
 def _place(setup: "Setup", stale: bool) -> tuple[str, str]:
-    labels = [setup.backend, setup.device_kind, *["stale"] * stale]
+    labels = [
+        setup.backend,
+        setup.device_kind,
+        *["unchecked"] * setup.is_unchecked,
+        *["stale"] * stale,
+    ]
     return setup.title, f"{setup.device} ({', '.join(labels)})"
+
+
+def _metric_columns(found: Iterable[Mapping[str, float]]) -> list[str]:
+    return list({name: None for each in found for name in each if name != COPY_BANDWIDTH})
+
+
+def _metric_cells(metrics: Mapping[str, float], columns: list[str]) -> list[str | None]:
+    return [format_number(metrics[name]) if name in metrics else None for name in columns]
+
+
+def _objective_column(objectives: Iterable[str]) -> list[str]:
+    """A table needs it only where some objective is not the time."""
+    return ["objective"] * any(each != str(LEAST_TIME) for each in objectives)
 
 
 @app.command()
@@ -35,11 +55,13 @@ def runs(filters: dict[str, Any], style: Style) -> None:
     """List the calls of `tune` and `import`."""
     from tiletune.db.as_json import run_json
 
+    found = tiletune.runs(**filters)
+    objective = _objective_column(each.objective for each in found)
     print_records(
-        tiletune.runs(**filters),
+        found,
         style,
         run_json,
-        ("run", "started (UTC)", "problem", "device", "sampler", "measured", "state"),
+        ("run", "started (UTC)", "problem", "device", "sampler", "measured", "state", *objective),
         lambda r: (
             r.id,
             r.started_at[:19],
@@ -47,6 +69,7 @@ def runs(filters: dict[str, Any], style: Style) -> None:
             r.sampler,
             r.measured,
             r.state,
+            *[r.objective] * len(objective),
         ),
     )
 
@@ -62,16 +85,25 @@ def trials(
     run: Annotated[int | None, text("--run", "ID", "Only what this run measured.")] = None,
     limit: Annotated[int | None, text("--limit", "N", "Only the first N.")] = None,
 ) -> None:
-    """List trials, failures included."""
+    """List trials, failures included. With --objective, those that have it, the best first."""
     from tiletune.db.as_json import stored_trial_json
 
     config = ",".join(param or ())
+    found = tiletune.trials(status=status, config=config, run=run, limit=limit, **filters)
+    metrics = _metric_columns(each.metrics for each in found)
     print_records(
-        tiletune.trials(status=status, config=config, run=run, limit=limit, **filters),
+        found,
         style,
         stored_trial_json,
-        ("trial", "problem", "device", "status", "time_ms", "config"),
-        lambda t: (t.id, *_place(t.setup, t.stale), t.status, t.time_ms, format_config(t.config)),
+        ("trial", "problem", "device", "status", "time_ms", *metrics, "config"),
+        lambda t: (
+            t.id,
+            *_place(t.setup, t.stale),
+            t.status,
+            t.time_ms,
+            *_metric_cells(t.metrics, metrics),
+            format_config(t.config),
+        ),
     )
 
 
@@ -132,20 +164,24 @@ def _rebuild_command(trial: "StoredTrial") -> str | None:
 @flags.result_filters
 @flags.output_style
 def best(filters: dict[str, Any], style: Style, status: Status = None, param: Where = None) -> None:
-    """Show the winner of each problem on each device. With --param, the fastest such config."""
+    """Show the winner of each problem on each device. With --param, the best such config."""
     from tiletune.db.as_json import best_json
 
     found = tiletune.best(status=status, config=",".join(param or ()), **filters)
+    metrics = _metric_columns(each.verdict.best_metrics for each in found)
+    objective = _objective_column(each.verdict.objective for each in found)
     if found or style == "json":
         print_records(
             found,
             style,
             best_json,
-            ("problem", "device", "time_ms", "speed-up", "config"),
+            ("problem", "device", *objective, "time_ms", "speed-up", *metrics, "config"),
             lambda each: (
                 *_place(each.setup, each.stale),
+                *[each.verdict.objective] * len(objective),
                 each.verdict.best_ms,
                 each.verdict.speedup if each.confirmed else "unconfirmed",
+                *_metric_cells(each.verdict.best_metrics, metrics),
                 format_config(each.verdict.best_config),
             ),
         )

@@ -33,6 +33,10 @@ def _settings(
     sampler: Annotated[
         str | None, text("--sampler", "NAME", "gp (the default), tpe, random or exhaustive.")
     ] = None,
+    objective: Annotated[
+        str | None, text("--objective", "METRIC", "Such as energy or 'max GB/s'. Default: time.")
+    ] = None,
+    metric: flags.Metrics = None,
     seed: flags.Seed = 0,
     warm_start: Annotated[bool, Option(help="Learn from related results in the database.")] = True,
     backend: flags.Backend = "auto",
@@ -51,7 +55,8 @@ def _settings(
     cluster: flags.Cluster = None,
     db: flags.Db = None,
 ) -> dict[str, Any]:
-    return dict(locals())
+    given = dict(locals())
+    return {"metrics": flags.read_metrics(given.pop("metric")), **given}
 
 
 def _recorded_calls() -> str:
@@ -91,6 +96,8 @@ def tune(
     if Path(workload).suffix.lower() in MODEL_SUFFIXES:
         if shape or dtype or options:
             raise InputError("A model has its own shapes and types.")
+        if any([settings.pop("objective"), settings.pop("metrics")]):
+            raise InputError("A model is tuned for time, and takes no --objective or --metric.")
         models.tune_model(Path(workload), model | settings, json=json)
         return
     if model:

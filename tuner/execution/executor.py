@@ -14,7 +14,8 @@ from tiletune.execution.builder import Build, Builder, build_in_process
 from tiletune.execution.device_builder import new_builder
 from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
-from tiletune.execution.runner import Disqualified, Finals, Measurement, Runner
+from tiletune.execution.runner import NO_EXTRAS, Disqualified, Extras, Finals, Measurement, Runner
+from tiletune.execution.scoring import Scoring
 
 Member = TypeVar("Member", Builder, Runner)
 Result = TypeVar("Result")
@@ -38,14 +39,18 @@ class Executor(Protocol):
 
     def build(self, recipe: Recipe) -> Future[Build]: ...
 
-    def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]: ...
+    def measure(
+        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
+    ) -> Future[Measurement]: ...
 
     def race(
-        self, candidates: Sequence[Candidate], baseline: int | None
+        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
     ) -> Future[Finals | Disqualified]:
         """On a single device."""
 
-    def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
+    def retime(
+        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
+    ) -> Future[list[float] | Disqualified]:
         """Interleaved, on a single device."""
 
     def close(self) -> None:
@@ -125,16 +130,20 @@ class LocalExecutor:
             return _finished(build_in_process(recipe))
         return self._builders.submit(lambda builder: builder.build(recipe))
 
-    def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
-        return self._runners.submit(lambda runner: runner.measure(candidate, best_ms))
+    def measure(
+        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
+    ) -> Future[Measurement]:
+        return self._runners.submit(lambda runner: runner.measure(candidate, best_ms, extras))
 
     def race(
-        self, candidates: Sequence[Candidate], baseline: int | None
+        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
     ) -> Future[Finals | Disqualified]:
-        return self._runners.submit(lambda runner: runner.race(candidates, baseline))
+        return self._runners.submit(lambda runner: runner.race(candidates, baseline, scoring))
 
-    def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
-        return self._runners.submit(lambda runner: runner.retime(candidates))
+    def retime(
+        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
+    ) -> Future[list[float] | Disqualified]:
+        return self._runners.submit(lambda runner: runner.retime(candidates, scoring))
 
     def drop_problem(self) -> None:
         for runner in self._isolated:
@@ -166,16 +175,20 @@ class InlineExecutor:
     def build(self, recipe: Recipe) -> Future[Build]:
         return _finished(build_in_process(recipe))
 
-    def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
-        return _finished(self._runner.measure(candidate, best_ms))
+    def measure(
+        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
+    ) -> Future[Measurement]:
+        return _finished(self._runner.measure(candidate, best_ms, extras))
 
     def race(
-        self, candidates: Sequence[Candidate], baseline: int | None
+        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
     ) -> Future[Finals | Disqualified]:
-        return _finished(self._runner.race(candidates, baseline))
+        return _finished(self._runner.race(candidates, baseline, scoring))
 
-    def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
-        return _finished(self._runner.retime(candidates))
+    def retime(
+        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
+    ) -> Future[list[float] | Disqualified]:
+        return _finished(self._runner.retime(candidates, scoring))
 
     def close(self) -> None:
         self._runner.close()

@@ -21,6 +21,7 @@ from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.conditions import Monitor, Reading
 from tiletune.execution.health import require_no_shortage
 from tiletune.execution.locks import DeviceLock
+from tiletune.execution.power import MAX_WINDOW_SECONDS, STUCK_SECONDS
 from tiletune.execution.runner import Result, Runner
 from tiletune.execution.session import (
     DeviceSession,
@@ -46,12 +47,19 @@ _EXTRA_SECONDS: dict[Method, float] = {
     DeviceSession.use_inputs: 15.0,
     DeviceSession.sample: MAX_WARM_UP_SECONDS,
     DeviceSession.warm_up: MAX_WARM_UP_SECONDS,
+    DeviceSession.power: MAX_WINDOW_SECONDS + 3 * STUCK_SECONDS,
+    DeviceSession.copy_bandwidth: 30.0,
 }
 _LAUNCHES: dict[Method, int] = {
     DeviceSession.sample: MIN_LAUNCHES_WHEN_SLOW + 1,
     DeviceSession.poison_what_is_overwritten: 3,
+    DeviceSession.power: 3,
 }
-_TIMED_CALLS: tuple[Method, ...] = (DeviceSession.sample, DeviceSession.race_launch)
+_TIMED_CALLS: tuple[Method, ...] = (
+    DeviceSession.sample,
+    DeviceSession.race_launch,
+    DeviceSession.power,
+)
 
 
 def _no_problem(device: Device) -> NoReturn:

@@ -14,7 +14,8 @@ from typing import Any
 from tiletune.backends.interface import Candidate, Device, ProblemLoader, Recipe
 from tiletune.execution.builder import Build
 from tiletune.execution.executor import LocalExecutor, Result
-from tiletune.execution.runner import Disqualified, Finals, Measurement
+from tiletune.execution.runner import NO_EXTRAS, Disqualified, Extras, Finals, Measurement
+from tiletune.execution.scoring import Scoring
 
 IDLE_SECONDS = 15.0
 
@@ -78,16 +79,20 @@ class BorrowedExecutor:
     def build(self, recipe: Recipe) -> Future[Build]:
         return self._watched(self._executor.build(recipe))
 
-    def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
-        return self._watched(self._executor.measure(candidate, best_ms))
+    def measure(
+        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
+    ) -> Future[Measurement]:
+        return self._watched(self._executor.measure(candidate, best_ms, extras))
 
     def race(
-        self, candidates: Sequence[Candidate], baseline: int | None
+        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
     ) -> Future[Finals | Disqualified]:
-        return self._watched(self._executor.race(candidates, baseline))
+        return self._watched(self._executor.race(candidates, baseline, scoring))
 
-    def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
-        return self._watched(self._executor.retime(candidates))
+    def retime(
+        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
+    ) -> Future[list[float] | Disqualified]:
+        return self._watched(self._executor.retime(candidates, scoring))
 
     def close(self) -> None:
         if not all(map(_succeeded, self._futures)):

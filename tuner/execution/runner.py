@@ -15,7 +15,9 @@ from tiletune.backends.interface import (
 from tiletune.execution.conditions import Reading
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.race import RaceResult, run_once, run_race, time_together
+from tiletune.execution.scoring import ScoredLaunches, Scoring
 from tiletune.execution.session import DeviceSession, new_session
+from tiletune.spaces.objective import COPY_BANDWIDTH, POWER
 from tiletune.spaces.outcomes import Checks
 
 Result = TypeVar("Result")
@@ -28,6 +30,19 @@ _WITHIN_REACH = 2.0
 _LEVEL_WITH_BASELINE = 1.01
 # Each costs a new process. After these, the first candidate that runs is the baseline.
 _MAX_FATAL_BASELINES = 3
+# By device, so that all the shapes of a sweep are held against one figure.
+_copy_bandwidths: dict[tuple[str, str, str], float | None] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extras:
+    """What to measure besides time. `power_seconds` is the length of the window for power."""
+
+    power_seconds: float | None = None
+    copy_bandwidth: bool = False
+
+
+NO_EXTRAS = Extras()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,9 +58,14 @@ class Measurement:
 
 @dataclass(frozen=True, kw_only=True)
 class Finals(RaceResult):
-    """A race whose winner has been confirmed. Recorded times come with no `checks`."""
+    """A race whose winner has been confirmed. Recorded times come with no `checks`.
+
+    The samples are times. In a race with a `Scoring`, the interval is of the scores, and `watts`
+    has the power of each contestant, by its number, if that was measured.
+    """
 
     checks: Checks | None
+    watts: Mapping[int, float] = field(default_factory=dict)
     readings: Sequence[Reading] = ()
 
 
@@ -130,13 +150,20 @@ class Runner:
     def _take_readings(self) -> Sequence[Reading]:
         return ()
 
-    def measure(self, candidate: Candidate, best_ms: float | None) -> Measurement:
+    def measure(
+        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
+    ) -> Measurement:
         start, alone = time.perf_counter(), _Contestants([candidate])
 
         def verify_and_time(session: DeviceSession) -> Measurement:
             began = time.perf_counter()
             resources = session.load(candidate, ())
             samples, metrics = session.sample(alone.start(0), best_ms)
+            if extras.power_seconds:
+                watts = session.power(alone.start(0), self.device, extras.power_seconds)
+                metrics = {**metrics, POWER: watts}
+            if extras.copy_bandwidth and (bandwidth := self._copy_bandwidth(session)):
+                metrics = {**metrics, COPY_BANDWIDTH: bandwidth}
             # A wrong config that is fast would draw the search after it, and use up its budget.
             names = [name for name, conditional in self._other_inputs.items() if conditional]
             if names and (best_ms is None or typical_time(samples) < best_ms):
@@ -154,28 +181,58 @@ class Runner:
             measured = Measurement(outcome=error, milliseconds=(time.perf_counter() - start) * 1e3)
         return replace(measured, readings=self._take_readings())
 
-    def race(self, candidates: Sequence[Candidate], baseline: int | None) -> Finals | Disqualified:
+    def _copy_bandwidth(self, session: DeviceSession) -> float | None:
+        key = self.device.id, self.device.name, self.device.uid
+        if key not in _copy_bandwidths:
+            # If the copy ends the process, the candidate is tried again without it.
+            _copy_bandwidths[key] = None
+
+            def probe() -> bool:
+                _copy_bandwidths[key] = session.copy_bandwidth(self.device)
+                return True
+
+            self._try_baseline("copy", probe)
+        return _copy_bandwidths[key]
+
+    def _scored(
+        self, session: DeviceSession, contestants: _Contestants, scoring: Scoring | None
+    ) -> ScoredLaunches:
+        return ScoredLaunches(
+            scoring,
+            lambda number: session.race_launch(contestants.start(number)),
+            lambda number, seconds: session.power(contestants.start(number), self.device, seconds),
+        )
+
+    def race(
+        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
+    ) -> Finals | Disqualified:
         def race_and_confirm(session: DeviceSession, contestants: _Contestants) -> Finals:
             eligible = _slower_on_no_part(session, contestants, baseline)
             race: Callable[..., RaceResult] = partial(run_race, on_cpu=self.device.shares_host_cpu)
             race, launches = (
                 (run_once, 0) if self.device.is_interpreter else (race, CONFIRMING_LAUNCHES)
             )
+            scored = self._scored(session, contestants, scoring)
             result = race(
-                lambda place: session.race_launch(contestants.start(eligible[place])),
+                lambda place: scored.launch(eligible[place]),
                 len(eligible),
                 None if baseline is None else eligible.index(baseline),
             )
-            result = replace(result, winner=eligible[result.winner])
+            result = scored.in_times(replace(result, winner=eligible[result.winner]), baseline)
             checks = self._confirm(session, contestants.start(result.winner), launches)
-            return Finals(**vars(result), checks=checks, readings=self._take_readings())
+            readings = self._take_readings()
+            return Finals(**vars(result), checks=checks, watts=scored.watts, readings=readings)
 
         return self._together(candidates, race_and_confirm)
 
-    def retime(self, candidates: Sequence[Candidate]) -> list[float] | Disqualified:
+    def retime(
+        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
+    ) -> list[float] | Disqualified:
+        """The typical time of each, or with `scoring` its typical score."""
+
         def time_and_confirm(session: DeviceSession, contestants: _Contestants) -> list[float]:
             times = time_together(
-                lambda number: session.race_launch(contestants.start(number)), len(contestants)
+                self._scored(session, contestants, scoring).launch, len(contestants)
             )
             for number, time_ms in enumerate(times):
                 if time_ms <= _WITHIN_REACH * min(times):

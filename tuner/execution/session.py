@@ -17,6 +17,7 @@ from tiletune.backends.interface import (
     LoadedProblem,
     ProblemLoader,
 )
+from tiletune.execution.power import measure_power, open_counter
 from tiletune.execution.timing import collect_samples
 from tiletune.execution.warm_up import WarmUp
 from tiletune.spaces.objective import finite_metrics
@@ -115,6 +116,18 @@ class DeviceSession:
             else:
                 samples = collect_samples(lambda: self._timed(launch()), best_ms)
         return samples, finite_metrics(self._loaded[digest].kernel.metrics())
+
+    def power(self, digest: str, device: Device, seconds: float) -> float:
+        """The device's mean watts while it runs this candidate back to back."""
+        kernel, counter = self._loaded[digest].kernel, open_counter(device)
+        with self._unchecked(digest):
+            watts = measure_power(counter, kernel.launch_repeatedly, seconds)
+        if self._warm_up:
+            self._warm_up.note_work()
+        return watts
+
+    def copy_bandwidth(self, device: Device) -> float | None:
+        return self._problem.copy_bandwidth(device)
 
     @contextmanager
     def _unchecked(self, digest: str) -> Iterator[Callable[[], float]]:

@@ -28,7 +28,8 @@ def render(request: ExportRequest) -> Export:
     if not trials:
         raise NoResultError("There is no trial to export.")
     runs = find_runs(request.database, request.selection)
-    return Export(trials_csv(trials, {run.setup.key: run.objective for run in runs}), len(trials))
+    objectives = {run.setup.key: str(request.selection.objective or run.objective) for run in runs}
+    return Export(trials_csv(trials, objectives), len(trials))
 
 
 def trials_csv(trials: list[StoredTrial], objectives: Mapping[str, str] | None = None) -> str:

@@ -1,7 +1,9 @@
 """The export formats, by name."""
 
+from dataclasses import replace
 from importlib import import_module
 
+from tiletune.db.queries import find_best
 from tiletune.exports.request import Export, ExportRequest
 
 # Each module has `render(request) -> Export`.
@@ -18,4 +20,20 @@ FORMATS = {
 
 def render(format: str, request: ExportRequest) -> Export:
     rendered: Export = import_module(f"{__package__}.{FORMATS[format]}").render(request)
-    return rendered
+    return replace(rendered, notes=(*_caveats(format, request), *rendered.notes))
+
+
+def _caveats(format: str, request: ExportRequest) -> list[str]:
+    """What the file says too, and a user who only writes it would miss."""
+    notes = {}
+    for best in find_best(request.database, request.selection):
+        setup, verdict = best.setup, best.verdict
+        if format in ("iree", "triton") and setup.backend != format:
+            continue
+        name = setup.problem.workload
+        if setup.is_unchecked:
+            notes[f"{name} is unchecked: no output was compared, so a config may be wrong."] = None
+        if not (verdict.is_by_time or request.selection.objective or format in ("csv", "t4")):
+            remark = f"{name} was last tuned for {verdict.objective}. --objective picks another."
+            notes[remark] = None
+    return list(notes)

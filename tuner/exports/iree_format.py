@@ -26,6 +26,7 @@ from tiletune.selectors.record import TrackRecord
 from tiletune.selectors.tree import leaf_of
 from tiletune.spaces.config import format_config, is_compilers_choice
 from tiletune.spaces.iree.targets import compiled_target
+from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.targets import Target
 from tiletune.workloads.loading import rebuild_workload
@@ -164,6 +165,8 @@ def _winners(request: ExportRequest, build: Build, notes: list[str]) -> Iterator
         if verdict.speedup and verdict.interval:
             low, high = verdict.interval
             gain = f"{verdict.speedup:.2f}x the default (95% interval {low:.2f} to {high:.2f})"
+        if not verdict.is_by_time:
+            gain = f"the best by {verdict.objective}"
         comments = (
             str(setup),
             f"{verdict.best_ms:.4g} ms, {gain}, with {setup.compiler.partition(' --')[0]}",
@@ -198,6 +201,8 @@ def _fitted(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
                 continue
             timed = "timed" if list(shape) in selector.shapes else "not timed"
             source = f"Chosen by the defaults of {len(selector.shapes)} shapes; {timed} at this one"
+            if family.objective != LEAST_TIME:
+                source += f"; for {family.objective}"
             comments = (str(replace(setup, problem=problem)), source, format_config(config))
             yield _Planned(replace(program.spec_entry(config), comments=comments), program.module)
     for shape in (each for each in request.apply_to if each not in served):

@@ -51,6 +51,11 @@ class Export:
     other_files: Mapping[str, str] = field(default_factory=dict)
 
 
+def _why_unconfirmed(request: ExportRequest) -> str:
+    objective = request.selection.objective
+    return f"it was not tuned for {objective}, {_UNCONFIRMED}" if objective else _UNCONFIRMED
+
+
 def exportable_winners(
     request: ExportRequest, found: Sequence[Best] | None = None, *, may_be_empty: bool = False
 ) -> tuple[list[Best], list[str]]:
@@ -62,7 +67,7 @@ def exportable_winners(
     reasons = reasons_not_to_export(request.detector, found)
     winners, notes = [], []
     for best in found:
-        reason = reasons.get(best.setup_id) if best.confirmed else _UNCONFIRMED
+        reason = reasons.get(best.setup_id) if best.confirmed else _why_unconfirmed(request)
         is_changed = best.confirmed and request.detector.check(best).state is State.CHANGED
         if is_changed and not request.selection.include_stale:
             reason = request.detector.check(best).reason

@@ -24,7 +24,8 @@ def render(request: ExportRequest) -> Export:
     trials = setup_trials(request.database, found[0].id) if found else []
     if not trials:
         raise NoResultError("There is no trial to export.")
-    objective = find_runs(request.database, request.selection)[-1].objective
+    latest = find_runs(request.database, request.selection)[-1]
+    objective = str(request.selection.objective or latest.objective)
     return Export(trials_t4(found[0].setup, trials, objective), len(trials))
 
 

@@ -16,8 +16,10 @@ from tiletune.db.records import Best, Setup, config_key
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import render_template
 from tiletune.selectors.covering import fit_cover
+from tiletune.selectors.families import common_objective
 from tiletune.selectors.selector import Leaf, Split
 from tiletune.spaces.config import Value
+from tiletune.spaces.objective import LEAST_TIME
 from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS
 from tiletune.workloads.triton_calls.signatures import AXES
 
@@ -57,7 +59,9 @@ def _kernel(
     current = [each for each in winners if kernel_hash(each.setup) == source]
     if len(current) < len(winners):
         notes.append(f"Left out {len(winners) - len(current)} calls of {name} with another source.")
+    objective = common_objective(current, name)
     places: dict[str, int] = {}
+    measure = "time" if objective == LEAST_TIME else objective.metric
     configs: list[str] = []
     selectors = []
     for family in _families(sorted(current, key=lambda each: used_at[each.setup_id])):
@@ -79,7 +83,7 @@ def _kernel(
         selectors.append(_conditions(setup) | {"tuned": tuned, "tree": _tree(cover.tree, order)})
         notes.append(
             f"{_title(setup)}: {len(order)} configs for {len(tuned)} shapes, at worst "
-            f"{cover.slowdown:.2f}x the winner's time."
+            f"{cover.slowdown:.2f}x the winner's {measure}."
             + " These times are emulated, and no GPU uses them."
             * (setup.device_kind == "emulated")
         )
@@ -92,7 +96,16 @@ def _kernel(
         a for word, a in ((HOOKS, "config_hook"), (PRUNING, "prune_configs_by")) if word in offered
     ]
     notes += [f"{name} was tuned with hooks or pruning, so it needs {each}=." for each in needs]
-    return {"name": name, "configs": configs, "selectors": selectors, "needs": needs}
+    remarks = {} if objective == LEAST_TIME else {"objective": str(objective)}
+    if any(each.setup.is_unchecked for each in current):
+        remarks["checked_against"] = "unchecked"
+    return {
+        "name": name,
+        "configs": configs,
+        "selectors": selectors,
+        "needs": needs,
+        "remarks": remarks,
+    }
 
 
 def _title(setup: Setup) -> str:

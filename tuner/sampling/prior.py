@@ -14,7 +14,7 @@ from tiletune.spaces.space import Parameter, Space
 
 @dataclass(frozen=True)
 class Prior:
-    """One related run. A time of None is a failure.
+    """One related run. A time of None is a failure. For another objective, losses stand for times.
 
     Its configs may be illegal in the space at hand, or have other values or other parameters.
     """

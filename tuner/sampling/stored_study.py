@@ -10,9 +10,16 @@ from optuna.trial import TrialState, create_trial
 from tiletune.db.as_json import setup_json
 from tiletune.db.records import Setup, Trial
 from tiletune.sampling.proposer import quiet_optuna
+from tiletune.spaces.objective import LEAST_TIME, Objective
 
 
-def study_of(setup: Setup, trials: Sequence[Trial], name: str, storage: Any = None) -> optuna.Study:
+def study_of(
+    setup: Setup,
+    trials: Sequence[Trial],
+    name: str,
+    storage: Any = None,
+    objective: Objective = LEAST_TIME,
+) -> optuna.Study:
     # A compiler's own choice has none of the parameters.
     searched = [each for each in trials if each.config.keys() >= set(setup.parameters)]
     distributions: dict[str, Any] = {}
@@ -21,18 +28,20 @@ def study_of(setup: Setup, trials: Sequence[Trial], name: str, storage: Any = No
         ordered = sorted(values, key=lambda value: (isinstance(value, str), value))
         distributions[parameter] = CategoricalDistribution(ordered)
     with quiet_optuna():
-        study = optuna.create_study(study_name=name, storage=storage)
-        study.set_metric_names(["time_ms"])
+        direction = "maximize" if objective.maximize else "minimize"
+        study = optuna.create_study(study_name=name, storage=storage, direction=direction)
+        study.set_metric_names([objective.metric])
     for key, value in setup_json(setup).items():
         study.set_user_attr(key, value)
+    values = [objective.value(each.time_ms, each.metrics) for each in searched]
     study.add_trials(
         create_trial(
-            state=TrialState.FAIL if each.time_ms is None else TrialState.COMPLETE,
-            value=each.time_ms,
+            state=TrialState.FAIL if value is None else TrialState.COMPLETE,
+            value=value,
             params={parameter: each.config[parameter] for parameter in distributions},
             distributions=distributions,
             user_attrs={"status": each.status.value},
         )
-        for each in searched
+        for each, value in zip(searched, values, strict=True)
     )
     return study

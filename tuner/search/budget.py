@@ -3,18 +3,24 @@
 import time
 from dataclasses import dataclass, field
 
+from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.workload import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """Passed to a `progress` callback after each trial."""
+    """Passed to a `progress` callback after each trial.
+
+    `best_value` is the best by `objective` so far, and `best_ms` the time of that config.
+    """
 
     problem: Problem
     trials: int
     budget: int | None
     best_ms: float | None
     seconds_left: float | None
+    objective: str = str(LEAST_TIME)
+    best_value: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

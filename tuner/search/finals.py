@@ -1,6 +1,6 @@
 """Chooses the finalists of a search, and turns their race into a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,19 +9,23 @@ from tiletune.common.hashing import fingerprint
 from tiletune.db.records import Trial, Verdict, config_key
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.executor import Executor
-from tiletune.execution.runner import Disqualified
+from tiletune.execution.runner import Disqualified, Finals
 from tiletune.search.history import TrialHistory
+from tiletune.search.ranking import Contest, Ranking
 from tiletune.spaces.config import Config
+from tiletune.spaces.objective import POWER
 
 # Times from the search were taken minutes apart, so the true best may be some way down the list.
 _MIN_FINALISTS, _MAX_FINALISTS = 3, 8
 _WITHIN_REACH = 1.15
 
 
-def basis_of(history: TrialHistory, default: Config | None) -> str:
+def basis_of(history: TrialHistory, default: Config | None, ranking: Ranking | None = None) -> str:
     """A hash of the trials that a verdict rests on. The finals are held again if it changes."""
-    passed = sorted(config_key(trial.config) for trial in history.trials if trial.time_ms)
-    return fingerprint(passed, default)
+    passed = [trial for trial in history.trials if trial.time_ms]
+    if ranking is None or ranking.is_by_time:
+        return fingerprint(sorted(config_key(trial.config) for trial in passed), default)
+    return fingerprint({config_key(trial.config): ranking.cost(trial) for trial in passed}, default)
 
 
 def decide(
@@ -31,28 +35,87 @@ def decide(
     earlier: Verdict | None,
     starts: Sequence[Config] = (),
 ) -> Verdict | None:
-    """None if no config passes. The fastest of the user's `starts` is always a finalist."""
+    """None if no config passes. The best of the user's `starts` is always a finalist."""
     earlier_winner = earlier.best_config if earlier else None
     while finalists := _finalists(history, program.default, earlier_winner, starts):
         baseline = 0 if finalists[0].config == program.default else None
-        built = _candidates(program, executor, finalists)
-        outcome = executor.race(built, baseline).result() if isinstance(built, list) else built
-        if isinstance(outcome, Disqualified):
-            history.disqualify(finalists[outcome.number], outcome.error)
-            continue
-        history.readings += outcome.readings
-        default_samples = outcome.baseline_samples
-        return Verdict(
-            best_config=finalists[outcome.winner].config,
-            best_ms=typical_time(outcome.winner_samples),
-            best_samples_ms=outcome.winner_samples,
-            default_config=program.default,
-            default_ms=typical_time(default_samples) if default_samples else None,
-            interval=outcome.interval,
-            basis=basis_of(history, program.default),
-            checks=outcome.checks,
-        )
+        contest = history.ranking.contest(finalists, breaks_ties=True)
+        outcome = _race(program, executor, finalists, baseline, contest)
+        if not isinstance(outcome, Disqualified):
+            history.readings += outcome.readings
+            return _verdict(program, history, finalists, contest, outcome)
+        history.disqualify(finalists[outcome.number], outcome.error)
     return None
+
+
+def _race(
+    program: Program,
+    executor: Executor,
+    finalists: Sequence[Trial],
+    baseline: int | None,
+    contest: Contest,
+) -> Finals | Disqualified:
+    built = build_candidates(program, executor, finalists)
+    if isinstance(built, Disqualified):
+        return built
+    return executor.race(built, baseline, contest.scoring).result()
+
+
+def _verdict(
+    program: Program,
+    history: TrialHistory,
+    finalists: Sequence[Trial],
+    contest: Contest,
+    outcome: Finals,
+) -> Verdict:
+    ranking, interval = history.ranking, outcome.interval
+
+    def in_finals(number: int, samples: Sequence[float]) -> Trial:
+        watts = outcome.watts.get(number)
+        return ranking.remeasured(finalists[number], typical_time(samples), watts)
+
+    best = in_finals(outcome.winner, outcome.winner_samples)
+    default = in_finals(0, outcome.baseline_samples) if outcome.baseline_samples else None
+    is_tie = contest.is_exact and default and ranking.cost(default) == ranking.cost(best)
+    gain_interval = None
+    if interval and contest.scoring and not contest.is_exact:
+        gain_interval = interval[0] ** (1 / contest.exponent), interval[1] ** (1 / contest.exponent)
+    # The default may lead alone, and its rival then raced with a handicap.
+    has_tied_rival = sum(ranking.cost(each) == ranking.cost(best) for each in finalists) > 1
+    return Verdict(
+        best_config=best.config,
+        best_ms=typical_time(outcome.winner_samples),
+        best_samples_ms=outcome.winner_samples,
+        default_config=program.default,
+        default_ms=default.time_ms if default else None,
+        interval=interval if ranking.is_by_time or (is_tie and has_tied_rival) else None,
+        basis=basis_of(history, program.default, ranking),
+        checks=outcome.checks,
+        objective=str(ranking.objective),
+        best_metrics=best.metrics,
+        default_metrics=default.metrics if default else {},
+        gain_interval=gain_interval,
+    )
+
+
+def with_todays_metrics(verdict: Verdict, history: TrialHistory) -> Verdict:
+    """A stored verdict with its metrics worked out again, from what its finals measured."""
+
+    def metrics(
+        config: Config | None, time_ms: float | None, stored: Mapping[str, float]
+    ) -> Mapping[str, float]:
+        trial = history.find(config)
+        if trial is None or trial.time_ms is None or time_ms is None:
+            return stored
+        return history.ranking.remeasured(trial, time_ms, stored.get(POWER)).metrics
+
+    return replace(
+        verdict,
+        best_metrics=metrics(verdict.best_config, verdict.best_ms, verdict.best_metrics),
+        default_metrics=metrics(
+            verdict.default_config, verdict.default_ms, verdict.default_metrics
+        ),
+    )
 
 
 def check_again(
@@ -61,10 +124,9 @@ def check_again(
     """Checks a winner that was stored without checks. It keeps its place if it passes."""
     winner = history.find(stored.best_config)
     if winner:
-        built = _candidates(program, executor, [winner])
-        outcome = executor.race(built, None).result() if isinstance(built, list) else built
+        outcome = _race(program, executor, [winner], None, Contest())
         if not isinstance(outcome, Disqualified):
-            return replace(stored, checks=outcome.checks)
+            return with_todays_metrics(replace(stored, checks=outcome.checks), history)
         history.disqualify(winner, outcome.error)
     return decide(program, executor, history, None)
 
@@ -75,44 +137,60 @@ def _finalists(
     earlier_winner: Config | None,
     starts: Sequence[Config],
 ) -> list[Trial]:
-    """The default first, if it passed. No two of them are the same binary."""
-    passed = [(trial.time_ms, trial) for trial in history.trials if trial.time_ms]
-    passed.sort(key=lambda pair: pair[0])
-    best_start = next((trial for _, trial in passed if trial.config in starts), None)
+    """The default first, if it passed. No two of them are the same binary with the same value."""
+    ranking = history.ranking
+    if not (ranked := ranking.ranked(history.trials)):
+        return []
+    best_start = next((trial for trial in ranked if trial.config in starts), None)
     seeded = (history.find(default), history.find(earlier_winner), best_start)
-    chosen: dict[str, Trial] = {}
+    chosen: dict[object, Trial] = {}
     for trial in seeded:
-        if trial and trial.time_ms:
-            chosen.setdefault(trial.digest, trial)
+        if trial and ranking.cost(trial) is not None:
+            chosen.setdefault(ranking.identity(trial), trial)
     seeded_count = len(chosen)
-    for time_ms, trial in passed:
+    if ranking.is_exact(ranked[:_MAX_FINALISTS]):
+        # No other can win, so the race is among those that tie for the lead, and by time.
+        ranked = [each for each in ranked if ranking.cost(each) == ranking.cost(ranked[0])]
+        loss = Ranking().loss_among(ranked)
+    else:
+        loss = ranking.loss_among(ranked)
+    for trial in ranked:
         count = len(chosen) - seeded_count
-        out_of_reach = time_ms > _WITHIN_REACH * passed[0][0]
-        if count >= (_MIN_FINALISTS if out_of_reach else _MAX_FINALISTS):
+        if count >= (_MIN_FINALISTS if loss(trial) > _WITHIN_REACH else _MAX_FINALISTS):
             break
-        chosen.setdefault(trial.digest, trial)
+        chosen.setdefault(ranking.identity(trial), trial)
     return list(chosen.values())
 
 
 def retime(
     program: Program, executor: Executor, history: TrialHistory, configs: Sequence[Config]
 ) -> list[float | None]:
-    """Fresh, interleaved times of configs that the history has. None where one fails."""
+    """Fresh, interleaved times of configs that the history has. None where one fails.
+
+    For another objective, they are numbers whose ratios say how much worse one is than another.
+    """
+    ranking = history.ranking
     while True:
-        trials = [history.find(config) for config in configs]
-        passed = list({each.digest: each for each in trials if each and each.time_ms}.values())
-        built = _candidates(program, executor, passed)
-        times = executor.retime(built).result() if isinstance(built, list) and built else built
+        found = (history.find(config) for config in configs)
+        trials = [each if each and ranking.cost(each) is not None else None for each in found]
+        passed = {ranking.identity(each): each for each in trials if each}
+        if not (rivals := list(passed.values())):
+            return [None] * len(configs)
+        contest = ranking.contest(rivals, breaks_ties=False)
+        built = build_candidates(program, executor, rivals)
+        times = (
+            executor.retime(built, contest.scoring).result() if isinstance(built, list) else built
+        )
         if not isinstance(times, Disqualified):
-            by_digest = {each.digest: time for each, time in zip(passed, times, strict=True)}
-            return [by_digest[each.digest] if each and each.time_ms else None for each in trials]
-        history.disqualify(passed[times.number], times.error)
+            losses = dict(zip(passed, (e ** (1 / contest.exponent) for e in times), strict=True))
+            return [losses[ranking.identity(each)] if each else None for each in trials]
+        history.disqualify(rivals[times.number], times.error)
 
 
-def _candidates(
-    program: Program, executor: Executor, finalists: Sequence[Trial]
+def build_candidates(
+    program: Program, executor: Executor, trials: Sequence[Trial]
 ) -> list[Any] | Disqualified:
-    recipes = [program.recipe(trial.config) for trial in finalists]
+    recipes = [program.recipe(trial.config) for trial in trials]
     builds = [future.result() for future in [executor.build(recipe) for recipe in recipes]]
     candidates = []
     for number, (recipe, build) in enumerate(zip(recipes, builds, strict=True)):

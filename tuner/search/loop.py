@@ -13,7 +13,7 @@ from tiletune.db.records import Trial, config_key
 from tiletune.execution.builder import Build
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.executor import Executor
-from tiletune.execution.runner import Measurement
+from tiletune.execution.runner import NO_EXTRAS, Extras, Measurement
 from tiletune.execution.supervisor import UnmeasuredError
 from tiletune.search.budget import Budget
 from tiletune.search.history import TrialHistory
@@ -56,6 +56,7 @@ class SearchLoop:
     history: TrialHistory
     budget: Budget
     on_trial: Callable[[], None]
+    extras: Extras = NO_EXTRAS
 
     def __post_init__(self) -> None:
         self._building: dict[Future[Build], tuple[Config, Recipe]] = {}
@@ -159,7 +160,14 @@ class SearchLoop:
                     replace(twin, config=built.config, build_ms=built.build_ms, measure_ms=0.0)
                 )
             else:
-                self._timing[self.executor.measure(built.candidate, self.history.best_ms)] = built
+                self._timing[self._measure(built.candidate)] = built
+
+    def _measure(self, candidate: Candidate) -> Future[Measurement]:
+        # By another objective a slow config may win, so its timing is not cut short.
+        best_ms = self.history.best_ms if self.history.ranking.is_by_time else None
+        wants_copy = self.extras.copy_bandwidth and not self.history.copy_bandwidth
+        extras = replace(self.extras, copy_bandwidth=wants_copy)
+        return self.executor.measure(candidate, best_ms, extras)
 
     def _refuse_misfit(self, config: Config, outcome: object) -> None:
         if isinstance(outcome, MisfitError) and config == self.program.default:
@@ -169,8 +177,7 @@ class SearchLoop:
         self._skipped_in_a_row = 0
         if costs := self.program.recorded_costs(trial.config):
             trial = replace(trial, build_ms=costs[0], measure_ms=costs[1])
-        self.history.add(trial)
-        self.proposals.tell(trial)
+        self.proposals.tell(self.history.add(trial))
         self._is_hopeless |= self.history.starts_hopelessly()
         self.on_trial()
 

@@ -1,8 +1,8 @@
 """What `tune` returns."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tiletune.common.speedups import NO_GAIN, describe_interval
@@ -10,15 +10,17 @@ from tiletune.db.as_json import Json, setup_json, trial_json
 from tiletune.db.records import Setup, Trial
 from tiletune.search.history import failure_kind
 from tiletune.spaces.config import Config, format_config
+from tiletune.spaces.objective import COPY_BANDWIDTH, LEAST_TIME, format_metrics, format_number
 from tiletune.spaces.outcomes import Checks
 
 
 @dataclass(frozen=True)
 class TimedConfig:
-    """`time_ms` is None for a default that failed."""
+    """`time_ms` is None for a default that failed. `metrics` are those at this time."""
 
     config: Config
     time_ms: float | None
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,11 @@ class TuneResult:
 
     `interval` is the 95% confidence interval of the speed-up of the best other config. `trials`
     includes those of earlier runs, and `measured` counts the new ones. `checks` says what the
-    winner has been checked on, and is None for recorded times.
+    winner has been checked on, and is None for recorded times and unchecked kernels.
+
+    `best` is the best by `objective`, and `gain` says how many times better than the default it
+    is by that, with its `gain_interval`. `speedup` is always a ratio of times. For an objective
+    other than time, `interval` is None unless a tie was settled by time.
     """
 
     setup: Setup
@@ -40,6 +46,9 @@ class TuneResult:
     warm_start: tuple[str, ...]
     run_id: int
     checks: Checks | None = None
+    objective: str = str(LEAST_TIME)
+    gain: float | None = None
+    gain_interval: tuple[float, float] | None = None
 
     @property
     def device(self) -> str:
@@ -59,17 +68,19 @@ class TuneResult:
             str(self.setup),
             f"trials:   {len(self.trials)} ({outcomes}); {self.measured} measured now",
         ]
+        if self.objective != str(LEAST_TIME):
+            lines.append(f"goal:     {self.objective}")
         for label, timed in (("best:", self.best), ("default:", self.default)):
             if timed:
                 time = "failed" if timed.time_ms is None else f"{timed.time_ms:.4g} ms"
                 lines.append(f"{label:<9} {time}  {format_config(timed.config)}")
-        if self.speedup and self.interval and self.best and self.default:
-            interval = describe_interval(self.interval)
-            if self.best.config == self.default.config:
-                gain = f"{NO_GAIN}, so the default stays (the runner-up's {interval})"
-            else:
-                gain = f"{self.speedup:.2f}x ({interval})"
-            lines.append(f"speed-up: {gain}")
+                if shown := {n: v for n, v in timed.metrics.items() if n != COPY_BANDWIDTH}:
+                    lines.append(f"{'':<9} {format_metrics(shown)}")
+        lines += self._gain_lines()
+        if bandwidth := self.best and self.best.metrics.get(COPY_BANDWIDTH):
+            lines.append(f"copy:     {format_number(bandwidth)} GB/s, measured on this device")
+        if self.setup.is_unchecked:
+            lines.append("check:    unchecked: no output was compared, so the winner may be wrong")
         if self.checks:
             lines.append(f"checked:  {self.checks}")
             for name, reason in self.checks.skipped_inputs.items():
@@ -79,6 +90,32 @@ class TuneResult:
                 "check:    weaker than usual: against the default's output, not a reference"
             )
         return "\n".join(lines)
+
+    def _gain_lines(self) -> list[str]:
+        if not (self.best and self.default and self.speedup):
+            return []
+        stays = self.best.config == self.default.config
+
+        def measured(gain: float, interval: tuple[float, float], what: str = "") -> str:
+            described = describe_interval(interval)
+            if stays:
+                return f"{NO_GAIN}, so the default stays (the runner-up's {described})"
+            return f"{gain:.2f}x{what} ({described})"
+
+        if self.objective == str(LEAST_TIME):
+            return [f"speed-up: {measured(self.speedup, self.interval)}"] if self.interval else []
+        metric = self.objective.partition(" ")[2]
+        if self.interval:
+            tie = f"gain:     none in {metric}, so time settles the tie"
+            return [tie, f"speed-up: {measured(self.speedup, self.interval)}"]
+        if self.gain_interval and (self.gain or stays):
+            gain = measured(self.gain or 1, self.gain_interval, f" in {metric}")
+        elif stays:
+            gain = f"none in {metric}, so the default stays"
+        else:
+            gain = f"{self.gain:.3g}x in {metric}" if self.gain else f"better in {metric}"
+        pace = "" if stays else f", at {1 / self.speedup:.2f}x the default's time"
+        return [f"gain:     {gain}{pace}"]
 
     def __str__(self) -> str:
         return "\n".join(filter(None, [self.summary, self.failure]))
@@ -105,6 +142,9 @@ def result_json(result: TuneResult) -> Json:
         "default": result.default and vars(result.default),
         "speedup": result.speedup,
         "interval": result.interval,
+        "objective": result.objective,
+        "gain": result.gain,
+        "gain_interval": result.gain_interval,
         "checks": result.checks and asdict(result.checks),
         "measured": result.measured,
         "run": result.run_id,

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from tiletune.db.engines import Location
 from tiletune.sampling import SAMPLER_NAMES
 from tiletune.search.budget import Budget, Progress
 from tiletune.search.start_files import read_starts
+from tiletune.spaces.objective import LEAST_TIME, Objective, parse_objective
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -44,6 +45,8 @@ class Settings:
     cluster: Any = None
     db: Location = None
     progress: Callable[[Progress], None] | None = None
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    objective: str | None = None
 
     def __post_init__(self) -> None:
         for name, (low, high) in _WHOLE_NUMBER_RANGES.items():
@@ -57,7 +60,8 @@ class Settings:
         if self.cache is not None:
             object.__setattr__(self, "cache", choose("cache mode", self.cache, ("cold", "warm")))
         object.__setattr__(self, "start", read_starts(self.start))
-        _ = self.time_seconds, self.timeout_seconds
+        _check_metrics(self.metrics)
+        _ = self.time_seconds, self.timeout_seconds, self.ranked_by
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
@@ -71,6 +75,12 @@ class Settings:
     @property
     def timeout_seconds(self) -> float | None:
         return _seconds("timeout", self.timeout)
+
+    @property
+    def ranked_by(self) -> Objective:
+        if self.objective is None:
+            return LEAST_TIME
+        return parse_objective(self.objective, self.metrics)
 
     @property
     def learns(self) -> bool:
@@ -88,6 +98,21 @@ class Settings:
             seconds=self.time_seconds,
             until_converged=self.until_converged,
         )
+
+
+def _check_metrics(metrics: object) -> None:
+    if not isinstance(metrics, Mapping):
+        raise InputError(
+            "metrics maps names to expressions or functions, such as "
+            f"{{'GB/s': lambda time_ms: 8.4 / time_ms}}, and is {metrics!r:.80}."
+        )
+    for name, definition in metrics.items():
+        if not (isinstance(name, str) and name and name.isprintable() and name == name.strip()):
+            raise InputError(f"A metric's name is text without spaces around it, not {name!r}.")
+        if not (isinstance(definition, str) or callable(definition)):
+            raise InputError(
+                f"The metric {name!r} must be an expression or a function, not {definition!r:.80}."
+            )
 
 
 def _seconds(name: str, duration: float | str | None) -> float | None:
@@ -110,4 +135,4 @@ def _seconds(name: str, duration: float | str | None) -> float | None:
 
 def settings_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Picks the settings out of a public function's `locals()`."""
-    return {each.name: arguments[each.name] for each in fields(Settings)}
+    return {each.name: arguments[each.name] for each in fields(Settings) if each.name in arguments}

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,26 +13,32 @@ from tiletune.common.errors import InputError, MachineError, StorageError
 from tiletune.db.database import Database
 from tiletune.db.records import Setup, Trial, Verdict
 from tiletune.db.run_writer import RunWriter
-from tiletune.execution import conditions
+from tiletune.execution import conditions, power
 from tiletune.execution.executor import DeviceGroup, Executor
+from tiletune.execution.runner import Extras
 from tiletune.search.budget import Budget, Progress
-from tiletune.search.finals import basis_of, check_again, decide, retime
+from tiletune.search.finals import basis_of, check_again, decide, retime, with_todays_metrics
 from tiletune.search.history import TrialHistory
 from tiletune.search.identity import Identity
 from tiletune.search.loop import Proposals, SearchLoop
+from tiletune.search.metrics import Metrics
+from tiletune.search.ranking import Ranking
 from tiletune.search.result import TimedConfig, TuneResult
 from tiletune.search.retries import due_for_retry, failed_alike
 from tiletune.search.settings import Settings
 from tiletune.search.starts import fit_starts
+from tiletune.search.stored_power import add_power, lacking_power
 from tiletune.search.warm_start import find_related
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.objective import LEAST_TIME
+from tiletune.spaces.objective import COPY_BANDWIDTH, ENERGY, POWER
 from tiletune.spaces.workload import Workload
 
 log = logging.getLogger("tiletune")
 
 _NOTHING_BLAMED = "No config was blamed for this, and the same command resumes the search."
+# If this many configs pass without a value of the objective, and none with one, the search ends.
+_MAX_WITHOUT_VALUE = 3
 
 
 def _absolute(origin: str) -> str:
@@ -71,7 +78,7 @@ class TuningTask:
         device = devices.device
         self._devices = devices
         self._settings = settings
-        self.objective = LEAST_TIME
+        self.objective = settings.ranked_by
         self._backend = load_backend(device.backend)
         self.program = self._backend.program(workload, device.target, device)
         self.program.require_fit(device)
@@ -93,6 +100,18 @@ class TuningTask:
         )
         self.identity = Identity(workload, self.program, self.setup)
         self.starts = fit_starts(settings.start, self.program)
+        self._ranking, self._extras = self._plan_metrics(workload)
+
+    def _plan_metrics(self, workload: Workload) -> tuple[Ranking, Extras]:
+        given, is_recorded = self._settings.metrics, self._backend.replays
+        metrics = Metrics(workload, self.program, given, is_recorded=is_recorded)
+        metrics.require(self.objective.metric)
+        requested, seconds = metrics.requested(self.objective.metric), None
+        if requested & {ENERGY, POWER}:
+            power.require_gpu(self._devices.device)
+            seconds = power.window_seconds()
+        extras = Extras(power_seconds=seconds, copy_bandwidth=COPY_BANDWIDTH in requested)
+        return Ranking(self.objective, metrics, seconds), extras
 
     @cached_property
     def _cache_mode(self) -> CacheMode:
@@ -115,6 +134,10 @@ class TuningTask:
             self._open(budget, self._settings.sampler_name) as (database, writer, history),
             contextlib.ExitStack() as stack,
         ):
+            executor = None
+            if lacking_power(history):
+                executor = stack.enter_context(contextlib.closing(self._executor()))
+                add_power(self.program, executor, history, budget, required)
             verdict = writer.latest_verdict()
             failed_default = history.find(default)
             retried = due_for_retry(history.trials, default, self._settings)
@@ -128,13 +151,15 @@ class TuningTask:
             required += filter(None, [proposals.ask()] if needs_first else [])
             is_searching = not is_spent or bool(retried) or not all(map(history.find, required))
             if is_searching or not self._stands(verdict, history):
-                executor = stack.enter_context(contextlib.closing(self._executor()))
+                executor = executor or stack.enter_context(contextlib.closing(self._executor()))
                 loop = self._loop(executor, proposals, history, budget)
                 loop.run(required, [trial.config for trial in retried])
                 if failed_default and failed_default in retried:
                     self._retry_if_recovered(failed_default, executor, history, budget)
                 history.restore_reopened()
                 verdict = self._settle(executor, writer, history)
+            elif verdict:
+                verdict = self._uphold(verdict, writer, history)
             return self._result(writer, history, verdict, sources)
 
     def _retry_if_recovered(
@@ -151,12 +176,14 @@ class TuningTask:
         """Verifies legal configs, and gives each one's time over the winner's. None if it fails.
 
         One of them may become the winner first. All are then timed afresh, side by side with it.
+        For another objective, the ratios are of that metric, and above 1 for a worse config.
         """
         budget = Budget(trials=None, seconds=None, until_converged=False)
         with (
             self._open(budget, "defaults") as (_, writer, history),
             contextlib.closing(self._executor()) as executor,
         ):
+            add_power(self.program, executor, history, budget, [*configs], only_required=True)
             self._loop(executor, _NoProposals(), history, budget).run(configs)
             verdict = self._settle(executor, writer, history)
             winner = [verdict.best_config] if verdict else []
@@ -168,8 +195,8 @@ class TuningTask:
         """Whether a stored verdict is of these very trials, and its winner has been checked."""
         return (
             verdict is not None
-            and verdict.basis == basis_of(history, self.program.default)
-            and (verdict.checks is not None or self._backend.replays)
+            and verdict.basis == basis_of(history, self.program.default, self._ranking)
+            and (verdict.checks is not None or self._backend.replays or self.setup.is_unchecked)
         )
 
     def _settle(
@@ -177,16 +204,33 @@ class TuningTask:
     ) -> Verdict | None:
         """Holds the finals, unless the stored verdict stands."""
         verdict = writer.latest_verdict()
-        if self._stands(verdict, history):
-            return verdict
-        if verdict and verdict.basis == basis_of(history, self.program.default):
+        if verdict and self._stands(verdict, history):
+            return self._uphold(verdict, writer, history)
+        self._require_values(history, 1)
+        if verdict and verdict.basis == basis_of(history, self.program.default, self._ranking):
             verdict = check_again(self.program, executor, history, verdict)
         else:
             starts = [*self.starts.configs, *self.program.starts]
             verdict = decide(self.program, executor, history, verdict, starts)
+        if verdict and self.setup.is_unchecked:
+            verdict = replace(verdict, checks=None)
         if verdict:
             writer.add_verdict(verdict)
         return verdict
+
+    def _uphold(self, verdict: Verdict, writer: RunWriter, history: TrialHistory) -> Verdict:
+        verdict = with_todays_metrics(verdict, history)
+        writer.uphold(verdict)
+        return verdict
+
+    def _require_values(self, history: TrialHistory, least_passes: int) -> None:
+        if history.leader or history.best_ms is None:
+            return
+        if sum(bool(each.time_ms) for each in history.trials) >= least_passes:
+            raise InputError(
+                f"No config of {self.setup.title} that passed has a value of "
+                f"{self.objective.metric!r}, so none is the best by it. Choose another objective."
+            )
 
     @contextlib.contextmanager
     def _open(
@@ -207,7 +251,7 @@ class TuningTask:
                 trial_key=identity.trial_key,
             )
             earlier = (each for each in writer.earlier_trials() if identity.admits(each.config))
-            history = TrialHistory(writer, earlier)
+            history = TrialHistory(writer, earlier, self._ranking)
             try:
                 yield database, writer, history
             except BaseException as error:
@@ -230,7 +274,9 @@ class TuningTask:
         if self.program.default is None:
             legal.require_any()
         writer.describe_space(legal, self.program.offered)
-        priors, other_shapes = find_related(database, self.setup) if settings.learns else ({}, [])
+        priors, other_shapes = (
+            find_related(database, self.setup, self.objective) if settings.learns else ({}, [])
+        )
         if priors:
             others = f", and {len(priors) - 1} more" if len(priors) > 1 else ""
             log.info("Warm start from %s%s.", next(iter(priors)), others)
@@ -265,6 +311,9 @@ class TuningTask:
 
         def report() -> None:
             nonlocal settled_at
+            # A recording costs nothing to search, and may lack the metric in many rows.
+            if not self._backend.replays:
+                self._require_values(history, _MAX_WITHOUT_VALUE)
             since = history.measured - settling
             settled_at = budget.elapsed if since == 0 else settled_at
             pace = (budget.elapsed - settled_at) / since if since >= settling else None
@@ -274,12 +323,14 @@ class TuningTask:
                         problem=self.setup.problem,
                         trials=len(history),
                         budget=budget.trials,
-                        best_ms=history.best_ms,
+                        best_ms=history.leader.time_ms if history.leader else None,
+                        objective=str(self.objective),
+                        best_value=self._ranking.value(history.leader) if history.leader else None,
                         seconds_left=budget.seconds_left(len(history), pace),
                     )
                 )
 
-        return SearchLoop(self.program, executor, proposals, history, budget, report)
+        return SearchLoop(self.program, executor, proposals, history, budget, report, self._extras)
 
     def _result(
         self,
@@ -290,10 +341,16 @@ class TuningTask:
     ) -> TuneResult:
         default = self.program.default
         default_ms = verdict.default_ms if verdict else None
+        default_metrics = verdict.default_metrics if verdict else {}
+        if default_ms is None and (unraced := history.find(default)):
+            # A default that passed is left out of the finals if it has no value of the objective.
+            default_ms, default_metrics = unraced.time_ms, unraced.metrics
         return TuneResult(
             setup=self.setup,
-            best=TimedConfig(verdict.best_config, verdict.best_ms) if verdict else None,
-            default=None if default is None else TimedConfig(default, default_ms),
+            best=TimedConfig(verdict.best_config, verdict.best_ms, verdict.best_metrics)
+            if verdict
+            else None,
+            default=None if default is None else TimedConfig(default, default_ms, default_metrics),
             speedup=verdict.speedup if verdict else None,
             interval=verdict.interval if verdict else None,
             measured=history.measured,
@@ -301,4 +358,7 @@ class TuningTask:
             warm_start=sources,
             run_id=writer.run_id,
             checks=verdict.checks if verdict else None,
+            objective=str(self.objective),
+            gain=verdict.gain if verdict else None,
+            gain_interval=verdict.objective_interval if verdict else None,
         )

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from tiletune.backends import load_backend
 from tiletune.db.database import Database
-from tiletune.db.queries import Selection, config_times, count_passes, find_setups
+from tiletune.db.queries import Selection, config_losses, count_passes, find_setups
 from tiletune.db.records import Setup, StoredSetup
 from tiletune.sampling.prior import OtherShape, Prior
+from tiletune.spaces.objective import LEAST_TIME, Objective
 
 MAX_SOURCES = 4
 _MIN_PASSED_TRIALS = 5
@@ -16,18 +17,25 @@ _NEAREST, _MOST_SEARCHED, _MAX_OTHER_SHAPES = 8, 16, 64
 _RECORDED = ("replayed", "imported")
 
 
-def find_related(database: Database, setup: Setup) -> tuple[dict[str, Prior], list[OtherShape]]:
+def find_related(
+    database: Database, setup: Setup, objective: Objective = LEAST_TIME
+) -> tuple[dict[str, Prior], list[OtherShape]]:
     """The most similar results, by a description for the user; and this problem's other shapes."""
     related = [
         stored
         for stored in find_setups(database, Selection(include_stale=True))
         if not _is_same_data(setup, stored.setup) and _is_same_kernel(setup, stored.setup)
     ]
+    if objective != LEAST_TIME:
+        related = [each for each in related if config_losses(database, each.id, objective)]
     related.sort(key=lambda stored: (_distance(setup, stored.setup), -stored.id))
     passes = count_passes(database, [each.id for each in related])
     rich = [each for each in related if passes.get(each.id, 0) >= _MIN_PASSED_TRIALS]
     others = [each for each in related if _is_other_shape(setup, each) and each.id in passes]
-    return _priors(database, setup, rich), _other_shapes(database, others, passes)
+    return (
+        _priors(database, setup, rich, objective),
+        _other_shapes(database, others, passes, objective),
+    )
 
 
 def nearest_results(
@@ -37,13 +45,15 @@ def nearest_results(
     passes = count_passes(database, [each.id for each in others])
     passed = (each for each in others if each.id in passes)
     nearest_first = sorted(passed, key=lambda stored: _distance(setup, stored.setup))
-    return _other_shapes(database, nearest_first, passes)
+    return _other_shapes(database, nearest_first, passes, LEAST_TIME)
 
 
-def _priors(database: Database, setup: Setup, related: Sequence[StoredSetup]) -> dict[str, Prior]:
+def _priors(
+    database: Database, setup: Setup, related: Sequence[StoredSetup], objective: Objective
+) -> dict[str, Prior]:
     priors: dict[str, Prior] = {}
     for stored in related:
-        prior = _results(database, stored)
+        prior = _results(database, stored, objective)
         description = f"{len(prior.configs)} trials of {_describe(stored.setup, setup)}"
         priors.setdefault(description, prior)
         if len(priors) == MAX_SOURCES:
@@ -52,17 +62,23 @@ def _priors(database: Database, setup: Setup, related: Sequence[StoredSetup]) ->
 
 
 def _other_shapes(
-    database: Database, nearest_first: Sequence[StoredSetup], passes: Mapping[int, int]
+    database: Database,
+    nearest_first: Sequence[StoredSetup],
+    passes: Mapping[int, int],
+    objective: Objective,
 ) -> list[OtherShape]:
     """The very nearest, then those that were searched most, and then the next nearest."""
     most_searched = sorted(nearest_first, key=lambda each: -passes[each.id])
     chosen = (*nearest_first[:_NEAREST], *most_searched[:_MOST_SEARCHED], *nearest_first)
     distinct = list({each.id: each for each in chosen}.values())[:_MAX_OTHER_SHAPES]
-    return [OtherShape(each.setup.problem.shape, _results(database, each)) for each in distinct]
+    return [
+        OtherShape(each.setup.problem.shape, _results(database, each, objective))
+        for each in distinct
+    ]
 
 
-def _results(database: Database, stored: StoredSetup) -> Prior:
-    return Prior(*zip(*config_times(database, stored.id), strict=True))
+def _results(database: Database, stored: StoredSetup, objective: Objective) -> Prior:
+    return Prior(*zip(*config_losses(database, stored.id, objective), strict=True))
 
 
 def _is_other_shape(setup: Setup, stored: StoredSetup) -> bool:

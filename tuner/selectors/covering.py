@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from tiletune.db.database import Database
-from tiletune.db.queries import config_times
+from tiletune.db.queries import config_losses
 from tiletune.db.records import Best, config_key
 from tiletune.sampling.across_shapes import shape_places
 from tiletune.selectors.selector import Leaf, Split
@@ -15,6 +15,7 @@ from tiletune.selectors.table import Table
 from tiletune.selectors.tree import UNSERVED, renumbered
 from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import Array
+from tiletune.spaces.objective import parse_objective
 from tiletune.spaces.shapes import Shape
 
 _NEAR_ENOUGH = np.log(1.05)
@@ -77,7 +78,7 @@ def _measured(
     configs: dict[str, Config] = {}
     rows = []
     for best in winners:
-        trials = config_times(database, best.setup_id)
+        trials = config_losses(database, best.setup_id, parse_objective(best.verdict.objective))
         configs |= {config_key(config): config for config, time_ms in trials if time_ms}
         times = {config_key(config): time_ms or np.inf for config, time_ms in trials}
         winner = config_key(best.verdict.best_config)

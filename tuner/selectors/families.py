@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tiletune.backends import find_backend
+from tiletune.common.errors import InputError
 from tiletune.common.hashing import canonical_json, fingerprint
 from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best, find_setups
 from tiletune.db.records import Best, Setup
+from tiletune.spaces.objective import LEAST_TIME, Objective, parse_objective
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.workload import Workload
 
@@ -19,7 +21,7 @@ _SHARED = ("workload", "dtype", "options", "backend", "device", "device_kind", "
 class Family:
     """The winners of problems that differ only in their extents, on one device.
 
-    They are confirmed, or else they are the fastest rows of an import of several shapes.
+    They are confirmed, or else they are the best rows of an import of several shapes.
 
     `setup` is the one that was tuned last, and so names the file that has today's rules.
     `outdated` are the shapes whose winners were removed because the kernel has changed.
@@ -42,8 +44,19 @@ class Family:
         return self.setup.device_kind in ("imported", "replayed")
 
     @property
+    def objective(self) -> Objective:
+        """Raises InputError if its winners differ in that."""
+        return common_objective(self.winners, str(self))
+
+    @property
     def basis(self) -> str:
-        return fingerprint([(each.setup.key, each.verdict.best_config) for each in self.winners])
+        winners = [(each.setup.key, each.verdict.best_config) for each in self.winners]
+        if self.objective == LEAST_TIME:
+            return fingerprint(winners)
+        # A metric can be defined anew under its old name, which shows in the winners' values.
+        metric = self.objective.metric
+        values = [each.verdict.best_metrics.get(metric) for each in self.winners]
+        return fingerprint(winners, str(self.objective), values)
 
     def is_of(self, workload: Workload) -> bool:
         """Whether these are results of this workload, at whatever extents."""
@@ -59,6 +72,17 @@ class Family:
     def __str__(self) -> str:
         shapeless = replace(self.setup, problem=replace(self.setup.problem, shape=()))
         return f"{shapeless.title} on {self.setup.device}"
+
+
+def common_objective(winners: Sequence[Best], title: str) -> Objective:
+    """One selector cannot serve two objectives."""
+    objectives = sorted({each.verdict.objective for each in winners})
+    if len(objectives) > 1:
+        raise InputError(
+            f"The shapes of {title} were last tuned for different objectives. "
+            f"Choose --objective from: {', '.join(map(repr, objectives))}."
+        )
+    return parse_objective(objectives[0]) if objectives else LEAST_TIME
 
 
 def find_families(database: Database, selection: Selection) -> list[Family]:

@@ -20,7 +20,7 @@ from tiletune.search.planning import open_device_groups
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.selectors.changes import ChangeDetector, State, left_out
-from tiletune.selectors.families import Family, find_families
+from tiletune.selectors.families import Family, common_objective, find_families
 from tiletune.selectors.guards import Guards, allows
 from tiletune.selectors.imported import imported_table
 from tiletune.selectors.record import TrackRecord
@@ -64,7 +64,8 @@ def keep_exportable(given: WorkloadLike, workload: Workload, settings: Settings)
     """
     with Database(settings.db) as database:
         detector = ChangeDetector(database, given, just_tuned=workload)
-        for found in find_families(database, Selection(workload=workload.problem.workload)):
+        selection = Selection(workload=workload.problem.workload, objective=settings.ranked_by)
+        for found in find_families(database, selection):
             # This is the family that an export will see if it cannot load the kernel.
             family = found.without(list(filter(detector.predates_edit, found.winners)))
             if family.winners and family.is_of(workload):
@@ -100,6 +101,7 @@ class Fitter:
             found = [each for each in found if each.is_of(workload)]
         families, notes, check = [], [], self.detector.check
         for family in found:
+            common_objective(family.winners, str(family))
             changed = [each for each in family.winners if check(each).state is State.CHANGED]
             outdated = [] if self.include_stale else changed
             notes += [left_out(each, check(each).reason) for each in outdated]
@@ -197,7 +199,7 @@ class Fitter:
             if latest.is_users_kernel and not self._was_tried(family, last_resort):
                 last_resort = None
             table = _table_of_one(family.winners[0], latest, last_resort)
-        unguarded = self._unguarded(setup, table)
+        unguarded = self._unguarded(family, table)
         selector = self._revised(family, unguarded, latest, is_launch_verified=is_measured)
         if is_measured or self.given:
             store_selector(self.database, family.basis, selector.model_dump())
@@ -207,15 +209,17 @@ class Fitter:
         table = imported_table(self.database, family)
         if not table.configs:
             raise NoResultError(f"Every config of {family} fails at one of its shapes.")
-        unguarded = self._unguarded(family.setup, table)
+        unguarded = self._unguarded(family, table)
         selector = with_recorded_rules(unguarded, track_record(self.database, family, unguarded))
         store_selector(self.database, family.basis, selector.model_dump())
         return selector
 
-    def _unguarded(self, setup: Setup, table: Table) -> Selector:
+    def _unguarded(self, family: Family, table: Table) -> Selector:
+        setup = family.setup
         chosen, tree = table.fit(range(len(table.shapes)), self.max_configs, self.depth)
         return Selector(
             **setup_json(setup),
+            objective=str(family.objective),
             rank=len(setup.problem.shape),
             shapes=[list(shape) for shape in table.shapes],
             quality=table.cross_validate(self.max_configs, self.depth),
@@ -232,7 +236,9 @@ class Fitter:
 
     def _after_measuring(self, family: Family, pairs: Sequence[tuple[Best, TuningTask]]) -> Family:
         """Measuring may give a shape a new winner, and gives a stale one a new setup."""
-        everything = Selection(workload=family.setup.problem.workload, include_stale=True)
+        everything = Selection(
+            workload=family.setup.problem.workload, include_stale=True, objective=family.objective
+        )
         now = {each.setup.key: each for each in find_best(self.database, everything)}
         measured = {best.setup_id: task.setup.key for best, task in pairs}
         keys = (measured.get(each.setup_id, each.setup.key) for each in family.winners)
@@ -264,7 +270,11 @@ class Fitter:
     ) -> list[tuple[Best, TuningTask]]:
         """Each winner with a task that measures at its shape, unless it is stale on this device."""
         timing = family.setup.timing
-        settings = replace(self.settings, cache=None if timing == "recorded" else timing)
+        settings = replace(
+            self.settings,
+            cache=None if timing == "recorded" else timing,
+            objective=str(family.objective),
+        )
         pairs, changes = [], []
         for best, workload in zip(family.winners, workloads, strict=True):
             task = TuningTask(workload, devices, settings)

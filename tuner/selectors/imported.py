@@ -1,10 +1,10 @@
-"""The table of an imported family. Its cells are the stored times, so it needs no device."""
+"""The table of an imported family. Its cells are the stored values, so it needs no device."""
 
 import numpy as np
 
 from tiletune.common.errors import InputError
 from tiletune.db.database import Database
-from tiletune.db.queries import config_times
+from tiletune.db.queries import config_losses
 from tiletune.db.records import config_key
 from tiletune.selectors.families import Family
 from tiletune.selectors.table import Table
@@ -20,10 +20,12 @@ def imported_table(database: Database, family: Family) -> Table:
     failed = set()
     for best in family.winners:
         rows.append({})
-        for config, time_ms in config_times(database, best.setup_id):
+        losses = config_losses(database, best.setup_id, family.objective)
+        least = min(filter(None, (loss for _, loss in losses)), default=1.0)
+        for config, loss in losses:
             configs.setdefault(key := config_key(config), config)
-            if time_ms:
-                rows[-1][key] = time_ms / best.verdict.best_ms
+            if loss:
+                rows[-1][key] = loss / least
             else:
                 failed.add(key)
     if len(names := {", ".join(sorted(e.verdict.best_config)) for e in family.winners}) > 1:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from tiletune.selectors.plans import PlanTerms
 from tiletune.spaces.config import Config, Value
+from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.workload import Problem
 
 SCHEMA_VERSION = 1
@@ -44,7 +45,7 @@ class Split(BaseModel):
 
 
 class Slowdown(BaseModel):
-    """Time over that of each shape's own winner."""
+    """Time over that of each shape's own winner; or how many times worse by another objective."""
 
     geometric_mean: float
     worst: float
@@ -82,6 +83,7 @@ class Selector(BaseModel):
     configs: list[Option]
     tree: Split | Leaf
     predicts: bool = False
+    objective: str = str(LEAST_TIME)
 
     @property
     def problem(self) -> str:
@@ -96,7 +98,12 @@ class Selector(BaseModel):
     def provenance(self) -> str:
         place = f"{self.device} (target {self.target}; {self.device_kind} times)"
         fitted = f"fitted to {len(self.shapes)} shapes on {place} with {self.compiler}"
-        return f"{self.title}: {fitted}{'; a prediction at other shapes' * self.predicts}"
+        remarks = {
+            f"chosen for {self.objective}": self.objective != str(LEAST_TIME),
+            "unchecked": self.checked_against == "unchecked",
+            "a prediction at other shapes": self.predicts,
+        }
+        return "; ".join([f"{self.title}: {fitted}", *filter(remarks.get, remarks)])
 
 
 def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:

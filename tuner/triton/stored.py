@@ -12,6 +12,7 @@ from tiletune.db.records import Run, Setup, StoredSetup, Trial
 from tiletune.search.warm_start import nearest_results
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import format_shape
 from tiletune.spaces.space import Space
@@ -52,7 +53,9 @@ def read_stored(database: Database, setup: Setup, space: Space) -> Stored:
         for each in find_setups(database, selection)
         if (each.setup.device, kernel_hash(each.setup)) == (setup.device, kernel_hash(setup))
     ]
-    at_this_shape = replace(selection, shape=format_shape(setup.problem.shape))
+    at_this_shape = replace(
+        selection, shape=format_shape(setup.problem.shape), objective=LEAST_TIME
+    )
     own = next(
         (e for e in peers if e.setup.source_hash == setup.source_hash and e.setup.key == key), None
     )

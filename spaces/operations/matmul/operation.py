@@ -5,7 +5,9 @@ steps of `tile_k` through `stages` buffers of shared memory. With `split_k` abov
 workgroups share the walk, and a second launch adds their results in a fixed order.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from tiletune.common.errors import InputError
@@ -16,6 +18,7 @@ from tiletune.spaces.operations.matmul.case import matmul_case
 from tiletune.spaces.operations.matmul.default import default_config, universal_config
 from tiletune.spaces.operations.matmul.schemes import choose_scheme
 from tiletune.spaces.operations.matmul.space import Extents, matmul_space
+from tiletune.spaces.operations.rates import arithmetic_rate
 from tiletune.spaces.operations.scaled_rows import scaled_rows
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import ceil_div, format_shape
@@ -121,6 +124,10 @@ class Matmul(KernelOperation):
             launches=(multiply, merge),
             scratch=(Buffer("parts", (split, results), DTYPES[self.accumulator_dtype], "scratch"),),
         )
+
+    @cached_property
+    def metrics(self) -> dict[str, str]:
+        return arithmetic_rate(math.prod(self.shape), self.dtype)
 
     def buffers(self) -> tuple[Buffer, ...]:
         batch = self.shape[:-3]

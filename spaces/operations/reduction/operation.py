@@ -6,6 +6,7 @@ threads, masks the ragged last step, and reduces the accumulator once at the end
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import DTYPES, Array
 from tiletune.spaces.layouts import NestedLayout
 from tiletune.spaces.operations.base import KernelOperation, OptionReader, one_of
+from tiletune.spaces.operations.rates import memory_rates
 from tiletune.spaces.operations.reduction.case import reduction_case
 from tiletune.spaces.operations.scaled_rows import scaled_rows
 from tiletune.spaces.other_inputs import OtherInputs
@@ -255,6 +257,10 @@ class Reduction(KernelOperation):
             scratch=scratch,
             notes={"layout.txt": heading + "\n".join(holdings) + "\n"},
         )
+
+    @cached_property
+    def metrics(self) -> dict[str, str]:
+        return memory_rates(sum(each.nbytes for each in self.buffers()))
 
     def buffers(self) -> tuple[Buffer, ...]:
         rows = self.shape[:1]

@@ -16,6 +16,7 @@ from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES, is_float, parse_dtype
 from tiletune.spaces.operations.base import KernelOperation, OptionReader, one_of
+from tiletune.spaces.operations.rates import memory_rates
 from tiletune.spaces.operations.relayout.case import OPS, Elementwise, relayout_case
 from tiletune.spaces.operations.relayout.chain import parse_chain
 from tiletune.spaces.operations.relayout.plan import relayout_plan
@@ -123,6 +124,13 @@ class Relayout(KernelOperation):
         dispatch = expanded if config["reshape_expansion"] else collapsed
         walk = staged if config["scope"] == "workgroup" else dispatch
         return relayout_plan(config, target, language, walk, self.elementwise)
+
+    @cached_property
+    def metrics(self) -> dict[str, str]:
+        """A slice reads only the elements that it keeps."""
+        source, result = self.buffers()
+        read = min(math.prod(source.shape), math.prod(result.shape)) * source.dtype.itemsize
+        return memory_rates(read + result.nbytes)
 
     def buffers(self) -> tuple[Buffer, ...]:
         return (

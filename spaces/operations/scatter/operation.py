@@ -7,6 +7,7 @@ which it walks in panels of `slice_tile` columns if that is not 0.
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.operations.base import KernelOperation, OptionReader, one_of
+from tiletune.spaces.operations.rates import memory_rates
 from tiletune.spaces.operations.scatter import tiles as scatter_tiles
 from tiletune.spaces.operations.scatter.case import scatter_case
 from tiletune.spaces.operations.scatter.indices import MAX_ROWS, read_indices
@@ -202,6 +204,12 @@ class Scatter(KernelOperation):
         conflicts = "none" if self.unique_indices else str(config.get("conflicts", "owner"))
         sizes = (self.shape[0], self.slice_size, self.rows)
         return scatter_plan(config, target, sizes, self.dtype, self.op, conflicts)
+
+    @cached_property
+    def metrics(self) -> dict[str, str]:
+        """Each update is read and written. To add it, its row is read too."""
+        updates, indices, _ = self.buffers()
+        return memory_rates((3 if self.op == "add" else 2) * updates.nbytes + indices.nbytes)
 
     def buffers(self) -> tuple[Buffer, ...]:
         return (

@@ -22,7 +22,16 @@ from tiletune.execution.child import Arguments
 from tiletune.execution.cluster import tasks
 from tiletune.execution.cluster.roster import RESOURCE, WAIT_SECONDS, Member, Roster
 from tiletune.execution.executor import MAX_DEFAULT_JOBS
-from tiletune.execution.runner import Disqualified, Finals, Measurement, Result, Runner
+from tiletune.execution.runner import (
+    NO_EXTRAS,
+    Disqualified,
+    Extras,
+    Finals,
+    Measurement,
+    Result,
+    Runner,
+)
+from tiletune.execution.scoring import Scoring
 
 MAX_IN_FLIGHT = 512
 _MAX_LOSSES = 5
@@ -66,16 +75,24 @@ class ClusterExecutor:
             return self._threads.submit(self._with_inputs, tasks.build_beside_runner, recipe)
         return self._threads.submit(self._run, self._roster.builders, tasks.build, recipe)
 
-    def measure(self, candidate: Candidate, best_ms: float | None) -> Future[Measurement]:
-        return self._threads.submit(lambda: self._on_runner(Runner.measure, candidate, best_ms))
+    def measure(
+        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
+    ) -> Future[Measurement]:
+        return self._threads.submit(
+            lambda: self._on_runner(Runner.measure, candidate, best_ms, extras)
+        )
 
     def race(
-        self, candidates: Sequence[Candidate], baseline: int | None
+        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
     ) -> Future[Finals | Disqualified]:
-        return self._threads.submit(lambda: self._on_runner(Runner.race, candidates, baseline))
+        return self._threads.submit(
+            lambda: self._on_runner(Runner.race, candidates, baseline, scoring)
+        )
 
-    def retime(self, candidates: Sequence[Candidate]) -> Future[list[float] | Disqualified]:
-        return self._threads.submit(lambda: self._on_runner(Runner.retime, candidates))
+    def retime(
+        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
+    ) -> Future[list[float] | Disqualified]:
+        return self._threads.submit(lambda: self._on_runner(Runner.retime, candidates, scoring))
 
     def _on_runner(
         self, method: Callable[[Runner, *Arguments], Result], *arguments: *Arguments

@@ -55,12 +55,12 @@ def run_json(run: Run) -> Json:
 
 def best_json(best: Best) -> Json:
     verdict = best.verdict
-    default: Json = {"config": verdict.default_config, "time_ms": verdict.default_ms}
-    default["metrics"] = dict(verdict.default_metrics)
+    default = {"config": verdict.default_config, "time_ms": verdict.default_ms}
     return setup_json(best.setup) | {
         "config": verdict.best_config,
         "time_ms": verdict.best_ms,
         "metrics": dict(verdict.best_metrics),
+        "default_metrics": dict(verdict.default_metrics),
         "objective": verdict.objective,
         "gain": verdict.gain,
         "gain_interval": verdict.objective_interval,

@@ -195,6 +195,10 @@ def find_best(
         stated = _last_objectives(database, others) | {i: e.objective for i, e in decided.items()}
         objectives = {id: parse_objective(stated[id]) for id in others if id in stated}
     leading = _leading_trials(database, objectives, config or {})
+    if not selection.objective:
+        # The last run may have named a metric that no trial has.
+        unranked = (id for id in others - leading.keys() if objectives.get(id) != LEAST_TIME)
+        leading |= _fastest_trials(database, unranked, config or {})
     return [
         Best(
             setup_id=id,
@@ -209,10 +213,10 @@ def find_best(
 
 
 def _last_objectives(database: Database, setup_ids: Iterable[int]) -> dict[int, str]:
-    """A run that failed may have named a metric that no trial has, so it counts last."""
     query = sa.select(runs.c.setup_id, runs.c.objective).where(_among(runs.c.setup_id, setup_ids))
-    in_order = query.order_by(runs.c.state != "failed", runs.c.started_at)
-    return {row.setup_id: row.objective for row in _fetch(database, in_order)}
+    return {
+        row.setup_id: row.objective for row in _fetch(database, query.order_by(runs.c.started_at))
+    }
 
 
 def _leading_trials(

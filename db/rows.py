@@ -87,11 +87,13 @@ def read_verdict(row: sa.Row[Any]) -> Verdict:
     """The row also has its run's `objective`."""
     apart = ("interval", "checks", *_FINDINGS)
     names = (each.name for each in fields(Verdict) if each.name not in apart)
-    found = dict(row.checks or {})
+    found: dict[str, Any] = dict(row.checks or {})
     best_metrics, default_metrics, gain_interval = (found.pop(name, {}) for name in _FINDINGS)
+    if found:
+        found["other_inputs"] = tuple(found["other_inputs"])
     return Verdict(
         interval=None if row.speedup_low is None else (row.speedup_low, row.speedup_high),
-        checks=Checks(**found | {"other_inputs": tuple(found["other_inputs"])}) if found else None,
+        checks=Checks(**found) if found else None,
         best_metrics=best_metrics,
         default_metrics=default_metrics,
         gain_interval=tuple(gain_interval) or None,

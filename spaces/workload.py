@@ -86,6 +86,8 @@ class Workload:
 
     def unchecked(self) -> "Workload":
         """The same, with its outputs left unchecked."""
+        if self.checked_against == "unchecked":
+            return self
         raise InputError(
             f"{self.problem.workload} is not your own kernel, so it is always checked."
         )

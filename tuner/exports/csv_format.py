@@ -16,9 +16,9 @@ from tiletune.common.errors import NoResultError
 from tiletune.common.hashing import canonical_json
 from tiletune.common.spreadsheet import EMPTY_TEXT, Verbatim, csv_text
 from tiletune.db.as_json import setup_json
-from tiletune.db.queries import find_runs, find_trials
+from tiletune.db.queries import find_trials
 from tiletune.db.records import Setup, StoredTrial, Trial
-from tiletune.exports.request import Export, ExportRequest
+from tiletune.exports.request import Export, ExportRequest, ranked_by
 from tiletune.spaces.config import Value
 from tiletune.spaces.objective import LEAST_TIME
 
@@ -27,9 +27,7 @@ def render(request: ExportRequest) -> Export:
     trials = find_trials(request.database, request.selection)
     if not trials:
         raise NoResultError("There is no trial to export.")
-    runs = find_runs(request.database, request.selection)
-    objectives = {run.setup.key: str(request.selection.objective or run.objective) for run in runs}
-    return Export(trials_csv(trials, objectives), len(trials))
+    return Export(trials_csv(trials, ranked_by(request)), len(trials))
 
 
 def trials_csv(trials: list[StoredTrial], objectives: Mapping[str, str] | None = None) -> str:
@@ -37,11 +35,11 @@ def trials_csv(trials: list[StoredTrial], objectives: Mapping[str, str] | None =
     counts = Counter(name for trial in trials for name in trial.config)
     setups = {trial.run_id: trial.setup for trial in trials}
     labels = _setup_labels(setups)
-    ranked_by = {run: (objectives or {}).get(e.key, str(LEAST_TIME)) for run, e in setups.items()}
+    by_run = {run: (objectives or {}).get(e.key, str(LEAST_TIME)) for run, e in setups.items()}
     needed = {
         VARIANT_COLUMN: any(each.variant for each in setups.values()),
         SETUP_COLUMN: bool(labels),
-        OBJECTIVE_COLUMN: any(each != str(LEAST_TIME) for each in ranked_by.values()),
+        OBJECTIVE_COLUMN: any(each != str(LEAST_TIME) for each in by_run.values()),
         CHECKED_COLUMN: any(each.checked_against == "unchecked" for each in setups.values()),
     }
     metrics = {name: METRIC_PREFIX + name for trial in trials for name in trial.metrics}
@@ -57,7 +55,7 @@ def trials_csv(trials: list[StoredTrial], objectives: Mapping[str, str] | None =
             "bench_ms": trial.measure_ms,
             "log": exported_log(trial, trial.setup),
             SETUP_COLUMN: labels.get(trial.run_id),
-            OBJECTIVE_COLUMN: ranked_by[trial.run_id],
+            OBJECTIVE_COLUMN: by_run[trial.run_id],
         }
         values = (
             _value_cell(trial.config.get(name), has_gaps=count < len(trials))

@@ -25,15 +25,15 @@ def render(format: str, request: ExportRequest) -> Export:
 
 def _caveats(format: str, request: ExportRequest) -> list[str]:
     """What the file says too, and a user who only writes it would miss."""
-    notes = {}
+    notes = []
     for best in find_best(request.database, request.selection):
         setup, verdict = best.setup, best.verdict
         if format in ("iree", "triton") and setup.backend != format:
             continue
         name = setup.problem.workload
         if setup.is_unchecked:
-            notes[f"{name} is unchecked: no output was compared, so a config may be wrong."] = None
+            notes.append(f"{name} is unchecked: no output was compared, so a config may be wrong.")
         if not (verdict.is_by_time or request.selection.objective or format in ("csv", "t4")):
-            remark = f"{name} was last tuned for {verdict.objective}. --objective picks another."
-            notes[remark] = None
-    return list(notes)
+            objective = verdict.objective
+            notes.append(f"{name} was last tuned for {objective}. --objective picks another.")
+    return list(dict.fromkeys(notes))

@@ -51,6 +51,14 @@ class Export:
     other_files: Mapping[str, str] = field(default_factory=dict)
 
 
+def ranked_by(request: ExportRequest) -> dict[str, str]:
+    """By each setup's key, the objective of the winner that `best` gives for this request."""
+    found = find_best(request.database, request.selection)
+    if (objective := request.selection.objective) and not found:
+        raise NoResultError(f"No trial that matches has a value of {objective.metric!r}.")
+    return {each.setup.key: each.verdict.objective for each in found}
+
+
 def _why_unconfirmed(request: ExportRequest) -> str:
     objective = request.selection.objective
     return f"it was not tuned for {objective}, {_UNCONFIRMED}" if objective else _UNCONFIRMED

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from tiletune.backends.replay.statuses import T4_WORDS
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.db.as_json import Json, setup_json
-from tiletune.db.queries import find_runs, find_setups, setup_trials
+from tiletune.db.queries import find_setups, setup_trials
 from tiletune.db.records import Setup, Trial
 from tiletune.exports.csv_format import exported_log
-from tiletune.exports.request import Export, ExportRequest
+from tiletune.exports.request import Export, ExportRequest, ranked_by
 from tiletune.spaces.objective import LEAST_TIME, TIME_METRIC
 
 
@@ -24,8 +24,7 @@ def render(request: ExportRequest) -> Export:
     trials = setup_trials(request.database, found[0].id) if found else []
     if not trials:
         raise NoResultError("There is no trial to export.")
-    latest = find_runs(request.database, request.selection)[-1]
-    objective = str(request.selection.objective or latest.objective)
+    objective = ranked_by(request).get(found[0].setup.key, str(LEAST_TIME))
     return Export(trials_t4(found[0].setup, trials, objective), len(trials))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution
+from optuna.study import StudyDirection
 from optuna.trial import TrialState, create_trial
 
 from tiletune.db.as_json import setup_json
@@ -28,12 +29,12 @@ def study_of(
         ordered = sorted(values, key=lambda value: (isinstance(value, str), value))
         distributions[parameter] = CategoricalDistribution(ordered)
     with quiet_optuna():
-        direction = "maximize" if objective.maximize else "minimize"
+        direction = StudyDirection.MAXIMIZE if objective.maximize else StudyDirection.MINIMIZE
         study = optuna.create_study(study_name=name, storage=storage, direction=direction)
         study.set_metric_names([objective.metric])
     for key, value in setup_json(setup).items():
         study.set_user_attr(key, value)
-    values = [objective.value(each.time_ms, each.metrics) for each in searched]
+    scores = [objective.value(each.time_ms, each.metrics) for each in searched]
     study.add_trials(
         create_trial(
             state=TrialState.FAIL if value is None else TrialState.COMPLETE,
@@ -42,6 +43,6 @@ def study_of(
             distributions=distributions,
             user_attrs={"status": each.status.value},
         )
-        for each, value in zip(searched, values, strict=True)
+        for each, value in zip(searched, scores, strict=True)
     )
     return study

@@ -33,9 +33,10 @@ class Metrics:
         *,
         is_recorded: bool,
     ) -> None:
-        self._constants = dict(workload.named_values)
+        self._constants = {**workload.named_values, **program.space.implied}
         self._program = program
-        parameters = list(self._example())
+        space = program.space
+        parameters = [*space.names, *(each.name for each in space.derived if not each.hidden)]
         # What tiletune measures itself, where the backend does not.
         self._on_request = [
             name for name in _ON_REQUEST if not is_recorded and name not in program.metric_names
@@ -77,11 +78,9 @@ class Metrics:
         return read.intersection(self._on_request)
 
     def _example(self) -> Config:
-        """Some config, which need not be legal. A compiler's own choice lacks the parameters."""
-        space = self._program.space
-        first = {each.name: each.values[0] for each in space.parameters if each.values}
-        default = self._program.default or {}
-        return default if default.keys() >= first.keys() else space.complete(first)
+        """A value of each parameter, since a program may have no default."""
+        first = {e.name: e.values[0] for e in self._program.space.parameters if e.values}
+        return {**first, **(self._program.default or {})}
 
     def _find_reads(self, name: str) -> set[str]:
         """A function that takes a dict of everything is tried, to see which keys it asks for."""

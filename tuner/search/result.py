@@ -69,7 +69,7 @@ class TuneResult:
             f"trials:   {len(self.trials)} ({outcomes}); {self.measured} measured now",
         ]
         if self.objective != str(LEAST_TIME):
-            lines.append(f"goal:     {self.objective}")
+            lines.append(f"objective: {self.objective}")
         for label, timed in (("best:", self.best), ("default:", self.default)):
             if timed:
                 time = "failed" if timed.time_ms is None else f"{timed.time_ms:.4g} ms"

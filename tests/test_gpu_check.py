@@ -191,6 +191,12 @@ def test_the_triton_matmul_is_right_where_tiles_overhang(script, with_torch):
         assert child.call(largest_error, timeout=300) < 0.01
 
 
+def test_the_energy_part_is_skipped_without_a_counter(script):
+    options = SimpleNamespace(device=SimpleNamespace(uid="", name="A"))
+    part = script("gpu_checks.parts").energy_part(options)
+    assert (part.checks, part.skipped.endswith("on A: it is not an NVIDIA GPU")) == ((), True)
+
+
 def test_the_triton_part_is_skipped_without_pytorch(script, monkeypatch):
     parts = script("gpu_checks.parts")
     monkeypatch.setitem(sys.modules, "torch", None)

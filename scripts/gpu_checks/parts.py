@@ -9,7 +9,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpu_checks import correctness, speed, triton_race, tuning
+from gpu_checks import correctness, energy, speed, triton_race, tuning
 from gpu_checks.problems import Problem, every_problem
 from gpu_checks.running import SCRIPTS, Check, Part, calling
 from tiletune.backends import load_backend
@@ -98,6 +98,18 @@ def speed_part(aims: Sequence[speed.Aim], options: Options) -> Part:
     return Part(checks)
 
 
+def energy_part(options: Options) -> Part:
+    if reason := energy.missing_counter(options.device):
+        return Part(skipped=reason)
+    shapes = ("2048x2048x2048", "8192x8192") if options.on_gpu else ("32x32x32", "8x256")
+    settings = options.search(options.device, budget=_SMALL_SEARCH)
+    checks = [Check("the counter", calling(energy.watch_counter, device=options.device.id))]
+    for each in (Problem("matmul", shapes[0], "f16"), Problem("reduction", shapes[1], "f32")):
+        command = calling(energy.tune_for_energy, problem=each, **settings)
+        checks.append(Check(f"tune {each}", command, 200))
+    return Part(checks)
+
+
 def _same_gpu(backend: str, options: Options, environment: Mapping[str, str]) -> Device | str:
     """The GPU under another backend, or why it is not there. A rehearsal takes the CPU."""
     try:
@@ -183,6 +195,7 @@ PARTS: dict[str, Callable[[Options], Part]] = {
     "user-kernels": user_kernel_part,
     "bandwidth": partial(speed_part, speed.BANDWIDTH),
     "matmul": partial(speed_part, speed.MATMUL),
+    "energy": energy_part,
     "memcheck": partial(sanitizer_part, "memcheck"),
     "racecheck": partial(sanitizer_part, "racecheck"),
     "opencl": partial(opencl_part, False),

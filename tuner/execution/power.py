@@ -64,6 +64,9 @@ def _counter(uid: str, name: str) -> Counter:
 
     try:
         nvml.nvmlInit()
+    except nvml.NVMLError as error:
+        raise _no_counter(name, f"NVML does not start ({error})") from None
+    try:
         handle = nvml.nvmlDeviceGetHandleByUUID(uid)
     except nvml.NVMLError as error:
         # A MIG slice is not found by this name. Its GPU's counter includes the other slices' work.

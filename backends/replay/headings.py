@@ -86,7 +86,8 @@ def is_listing(headings: Sequence[str]) -> bool:
 
 def exported_heading(parameter: str) -> str:
     is_reserved = parameter.lower() in (*EXPORTED_COLUMNS, "time", "")
-    needs_prefix = is_reserved or parameter.startswith(PARAMETER_PREFIX)
+    # At the start of the file, a byte-order mark would be taken for the encoding's.
+    needs_prefix = is_reserved or parameter.startswith((PARAMETER_PREFIX, "\ufeff"))
     return PARAMETER_PREFIX + parameter if needs_prefix else parameter
 
 

@@ -15,6 +15,7 @@ from tiletune.backends.replay.ktt_launches import (
     launch_resources,
     mean_of_each,
 )
+from tiletune.backends.replay.metrics import finite_number
 from tiletune.backends.replay.recording import Recording, Row, require_few_results
 from tiletune.backends.replay.statuses import read_status
 from tiletune.backends.replay.units import milliseconds_in
@@ -24,6 +25,19 @@ from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Problem
 
 
+class _Parameter(Pair):
+    value_type: str = ""
+
+    def typed_value(self) -> Any:
+        """A tool that rewrites JSON may turn 32 into 32.0 or "32", and a macro cares."""
+        if self.value_type not in ("Int", "UnsignedInt") or isinstance(self.value, int):
+            return self.value
+        number = finite_number(self.value)
+        if number is None or not number.is_integer():
+            raise InputError(f"{self.name} is {self.value!r}, which is no {self.value_type}")
+        return int(number)
+
+
 class _Result(KttObject):
     """`total_duration` is that of all the launches, plus the time of the host's launcher."""
 
@@ -31,7 +45,7 @@ class _Result(KttObject):
     status: str
     total_duration: float | None = None
     compilation_overhead: float | None = None
-    configuration: list[Pair]
+    configuration: list[_Parameter]
     computation_results: list[Launch] | None = None
 
 
@@ -72,7 +86,7 @@ def read_ktt(document: Any, path: Path, name: str) -> list[Recording]:
 def _read_result(entry: Any, scale: float) -> tuple[str, Row] | None:
     result = _Result.model_validate(entry)
     status = read_status(result.status)
-    config = {pair.name: pair.value for pair in result.configuration}
+    config = {pair.name: pair.typed_value() for pair in result.configuration}
     if len(config) < len(result.configuration):
         raise InputError("its Configuration has a parameter twice")
     if status is None:

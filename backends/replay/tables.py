@@ -128,9 +128,11 @@ class _RowReader:
         self._numbers = number_columns(columns, rows, style)
         self.number_places = [each.place for each in self._numbers]
         self.note_places = [n for n in self._places.get(NOTE, ()) if n not in self.number_places]
-        for each in self._numbers:
-            if style.is_guess([split_unit(cell)[0] for cell in each.values]):
-                self._guessed.append(each.place)
+        self._guessed += [
+            each.place
+            for each in self._numbers
+            if style.is_guess([split_unit(cell)[0] for cell in each.values])
+        ]
         self._parameters = []
         for place in self._places.get(PARAMETER, ()):
             distinct = list({cells[place] for _, cells in rows})

@@ -79,13 +79,13 @@ def import_results(
 def _summary(setup: Setup, trials: Sequence[Trial], objective: Objective, added: int) -> Imported:
     passed = [each for each in trials if each.time_ms]
     costs = [objective.cost(each.time_ms, each.metrics) for each in passed]
-    ranked = [(cost, place) for place, cost in enumerate(costs) if cost is not None]
+    ranked = [(cost, passed[n].time_ms, n) for n, cost in enumerate(costs) if cost is not None]
     if len(ranked) < len(passed):
         log.warning(
             "Of the %d configs of %s that passed, %d lack %s, and cannot be the best.",
             *(len(passed), setup.title, len(passed) - len(ranked), objective.metric),
         )
-    best = passed[min(ranked)[1]] if ranked else None
+    best = passed[min(ranked)[-1]] if ranked else None
     return Imported(
         setup=setup,
         configs=len(trials),

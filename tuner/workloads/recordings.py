@@ -6,7 +6,7 @@ from tiletune.backends.replay.recording import UNKNOWN_TARGET, Recording, Row
 from tiletune.common.errors import InputError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
-from tiletune.db.queries import Selection, find_runs, find_setups, setup_trials
+from tiletune.db.queries import Selection, find_best, find_setups, setup_trials
 from tiletune.db.records import Setup, Trial
 from tiletune.spaces.objective import TIME_METRIC
 from tiletune.spaces.shapes import Shape, format_shape
@@ -49,7 +49,7 @@ def stored_recordings(name: str, shape: Shape | None, db: Location) -> Sequence[
     """What the database holds of a workload, imported or measured, on each device."""
     selection = Selection(workload=name, shape=format_shape(shape) if shape else None)
     with Database(db) as database:
-        objectives = {run.setup_id: run.objective for run in find_runs(database, selection)}
+        objectives = {e.setup_id: e.verdict.objective for e in find_best(database, selection)}
         recordings = [
             Recording(
                 problem=stored.setup.problem,
@@ -58,9 +58,7 @@ def stored_recordings(name: str, shape: Shape | None, db: Location) -> Sequence[
                 rows=[_row(each) for each in setup_trials(database, stored.id)],
                 origin=stored.setup.origin or database.name,
                 tool=stored.setup.driver,
-                checked_against=(
-                    "unchecked" if stored.setup.checked_against == "unchecked" else "recording"
-                ),
+                checked_against="unchecked" if stored.setup.is_unchecked else "recording",
                 stated_objective=objectives.get(stored.id, TIME_METRIC),
             )
             for stored in find_setups(database, selection)

@@ -1,121 +1,164 @@
 """The report's charts, each as the address of an SVG image that holds its own data."""
 
-import base64
-import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib.colors import LogNorm
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.ticker import MaxNLocator
 
 from tiletune.db.records import Trial
+from tiletune.reports.figures import (
+    BLUE,
+    GREY,
+    ORANGE,
+    ROUND_STEPS,
+    chart,
+    is_logarithmic,
+    label,
+    legend,
+    plain_ticks,
+    set_axis,
+)
+from tiletune.reports.ranking import Ranking, plotted_value
+from tiletune.reports.wording import metric_title
 from tiletune.spaces.config import Value
+from tiletune.spaces.objective import TIME_METRIC
 
-_BLUE, _ORANGE, _GREY = "#2563a8", "#c8641e", "#9aa3ad"
 _MAX_POINTS = 1500
-_MAX_TICKS = 16
-_MAX_LABEL = 28
-_STYLE: Any = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    # Names are the user's, and a $ in one is no formula.
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "tiletune",
-}
+_MAX_TICKS = 12
+_MAX_LABELLED_SHAPES = 30
 
 
-@contextmanager
-def _chart(result: list[str], height: float = 3.0, width: float = 5.0) -> Iterator[Any]:
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(width, height), layout="constrained")
-        yield figure.subplots()
-        data = io.BytesIO()
-        figure.savefig(data, format="svg", metadata={"Date": None, "Creator": None})
-    result.append(f"data:image/svg+xml;base64,{base64.b64encode(data.getvalue()).decode()}")
+def _thinned(count: int) -> slice:
+    return slice(None, None, count // _MAX_POINTS + 1)
 
 
-def _label(value: object) -> str:
-    text = "".join(each if each.isprintable() else "?" for each in str(value))
-    return text if len(text) <= _MAX_LABEL else f"{text[: _MAX_LABEL - 3]}..."
-
-
-def _plain_ticks(axis: Any, values: Sequence[float]) -> None:
-    span = max(values) / min(values)
-    steps = (1,) if span > 300 else (1, 2, 5)
-    axis.set_major_locator(MaxNLocator(6) if span < 5 else LogLocator(subs=steps))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
-    axis.set_minor_formatter(NullFormatter())
-
-
-def convergence(trials: Sequence[Trial], default_ms: float | None) -> str:
-    numbers = np.array([number for number, each in enumerate(trials, 1) if each.time_ms])
-    times = np.array([each.time_ms for each in trials if each.time_ms])
+def convergence(ranking: Ranking, default: float | None) -> str:
+    numbers, values = np.array(ranking.numbers), np.array(ranking.values)
     image: list[str] = []
-    with _chart(image) as axes:
-        shown = slice(None, None, len(times) // _MAX_POINTS + 1)
-        axes.plot(numbers[shown], times[shown], ".", color=_GREY, markersize=4, label="trial")
-        best = np.minimum.accumulate(times)
-        axes.step(numbers, best, where="post", color=_BLUE, label="best so far")
-        if default_ms:
-            axes.axhline(default_ms, color=_ORANGE, linestyle="--", label="default")
-        axes.set(yscale="log", xlabel="trials", ylabel="time (ms)")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        _plain_ticks(axes.yaxis, times.tolist())
-        axes.figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    with chart(image) as axes:
+        shown = _thinned(len(values))
+        axes.plot(numbers[shown], values[shown], ".", color=GREY, markersize=4, label="trial")
+        best = (np.maximum if ranking.objective.maximize else np.minimum).accumulate(values)
+        axes.step(numbers, best, where="post", color=BLUE, label="best so far")
+        if default is not None:
+            axes.axhline(default, color=ORANGE, linestyle="--", label="default")
+        axes.set(xlabel="trials")
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=ROUND_STEPS, integer=True))
+        set_axis(axes, "y", ranking.title, _with(ranking.values, default))
+        legend(axes)
     return image[0]
 
 
-def distribution(times: Sequence[float], default_ms: float | None) -> str:
+def _with(values: Sequence[float], other: float | None) -> list[float]:
+    return [*values] if other is None else [*values, other]
+
+
+def distribution(ranking: Ranking, default: float | None) -> str:
+    values = _with(ranking.values, default)
+    low, high, count = min(values), max(values), min(len(ranking.values), 30) + 2
+    margin = (high - low or abs(high) or 1) / 100
+    if is_logarithmic(values):
+        edges = np.geomspace(low * 0.99, high * 1.01, count)
+    else:
+        edges = np.linspace(low - margin, high + margin, count)
     image: list[str] = []
-    with _chart(image) as axes:
-        edges = np.geomspace(min(times) * 0.99, max(times) * 1.01, min(len(times), 30) + 2)
-        axes.hist(times, edges, color=_BLUE, edgecolor="white")
-        if default_ms:
-            axes.axvline(default_ms, color=_ORANGE, linestyle="--", label="default")
-            axes.legend(frameon=False)
-        axes.set(xscale="log", xlabel="time (ms)", ylabel="configs")
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-        _plain_ticks(axes.xaxis, times)
+    with chart(image) as axes:
+        axes.hist(ranking.values, edges, color=BLUE, edgecolor="white")
+        if default is not None:
+            axes.axvline(default, color=ORANGE, linestyle="--", label="default")
+            legend(axes)
+        axes.set(ylabel="configs")
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=ROUND_STEPS, integer=True))
+        set_axis(axes, "x", ranking.title, values)
+    return image[0]
+
+
+def time_against(metric: str, trials: Sequence[Trial], marked: Mapping[str, Trial]) -> str:
+    """All the trials have the metric. `marked` has the winner and the default, by their labels."""
+    times = [plotted_value(each, TIME_METRIC) or 0 for each in trials]
+    values = [plotted_value(each, metric) or 0 for each in trials]
+    image: list[str] = []
+    with chart(image) as axes:
+        shown = _thinned(len(trials))
+        axes.plot(values[shown], times[shown], ".", color=GREY, markersize=5, label="trial")
+        for name, each in marked.items():
+            style = _marker(is_default=name == "default")
+            axes.plot(plotted_value(each, metric), each.time_ms, label=name, **style)
+        set_axis(axes, "x", metric, values)
+        set_axis(axes, "y", metric_title(TIME_METRIC), times)
+        legend(axes)
+    return image[0]
+
+
+def _marker(*, is_default: bool) -> dict[str, Any]:
+    """The default is a ring, so that it shows around a winner at the same place."""
+    if is_default:
+        return {"marker": "o", "linestyle": "", "color": ORANGE, "fillstyle": "none", "ms": 10}
+    return {"marker": "o", "linestyle": "", "color": BLUE, "ms": 6}
+
+
+def across_shapes(
+    metric: str, shapes: Sequence[str], winners: Sequence[float], defaults: Sequence[float | None]
+) -> str:
+    rows = range(len(shapes))
+    labelled = rows[:: (len(shapes) - 1) // _MAX_LABELLED_SHAPES + 1]
+    image: list[str] = []
+    with chart(image, height=1.1 + 0.24 * max(len(labelled), 3)) as axes:
+        axes.plot(winners, rows, label="winner", **_marker(is_default=False))
+        known = {row: each for row, each in enumerate(defaults) if each is not None}
+        if known:
+            axes.plot([*known.values()], [*known], label="default", **_marker(is_default=True))
+        axes.set_yticks(labelled, [label(shapes[row]) for row in labelled])
+        axes.set_ylim(len(shapes) - 0.4, -0.6)
+        axes.grid(axis="y", color="#e6e9ed")
+        set_axis(axes, "x", metric_title(metric), [*winners, *known.values()])
+        legend(axes)
     return image[0]
 
 
 def importance(shares: Mapping[str, float]) -> str:
     image: list[str] = []
-    with _chart(image) as axes:
+    with chart(image) as axes:
         names = list(shares)[:_MAX_TICKS][::-1]
-        axes.barh(range(len(names)), [shares[name] for name in names], color=_BLUE)
-        axes.set_yticks(range(len(names)), map(_label, names))
+        axes.barh(range(len(names)), [shares[name] for name in names], color=BLUE)
+        axes.set_yticks(range(len(names)), map(label, names))
         axes.set(xlabel="share of the importance")
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
     return image[0]
 
 
-def heat_map(trials: Sequence[Trial], across: str, down: str) -> str:
-    """Each cell has the best time of the trials with these two values."""
+def heat_map(ranking: Ranking, across: str, down: str) -> str:
+    """Each cell has the best value of the trials with these two parameters' values."""
 
     def places(name: str) -> dict[Value, int]:
-        values = sorted({t.config[name] for t in trials}, key=lambda v: (isinstance(v, str), v))
-        return {value: place for place, value in enumerate(values)}
+        values = {each.config[name] for each in ranking.trials}
+        ordered = sorted(values, key=lambda value: (isinstance(value, str), value))
+        return {value: place for place, value in enumerate(ordered)}
 
-    columns, rows = places(across), places(down)
+    columns, rows, maximize = places(across), places(down), ranking.objective.maximize
     cells = np.full((len(rows), len(columns)), np.nan)
-    for each in trials:
+    for each, value in zip(ranking.trials, ranking.values, strict=True):
         cell = rows[each.config[down]], columns[each.config[across]]
-        cells[cell] = np.fmin(cells[cell], each.time_ms or np.nan)
+        cells[cell] = (np.fmax if maximize else np.fmin)(cells[cell], value)
+    span = [float(np.nanmin(cells)), float(np.nanmax(cells))]
     image: list[str] = []
-    with _chart(image) as axes:
-        low, high = float(np.nanmin(cells)), float(np.nanmax(cells)) * 1.001
-        shading = {"norm": LogNorm(low, high), "cmap": "viridis_r", "interpolation": "none"}
-        drawn = axes.imshow(cells, origin="lower", aspect="auto", **shading)
+    with chart(image) as axes:
+        drawn = axes.imshow(
+            cells,
+            origin="lower",
+            aspect="auto",
+            norm=(LogNorm if is_logarithmic(span) else Normalize)(span[0], span[1]),
+            cmap="viridis" if maximize else "viridis_r",
+            interpolation="none",
+        )
         for set_ticks, values in ((axes.set_xticks, columns), (axes.set_yticks, rows)):
             shown = list(values)[:: (len(values) - 1) // _MAX_TICKS + 1]
-            set_ticks([values[each] for each in shown], map(_label, shown))
-        axes.tick_params("x", labelrotation=45 if len(columns) > 8 else 0)
-        axes.set(xlabel=_label(across), ylabel=_label(down))
-        _plain_ticks(axes.figure.colorbar(drawn, label="best time (ms)").ax.yaxis, [low, high])
+            set_ticks([values[each] for each in shown], [label(each, 16) for each in shown])
+        is_crowded = len(columns) * max(len(str(each)) + 1 for each in columns) > 30
+        axes.tick_params("x", labelrotation=60 if is_crowded else 0)
+        axes.set(xlabel=label(across), ylabel=label(down))
+        bar = axes.figure.colorbar(drawn, label=label(f"best {ranking.title}"))
+        plain_ticks(bar.ax.yaxis, span)
     return image[0]

@@ -1,0 +1,116 @@
+"""The report's section on one setup."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+
+from tiletune.db.records import Setup, Trial
+from tiletune.reports import charts
+from tiletune.reports.leaders import Leaders, leaders_of
+from tiletune.reports.ranking import Ranking, plotted_value
+from tiletune.reports.results import Result
+from tiletune.sampling.proposer import quiet_optuna
+from tiletune.sampling.stored_study import study_of
+from tiletune.search.history import failure_kind
+from tiletune.spaces.objective import TIME_METRIC
+
+MAX_FAILURE_KINDS = 20
+# PED-ANOVA compares the best quarter of the trials with all. A quarter of a handful is noise.
+_MIN_TRIALS_FOR_IMPORTANCE = 30
+_MIN_TRIALS_PER_PARAMETER = 5
+_MAX_TRIALS_FOR_IMPORTANCE = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """`failures` groups the failed trials by cause. `omission` says why a chart is missing."""
+
+    result: Result
+    trials: int
+    failed: int
+    failures: Sequence[Sequence[Trial]]
+    space: Mapping[str, Any] | None
+    leaders: Leaders | None
+    charts: Mapping[str, str]
+    omission: str
+
+
+def section_of(result: Result, trials: Sequence[Trial]) -> Section:
+    failures: dict[object, list[Trial]] = {}
+    for trial in trials:
+        if trial.time_ms is None:
+            failures.setdefault(failure_kind(trial), []).append(trial)
+    kinds = sorted(failures.values(), key=len, reverse=True)
+    ranking = Ranking.of(trials, result.objective)
+    marked = _marked(result, ranking)
+    importance, omission = _importance_charts(result.stored.setup, ranking)
+    return Section(
+        result=result,
+        trials=len(trials),
+        failed=sum(map(len, kinds)),
+        failures=kinds[:MAX_FAILURE_KINDS],
+        space=next((run.space for run in reversed(result.runs) if run.space), None),
+        leaders=leaders_of(ranking, marked) if ranking.trials else None,
+        charts=_search_charts(ranking, marked) | importance,
+        omission=omission,
+    )
+
+
+def _marked(result: Result, ranking: Ranking) -> dict[str, Trial]:
+    """The search's own trials of the winner and the default, by the words that mark them."""
+    word = "winner" if result.best and result.best.confirmed else "best"
+    wanted = {word: result.winner, "default": result.default}
+    return {
+        name: each
+        for name, trial in wanted.items()
+        if trial
+        for each in ranking.trials
+        if each.config == trial.config
+    }
+
+
+def _search_charts(ranking: Ranking, marked: Mapping[str, Trial]) -> dict[str, str]:
+    if len(ranking.trials) < 2:
+        return {}
+    metric = ranking.objective.metric
+    default = plotted_value(marked["default"], metric) if "default" in marked else None
+    drawn = {
+        "Convergence": charts.convergence(ranking, default),
+        f"Distribution of {'times' if metric == TIME_METRIC else metric}": charts.distribution(
+            ranking, default
+        ),
+    }
+    if second := ranking.second_metric():
+        drawn[f"Time against {second}"] = charts.time_against(
+            second,
+            [each for each in ranking.trials if second in each.metrics],
+            {name: each for name, each in marked.items() if second in each.metrics},
+        )
+    return drawn
+
+
+def _importance_charts(setup: Setup, ranking: Ranking) -> tuple[dict[str, str], str]:
+    """The charts, or else the reason why there are none."""
+    objective = ranking.objective
+    whole = [each for each in ranking.trials if each.config.keys() >= {*setup.parameters}]
+    varied = tuple(n for n in setup.parameters if len({each.config[n] for each in whole}) > 1)
+    searched = Ranking.of(whole, objective)
+    if len(varied) < 2 or len(set(searched.values)) < 2:
+        return {}, ""
+    needed = max(_MIN_TRIALS_FOR_IMPORTANCE, _MIN_TRIALS_PER_PARAMETER * len(varied))
+    if len(whole) < needed:
+        return {}, (
+            f"Parameter importance is left out: it takes {needed} trials that passed, and there "
+            f"are {len(whole)}."
+        )
+    sample = whole[:: len(whole) // _MAX_TRIALS_FOR_IMPORTANCE + 1]
+    study = study_of(replace(setup, parameters=varied), sample, "report", objective=objective)
+    with quiet_optuna():
+        evaluator = PedAnovaImportanceEvaluator(target_quantile=0.25)
+        shares = get_param_importances(study, evaluator=evaluator)
+    return {
+        "Parameter importance (PED-ANOVA)": charts.importance(shares),
+        "The two parameters that matter most": charts.heat_map(searched, *[*shares][:2]),
+    }, ""

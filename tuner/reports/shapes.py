@@ -1,0 +1,77 @@
+"""Charts of the winners of one workload across its shapes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tiletune.common.hashing import canonical_json
+from tiletune.db.records import Setup
+from tiletune.reports import charts
+from tiletune.reports.ranking import Ranking, plotted_value
+from tiletune.reports.results import Result
+from tiletune.reports.wording import metric_title
+from tiletune.spaces.objective import TIME_METRIC, Objective
+from tiletune.spaces.shapes import format_shape
+
+MAX_SWEEPS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """`setup` is one of the setups, which differ in shape. `winners` counts distinct configs."""
+
+    title: str
+    setup: Setup
+    objective: Objective
+    shapes: int
+    winners: int
+    is_unchecked: bool
+    charts: dict[str, str]
+
+
+def sweeps_among(results: Sequence[Result]) -> list[Sweep]:
+    """Those used last. Times from different devices, or ways of timing, never share a chart."""
+    groups: dict[str, list[Result]] = {}
+    for each in results:
+        if each.winner and each.stored.setup.problem.shape and not each.stored.stale:
+            setup = each.stored.setup
+            place = (setup.backend, setup.device, setup.device_kind, setup.target.name)
+            key = (_title(setup), place, setup.timing, str(each.objective))
+            groups.setdefault(canonical_json(key), []).append(each)
+    found = [group for group in groups.values() if len(group) > 1]
+    found.sort(key=lambda group: max(each.stored.used_at for each in group))
+    return [_sweep(group) for group in found[-MAX_SWEEPS:]]
+
+
+def _title(setup: Setup) -> str:
+    problem = setup.problem
+    options = (f"{name}={value}" for name, value in sorted(problem.options.items()))
+    return " ".join(filter(None, (problem.workload, problem.dtype, *options, setup.variant)))
+
+
+def _size(result: Result) -> tuple[int, tuple[int, ...]]:
+    shape = result.stored.setup.problem.shape
+    return math.prod(shape), shape
+
+
+def _sweep(group: Sequence[Result]) -> Sweep:
+    group = sorted(group, key=_size)
+    first, winners = group[0], [each.winner for each in group if each.winner]
+    shapes = [format_shape(each.stored.setup.problem.shape) for each in group]
+    metrics = [first.objective.metric, TIME_METRIC, *Ranking.of(winners, first.objective).metrics()]
+    drawn: dict[str, str] = {}
+    for metric in dict.fromkeys(metrics):
+        values = [value for each in winners if (value := plotted_value(each, metric)) is not None]
+        if len(values) == len(winners) and len(drawn) < 2:
+            defaults = [plotted_value(e.default, metric) if e.default else None for e in group]
+            image = charts.across_shapes(metric, shapes, values, defaults)
+            drawn[f"Winners by shape: {metric_title(metric)}"] = image
+    return Sweep(
+        title=_title(first.stored.setup),
+        setup=first.stored.setup,
+        objective=first.objective,
+        shapes=len(group),
+        winners=len({canonical_json(each.config) for each in winners}),
+        is_unchecked=any(each.stored.setup.is_unchecked for each in group),
+        charts=drawn,
+    )

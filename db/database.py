@@ -1,5 +1,6 @@
 """An open database: checks that it is ours, migrates it, and runs transactions."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable
@@ -33,6 +34,8 @@ class Database:
         if url.get_backend_name() == "sqlite":
             _check_path(Path(self.name), create=create)
             self._mount = _prepare_network_folder(Path(self.name), create=create)
+            if not create and _is_frozen(Path(self.name)):
+                url = engines.read_only_url(Path(self.name).resolve(), immutable=True)
         self.engine = engines.create_engine(url, is_remote=self._mount is not None)
         self._writer = self.engine.execution_options(writes=True)
         self._was_reached = False
@@ -155,6 +158,14 @@ def _prepare_network_folder(path: Path, *, create: bool) -> network_folders.Netw
         if path.exists():
             network_folders.leave_write_ahead_log(path.resolve())
     return mount
+
+
+def _is_frozen(path: Path) -> bool:
+    """SQLite makes a write-ahead log even to read, which a read-only folder does not allow."""
+    file = path.resolve()
+    return not os.access(file.parent, os.W_OK) and not any(
+        Path(f"{file}-{each}").exists() for each in ("wal", "journal")
+    )
 
 
 def _check_path(path: Path, *, create: bool) -> None:

@@ -77,8 +77,9 @@ def _begin_sqlite(connection: sa.Connection) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
 
-def read_only_url(path: Path) -> sa.URL:
-    return sa.URL.create("sqlite", database=path.as_uri(), query={"mode": "ro", "uri": "true"})
+def read_only_url(path: Path, *, immutable: bool = False) -> sa.URL:
+    query = {"mode": "ro", "uri": "true"} | ({"immutable": "1"} if immutable else {})
+    return sa.URL.create("sqlite", database=path.as_uri(), query=query)
 
 
 def copy_file(engine: sa.Engine, path: Path) -> None:

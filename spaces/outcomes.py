@@ -42,6 +42,8 @@ class Checks:
     def __str__(self) -> str:
         agreement = "identical bit for bit" if self.bitwise_identical else "not all bit-identical"
         others = f"; also on {', '.join(self.other_inputs)} inputs" if self.other_inputs else ""
+        if self.launches <= 1:
+            return f"right in its checked launch{others}"
         return f"right in {self.launches} launches, {agreement}{others}"
 
 

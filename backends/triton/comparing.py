@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from tiletune.backends.triton.call import Checking
+from tiletune.backends.triton.copies import Copies
 from tiletune.backends.triton.disagreement import Disagreement
 from tiletune.backends.triton.tensors import Region, View
 from tiletune.spaces.dtypes import DTYPES
@@ -37,6 +38,24 @@ class Part:
 
     def of(self, memory: Sequence[Any] | Mapping[int, Any]) -> Any:
         return memory[self.region][self.low : self.high].view(self.arguments[0][1].dtype)
+
+    def can_hold_poison(self, memory: Sequence[Any]) -> bool:
+        """Whether it has floats that PyTorch can compute with."""
+        elements = self.of(memory)
+        return bool(elements.is_floating_point() and elements.itemsize > 1)
+
+    @property
+    def has_gaps(self) -> bool:
+        """False only if one argument is the whole of it."""
+        size = self.high - self.low
+        return not any(v.span == v.numel() * v.itemsize == size for _, v in self.arguments)
+
+    def covered(self, copies: Copies, views: Sequence[View] = ()) -> Any:
+        """A mask of the elements that lie in these views, or else in any of its arguments."""
+        marks = {self.region: torch.zeros_like(copies.start[self.region])}
+        for view in views or [view for _, view in self.arguments]:
+            as_bits(copies.tensor(view, marks)).fill_(-1)
+        return as_bits(self.of(marks)) != 0
 
     def locate(self, element: int) -> tuple[str, str]:
         """The argument that has an element of the part, and its index there."""
@@ -100,8 +119,12 @@ def tolerance_for(written: Any, checking: Checking, precisions: Sequence[str]) -
     # Inputs of eight bits are multiplied exactly and summed in a wider type.
     shares = [_SHARES.get(name, _SHARES["bfloat16"]) for name in precisions]
     share = max([*shares, torch.finfo(written.dtype).eps])
-    sample = written[:: len(written) // _SAMPLE_ELEMENTS | 1].double().cpu().numpy()
-    return Tolerance(share * typical_size(np.asarray(sample), 0.75), share)
+    return Tolerance(share * typical_magnitude(written), share)
+
+
+def typical_magnitude(values: Any) -> float:
+    sample = values[:: len(values) // _SAMPLE_ELEMENTS | 1].double().cpu().numpy()
+    return typical_size(np.asarray(sample), 0.75)
 
 
 def same_bytes(first: Any, second: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from tiletune.backends.triton.tensors import ALIGNMENT, Region, View
@@ -28,7 +29,9 @@ class Copies:
             low = _GUARD_BYTES + (region.address - whole.data_ptr()) % ALIGNMENT
             self.work.append(whole[low : low + region.nbytes])
             self._guards += [(number, whole[:low]), (number, whole[low + region.nbytes :])]
-            _fill(self.work[-1], torch.from_numpy(data.copy()), region.itemsize)
+            _fill(
+                self.work[-1], torch.from_numpy(np.require(data, requirements="W")), region.itemsize
+            )
         self.start = [each.clone() for each in self.work]
         self.reset()
 

@@ -23,6 +23,7 @@ from tiletune.backends.triton.call import reference_arguments
 from tiletune.backends.triton.copies import Copies
 from tiletune.backends.triton.devices import active_driver
 from tiletune.backends.triton.packing import PackedCall
+from tiletune.backends.triton.probing import Prober
 from tiletune.backends.triton.stopwatch import GpuStopwatch, HostStopwatch
 from tiletune.backends.triton.workload import Signature
 from tiletune.common.errors import InputError, MachineError, TiletuneError
@@ -55,10 +56,13 @@ class LoadedCall(LoadedProblem):
         signature: Signature,
         device: Device,
     ) -> None:
-        self._baselines, self._precisions = baselines, signature.precisions
+        self._baselines, self._signature = baselines, signature
         self._arguments = {name: packed.views[n] for name, n in packed.arguments.items()}
         self._gpu = None if device.is_interpreter else active_driver().get_device_interface()
         self._is_own_process = not packed.borrowed
+        if self._is_own_process and not gc.get_freeze_count():
+            # `close` collects garbage, which would go through all of PyTorch each time.
+            gc.freeze()
         with _failing_as(Status.RUNTIME_FAILED):
             self._place = self._use(device)
             self.stopwatch = GpuStopwatch() if self._gpu else HostStopwatch()
@@ -83,6 +87,10 @@ class LoadedCall(LoadedProblem):
         for name in call.reset_to_zero:
             if (view := self._arguments.get(name)) is not None:
                 copies.tensor(view, copies.start).zero_()
+        self._run_reference()
+
+    def _run_reference(self) -> None:
+        call, copies = self.call, self.copies
         copies.reset()
         if reference := call.checking.reference:
             arguments = reference_arguments(reference, call.defaults | call.named)
@@ -143,7 +151,7 @@ class LoadedCall(LoadedProblem):
                 self.call.launcher(config)()
                 self.require_no_overrun()
                 self._learnt = Answer(
-                    self.copies, self._arguments, self.call.checking, self._precisions
+                    self.copies, self._arguments, self.call.checking, self._signature.precisions
                 )
         self._baseline = config
 
@@ -154,8 +162,31 @@ class LoadedCall(LoadedProblem):
         # A hook may read the arguments, or put them back, which would spoil the experiment.
         if call.pre_hook or call.post_hook:
             return False
+        prober = Prober(self.copies, self._learnt.parts, launch)
+        # A lock that is poisoned would be waited on for ever.
+        integers = self._is_own_process and not self._signature.uses_atomics
         with _failing_as(Status.RUNTIME_FAILED):
-            self._learnt.find_overwritten(launch)
+            self._change_data(lambda: prober.fill_blank_inputs() | prober.mark_between_views())
+            self._learnt.find_overwritten(launch, integers=integers)
+            if not self._learnt.written and self._change_data(prober.widen):
+                self._learnt.find_overwritten(launch, integers=integers)
+            self._learnt.allow_for_cancellation(launch)
+        return True
+
+    def _change_data(self, change: Callable[[], bool]) -> bool:
+        """Learns the answer anew. The reference may refuse the new data, and the old then stays."""
+        assert self._baseline is not None
+        start = self.copies.start
+        saved = [each.clone() for each in start] if self._reference else []
+        if not change():
+            return False
+        try:
+            self._run_reference()
+        except InputError:
+            for region, contents in zip(start, saved, strict=True):
+                region.copy_(contents)
+            return False
+        self._learn_from(self._baseline)
         return True
 
     @cached_property

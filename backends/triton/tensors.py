@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tiletune.backends.triton.shared_memory import shared_bytes
 from tiletune.spaces.dtypes import Array
 
 ALIGNMENT = 256
@@ -121,8 +122,11 @@ class Layout:
                 return replace(view, region=number, offset=address - start)
         return view
 
-    def contents(self, number: int, *, sampled: bool = False) -> Array:
-        """A region's bytes on the host. `sampled` gives some of its elements, drawn at random."""
+    def contents(self, number: int, *, sampled: bool = False, shared: bool = False) -> Array:
+        """A region's bytes on the host. `sampled` gives some of its elements, drawn at random.
+
+        `shared` is for a child process on this machine.
+        """
         import torch
 
         start, end = self._bounds[number]
@@ -133,7 +137,7 @@ class Layout:
             elements = _bytes_of(tensor, low, high - (high - low) % size).view(-1, size)
             places = np.random.default_rng(0).integers(len(elements), size=_SAMPLE_ELEMENTS)
             return np.asarray(elements[torch.from_numpy(places)].cpu().numpy()).reshape(-1)
-        data = np.empty(end - start, np.uint8)
+        data = shared_bytes(end - start) if shared else np.empty(end - start, np.uint8)
         for (low, high), tensor in pieces.items():
             torch.from_numpy(data[low - start : high - start]).copy_(_bytes_of(tensor, low, high))
         return data

@@ -38,6 +38,7 @@ class Signature:
     source_hash: str
     has_reference: bool
     precisions: Sequence[str]
+    uses_atomics: bool = False
 
     @property
     def uses_bf16(self) -> bool:

@@ -148,9 +148,12 @@ def _conclude(live: LiveCall, tuner: CallTuner, *, is_provisional: bool) -> Choi
     if stored.trials and not passed and not tuner.plan():
         failure = describe_failure(title, stored.trials)
         if has_reference and wrong:
-            raise NoResultError(failure)
+            raise NoResultError(
+                f"{failure}\nThis verdict is stored. It is made afresh when the kernel, the "
+                "reference, atol= or rtol= changes."
+            )
         warn_once(("failed", live.name), f"{failure}\nIts first config is used, unchecked.")
-    elif has_reference or not disputes.warn_of_dispute(live.name, stored):
+    elif has_reference or tuner.is_overruled or not disputes.warn_of_dispute(live.name, stored):
         disputes.warn_of_failures(live.name, title, tuner.measured)
     configs = [stored.winner] if stored.winner else _best_guesses(live, tuner)
     timings = {
@@ -169,7 +172,7 @@ def _best_guesses(live: LiveCall, tuner: CallTuner) -> list[Config]:
     stored = tuner.stored
     passed = sorted(stored.with_status(Status.OK), key=lambda each: each.time_ms or 0.0)
     predicted, unsafe = tuner.predict()
-    if not (predicted or stored.trials):
+    if not (predicted or unsafe or stored.trials):
         warn_once(
             ("unknown", live.name),
             f"Nothing is stored for {live.name} on {tuner.setup.device}, and this call may not "
@@ -177,5 +180,11 @@ def _best_guesses(live: LiveCall, tuner: CallTuner) -> list[Config]:
         )
     others = [*predicted, *live.workload.choices.listed]
     safe = [each for each in others if config_key(each) not in unsafe]
+    if not (passed or safe or stored.trials):
+        warn_once(
+            ("unsafe", live.name),
+            f"EVERY CONFIG OF {live.name} HAS BEEN WRONG OR HAS FAULTED for some other call. This "
+            "call may not measure, so one of them is used, unchecked.",
+        )
     guesses = [*(each.config for each in passed), *safe] or others
     return list({config_key(each): each for each in guesses}.values())

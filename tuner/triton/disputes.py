@@ -41,20 +41,20 @@ def warn_of_dispute(kernel: str, stored: Stored) -> bool:
     camps, passed = _camps(stored), len(stored.with_status(Status.OK))
     differing = sum(map(len, camps))
     others = differing + max(passed - 1, 0)
-    if 2 * differing <= others:
+    if differing < 2 or 2 * differing <= others:
         return False
     example = camps[0][0]
     if len(camps[0]) > 1 and 2 * len(camps[0]) > others:
         verdict = f"{len(camps[0])} of the other {others} configs agree with one another against it"
-        cure = f"put {format_config(example.config)} first"
     else:
         verdict = f"{differing} of the other {others} configs differ from it"
-        cure = "put a config that you trust first, or raise atol= and rtol= if this is rounding"
     warn_once(
         ("dispute", kernel),
         f"THE FIRST CONFIG OF {kernel} MAY BE WRONG, and its answer is being used: {verdict}.\n"
         f"{format_config(example.config)} gives:\n{example.log}\n"
-        f"Give reference=, or {cure}.",
+        "Give reference=, or put a config that you trust first. If this is rounding, raise atol= "
+        "and rtol=. If an output depends on the config, as partial sums do, a reference can return "
+        "None for it.",
     )
     return True
 

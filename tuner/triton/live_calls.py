@@ -135,11 +135,15 @@ class LiveCall:
             contents=lambda: _contents(self.packed[1]),
         )
 
+    def for_child(self, workload: TritonWorkload) -> TritonWorkload:
+        """The same, for a process on this machine."""
+        return replace(workload, contents=lambda: _contents(self.packed[1], shared=True))
+
     def in_place(self, workload: TritonWorkload) -> TritonWorkload:
         """The same, for running in this process only."""
         packed, layout = pack(self.call, in_place=True)
         return replace(workload, pack=lambda: packed, contents=lambda: _contents(layout))
 
 
-def _contents(layout: Layout) -> list[Array]:
-    return [layout.contents(number) for number in range(len(layout.regions))]
+def _contents(layout: Layout, *, shared: bool = False) -> list[Array]:
+    return [layout.contents(number, shared=shared) for number in range(len(layout.regions))]

@@ -31,7 +31,7 @@ from tiletune.triton.stored import Stored, predict, read_stored
 _MAX_ROUNDS = 3
 
 _this_thread = threading.local()
-# The hashes of kernels that no child process could load.
+# The hashes of kernels that no child process could load, and the devices that refused one.
 _unportable: set[str] = set()
 
 
@@ -63,7 +63,7 @@ class CallTuner:
             except StorageError as error:
                 databases.give_up(error)
             except TiletuneError as error:
-                self.unreadable = str(error)
+                self.unreadable = str(error).partition(" Run `")[0]
             yield database
 
     def _read(self) -> None:
@@ -85,6 +85,11 @@ class CallTuner:
         except StorageError as error:
             databases.give_up(error)
             return setup, Stored()
+
+    @property
+    def is_overruled(self) -> bool:
+        """Whether the user has settled a dispute, by putting another config first."""
+        return self._workload.overruling is not None
 
     def plan(self) -> Plan | None:
         return plan_search(self.stored, self._workload.choices)
@@ -142,13 +147,13 @@ class CallTuner:
     def _follow(self, plan: Plan) -> None:
         workload = replace(self._workload, starts=plan.starts, baselines=self._baselines())
         budget = Budget(trials=plan.trials, seconds=None, until_converged=False)
-        if kernel_hash(self.setup) not in _unportable:
+        if _unportable.isdisjoint([kernel_hash(self.setup), self._device.id]):
             try:
-                self._task(workload, local_group([self._device])).tune(budget)
+                self._task(self._live.for_child(workload), local_group([self._device])).tune(budget)
                 return
             except (NotPortableError, MachineError) as error:
-                if isinstance(error, NotPortableError):
-                    _unportable.add(kernel_hash(self.setup))
+                is_kernels = isinstance(error, NotPortableError)
+                _unportable.add(kernel_hash(self.setup) if is_kernels else self._device.id)
                 warn_once(
                     ("unprotected", self._live.name),
                     f"{self._live.name} is tuned in this process, which a config that faults or "

@@ -15,24 +15,30 @@ from tiletune.spaces.verification import as_bytes
 from tiletune.workloads.kernels.host_arrays import as_array, is_array
 
 _MAX_DEPTH = 12
+_CODE = FunctionType | CodeType | MethodType | partial | tuple | frozenset
 
 
-def hash_function(function: Any) -> str:
-    """Comments, line numbers and the insides of installed libraries do not count."""
-    return fingerprint(*_parts(function, set(), 0))
+def hash_function(function: Any, *, with_data: bool = True) -> str:
+    """Comments, line numbers and the insides of installed libraries do not count.
+
+    Unless `with_data`, nor do arrays and other objects that a running program may change.
+    """
+    return fingerprint(*_parts(function, frozenset(), with_data))
 
 
-def _parts(value: Any, seen: set[int], depth: int) -> Iterator[object]:
+def _parts(value: Any, seen: frozenset[int], with_data: bool) -> Iterator[object]:
     if isinstance(value, Number | str | bytes | np.generic | np.dtype | range | slice | None):
         yield repr(value)
     elif isinstance(value, ModuleType | type) or is_installed(value):
         yield getattr(value, "__name__", type(value).__name__)
+    elif not with_data and not isinstance(value, _CODE):
+        yield type(value).__name__
     elif is_array(value) and (array := as_array(value)).dtype.kind != "O":
         yield from (str(array.dtype), array.shape, as_bytes(array).data)
-    elif id(value) not in seen and depth < _MAX_DEPTH:
+    elif id(value) not in seen and len(seen) < _MAX_DEPTH:
         yield type(value).__name__
         for member in _members(value):
-            yield from _parts(member, seen | {id(value)}, depth + 1)
+            yield from _parts(member, seen | {id(value)}, with_data)
 
 
 def is_installed(value: Any) -> bool:
@@ -55,7 +61,7 @@ def _members(value: Any) -> list[Any]:
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
+        return [value.func, value.args, *value.keywords.items()]
     if isinstance(value, Mapping):
         return [each for pair in value.items() for each in pair]
     if isinstance(value, list | tuple):

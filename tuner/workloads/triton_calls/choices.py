@@ -114,6 +114,8 @@ def _limited_to(configs: Sequence[Config], whole: Space) -> Space:
     def is_listed(*columns: Any) -> list[bool]:
         return [row in rows for row in zip(*(each.tolist() for each in columns), strict=True)]
 
-    rule = Rule("listed", "It is among the configs, after pruning.", is_listed, whole.names)
+    rule = Rule(
+        "listed", "A config must be in the list, and be kept by pruning.", is_listed, whole.names
+    )
     rules = (*whole.rules, rule)
     return Space(whole.parameters, rules, listed=np.array(list(codes)), implied=whole.implied)

@@ -14,6 +14,7 @@ from tiletune.backends.triton.workload import Signature
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Value
 from tiletune.spaces.workload import Problem
+from tiletune.workloads.kernels.function_hash import hash_function
 
 # The option that names the arguments whose values are the shape.
 AXES = "shape_of"
@@ -154,6 +155,7 @@ def sign(call: Call, keys: Sequence[str], traits: KernelTraits) -> Signature:
         source_hash=fingerprint(texts, list(keys), _surroundings(call)),
         has_reference=call.checking.reference is not None,
         precisions=_precisions(call, texts),
+        uses_atomics=any("atomic_" in each for each in texts),
     )
 
 
@@ -162,6 +164,6 @@ def _surroundings(call: Call) -> list[object]:
     wrappers = sources.layers(call.kernel)[:-1]
     heuristics = [each for layer in wrappers for each in getattr(layer, "values", {}).values()]
     checking = call.checking
-    functions = [*heuristics, call.grid, checking.reference, call.do_bench]
+    functions = [*heuristics, call.grid, call.do_bench]
     texts = [sources.function_text(each) if callable(each) else "" for each in functions]
-    return [texts, checking.atol, checking.rtol]
+    return [texts, hash_function(checking.reference, with_data=False), checking.atol, checking.rtol]

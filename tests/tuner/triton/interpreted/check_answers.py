@@ -12,17 +12,17 @@ from tests.tuner.triton.interpreted.kernels import (
     adds_once,
     configs,
     count,
-    count_programs,
     grid,
     scale,
     statuses,
+    time_by_block,
     total,
 )
 from tiletune.triton import autotune
 
 
 def test_trials_do_not_corrupt_data_in_place_as_stock_trials_do(said):
-    assert not adds_once(triton.autotune(configs(32, 64), ["n"], do_bench=count_programs)(add_to))
+    assert not adds_once(triton.autotune(configs(32, 64), ["n"], do_bench=time_by_block)(add_to))
     assert adds_once(autotune(configs(32, 64), ["n"])(add_to))
     assert {each.setup.device_kind for each in tiletune.trials()} == {"emulated"}
     assert said() == []
@@ -158,3 +158,70 @@ def test_a_table_of_addresses_is_left_to_triton(said):
     fill[(1,)](torch.tensor([out.data_ptr()]))
     assert out.eq(3).all()
     assert "addresses of other tensors" in said()[0]
+
+
+@triton.jit
+def by_whole_blocks(x_ptr, out_ptr, n, BLOCK: tl.constexpr, WORK: tl.constexpr):
+    """A block that does not divide `n` drops the tail."""
+    sums = tl.zeros((BLOCK,), tl.float32)
+    for step in range(n // BLOCK):
+        at = step * BLOCK + tl.arange(0, BLOCK)
+        values = tl.load(x_ptr + at)
+        sums += values
+        if WORK == "mask":
+            tl.store(out_ptr + at, values > 2)
+        if WORK == "clamp":
+            tl.store(x_ptr + at, tl.minimum(values, 9.0))
+    if WORK == "sum":
+        tl.store(out_ptr, tl.sum(sums))
+
+
+def with_a_peak():
+    return torch.rand(96).index_fill_(0, torch.tensor(3), 5.0)
+
+
+@pytest.mark.parametrize(
+    ("work", "x", "out", "reference"),
+    [
+        ("sum", torch.zeros(96), torch.zeros(1), None),
+        ("sum", torch.full((96,), torch.nan), torch.zeros(1), lambda x: x.sum()),
+        ("mask", with_a_peak(), torch.zeros(96, dtype=torch.bool), lambda x: x > 2),
+        ("mask", with_a_peak(), torch.zeros(96, dtype=torch.int32), None),
+        ("clamp", with_a_peak(), torch.zeros(1), None),
+    ],
+)
+def test_data_on_which_all_configs_agree_hides_no_dropped_tail(work, x, out, reference):
+    kernel = autotune(configs(16, 32, 64), ["n"], reference=reference)(by_whole_blocks)
+    kernel[(1,)](x, out, 96, WORK=work)
+    assert statuses() == {(16, 0): "ok", (32, 0): "ok", (64, 0): "wrong_result"}
+
+
+def test_a_sum_that_cancels_is_right_and_a_dropped_tail_is_not():
+    x = torch.randn(96) * 1e3
+    kernel = autotune(configs(8, 32, 64), ["n"], reference=lambda x: x.double().sum())
+    kernel(by_whole_blocks)[(1,)](x - x.mean(), torch.ones(1), 96, WORK="sum")
+    assert statuses() == {(8, 0): "ok", (32, 0): "ok", (64, 0): "wrong_result"}
+
+
+def test_zeros_written_beside_a_slice_of_zeros_are_a_stray_write(said):
+    @autotune(configs(16, 32, 64), ["n"])
+    @triton.jit
+    def padded_copy(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+        for start in range(0, n, BLOCK):
+            at = start + tl.arange(0, BLOCK)
+            tl.store(out_ptr + tl.program_id(0) * 64 + at, tl.load(x_ptr + at, at < n, 0.0))
+
+    padded_copy[(2,)](torch.randn(48), torch.zeros(2, 64)[:, :48], 48)
+    assert ["It writes outside out_ptr." in each for each in said()] == [True, True]
+
+
+def test_what_the_reference_calls_and_closes_over_counts():
+    def shifted(by):
+        def helper(x, y):
+            return x + y + by
+
+        return adder(64, 128, reference=lambda x, y: helper(x, y))
+
+    with pytest.raises(tiletune.NoResultError, match="This verdict is stored"):
+        adds_once(shifted(1))
+    assert adds_once(shifted(0))

@@ -218,3 +218,12 @@ def test_heuristics_keywords_and_dtypes_as_parameters(capsys, monkeypatch):
     assert "measured 2 configs of gained" in capsys.readouterr().out
     with pytest.raises(ValueError, match="Conflicting meta-parameters: KIND"):
         gained[(1,)](x, out, None, 50, KIND=tl.float16)
+
+
+def test_serve_says_so_when_every_config_has_been_wrong(monkeypatch, said):
+    kernel = adder((64, 1), (128, 1), reference=lambda x, y: x + y)
+    with pytest.raises(tiletune.NoResultError):
+        adds_once(kernel)
+    monkeypatch.setenv("TILETUNE_MODE", "serve")
+    adds_once(kernel, 200)
+    assert "HAS BEEN WRONG" in said()[0]

@@ -47,23 +47,23 @@ def configs(*blocks, **hook):
     return [triton.Config(dict(zip(("BLOCK", "BUG"), e, strict=False)), **hook) for e in pairs]
 
 
-_programs = [0]
+_latest_block = [1]
 
 
 def grid(meta):
-    _programs[0] = triton.cdiv(meta["n"], meta["BLOCK"])
-    return (_programs[0],)
+    _latest_block[0] = meta["BLOCK"]
+    return (triton.cdiv(meta["n"], meta["BLOCK"]),)
 
 
-def count_programs(launch, quantiles):
+def time_by_block(launch, quantiles):
     """A `do_bench` under which the largest block wins, whatever the machine's load."""
     launch()
-    return [float(_programs[0])] * len(quantiles)
+    return [1 / _latest_block[0]] * len(quantiles)
 
 
 def adder(*blocks, **options):
     """A new autotuner knows no more than a new process does."""
-    return autotune(configs(*blocks), ["n"], do_bench=count_programs, **options)(add_to)
+    return autotune(configs(*blocks), ["n"], do_bench=time_by_block, **options)(add_to)
 
 
 def adds_once(kernel, n=100, dtype=torch.float32):

@@ -13,6 +13,7 @@ from tiletune.db.filters import Filters, select
 from tiletune.db.queries import Selection, find_setups
 from tiletune.exports.formats import FORMATS, render
 from tiletune.exports.request import Export, ExportRequest
+from tiletune.search.disagreement import warn_of_disagreements
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.workloads.loading import ShapeLike, WorkloadLike, load_workloads
 
@@ -57,6 +58,7 @@ def export(
             iree_flags=iree_flags,
         )
         rendered = render(name, request)
+        warn_of_disagreements(database, selection)
         for path in rendered.other_files:
             _require_other_file(path, database)
     if output is not None:

@@ -16,6 +16,7 @@ from tiletune.db.filters import Filters, select
 from tiletune.db.queries import Selection
 from tiletune.db.records import Best, Run, StoredTrial
 from tiletune.db.user_sql import Table, run_query
+from tiletune.search.disagreement import warn_of_disagreements
 from tiletune.selectors.winners import reasons_not_to_list
 from tiletune.spaces.config import Config, Value, parse_assignments
 from tiletune.spaces.outcomes import Status
@@ -107,6 +108,7 @@ def best(
     with Database(db) as database:
         found = queries.find_best(database, selection, config=_values(config))
         reasons = reasons_not_to_list(database, found)
+        warn_of_disagreements(database, selection)
     if selection.include_stale:
         return [replace(e, stale=e.stale or e.setup_id in reasons) for e in found]
     for each in (each for each in found if each.setup_id in reasons):

@@ -50,6 +50,7 @@ def tune(
     progress: Callable[[Progress], None] | None = None,
     metrics: Mapping[str, MetricLike] | None = None,
     objective: str | None = None,
+    check: bool = True,
 ) -> TuneResult:
     """Finds, verifies and stores the fastest config of one problem on one kind of device.
 
@@ -72,6 +73,7 @@ def tune(
         until_converged: Stops once further gain is unlikely.
         start: Configs to try first, whatever the budget: mappings, text such as `"a=1,b=2"`, or
             files of them. The search goes on from there.
+        check: False leaves your kernel's outputs unchecked, and every result then says so.
         sampler: `gp` (the default), `tpe`, `random`, `exhaustive`, or any Optuna sampler.
         seed: Seeds the sampler.
         warm_start: Lets stored results of other shapes and devices guide the search.
@@ -134,6 +136,7 @@ def sweep(
     progress: Callable[[Progress], None] | None = None,
     metrics: Mapping[str, MetricLike] | None = None,
     objective: str | None = None,
+    check: bool = True,
 ) -> list[TuneResult]:
     """Tunes many shapes on each chosen kind of device. Each learns from all before it.
 
@@ -155,6 +158,8 @@ def _finish(
 ) -> None:
     for failure in filter(None, (each.failure for each in results)):
         log.warning("%s", failure)
+    for result in (each for each in results if each.doubt):
+        log.warning("%s: %s", result.setup.title, result.doubt)
     if workload.is_users_kernel:
         from tiletune.selectors.fitting import keep_exportable
 

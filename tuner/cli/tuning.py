@@ -37,6 +37,7 @@ def _settings(
         str | None, text("--objective", "METRIC", "Such as energy or 'max GB/s'. Default: time.")
     ] = None,
     metric: flags.Metrics = None,
+    check: Annotated[bool, Option(help="Check your kernel's outputs.")] = True,
     seed: flags.Seed = 0,
     warm_start: Annotated[bool, Option(help="Learn from related results in the database.")] = True,
     backend: flags.Backend = "auto",
@@ -96,6 +97,8 @@ def tune(
     if Path(workload).suffix.lower() in MODEL_SUFFIXES:
         if shape or dtype or options:
             raise InputError("A model has its own shapes and types.")
+        if not settings.pop("check"):
+            raise InputError("A model is always checked.")
         if any([settings.pop("objective"), settings.pop("metrics")]):
             raise InputError("A model is tuned for time, and takes no --objective or --metric.")
         models.tune_model(Path(workload), model | settings, json=json)

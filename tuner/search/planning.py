@@ -37,7 +37,7 @@ def read_request(
     ]
     # An iterator of starts can be read only once.
     checked = Settings.of(workloads[0].preferred_settings(given) | given | {"start": checked.start})
-    workloads = [each.runnable() for each in workloads]
+    workloads = [each.runnable() if checked.check else each.unchecked() for each in workloads]
     if workloads[0].checked_against == "default":
         log.warning(
             "With no reference, outputs are compared with the default config's. That check is "

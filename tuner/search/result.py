@@ -8,6 +8,7 @@ from typing import Any
 from tiletune.common.speedups import NO_GAIN, describe_interval
 from tiletune.db.as_json import Json, setup_json, trial_json
 from tiletune.db.records import Setup, Trial
+from tiletune.search.disagreement import describe_disagreement
 from tiletune.search.history import failure_kind
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.objective import COPY_BANDWIDTH, LEAST_TIME, format_metrics, format_number
@@ -60,6 +61,11 @@ class TuneResult:
         return None if self.best else describe_failure(self.setup.title, self.trials)
 
     @property
+    def doubt(self) -> str | None:
+        """If most configs were called wrong: that, with the likely cause."""
+        return describe_disagreement(self.setup, self.trials)
+
+    @property
     def summary(self) -> str:
         """The lines that `tiletune tune` prints."""
         counts = Counter(trial.status for trial in self.trials)
@@ -68,6 +74,7 @@ class TuneResult:
             str(self.setup),
             f"trials:   {len(self.trials)} ({outcomes}); {self.measured} measured now",
         ]
+        lines += [f"doubt:    {doubt}" for doubt in filter(None, [self.doubt])]
         if self.objective != str(LEAST_TIME):
             lines.append(f"objective: {self.objective}")
         for label, timed in (("best:", self.best), ("default:", self.default)):
@@ -142,6 +149,7 @@ def result_json(result: TuneResult) -> Json:
         "default": result.default and vars(result.default),
         "speedup": result.speedup,
         "interval": result.interval,
+        "doubt": result.doubt,
         "objective": result.objective,
         "gain": result.gain,
         "gain_interval": result.gain_interval,

@@ -47,6 +47,7 @@ class Settings:
     progress: Callable[[Progress], None] | None = None
     metrics: Mapping[str, Any] = field(default_factory=dict)
     objective: str | None = None
+    check: bool = True
 
     def __post_init__(self) -> None:
         for name, (low, high) in _WHOLE_NUMBER_RANGES.items():

@@ -75,6 +75,19 @@ def test_right_configs_pass_and_wrong_ones_do_not(check, folder):
     assert tiletune.export(format="python", workload=kernel).entries == 1
 
 
+@pytest.mark.slow
+def test_a_majority_against_the_default_is_reported_with_its_cause(folder, caplog):
+    kernel = parts(parameters={"groups": [2, 4, 8], "bug": [0]}, outputs=[], in_place=["part"])
+    cause = "2 of the 3 configs that ran disagree with the default config"
+    result = tiletune.tune(kernel)
+    assert cause in result.summary
+    assert "seems to depend on groups" in result.doubt
+    for show in (tiletune.best, tiletune.export):
+        caplog.clear()
+        show()
+        assert cause in caplog.text
+
+
 JOB = """
 kernel = "sum"
 source = ["parts.cl", "add.cl"]
@@ -230,8 +243,8 @@ def test_the_examples_of_sums(folder, capsys):
 
 @pytest.mark.slow
 def test_unchecked_results_say_so_wherever_they_go(job):
-    job.write_text("check = false\n" + JOB.replace("[0, 1, 2]", "[2]"))
-    tuned = call("tune", job)
+    job.write_text(JOB.replace("[0, 1, 2]", "[2]"))
+    tuned = call("tune", job, "--no-check")
     assert "1 (1 ok)" in tuned.stdout
     assert "right in" not in tuned.stdout
     pages = [

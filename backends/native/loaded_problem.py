@@ -197,5 +197,5 @@ class NativeProblem(LoadedProblem):
             candidate.artifact,
             self._target,
             self._shared_poison,
-            self._judge and partial(self._judge, data=data),
+            partial(self._judge, data=data) if self._judge else None,
         )

@@ -15,7 +15,7 @@ from tiletune.spaces.verification import as_bytes
 from tiletune.workloads.kernels.host_arrays import as_array, is_array
 
 _MAX_DEPTH = 12
-_CODE = FunctionType | CodeType | MethodType | partial | tuple | frozenset
+_CODE = (FunctionType, CodeType, MethodType, partial, tuple, frozenset)
 
 
 def hash_function(function: Any, *, with_data: bool = True) -> str:

@@ -1,6 +1,8 @@
 """Checks and arguments that depend on the config, pipelines, and `launch`."""
 
 import runpy
+from contextlib import nullcontext
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ import tiletune
 from tests.command import call, call_json
 from tests.conftest import ROOT
 from tiletune.backends import load_backend
+from tiletune.spaces.config_data import ConfigData
+from tiletune.spaces.symbols import UntraceableError, extents
 from tiletune.spaces.targets import find_target
 from tiletune.workloads.loading import load_workloads
 
@@ -169,6 +173,57 @@ def test_results_are_reused_only_while_verify_and_what_it_reads_stay_the_same():
     assert trial_hash(within(1, X)) == trial_hash(within(1, X.copy()))
     changed = [within(1, X), within(2, X), within(1, X + 1), parts(verify=adds_up)]
     assert len(set(map(trial_hash, changed))) == 4
+
+
+def test_a_helper_in_another_module_counts_as_part_of_verify(folder, monkeypatch):
+    def imports_late(part):
+        import late_checks
+
+        return late_checks.close(part)
+
+    monkeypatch.syspath_prepend(folder)
+    hashes = set()
+    for limit in (0.1, 0.2):
+        text = f"def close(part):\n    return abs(part[0] - 1) < {limit}\n"
+        (folder / "late_checks.py").write_text(text)
+        checks = ModuleType("checks")
+        checks.__file__ = str(folder / "checks.py")
+        exec(text, vars(checks))
+        early = parts(verify=eval("lambda part: checks.close(part)", {"checks": checks}))
+        hashes |= {trial_hash(early), trial_hash(parts(verify=imports_late))}
+    assert len(hashes) == 4
+
+
+def test_a_verify_that_says_true_refuses_by_saying_nothing():
+    def says_true(part):
+        if part[0] == 1:
+            return True
+        return None
+
+    def asserts(part):
+        np.testing.assert_allclose(part[0], 1, equal_nan=True)
+
+    for verify in (says_true, asserts):
+        judge = program(parts(verify=verify)).workload.judge({"groups": 2, "bug": 0})
+        assert judge(lambda _: X + 1, ConfigData()).fault is None
+        assert "verify refuses" in judge(lambda _: X, ConfigData()).fault
+
+
+@pytest.mark.parametrize(
+    ("nbytes", "is_traced"),
+    [
+        (lambda n: 4 * -(-n // 1024), False),
+        (lambda n: f"groups * {-(-n // 1024)}", False),
+        (lambda n: "groups * ceil(problem_size[0] / 1024)", True),
+    ],
+)
+def test_scratch_that_python_sizes_is_exported_only_at_the_tuned_shapes(nbytes, is_traced):
+    def arguments(n):
+        return {"part": np.zeros(8, np.float32), "x": tiletune.Scratch(nbytes(n))}
+
+    (workload,) = load_workloads(parts(size=1000, arguments=arguments))
+    with nullcontext() if is_traced else pytest.raises(UntraceableError):
+        assert workload.with_symbols(extents(1)) is not workload
 
 
 def test_a_change_for_one_config_is_seen():

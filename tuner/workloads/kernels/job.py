@@ -2,8 +2,10 @@
 
 import copy
 import inspect
+import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, cast
@@ -51,6 +53,7 @@ from tiletune.workloads.kernels.steps import MAX_LAUNCHES, JobStep
 from tiletune.workloads.kernels.variants import name_variant
 
 SIZE_NAMES = ("problem_size", "ProblemSize")
+_PROBED_ELEMENTS = 1 << 20
 _KERNEL_NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w\s:,<>*+/()-]*>)?", re.ASCII)
 
 
@@ -183,21 +186,30 @@ class JobWorkload(KernelWorkload):
 
     @cached_property
     def _sizes_memory_itself(self) -> bool:
-        """Whether the user's function computes memory from the size, unseen by tracing."""
+        """Whether the user's Python computes memory from the size, unseen by tracing."""
 
         def formulas(arguments: Arguments) -> list[str]:
             passed = arguments.passed.values()
             sized = [each for each in passed if isinstance(each, LocalArgument | ScratchArgument)]
             return [each.nbytes.hash for each in sized]
 
+        scratch = [e for e in self.arguments.passed.values() if isinstance(e, ScratchArgument)]
+        if not self.origin and any(not each.nbytes.reads for each in scratch):
+            return True
         if not (ours := formulas(self.arguments)):
             return False
-        other_shape = tuple(extent // 2 or 2 for extent in self.problem.shape)
-        try:
-            return ours != formulas(self.job.arguments(other_shape))
+        shape = self.problem.shape
+        # A size that is rounded up, or has a floor, changes only at a much larger shape.
+        growth = int((_PROBED_ELEMENTS / math.prod(shape)) ** (1 / len(shape)))
         # The user's own code may raise anything at a size that it did not expect.
-        except Exception:
-            return True
+        with suppress(Exception):
+            if growth > 1 and ours != formulas(
+                self.job.arguments(tuple(growth * e for e in shape))
+            ):
+                return True
+        with suppress(Exception):
+            return ours != formulas(self.job.arguments(tuple(e // 2 or 2 for e in shape)))
+        return True
 
     def default(self, target: Target, language: Language) -> Config:
         space = self.space(target, language)

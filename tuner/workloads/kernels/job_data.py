@@ -32,6 +32,7 @@ from tiletune.workloads.kernels.references import also_named
 
 # As an integer of any width, this is far from what a kernel is likely to write.
 _POISON_BYTE = 0xA5
+_MADE_FOR_ONE_SET = "The reference or an argument reads a parameter, or a rule reads the error."
 
 
 class JobData:
@@ -224,7 +225,7 @@ class JobData:
         if arguments.is_unchecked:
             return {}
         is_fixed = self._varying or self._answer_varies or self._error_rules
-        unusable = "The arrays or the error are made for each config." if is_fixed else ""
+        unusable = _MADE_FOR_ONE_SET if is_fixed else ""
         case = shared_case(self)[0]
         return other_cases(arguments, case, self._reference, self._tolerance, unusable)
 

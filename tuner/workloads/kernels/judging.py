@@ -1,5 +1,6 @@
 """The checks that run on the host: a user's `verify`, and the error against the reference."""
 
+import dis
 import inspect
 import math
 import sys
@@ -65,6 +66,16 @@ class Verifier:
     def hash(self) -> str:
         return hash_function([self.function, self.answers, self.atol])
 
+    @cached_property
+    def _says_true(self) -> bool:
+        """Whether it has a `return True`, so that reaching its end is a refusal."""
+        code = getattr(self.function, "__code__", None)
+        steps = list(dis.get_instructions(code)) if code else []
+        return any(
+            step.argval is True and "RETURN" in step.opname + following.opname
+            for step, following in zip(steps, [*steps[1:], *steps[-1:]], strict=True)
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels as its code. Importing its module would run the user's script again."""
         module = sys.modules.get(getattr(self.function, "__module__", None) or "")
@@ -91,7 +102,7 @@ class Verifier:
                 said = self.function(**values)
         if said is not None and np.asarray(said).dtype.kind != "b":
             raise InputError(f"verify must return True or False, or assert, and gave {said!r:.80}.")
-        return said is None or bool(np.size(said) and np.all(said))
+        return not self._says_true if said is None else bool(np.size(said) and np.all(said))
 
     def fault(self, values: Mapping[str, Any]) -> str | None:
         try:
@@ -100,9 +111,12 @@ class Verifier:
             raise
         except _BUGS as error:
             raise InputError(f"verify fails: {type(error).__name__}: {error}") from None
-        # It may assert, or trip over what a wrong kernel wrote.
+        except AssertionError as error:
+            return f"verify refuses the outputs. {str(error).strip():.2000}"
+        # It may trip over what a wrong kernel wrote.
         except Exception as error:
-            return f"verify refuses the outputs. {type(error).__name__}: {str(error).strip():.2000}"
+            cause = f"{type(error).__name__}: {str(error).strip():.2000}"
+            return f"verify failed, through a bug of its own or on wrong outputs. {cause}"
 
 
 def _unpickle_verifier(code: bytes, *fields: Any) -> Verifier:

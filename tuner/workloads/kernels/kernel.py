@@ -195,6 +195,8 @@ def _array(name: str, given: Any, role: Any) -> parts.ArrayArgument:
         raise InputError(f"{name!r} is empty or holds {array.dtype}, which no kernel takes.")
     # A kernel that indexes by columns expects such an array's memory as it lies.
     if array.ndim > 1 and array.flags.f_contiguous and not array.flags.c_contiguous:
-        raise InputError(f"{name!r} is in Fortran order. Pass a copy in C order, or its transpose.")
+        raise InputError(
+            f"{name!r} is in Fortran order. Pass np.ascontiguousarray of it, or its transpose."
+        )
     is_complex, array = array.dtype.kind == "c", as_pairs(array)
     return parts.ArrayArgument(Buffer(name, array.shape, array.dtype, role, is_complex), array.copy)

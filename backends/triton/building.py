@@ -99,10 +99,18 @@ def _triton_for(target: Target) -> Any:
     if target.family == "nvidia":
         named = GPUTarget("cuda", int(target.name.removeprefix("sm_")), target.subgroup_size)
     else:
+        from triton.backends.amd.compiler import HIPBackend
+
+        # Before 3.8, Triton's own imports PyTorch, which a machine that only compiles may lack.
+        HIPBackend.is_within_2gb = staticmethod(_is_within_2gb)
         named = GPUTarget("hip", target.name, target.subgroup_size)
     triton.runtime.driver.set_active(_DriverWithoutDevice(named))
     _spare_the_import_of_torch(triton)
     return triton
+
+
+def _is_within_2gb(pointer: Any) -> bool:
+    return hasattr(pointer, "ptr_range") and pointer.ptr_range() < 2**31
 
 
 def _spare_the_import_of_torch(triton: Any) -> None:

@@ -77,6 +77,13 @@ def test_the_example_on_the_oldest_triton_and_again_from_the_database(folder):
     assert run.setup.compiler.startswith("Triton 3.6")
 
 
+def test_the_oldest_triton_compiles_for_amd_without_torch(tmp_path):
+    oldest = f"{os.environ.get('TILETUNE_TORCH_PATH')}/oldest-triton"
+    options = ["-q", "-m", "slow", "-k", "gfx942", "--basetemp", tmp_path, "-p", "no:cacheprovider"]
+    test = CHECKS.parent / "test_without_torch.py"
+    assert "1 passed" in python("-m", "pytest", *options, test, cwd=ROOT, PYTHONPATH=oldest).stdout
+
+
 def test_eight_ranks_of_an_unedited_script_tune_once_and_agree(folder):
     (folder / "train.py").write_text(UNEDITED)
     forked = python("-m", "tiletune.triton", "train.py", "fork", 8)

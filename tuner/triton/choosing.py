@@ -48,10 +48,6 @@ class Choice:
     measured: int = 0
 
 
-def _tensors(values: Any) -> list[Any]:
-    return [each for value in values for each in tensors_in(value)]
-
-
 def can_be_measured(
     args: Sequence[Any], kwargs: Mapping[str, Any], *, is_interpreted: bool
 ) -> bool:
@@ -59,7 +55,7 @@ def can_be_measured(
     grid = kwargs.get("grid")
     if kwargs.get("warmup") or (isinstance(grid, tuple | list) and 0 in grid) or is_measuring():
         return False
-    tensors = [each for each in _tensors([*args, *kwargs.values()]) if is_torch_tensor(each)]
+    tensors = [each for each in tensors_in([*args, *kwargs.values()]) if is_torch_tensor(each)]
     if not tensors:
         return True
     if not any(each.numel() for each in tensors) or any(map(_has_no_memory, tensors)):

@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -115,7 +114,7 @@ def _run_new_call(
         choice = _choose(tuner, state, key, args, kwargs)
     if choice is None:
         # Triton's own keeps the arguments on the autotuner, where another thread would clear them.
-        with _lock if cached is None or not state.is_jit else nullcontext():
+        with _lock:
             return _stock_run(tuner, *args, **kwargs)
     for config in choice.configs:
         keywords = config.all_kwargs()

@@ -21,7 +21,7 @@ from uuid import UUID
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config
-from tiletune.spaces.outcomes import DeviceKind, Status
+from tiletune.spaces.outcomes import DeviceKind, Mismatch, Status
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.symbols import UntraceableError
@@ -35,16 +35,24 @@ class CandidateError(Exception):
     """The candidate is at fault, and the search goes on.
 
     After a `runtime_failed`, or where `corrupts` is set, the device's process is replaced.
+    `mismatch` says how the outputs of a `wrong_result` are wrong.
     """
 
-    def __init__(self, status: Status, log: str, corrupts: bool = False) -> None:
+    def __init__(
+        self, status: Status, log: str, corrupts: bool = False, *, mismatch: Mismatch | None = None
+    ) -> None:
         super().__init__(status, log, corrupts)
+        self.mismatch = mismatch
         self.status = status
         self.log = log
         self.corrupts = corrupts
 
     def __str__(self) -> str:
         return f"{self.status}: {self.log}"
+
+
+def wrong_result(mismatch: Mismatch, *, corrupts: bool = False) -> CandidateError:
+    return CandidateError(Status.WRONG_RESULT, str(mismatch), corrupts, mismatch=mismatch)
 
 
 class MisfitError(CandidateError):
@@ -230,6 +238,10 @@ class LoadedProblem(ABC):
     def skipped_inputs(self) -> Mapping[str, str]:
         """For the user: why `use_inputs` has refused each set that it has."""
         return {}
+
+    def unchecked(self) -> str:
+        """Why no set of inputs so far could tell a right answer from a wrong one, if none could."""
+        return ""
 
 
 ProblemLoader = Callable[[Device], LoadedProblem]

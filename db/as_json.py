@@ -38,6 +38,7 @@ def trial_json(trial: Trial) -> Json:
         "metrics": dict(trial.metrics),
         "resources": dict(trial.resources),
         "log": trial.log,
+        "mismatch": trial.mismatch and trial.mismatch.as_json(),
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.objective import LEAST_TIME, parse_objective
-from tiletune.spaces.outcomes import TIME_LABELS, Checks, DeviceKind, Status
+from tiletune.spaces.outcomes import TIME_LABELS, Checks, DeviceKind, Mismatch, Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Problem
 
@@ -86,7 +86,8 @@ class Trial:
     """One config's outcome. `time_ms` is the mean of `samples_ms` less outliers, if it is `ok`.
 
     `metrics` is what else was measured or computed, and `resources` what the build uses, such as
-    registers. `digest` is equal for trials that ran the same binary in the same way.
+    registers. `digest` is equal for trials that ran the same binary in the same way. `mismatch`
+    says how a `wrong_result` is wrong, unless a user's `verify` or a recording refused it.
     """
 
     config: Config
@@ -99,6 +100,7 @@ class Trial:
     build_ms: float | None = None
     measure_ms: float | None = None
     log: str = ""
+    mismatch: Mismatch | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +170,13 @@ class Best:
     stale: bool
     confirmed: bool
     verdict: Verdict
+
+    @property
+    def unchecked(self) -> str:
+        """Why the winner's answer was not checked, if it was not."""
+        if self.setup.is_unchecked:
+            return "No output was compared with anything."
+        return self.verdict.checks.unchecked if self.verdict.checks else ""
 
 
 @dataclass(frozen=True, kw_only=True)

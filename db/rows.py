@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tiletune.db.records import Setup, Trial, Verdict, config_key
-from tiletune.spaces.outcomes import Checks, Status
+from tiletune.spaces.outcomes import Checks, Mismatch, Status
 from tiletune.spaces.shapes import format_shape, parse_shape
 from tiletune.spaces.targets import Intrinsic, Target
 from tiletune.spaces.workload import Problem
@@ -60,6 +60,7 @@ def trial_row(trial: Trial) -> dict[str, Any]:
         "config_key": config_key(trial.config),
         "status": trial.status.value,
         "log": _shortened(trial.log),
+        "mismatch": trial.mismatch and trial.mismatch.as_json(),
     }
 
 
@@ -71,7 +72,10 @@ def _shortened(log: str) -> str:
 
 
 def trial_fields(row: sa.Row[Any]) -> dict[str, Any]:
-    return {name: getattr(row, name) for name in _TRIAL_FIELDS} | {"status": Status(row.status)}
+    return {name: getattr(row, name) for name in _TRIAL_FIELDS} | {
+        "status": Status(row.status),
+        "mismatch": row.mismatch and Mismatch.from_json(row.mismatch),
+    }
 
 
 def verdict_row(verdict: Verdict) -> dict[str, Any]:

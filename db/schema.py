@@ -74,6 +74,8 @@ trials = sa.Table(
     sa.Column("key", sa.Text, nullable=False, server_default=""),
     # By name, what was measured or computed besides time.
     sa.Column("metrics", sa.JSON, nullable=False, server_default="{}"),
+    # How a wrong result is wrong, as `Mismatch.as_json` gives it.
+    sa.Column("mismatch", sa.JSON(none_as_null=True)),
     sa.UniqueConstraint("setup_id", "config_key", name="uq_trials_config"),
     sa.Index("ix_trials_fastest", "setup_id", "status", "time_ms"),
 )

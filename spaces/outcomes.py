@@ -1,9 +1,10 @@
 """The words for how a trial ended and for where its time came from."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal, Self
 
 DeviceKind = Literal["gpu", "cpu", "emulated", "replayed", "imported"]
 
@@ -25,6 +26,77 @@ class Status(StrEnum):
     NOT_APPLIED = "not_applied"
 
 
+MismatchKind = Literal["values", "unwritten", "not_finite", "stray"]
+
+_FAULTS: dict[MismatchKind, str] = {
+    "values": "",
+    "unwritten": ", with unwritten ones among them",
+    "not_finite": ", with NaN or infinity among them",
+}
+_NUMBERS = ("found", "wanted", "allowed", "relative_error")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mismatch:
+    """How one output is wrong: `count` of its `total` elements are.
+
+    The kinds are numbers out of tolerance, elements that were never written, NaN or infinity in
+    place of numbers, and a write outside the outputs. `place`, `found`, `wanted` and `allowed` are
+    those of the element that is furthest off. `relative_error` is the largest of any wrong element.
+    `inputs` names the set of inputs, unless they are the timing inputs. `where` places a stray
+    write, as in "past the end of".
+    """
+
+    kind: MismatchKind
+    output: str
+    count: int = 0
+    total: int = 0
+    place: tuple[int, ...] = ()
+    found: float | None = None
+    wanted: float | None = None
+    allowed: float | None = None
+    relative_error: float | None = None
+    inputs: str = ""
+    where: str = "outside"
+
+    @property
+    def error(self) -> float:
+        """How far off the worst element is."""
+        if self.found is None or self.wanted is None:
+            return 0.0
+        error = abs(self.found - self.wanted)
+        return math.inf if math.isnan(error) else error
+
+    def __str__(self) -> str:
+        if self.kind == "stray":
+            return f"The kernel wrote {self.where} {self.output!r}."
+        text = f"In {self.output!r}, {self.count:,} of {self.total:,} elements are wrong"
+        text += _FAULTS[self.kind]
+        if self.found is None or self.wanted is None:
+            return f"{text}."
+        text += (
+            f"; the worst, at {list(self.place)}, is {self.found:.9g} and should be "
+            f"{self.wanted:.9g}"
+        )
+        if self.allowed and math.isfinite(self.error):
+            text += f": off by {self.error:.3g}, where {self.allowed:.3g} is allowed"
+        return f"{text}."
+
+    def as_json(self) -> dict[str, Any]:
+        """JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf"."""
+        fields = asdict(self)
+        fields["place"] = [int(each) for each in self.place]
+        for name in _NUMBERS:
+            if (number := fields[name]) is not None:
+                fields[name] = float(number) if math.isfinite(number) else str(float(number))
+        return fields
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        numbers = {n: float(fields[n]) for n in _NUMBERS if fields.get(n) is not None}
+        return cls(**{**fields, **numbers, "place": tuple(fields.get("place", ()))})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Checks:
     """What a finalist's outputs have been checked on.
@@ -32,14 +104,18 @@ class Checks:
     `launches` counts the checked launches on the timing inputs, and `bitwise_identical` says
     whether all of them gave the very same bytes. `other_inputs` names the further sets of inputs
     that it passed, and `skipped_inputs` gives the reason for each set that it was not checked on.
+    `unchecked` says why none of this could tell a right answer from a wrong one, if that is so.
     """
 
     launches: int
     bitwise_identical: bool
     other_inputs: tuple[str, ...] = ()
     skipped_inputs: Mapping[str, str] = field(default_factory=dict)
+    unchecked: str = ""
 
     def __str__(self) -> str:
+        if self.unchecked:
+            return f"unchecked, so the winner may be wrong. {self.unchecked}"
         agreement = "identical bit for bit" if self.bitwise_identical else "not all bit-identical"
         others = f"; also on {', '.join(self.other_inputs)} inputs" if self.other_inputs else ""
         if self.launches <= 1:

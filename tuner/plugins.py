@@ -14,7 +14,7 @@ from tiletune.backends.interface import (
 from tiletune.common.errors import MachineError
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.operations.base import KernelOperation, Operation, one_of, scalar
-from tiletune.spaces.outcomes import Status
+from tiletune.spaces.outcomes import Mismatch, Status
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
 from tiletune.spaces.targets import Target, find_target
 from tiletune.spaces.verification import Case, Expected
@@ -38,6 +38,7 @@ __all__ = [
     "LoadedProblem",
     "LocalMemory",
     "MachineError",
+    "Mismatch",
     "Operation",
     "Parameter",
     "Program",

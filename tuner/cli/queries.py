@@ -25,11 +25,11 @@ Where = Annotated[
 ]
 
 
-def _place(setup: "Setup", stale: bool) -> tuple[str, str]:
+def _place(setup: "Setup", stale: bool, unchecked: str = "") -> tuple[str, str]:
     labels = [
         setup.backend,
         setup.device_kind,
-        *["unchecked"] * setup.is_unchecked,
+        *["unchecked"] * bool(setup.is_unchecked or unchecked),
         *["stale"] * stale,
     ]
     return setup.title, f"{setup.device} ({', '.join(labels)})"
@@ -126,7 +126,8 @@ def trial(
     if json:
         print_json(details)
         return
-    del details["log"]
+    # The log has the mismatch in words.
+    del details["log"], details["mismatch"]
     for name, value in details.items():
         shown = format_config(value) if isinstance(value, dict) else value
         print(f"{name + ':':<17}{printable(shown)}".rstrip())
@@ -177,7 +178,7 @@ def best(filters: dict[str, Any], style: Style, status: Status = None, param: Wh
             best_json,
             ("problem", "device", *objective, "time_ms", "speed-up", *metrics, "config"),
             lambda each: (
-                *_place(each.setup, each.stale),
+                *_place(each.setup, each.stale, each.unchecked),
                 *[each.verdict.objective] * len(objective),
                 each.verdict.best_ms,
                 each.verdict.speedup if each.confirmed else "unconfirmed",

@@ -274,7 +274,8 @@ class Runner:
                     session.verify(contestants.start(number), name)
             except CandidateError as error:
                 log = f"On the {name} inputs, not those that it was timed on:\n{error.log}"
-                raise CandidateError(error.status, log, error.corrupts) from None
+                mismatch = error.mismatch and replace(error.mismatch, inputs=name)
+                raise CandidateError(error.status, log, error.corrupts, mismatch=mismatch) from None
         session.use_inputs(None)
 
     def _confirm(self, session: DeviceSession, digest: str, launches: int) -> Checks | None:

@@ -168,6 +168,7 @@ class DeviceSession:
             bitwise_identical=len(loaded.checksums) == 1,
             other_inputs=tuple(loaded.passed_inputs),
             skipped_inputs=self._problem.skipped_inputs(),
+            unchecked=self._problem.unchecked(),
         )
 
 

@@ -33,6 +33,8 @@ def _caveats(format: str, request: ExportRequest) -> list[str]:
         name = setup.problem.workload
         if setup.is_unchecked:
             notes.append(f"{name} is unchecked: no output was compared, so a config may be wrong.")
+        elif best.unchecked:
+            notes.append(f"{name} is unchecked, so a config may be wrong. {best.unchecked}")
         if not (verdict.is_by_time or request.selection.objective or format in ("csv", "t4")):
             objective = verdict.objective
             notes.append(f"{name} was last tuned for {objective}. --objective picks another.")

@@ -20,6 +20,10 @@ class Result:
     winner: Trial | None = None
     default: Trial | None = None
 
+    @property
+    def is_unchecked(self) -> bool:
+        return self.stored.setup.is_unchecked or bool(self.best and self.best.unchecked)
+
 
 def find_results(database: Database, selection: queries.Selection) -> list[Result]:
     winners = {each.setup_id: each for each in queries.find_best(database, selection)}

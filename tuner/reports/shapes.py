@@ -72,6 +72,6 @@ def _sweep(group: Sequence[Result]) -> Sweep:
         objective=first.objective,
         shapes=len(group),
         winners=len({canonical_json(each.config) for each in winners}),
-        is_unchecked=any(each.stored.setup.is_unchecked for each in group),
+        is_unchecked=any(each.is_unchecked for each in group),
         charts=drawn,
     )

@@ -112,7 +112,13 @@ class TrialHistory:
         for key, trial in self._trials.items():
             if trial is finalist or (finalist.digest and trial.digest == finalist.digest):
                 failed = replace(
-                    trial, status=error.status, time_ms=None, samples_ms=(), metrics={}, log=log
+                    trial,
+                    status=error.status,
+                    time_ms=None,
+                    samples_ms=(),
+                    metrics={},
+                    log=log,
+                    mismatch=error.mismatch,
                 )
                 self._trials[key] = failed
                 self._writer.disqualify(failed)

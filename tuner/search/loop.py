@@ -195,5 +195,5 @@ def _measured_trial(built: _Built, measurement: Measurement) -> Trial:
         log=artifact.log,
     )
     if isinstance(outcome, CandidateError):
-        return replace(trial, status=outcome.status, log=outcome.log)
+        return replace(trial, status=outcome.status, log=outcome.log, mismatch=outcome.mismatch)
     return replace(trial, time_ms=typical_time(outcome), samples_ms=outcome)

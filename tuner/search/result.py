@@ -89,7 +89,7 @@ class TuneResult:
         if self.setup.is_unchecked:
             lines.append("check:    unchecked: no output was compared, so the winner may be wrong")
         if self.checks:
-            lines.append(f"checked:  {self.checks}")
+            lines.append(f"{'check:' if self.checks.unchecked else 'checked:':<9} {self.checks}")
             for name, reason in self.checks.skipped_inputs.items():
                 lines.append(f"skipped:  the {name} inputs. {reason}")
         if self.setup.checked_against == "default":

@@ -6,6 +6,7 @@ call for a UUID.
 """
 
 import ctypes
+import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -134,16 +135,13 @@ def _describe(ordinal: int) -> Gpu:
     def attribute(number: int) -> int:
         return _result(ctypes.c_int, "cuDeviceGetAttribute", number, device)
 
-    name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    name = ctypes.create_string_buffer(256)
     _call("cuDeviceGetName", name, len(name), device)
-    # The first version of this call gives every MIG slice the UUID of the whole GPU.
-    has_uuid_v2 = hasattr(_library(), "cuDeviceGetUuid_v2")
-    _call("cuDeviceGetUuid_v2" if has_uuid_v2 else "cuDeviceGetUuid", uuid, device)
     capability = attribute(_COMPUTE_CAPABILITY_MAJOR), attribute(_COMPUTE_CAPABILITY_MINOR)
     return Gpu(
         ordinal=ordinal,
         name=name.value.decode(),
-        uid=gpu_uid(uuid.raw),
+        uid=_uid(device),
         target=replace(
             nvidia_target(*capability),
             max_workgroup_size=attribute(_MAX_THREADS_PER_BLOCK),
@@ -154,6 +152,30 @@ def _describe(ordinal: int) -> Gpu:
         memory_bytes=_result(ctypes.c_size_t, "cuDeviceTotalMem_v2", device),
         compute_mode=attribute(_COMPUTE_MODE),
     )
+
+
+def _uid(device: int) -> str:
+    uuid = ctypes.create_string_buffer(16)
+    # The first version of this call gives every MIG slice the UUID of the whole GPU.
+    has_uuid_v2 = hasattr(_library(), "cuDeviceGetUuid_v2")
+    _call("cuDeviceGetUuid_v2" if has_uuid_v2 else "cuDeviceGetUuid", uuid, device)
+    return gpu_uid(uuid.raw)
+
+
+def holds_context(uid: str) -> bool:
+    """Whether this process has the GPU's primary context, which PyTorch and Triton use.
+
+    A process that has not loaded and initialised the driver has none, and is left that way.
+    """
+    with suppress(OSError, UnavailableError, DriverError):
+        ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+        for ordinal in range(_result(ctypes.c_int, "cuDeviceGetCount")):
+            device = _result(ctypes.c_int, "cuDeviceGet", ordinal)
+            if _uid(device) == uid:
+                flags, is_active = ctypes.byref(ctypes.c_uint()), ctypes.c_int()
+                _call("cuDevicePrimaryCtxGetState", device, flags, ctypes.byref(is_active))
+                return bool(is_active.value)
+    return False
 
 
 def free_bytes(gpu: Gpu) -> int | None:

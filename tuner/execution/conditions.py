@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from tiletune.backends.contexts import holds_context
 from tiletune.backends.interface import Device
 
 _SECONDS_BETWEEN_READINGS = 0.5
@@ -24,6 +25,8 @@ _THROTTLING = {
     0x80: "power brake",
 }
 _STEADY_CLOCK = 0.9
+# The kinds of doubt that this process has given.
+_given: set[str] = set()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +84,7 @@ class Monitor:
                 memory_clock_mhz=ask(nvml.nvmlDeviceGetClockInfo, gpu, nvml.NVML_CLOCK_MEM),
                 temperature_c=ask(nvml.nvmlDeviceGetTemperature, gpu, nvml.NVML_TEMPERATURE_GPU),
                 throttling=tuple(name for bit, name in _THROTTLING.items() if reasons & bit),
-                other_processes=None if processes is None else _others([p.pid for p in processes]),
+                other_processes=None if processes is None else self._others(processes),
             )
         )
         self._next_at = time.monotonic() + _SECONDS_BETWEEN_READINGS
@@ -90,12 +93,13 @@ class Monitor:
         readings, self._readings = self._readings, []
         return readings
 
-
-def _others(pids: Sequence[int]) -> int:
-    """tiletune's own processes take turns on a device, and this one waits while they time."""
-    ours = sum(map(_is_ours, pids))
-    # In a container NVML gives the host's process ids, and one of them is the runner's.
-    return max(len(pids) - max(ours, 1), 0)
+    def _others(self, processes: Sequence[Any]) -> int:
+        """tiletune's own processes take turns on a device, and this one waits while they time."""
+        recognised = sum(map(_is_ours, {each.pid for each in processes}))
+        # In a container NVML gives the host's ids, and none is recognised. The runner is listed all
+        # the same, and so is this process if the user's program has tensors on the GPU.
+        present = 1 + holds_context(self._uid)
+        return max(len(processes) - max(recognised, present), 0)
 
 
 def _is_ours(pid: int) -> bool:
@@ -129,20 +133,31 @@ def summarize(readings: Sequence[Reading]) -> list[dict[str, Any]]:
 
 
 def doubts(summary: dict[str, Any]) -> Iterator[str]:
+    """Each kind comes once in a process, which may tune hundreds of shapes on one busy GPU."""
+    for kind, doubt in _all_doubts(summary):
+        if kind not in _given:
+            _given.add(kind)
+            yield f"{doubt} This is said once; `tiletune runs --json` has each run's conditions."
+
+
+def _all_doubts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     device = summary["device"]
     if others := (summary["other_processes"] or [0])[-1]:
         yield (
+            "other processes",
             f"{others} other process{'es' * (others > 1)} used {device} during the run, so its "
-            "times are doubtful. nvidia-smi lists them."
+            "times are doubtful. nvidia-smi lists them.",
         )
     if summary["throttling"]:
         yield (
+            "throttling",
             f"{device} was throttled ({', '.join(summary['throttling'])}) in "
             f"{summary['throttled_readings']} of {summary['readings']} readings, so its times are "
-            "doubtful."
+            "doubtful.",
         )
     elif (clock := summary["sm_clock_mhz"]) and clock[0] < _STEADY_CLOCK * clock[1]:
         yield (
+            "clock",
             f"The clock of {device} moved between {clock[0]} and {clock[1]} MHz, so the search's "
-            "times are doubtful. The finals, which are interleaved, suffer less."
+            "times are doubtful. The finals, which are interleaved, suffer less.",
         )

@@ -1,5 +1,6 @@
 """Clocks, throttling and other processes, through NVIDIA's Python bindings and a stand-in NVML."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from tests.backends.harness import ON_REAL_GPU, cuda_environment
 from tests.command import call_json, run
 from tests.conftest import ROOT
+from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.execution import conditions
 from tiletune.execution.child import Child
@@ -43,9 +45,14 @@ def child(nvml):
         yield opened
 
 
-def summary_of(*states):
+@pytest.fixture(autouse=True)
+def _no_doubt_given(monkeypatch):
+    monkeypatch.setattr(conditions, "_given", set())
+
+
+def summary_of(*states, uid=UID):
     device = Device(
-        backend="cuda", index=0, name="", kind="gpu", driver="", target=TARGETS["sm_90"], uid=UID
+        backend="cuda", index=0, name="", kind="gpu", driver="", target=TARGETS["sm_90"], uid=uid
     )
     readings = []
     for state in states:
@@ -87,6 +94,42 @@ def test_what_makes_times_doubtful_is_named(child, change, words):
     (summary,) = child.call(summary_of, CALM, CALM | change, timeout=60)
     (doubt,) = conditions.doubts(summary)
     assert words in doubt
+
+
+def test_each_kind_of_doubt_is_given_once(child):
+    shared, more = CALM | {"NVML_PROCESSES": "2"}, {"NVML_PROCESSES": "3", "NVML_THROTTLING": "4"}
+    given = [
+        list(conditions.doubts(*child.call(summary_of, state, timeout=60)))
+        for state in (shared, shared, shared | more, shared | more)
+    ]
+    assert list(map(len, given)) == [1, 0, 1, 0]
+    assert "throttled" in given[2][0]
+
+
+def others_as_a_context_comes_and_goes():
+    def others(uid, listed=2):
+        (summary,) = summary_of(CALM | {"NVML_PROCESSES": str(listed)}, uid=uid)
+        return summary["other_processes"][0]
+
+    found = {"no driver": others(UID)}
+    with open("/proc/self/maps") as maps:  # noqa: PTH123
+        assert "/libcuda.so" not in maps.read()
+    first, second = (each.uid for each in libcuda.gpus())
+    found["no context"] = others(second)
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 1) == 0
+    found |= {"held": others(second), "a third": others(second, 3), "another GPU": others(first)}
+    assert driver.cuDevicePrimaryCtxRelease_v2(1) == 0
+    return found | {"released": others(second)}
+
+
+def test_in_a_container_the_caller_is_ours_only_where_it_holds_a_context(nvml):
+    environment = cuda_environment() | {"TILETUNE_EMULATOR_DEVICES": "2"}
+    environment["LD_LIBRARY_PATH"] = f"{nvml}:{environment['LD_LIBRARY_PATH']}"
+    with Child(environment) as caller:
+        found = caller.call(others_as_a_context_comes_and_goes, timeout=60)
+    assert found.pop("held") == 0
+    assert found == dict.fromkeys(found, 1)
 
 
 def test_what_nvml_does_not_know_is_left_out(child):

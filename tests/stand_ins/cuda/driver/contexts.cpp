@@ -11,6 +11,7 @@ namespace driver {
 namespace {
 
 thread_local std::vector<CUcontext> context_stack;
+std::map<CUdevice, int> retained;
 
 CUcontext current_context() { return context_stack.empty() ? nullptr : context_stack.back(); }
 
@@ -30,10 +31,24 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   RETURN_IF_ERROR(driver::claim_device(device));
   static std::map<CUdevice, CUctx_st> primary;
   *context = &(primary[device] = {device});
+  ++driver::retained[device];
   return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return driver::check_device(device); }
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  RETURN_IF_ERROR(driver::check_device(device));
+  std::lock_guard lock(driver::mutex);
+  if (driver::retained[device]) --driver::retained[device];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  RETURN_IF_ERROR(driver::check_device(device));
+  std::lock_guard lock(driver::mutex);
+  *flags = 0;
+  *active = driver::retained[device] > 0;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
   RETURN_IF_ERROR(cuDevicePrimaryCtxRetain(context, device));

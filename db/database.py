@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import sqlalchemy as sa
 
 from tiletune.common.errors import InputError, StorageError
+from tiletune.common.output_files import require_no_companion
 from tiletune.db import engines, migrations, network_folders
 from tiletune.db.engines import Location
 
@@ -30,12 +31,13 @@ class Database:
     ) -> None:
         url = engines.resolve_url(location)
         self.name = engines.public_name(url)
+        self._path = Path(url.database or "")
         self._mount = None
         if url.get_backend_name() == "sqlite":
-            _check_path(Path(self.name), create=create)
-            self._mount = _prepare_network_folder(Path(self.name), create=create)
-            if not create and _is_frozen(Path(self.name)):
-                url = engines.read_only_url(Path(self.name).resolve(), immutable=True)
+            _check_path(self._path, create=create)
+            self._mount = _prepare_network_folder(self._path, create=create)
+            if not create and _is_frozen(self._path):
+                url = engines.read_only_url(self._path.resolve(), immutable=True)
         self.engine = engines.create_engine(url, is_remote=self._mount is not None)
         self._writer = self.engine.execution_options(writes=True)
         self._was_reached = False
@@ -113,7 +115,7 @@ class Database:
     def write(self, action: Callable[[sa.Connection], Result]) -> Result:
         """One transaction. The action must be safe to repeat, since a lost connection reruns it."""
         if self._mount:
-            self._mount.require_safe_writes(Path(self.name))
+            self._mount.require_safe_writes(self._path)
         return self._transact(self._writer, action)
 
     def _transact(self, engine: sa.Engine, action: Callable[[sa.Connection], Result]) -> Result:
@@ -175,6 +177,7 @@ def _check_path(path: Path, *, create: bool) -> None:
         raise InputError(f"There is no database at {path}. Run `tiletune tune`, or pass --db.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot create the database {path}: there is no folder {path.parent}.")
+    require_no_companion(path)
     # SQLite takes a file of one byte for an empty database, and would overwrite it.
     if path.exists() and path.stat().st_size == 1:
         raise InputError(f"{path} is not a tiletune database. It was left untouched.")

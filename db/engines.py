@@ -8,10 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from tiletune.common.errors import InputError, UnavailableError
+from tiletune.common.passwords import is_connection_string, without_passwords
 
 Location = str | os.PathLike[str] | None
 
 DEFAULT_PATH = "tiletune.db"
+_FORMS = "A database is a file's path, sqlite:///PATH or postgresql://USER@HOST/DATABASE."
 _BUSY_SECONDS = 60
 _CONNECT_SECONDS = 10
 _MIGRATION_LOCK = 0x74696C65
@@ -20,6 +22,7 @@ _MIGRATION_LOCK = 0x74696C65
 def resolve_url(location: Location) -> sa.URL:
     text = os.fspath(location or os.environ.get("TILETUNE_DB") or DEFAULT_PATH)
     if "://" not in text:
+        _require_file_name(text)
         return sa.URL.create("sqlite", database=str(Path(text).expanduser()))
     try:
         url = sa.make_url(text)
@@ -27,18 +30,34 @@ def resolve_url(location: Location) -> sa.URL:
         # The text may hold a password, so it is not repeated.
         raise InputError("The database URL is malformed.") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
-        if "@" in (url.host or ""):
+        if _ends_password_early(url, text):
             raise InputError("The database URL is malformed: write an @ in a password as %40.")
         return url.set(drivername="postgresql+psycopg")
-    if url.get_backend_name() != "sqlite" or not url.database:
-        raise InputError("A database is a file's path, sqlite:///PATH or a postgresql:// URL.")
+    if url.get_backend_name() != "sqlite" or not url.database or url.host or url.password:
+        raise InputError(_FORMS)
+    _require_file_name(url.database)
     return url
+
+
+def _require_file_name(name: str) -> None:
+    # A database that has such a name already must still open.
+    if is_connection_string(name) and not os.path.isfile(name):  # noqa: PTH113
+        raise InputError(f"{_FORMS} This looks like another kind of connection string.")
+
+
+def _ends_password_early(url: sa.URL, text: str) -> bool:
+    """After an @ in a password, its rest is taken for the host or the database, and is shown."""
+    if url.password is None:
+        return "@" in (url.host or "")
+    login, _, place = text.split(":", 2)[2].partition("@")
+    is_in_query = "?" in login and without_passwords(login) != login
+    return is_in_query or "@" in (place.partition("?")[0] if url.database else place)
 
 
 def public_name(url: sa.URL) -> str:
     """The database's name for messages: never with a password, which a query may hold too."""
     if url.get_backend_name() == "sqlite":
-        return str(url.database)
+        return without_passwords(str(url.database))
     return str(sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database))
 
 

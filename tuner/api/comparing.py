@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from tiletune.common.errors import InputError, NoResultError, choose
+from tiletune.common.passwords import without_passwords
 from tiletune.db import queries
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
@@ -74,13 +75,26 @@ def compare(
     return [_compare(*pair, threshold) for pair in pairs]
 
 
+def _read_side(side: Side) -> dict[str, str]:
+    text = str(side).strip()
+    try:
+        if not isinstance(side, Mapping):
+            key = "run" if text.isdecimal() else "device"
+            side = parse_assignments(text) if "=" in text else {key: text}
+        return {choose("key of a side", key, _KEYS): str(value) for key, value in side.items()}
+    except InputError:
+        if without_passwords(text) == text:
+            raise
+        # The error names a piece of the side, and a piece of a password cannot be recognised.
+        raise InputError(
+            f"A side is KEY=VALUE,... with the keys {', '.join(_KEYS)}, and a comma in a URL "
+            f"is written %2C. Cannot read the side {text!r}."
+        ) from None
+
+
 def _contenders(side: Side, selection: queries.Selection, db: Location) -> dict[str, _ByLineage]:
     """By problem, then lineage and variant. Of such setups, the one used last stands."""
-    text = str(side).strip()
-    if not isinstance(side, Mapping):
-        is_number = text.isdecimal()
-        side = parse_assignments(text) if "=" in text else {"run" if is_number else "device": text}
-    given = {choose("key of a side", key, _KEYS): str(value) for key, value in side.items()}
+    given = _read_side(side)
     found: dict[str, _ByLineage] = {}
     with Database(given.pop("db", db)) as database:
         run = queries.find_run(database, given.pop("run")) if "run" in given else None
@@ -100,7 +114,7 @@ def _contenders(side: Side, selection: queries.Selection, db: Location) -> dict[
                     stored.setup, winners.get(stored.id)
                 )
     if not found:
-        raise InputError(f"No result matches the side {text!r}.")
+        raise InputError(f"No result matches the side {str(side).strip()!r}.")
     return found
 
 

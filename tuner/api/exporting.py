@@ -7,6 +7,7 @@ from typing import Unpack
 
 from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, choose
+from tiletune.common.output_files import require_safe_output
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.filters import Filters, select
@@ -88,8 +89,8 @@ def report(
 
 
 def _require_other_file(output: str | os.PathLike[str], database: Database) -> None:
-    if Path(output).resolve() == Path(database.name).resolve():
-        raise InputError(f"{output} is the database itself. Choose another file.")
+    """Comes before the first write, so that a refused export leaves none of its files."""
+    require_safe_output(output)
     tuned = find_setups(
         database, Selection(workload=str(Path(output).resolve()), include_stale=True)
     )

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tiletune.backends.replay import reading
+from tiletune.common.errors import InputError
+from tiletune.common.passwords import is_connection_string
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.imports import add_imported
@@ -48,6 +50,8 @@ def import_results(
     `workload` and `device` replace the names that the files give. `objective`, such as
     `energy` or `max score`, replaces the files' own.
     """
+    if any(is_connection_string(name) for name in (workload, device) if name):
+        raise InputError("The name of a workload or a device cannot be a connection string.")
     recordings = [
         replace(
             each,

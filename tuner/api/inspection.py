@@ -10,6 +10,7 @@ from tiletune.backends import choose_backend, load_backend
 from tiletune.backends.interface import CandidateError, Program
 from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, NoResultError, StorageError
+from tiletune.common.output_files import require_safe_output
 from tiletune.common.user_files import MODEL_SUFFIXES
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Builder
@@ -127,6 +128,7 @@ def compile(
     iree_flags: Sequence[str] = (),
 ) -> Compiled:
     """Writes the source and the binary of a legal config, or of the default, into a folder."""
+    require_safe_output(output)
     picked = _dispatch(workload, shape, target, dispatch, iree_flags) or workload
     loaded = load_workload(picked, shape, dtype, options, choose_backend(backend))
     program, target_name = _program(loaded, backend, target, wants_binary=True)

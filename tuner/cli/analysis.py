@@ -10,6 +10,7 @@ from tiletune.cli import flags
 from tiletune.cli.flags import text
 from tiletune.cli.output import Style, print_json, print_records, print_table
 from tiletune.common.errors import InputError, NoResultError
+from tiletune.common.output_files import require_safe_output
 
 if TYPE_CHECKING:
     from tiletune.api.comparing import Comparison, Contender
@@ -92,6 +93,7 @@ def optuna(
     from optuna.storages import JournalStorage
     from optuna.storages.journal import JournalFileBackend
 
+    require_safe_output(output)
     try:
         with output.open("a+b") as file:
             file.seek(0)

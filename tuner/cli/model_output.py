@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiletune.cli.output import print_table, printable
+from tiletune.common.passwords import is_connection_string
 from tiletune.common.speedups import NO_GAIN, describe_interval
 from tiletune.spaces.outcomes import TIME_LABELS
 
@@ -73,7 +74,8 @@ def print_model(path: Path, found: "ModelResult", db: str | None) -> None:
         where = f"{run.function}({run.inputs})" if run.inputs else run.function
         print(f"model: {printable(where)}: {_verdict(run)}")
     if found.runs and not found.whole.failure and _is_tuned(found):
-        database = f" --db {shlex.quote(db)}" if db and "://" not in db else ""
+        is_file = db and "://" not in db and not is_connection_string(db)
+        database = f" --db {shlex.quote(db)}" if db and is_file else ""
         print(
             f"next:  tiletune export {shlex.quote(str(path))} --format iree -o spec.mlir{database}"
         )

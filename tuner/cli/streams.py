@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from tiletune.common.errors import StorageError
+from tiletune.common.passwords import without_passwords
 
 
 class _ForgivingStream:
@@ -39,6 +40,17 @@ class _ForgivingStream:
             _point_at_null(self._stream.fileno())
 
 
+class _Notices(_ForgivingStream):
+    """Typer's usage errors repeat the arguments, and no error of ours is involved in them."""
+
+    # Typer would write to the bytes underneath if it disliked the encoding.
+    buffer = None
+
+    def write(self, text: str) -> int:
+        super().write(without_passwords(text))
+        return len(text)
+
+
 def _point_at_null(descriptor: int) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     if null != descriptor:
@@ -62,7 +74,7 @@ def forgiving_streams() -> Iterator[None]:
         # A file or a pipe gets UTF-8 in any locale, because that is what tiletune reads.
         encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
-    results, notices = _ForgivingStream(sys.stdout), _ForgivingStream(sys.stderr)
+    results, notices = _ForgivingStream(sys.stdout), _Notices(sys.stderr)
     with contextlib.redirect_stdout(results), contextlib.redirect_stderr(notices):
         try:
             yield

@@ -8,12 +8,14 @@ import uuid
 from pathlib import Path
 
 from tiletune.common.errors import StorageError
+from tiletune.common.output_files import require_safe_output
 
 
 def write_atomically(
     path: str | os.PathLike[str], contents: str | bytes, *, private: bool = False
 ) -> None:
     """A file that exists keeps its permissions. A `private` one is for its owner alone."""
+    require_safe_output(path)
     data = contents.encode() if isinstance(contents, str) else contents
     try:
         # Renaming would replace a device such as /dev/stdout, or a pipe.

@@ -7,12 +7,20 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import ParamSpec, TypeVar
 
+from tiletune.common.passwords import without_passwords
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
 class TiletuneError(Exception):
-    """A failure whose message is all that the user needs."""
+    """A failure whose message is all that the user needs.
+
+    Messages repeat what the user gave, which may be a database's URL in the wrong place.
+    """
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(without_passwords(e) if isinstance(e, str) else e for e in args))
 
 
 class InputError(TiletuneError, ValueError):
@@ -45,7 +53,7 @@ def located(where: str) -> Iterator[None]:
         yield
     except InputError as error:
         if where and not str(error).startswith(where):
-            error.args = (f"{where}: {error}",)
+            error.args = (without_passwords(f"{where}: {error}"),)
         raise
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from distributed import Client
 
 from tiletune.common.errors import InputError, UnavailableError
+from tiletune.common.passwords import without_passwords
 from tiletune.execution.cluster.executor import ClusterExecutor
 from tiletune.execution.cluster.roster import RESOURCE, WAIT_SECONDS, DeviceQuery, Roster
 from tiletune.execution.devices import (
@@ -37,6 +38,9 @@ def connect(cluster: Any) -> Iterator[Client]:
         return
     if not isinstance(cluster, str) or not cluster.strip():
         raise InputError(f"cluster is a Dask client or a scheduler's address, and not {cluster!r}.")
+    # Dask would take the password for a host or a port, and repeat it in its errors and logs.
+    if without_passwords(cluster) != cluster:
+        raise InputError("A scheduler's address takes no password. Give it as tcp://HOST:PORT.")
     try:
         # The roster reports the versions that matter.
         with warnings.catch_warnings(action="ignore"):

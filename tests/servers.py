@@ -94,8 +94,8 @@ class Postgres:
 class Cluster:
     """Each worker has a folder and a cache of its own, as if on another machine."""
 
-    def __init__(self, folder):
-        self._folder = Path(folder)
+    def __init__(self, folder, python=sys.executable):
+        self._folder, self._python = Path(folder), python
         self._processes = []
         details = self._folder / "scheduler.json"
         self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", details)
@@ -108,7 +108,7 @@ class Cluster:
         local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
         with (home / "log").open("w") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "dask", role, *local, *map(str, arguments)],
+                [self._python, "-m", "dask", role, *local, *map(str, arguments)],
                 cwd=home,
                 env=os.environ | {"TILETUNE_CACHE": str(home)} | (env or {}),
                 stdout=log,

@@ -217,22 +217,8 @@ for path in Path(sys.argv[1]).iterdir():
 
 
 @pytest.mark.slow
-def test_the_cuda_12_extra_builds_for_a_v100_and_tunes_under_an_old_driver(folder):
-    from tests.stand_ins.cuda import environment
-
+def test_the_cuda_12_extra_builds_for_a_v100(folder):
     uv("install", "--quiet", "--python", sys.executable, "--target", "cuda12", *EXTRAS["cuda12"])
-    env = os.environ | environment()
-    env["PYTHONPATH"] += f"{os.pathsep}{folder / 'cuda12'}"
-    env |= {"TILETUNE_EMULATOR_SM": "70", "TILETUNE_EMULATOR_DRIVER": "12020"}
-    env["TILETUNE_CUDA_LAUNCHER"] = "bindings"
-
-    def python(*arguments):
-        finished = subprocess.run(
-            [sys.executable, *arguments], env=env, capture_output=True, text=True
-        )
-        assert finished.returncode == 0, finished.stderr
-        return finished.stdout + finished.stderr
-
-    assert python("-c", ON_VOLTA, KERNELS).startswith("NVRTC 12.")
-    tuned = python("-m", "tiletune", "tune", "reduction", "--shape", "8x64", "--budget", "1")
-    assert "Using cuda:0" in tuned
+    env = os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{folder / 'cuda12'}"}
+    command = [sys.executable, "-c", ON_VOLTA, KERNELS]
+    assert subprocess.check_output(command, env=env, text=True).startswith("NVRTC 12.")

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
+import pytest
+
 from tests.conftest import ROOT
 from tiletune.backends.iree.backend import BACKEND
 from tiletune.db.database import Database
@@ -181,3 +184,18 @@ WITH_PARAMETERS = (
         ") -> tensor<48x96xf32> {\n  %w = util.global.load @w : tensor<64x96xf32>",
     )
 )
+
+
+def write_onnx(path):
+    onnx = pytest.importorskip("onnx")
+    x, y = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+        for name, shape in (("x", [48, 64]), ("y", [48, 96]))
+    )
+    weights = np.random.default_rng(0).standard_normal((64, 96), np.float32)
+    node = onnx.helper.make_node("MatMul", ["x", "w"], ["y"])
+    graph = onnx.helper.make_graph(
+        [node], "g", [x], [y], [onnx.numpy_helper.from_array(weights, "w")]
+    )
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)])
+    path.write_bytes(model.SerializeToString())

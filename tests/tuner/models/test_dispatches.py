@@ -8,7 +8,7 @@ import pytest
 import tiletune
 from tests.command import call, call_json
 from tests.tuner.models import small
-from tests.tuner.models.small import module_of
+from tests.tuner.models.small import module_of, write_onnx
 from tiletune.backends.interface import Candidate
 from tiletune.backends.iree import compiler
 from tiletune.backends.iree.backend import BACKEND
@@ -72,7 +72,7 @@ def test_each_kind_of_dispatch_takes_a_config_and_is_checked(folder, kind):
 def test_a_model_has_the_same_dispatch_in_each_kind_of_file(folder, name):
     (folder / "m.mlir").write_text(small.matmul())
     if name == "M.ONNX":
-        _write_onnx(folder / name)
+        write_onnx(folder / name)
     elif name == "dumped":
         flags = [*compiler.target_flags(TARGETS["gfx942"]), "--iree-hal-dump-executable-files-to=."]
         subprocess.run([compiler.find_tool(), "m.mlir", *flags, "-o=m.vmfb"], check=True)
@@ -83,21 +83,6 @@ def test_a_model_has_the_same_dispatch_in_each_kind_of_file(folder, name):
     (found,) = call_json("dispatches", name, "--target", "gfx942")
     assert (found["kind"], found["shape"], found["calls"]) == ("contraction", "48x96x64", 1)
     assert call_json("space", name, "--target", "gfx942")["legal"] == found["legal"] > 0
-
-
-def _write_onnx(path):
-    onnx = pytest.importorskip("onnx")
-    x, y = (
-        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-        for name, shape in (("x", [48, 64]), ("y", [48, 96]))
-    )
-    weights = np.random.default_rng(0).standard_normal((64, 96), np.float32)
-    node = onnx.helper.make_node("MatMul", ["x", "w"], ["y"])
-    graph = onnx.helper.make_graph(
-        [node], "g", [x], [y], [onnx.numpy_helper.from_array(weights, "w")]
-    )
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)])
-    path.write_bytes(model.SerializeToString())
 
 
 @pytest.mark.slow

@@ -358,6 +358,8 @@ class Backend(ABC):
     suffixes: tuple[str, ...] = ()
     # The Python packages whose versions decide which compiler a machine has.
     compiler_packages: tuple[str, ...] = ()
+    # Modules that are slow to import. A runner imports them while the first config builds.
+    runner_modules: tuple[str, ...] = ()
 
     @abstractmethod
     def accepts(self, workload: Workload) -> bool: ...

@@ -4,7 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
+
+from tiletune.spaces.config import Config
 
 DeviceKind = Literal["gpu", "cpu", "emulated", "replayed", "imported"]
 
@@ -45,6 +47,10 @@ class Mismatch:
     those of the element that is furthest off. `relative_error` is the largest of any wrong element.
     `inputs` names the set of inputs, unless they are the timing inputs. `where` places a stray
     write, as in "past the end of".
+
+    `evidence` helps to tell which of two configs is wrong. `baseline_fails`: this config has
+    numbers where the baseline has none. `idle` and `baseline_idle`: the wrong elements are those
+    that this config, or the baseline, left as they were.
     """
 
     kind: MismatchKind
@@ -58,6 +64,7 @@ class Mismatch:
     relative_error: float | None = None
     inputs: str = ""
     where: str = "outside"
+    evidence: Literal["", "baseline_fails", "baseline_idle", "idle"] = ""
 
     @property
     def error(self) -> float:
@@ -95,6 +102,19 @@ class Mismatch:
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         numbers = {n: float(fields[n]) for n in _NUMBERS if fields.get(n) is not None}
         return cls(**{**fields, **numbers, "place": tuple(fields.get("place", ()))})
+
+
+class Judged(Protocol):
+    """A config that has been tried."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def status(self) -> Status: ...
+
+    @property
+    def mismatch(self) -> Mismatch | None: ...
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """A workload: one problem to tune, whatever backend runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from tiletune.spaces.buffers import Buffer as Buffer
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.config_data import ConfigData, Judge
 from tiletune.spaces.other_inputs import OtherInputs
+from tiletune.spaces.outcomes import Judged
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
@@ -83,6 +84,10 @@ class Workload:
     def runnable(self) -> "Workload":
         """The workload to hand to a backend. A T1 file's kernel is not read before this call."""
         return self
+
+    def reconsidered(self, trials: Sequence[Judged]) -> "Workload | None":
+        """What to tune in its place, if these trials cast doubt on the answer they were held to."""
+        return None
 
     def unchecked(self) -> "Workload":
         """The same, with its outputs left unchecked."""

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
@@ -42,10 +42,15 @@ class ChildKilledError(ChildDiedError, MachineError):
 class Child:
     """Not multiprocessing, which would import the user's script again or fork their threads.
 
-    `role` shows in the list of processes.
+    `role` shows in the list of processes. It imports the modules `imports` before it is called.
     """
 
-    def __init__(self, environment: Mapping[str, str] | None = None, role: str = "helper") -> None:
+    def __init__(
+        self,
+        environment: Mapping[str, str] | None = None,
+        role: str = "helper",
+        imports: Sequence[str] = (),
+    ) -> None:
         try:
             self.folder = Path(tempfile.mkdtemp(prefix="tiletune-"))
             self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -53,12 +58,13 @@ class Child:
             raise unusable_folder(tempfile.tempdir or "any usual place", error) from None
         self._stopping = threading.Lock()
         try:
-            self._spawn({**os.environ, **(environment or {})}, role)
+            self._spawn({**os.environ, **(environment or {})}, role, *imports)
         except OSError as error:
             raise MachineError(f"Cannot start a process: {error.strerror}.") from None
 
-    def _spawn(self, environment: dict[str, str], role: str) -> None:
+    def _spawn(self, environment: dict[str, str], *arguments: str) -> None:
         self._connection, far_end = Pipe()
+        command = [sys.executable, "-P", "-m", f"{__package__}.serve", str(far_end.fileno())]
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, "tiletune-watchdog", self.folder],
             stdin=subprocess.PIPE,
@@ -68,7 +74,7 @@ class Child:
         )
         with far_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.serve", str(far_end.fileno()), role],
+                [*command, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,

@@ -16,6 +16,7 @@ from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
 from tiletune.execution.runner import NO_EXTRAS, Disqualified, Extras, Finals, Measurement, Runner
 from tiletune.execution.scoring import Scoring
+from tiletune.execution.time_limits import PATIENT, Patience
 
 Member = TypeVar("Member", Builder, Runner)
 Result = TypeVar("Result")
@@ -111,11 +112,12 @@ class LocalExecutor:
         *,
         jobs: int,
         timeout: float | None,
+        patience: Patience = PATIENT,
     ) -> None:
         cache = ArtifactCache()
-        self._lock = DeviceLock(devices[0])
+        self._lock = DeviceLock(devices[0], patience.lock_seconds)
         self._interprets = devices[0].is_interpreter
-        runners = [IsolatedRunner(device, load_problem, timeout) for device in devices]
+        runners = [IsolatedRunner(device, load_problem, timeout, patience) for device in devices]
         self._isolated = runners
         self._runners: _Pool[Runner] = _Pool(runners)
         self._builders: _Pool[Builder] = _Pool(

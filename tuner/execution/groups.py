@@ -13,16 +13,20 @@ from tiletune.execution.executor import (
 )
 from tiletune.execution.kept_processes import borrow_executor
 from tiletune.execution.runner import UnprotectedRunner
+from tiletune.execution.time_limits import PATIENT, Patience
 
 
-def local_group(devices: Sequence[Device], jobs: int | None = None) -> DeviceGroup:
+def local_group(
+    devices: Sequence[Device], jobs: int | None = None, patience: Patience = PATIENT
+) -> DeviceGroup:
     def open_executor(load_problem: ProblemLoader, timeout: float | None) -> Executor:
         backend = load_backend(devices[0].backend)
         if backend.replays:
             return InlineExecutor(devices[0], load_problem)
-        if backend.keeps_processes:
-            return borrow_executor(devices, load_problem, jobs or default_jobs(), timeout)
-        return LocalExecutor(devices, load_problem, jobs=jobs or default_jobs(), timeout=timeout)
+        start = borrow_executor if backend.keeps_processes else LocalExecutor
+        return start(
+            devices, load_problem, jobs=jobs or default_jobs(), timeout=timeout, patience=patience
+        )
 
     return DeviceGroup(devices[0], open_executor)
 

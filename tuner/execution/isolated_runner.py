@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NoReturn
 
+from tiletune.backends import find_backend
 from tiletune.backends.interface import (
     Artifact,
     CandidateError,
@@ -32,7 +33,7 @@ from tiletune.execution.session import (
     remote_session,
 )
 from tiletune.execution.supervisor import Supervisor
-from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS, LaunchLimit
+from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS, PATIENT, LaunchLimit, Patience
 from tiletune.execution.timing import MIN_LAUNCHES_WHEN_SLOW
 from tiletune.execution.warm_up import MAX_WARM_UP_SECONDS
 from tiletune.spaces.outcomes import Status
@@ -69,15 +70,29 @@ def _no_problem(device: Device) -> NoReturn:
 class IsolatedRunner(Runner):
     runs_kernels = True
 
-    def __init__(self, device: Device, load_problem: ProblemLoader, timeout: float | None) -> None:
+    def __init__(
+        self,
+        device: Device,
+        load_problem: ProblemLoader,
+        timeout: float | None,
+        patience: Patience = PATIENT,
+    ) -> None:
         super().__init__(device, load_problem)
         self._limit = LaunchLimit(timeout)
-        self._lock = DeviceLock(device)
+        self._lock = DeviceLock(device, patience.lock_seconds)
         self._monitor = Monitor(device)
-        # On a CPU, a process that is starting would disturb the timings.
+        backend = find_backend(device.backend)
+        imports = backend.runner_modules if backend else ()
         self._supervisor = Supervisor(
-            Status.RUNTIME_FAILED, self._open, keeps_spare=not device.shares_host_cpu
+            Status.RUNTIME_FAILED,
+            self._open,
+            # On a CPU, a process that is starting would disturb the timings.
+            keeps_spare=not device.shares_host_cpu,
+            imports=imports,
+            waits_out_faults=patience.waits_out_faults,
         )
+        if imports:
+            self._supervisor.start_spare()
         self._baseline_call: str | None = None
         self._is_new_child = True
         self._is_child_empty = False

@@ -16,6 +16,7 @@ from tiletune.execution.builder import Build
 from tiletune.execution.executor import LocalExecutor, Result
 from tiletune.execution.runner import NO_EXTRAS, Disqualified, Extras, Finals, Measurement
 from tiletune.execution.scoring import Scoring
+from tiletune.execution.time_limits import Patience
 
 IDLE_SECONDS = 15.0
 
@@ -50,15 +51,20 @@ def end_kept_processes() -> None:
 
 
 def borrow_executor(
-    devices: Sequence[Device], load_problem: ProblemLoader, jobs: int, timeout: float | None
+    devices: Sequence[Device],
+    load_problem: ProblemLoader,
+    *,
+    jobs: int,
+    timeout: float | None,
+    patience: Patience,
 ) -> "BorrowedExecutor":
-    purpose = (tuple(devices), jobs, timeout, dict(os.environ), list(sys.path))
+    purpose = (tuple(devices), jobs, timeout, patience, dict(os.environ), list(sys.path))
     if idle := _take_idle():
         if idle.purpose == purpose:
             idle.executor.take_problem(load_problem, timeout)
             return BorrowedExecutor(idle.executor, purpose)
         idle.executor.close()
-    executor = LocalExecutor(devices, load_problem, jobs=jobs, timeout=timeout)
+    executor = LocalExecutor(devices, load_problem, jobs=jobs, timeout=timeout, patience=patience)
     return BorrowedExecutor(executor, purpose)
 
 

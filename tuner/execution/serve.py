@@ -4,6 +4,9 @@ import os
 import resource
 import sys
 import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 
 import cloudpickle
@@ -28,14 +31,18 @@ def _answer(request: bytes) -> tuple[object, Exception | None]:
         os._exit(1)
 
 
-def serve(connection: Connection) -> None:
+def serve(connection: Connection, imports: Sequence[str]) -> None:
     # A crashing candidate is routine, and a dump would hold all of the problem's data.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # A compiler that inherited the connection would keep it open after this process had died.
     os.set_inheritable(connection.fileno(), False)
+    for name in imports:
+        # The call that needs the module meets the error again, and can report it.
+        with suppress(Exception):
+            import_module(name)
     while True:
         connection.send_bytes(cloudpickle.dumps(_answer(connection.recv_bytes())))
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), sys.argv[3:])

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import TypeVar
@@ -34,13 +34,22 @@ class Supervisor:
     """`prepare` sets each new child up. A crash is reported with the status `crash`.
 
     With `keeps_spare`, once a child has had to be replaced, its successors are started in advance.
-    A spare only imports Python modules, and does not touch the device.
+    A spare only imports Python modules, `imports` among them, and does not touch the device.
     """
 
     def __init__(
-        self, crash: Status, prepare: Work[object] = lambda _: None, *, keeps_spare: bool = False
+        self,
+        crash: Status,
+        prepare: Work[object] = lambda _: None,
+        *,
+        keeps_spare: bool = False,
+        imports: Sequence[str] = (),
+        waits_out_faults: bool = True,
     ) -> None:
         self._crash = crash
+        self._role = "builder" if crash is Status.COMPILE_FAILED else "runner"
+        self._imports = imports
+        self._waits_out_faults = waits_out_faults
         self._prepare = prepare
         self._keeps_spare = keeps_spare
         self._child: Child | None = None
@@ -62,7 +71,7 @@ class Supervisor:
         self._work_done += 1
         if self._work_done % _MAX_TASKS_PER_CHILD == 0:
             self._discard()
-        for pause in PAUSES:
+        for pause in PAUSES if self._waits_out_faults else ():
             try:
                 return self._run_controlled(work, control, doubt_used_child)
             except MachineError as error:
@@ -75,6 +84,11 @@ class Supervisor:
         except MachineError as error:
             self._run_control(control)
             raise UnmeasuredError(str(error)) from None
+
+    def start_spare(self) -> None:
+        """Returns at once. If no process can start, the work that needs one will say why."""
+        with suppress(MachineError):
+            self._spare = self._spare or Child(role=self._role, imports=self._imports)
 
     def tell(self, work: Work[object]) -> None:
         """For work that matters only to a child that is running. If it fails, the child goes."""
@@ -133,19 +147,17 @@ class Supervisor:
         with self._starting:
             if self._closed.is_set():
                 raise CancelledError
-            role = "builder" if self._crash is Status.COMPILE_FAILED else "runner"
-            child = self._child = self._spare or Child(role=role)
+            child = self._child = self._spare or Child(role=self._role)
             self._spare = None
             if self._keeps_spare and self._has_started:
-                with suppress(MachineError):
-                    self._spare = Child(role=role)
+                self.start_spare()
             self._has_started = True
         try:
             self._prepare(child)
         except BaseException as error:
             self._discard()
             if isinstance(error, ChildDiedError) and not isinstance(error, ChildKilledError):
-                raise MachineError(f"A new {role} process does not work. {error}") from None
+                raise MachineError(f"A new {self._role} process does not work. {error}") from None
             raise
         return child
 

@@ -1,15 +1,36 @@
-"""How long a build or a launch may take."""
+"""How long a build, a launch or a wait may take."""
 
 import re
+from dataclasses import dataclass
+
+from tiletune.execution.locks import LONGEST_WAIT_SECONDS
 
 DEFAULT_BUILD_SECONDS = 120.0
 # The limit on a launch until a candidate has passed, unless the user sets one. After that, the
 # limit is derived from that candidate's time.
 FIRST_LAUNCH_SECONDS = 30.0
 MIN_LAUNCH_SECONDS = 10.0
+_SHORTEST_WAIT_SECONDS = 15.0
 _SLOWDOWN_ALLOWED = 20
 _EXTENSION = 3
 _STATED_LIMIT = re.compile(r"(?:No answer|did not finish) in ([\d.e+-]+) s")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patience:
+    """How long to wait for a device's lock, and whether to wait out a fault of the machine."""
+
+    lock_seconds: float = LONGEST_WAIT_SECONDS
+    waits_out_faults: bool = True
+
+    @classmethod
+    def within(cls, seconds: float | None) -> "Patience":
+        """For a run with this limit on its time. Another tuner's race may outlast a short one."""
+        longest = min(seconds or LONGEST_WAIT_SECONDS, LONGEST_WAIT_SECONDS)
+        return cls(lock_seconds=max(longest, _SHORTEST_WAIT_SECONDS))
+
+
+PATIENT = Patience()
 
 
 class LaunchLimit:

@@ -11,6 +11,7 @@ from tiletune.common.errors import UnavailableError
 from tiletune.execution.devices import choose_devices, named_backend, recorded_device
 from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.groups import local_group
+from tiletune.execution.time_limits import Patience
 from tiletune.search.settings import Settings
 from tiletune.search.starts import report_refusals
 from tiletune.search.task import TuningTask
@@ -51,7 +52,8 @@ def open_device_groups(workload: Workload, settings: Settings) -> Iterator[Seque
     """One for each kind of device that the settings choose, here or on the cluster."""
     request = workload, settings.backend, settings.device, settings.target
     if settings.cluster is None:
-        yield [local_group(devices, settings.jobs) for devices in choose_devices(*request)]
+        patience = Patience.within(settings.time_seconds)
+        yield [local_group(each, settings.jobs, patience) for each in choose_devices(*request)]
         return
     try:
         from tiletune.execution.cluster import connection

@@ -75,11 +75,15 @@ class TuningTask:
     """Creating one checks the request, and touches neither device nor database."""
 
     def __init__(self, workload: Workload, devices: DeviceGroup, settings: Settings) -> None:
-        device = devices.device
         self._devices = devices
         self._settings = settings
         self.objective = settings.ranked_by
-        self._backend = load_backend(device.backend)
+        self._backend = load_backend(devices.device.backend)
+        self._adopt(workload)
+
+    def _adopt(self, workload: Workload) -> None:
+        device, settings = self._devices.device, self._settings
+        self.workload = workload
         self.program = self._backend.program(workload, device.target, device)
         self.program.require_fit(device)
         self.setup = Setup(
@@ -127,6 +131,12 @@ class TuningTask:
 
     def tune(self, budget: Budget) -> TuneResult:
         """Searches while the budget lasts, then confirms the winner."""
+        while isinstance(outcome := self._search(budget), Workload):
+            self._adopt(outcome)
+        return outcome
+
+    def _search(self, budget: Budget) -> TuneResult | Workload:
+        """Gives another workload in place of a result, if the trials cast doubt on their answer."""
         default = self.program.default
         starts = [*self.starts.configs, *self.program.starts]
         required = [*([] if default is None else [default]), *starts]
@@ -134,6 +144,8 @@ class TuningTask:
             self._open(budget, self._settings.sampler_name) as (database, writer, history),
             contextlib.ExitStack() as stack,
         ):
+            if other := self.workload.reconsidered(history.trials):
+                return other
             executor = None
             if lacking_power(history):
                 executor = stack.enter_context(contextlib.closing(self._executor()))
@@ -160,7 +172,8 @@ class TuningTask:
                 verdict = self._settle(executor, writer, history)
             elif verdict:
                 verdict = self._uphold(verdict, writer, history)
-            return self._result(writer, history, verdict, sources)
+            other = self.workload.reconsidered(history.trials)
+            return other or self._result(writer, history, verdict, sources)
 
     def _retry_if_recovered(
         self, failure: Trial, executor: Executor, history: TrialHistory, budget: Budget
@@ -202,7 +215,9 @@ class TuningTask:
     def _settle(
         self, executor: Executor, writer: RunWriter, history: TrialHistory
     ) -> Verdict | None:
-        """Holds the finals, unless the stored verdict stands."""
+        """Holds the finals, unless the stored verdict stands or the trials are in doubt."""
+        if self.workload.reconsidered(history.trials):
+            return None
         verdict = writer.latest_verdict()
         if verdict and self._stands(verdict, history):
             return self._uphold(verdict, writer, history)
@@ -212,6 +227,9 @@ class TuningTask:
         else:
             starts = [*self.starts.configs, *self.program.starts]
             verdict = decide(self.program, executor, history, verdict, starts)
+        # The finals' own checks may have raised the doubt.
+        if self.workload.reconsidered(history.trials):
+            return None
         if verdict and self.setup.is_unchecked:
             verdict = replace(verdict, checks=None)
         if verdict:

@@ -16,6 +16,7 @@ from tiletune.db.selectors import find_selector, store_selector
 from tiletune.execution.devices import discover
 from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.groups import local_group
+from tiletune.execution.time_limits import Patience
 from tiletune.search.planning import open_device_groups
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
@@ -251,7 +252,8 @@ class Fitter:
         if self.settings.cluster is None and not load_backend(setup.backend).replays:
             same = [e for e in discover([setup.backend]).devices if e.name == setup.device]
             if same:
-                yield local_group(same[:1], self.settings.jobs)
+                patience = Patience.within(self.settings.time_seconds)
+                yield local_group(same[:1], self.settings.jobs, patience)
                 return
         else:
             with open_device_groups(

@@ -1,0 +1,1 @@
+"""Operations of published libraries, whose autotuned kernels run under Triton's interpreter."""

@@ -12,7 +12,8 @@ import sqlalchemy as sa
 
 from tiletune.common.errors import InputError, StorageError
 from tiletune.common.output_files import require_no_companion
-from tiletune.db import engines, migrations, network_folders
+from tiletune.db import damage, engines, migrations, network_folders
+from tiletune.db.column_types import DamagedValueError
 from tiletune.db.engines import Location
 
 Result = TypeVar("Result")
@@ -119,6 +120,23 @@ class Database:
         return self._transact(self._writer, action)
 
     def _transact(self, engine: sa.Engine, action: Callable[[sa.Connection], Result]) -> Result:
+        try:
+            return self._persist(engine, action)
+        except Exception as error:
+            self._blame_damage(error)
+            raise
+
+    def _blame_damage(self, error: BaseException | None) -> None:
+        """If no row is damaged here, the error goes on: a merge has two databases open."""
+        if not damage.may_be_damage(error):
+            return
+        if found := self._persist(engines.with_snapshot(self.engine), damage.first_damage):
+            raise StorageError(
+                f"The database {self.name} is damaged at {found}. Correct or delete that row, "
+                "or restore a copy."
+            ) from error
+
+    def _persist(self, engine: sa.Engine, action: Callable[[sa.Connection], Result]) -> Result:
         give_up_at = None
         while True:
             try:
@@ -135,13 +153,17 @@ class Database:
     def _explained(self, error: sa.exc.DBAPIError) -> Exception:
         if getattr(error.orig, "sqlite_errorname", None) == "SQLITE_NOTADB":
             return InputError(f"{self.name} is not a tiletune database. It was left untouched.")
-        return StorageError(f"Cannot use the database {self.name}: {error.orig}".strip())
+        kind = DamagedValueError if damage.is_undecodable(error.orig) else StorageError
+        return kind(f"Cannot use the database {self.name}: {error.orig}".strip())
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            self._blame_damage(error)
+        finally:
+            self._close()
 
     def _close(self) -> None:
         self.engine.dispose()

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tiletune.common.hashing import fingerprint
+from tiletune.db.column_types import of_record, require
 from tiletune.db.database import Database
 from tiletune.db.records import now
 from tiletune.db.run_writer import insert_new
@@ -28,6 +29,9 @@ class ModelRecord:
     failure: str | None = None
 
 
+_check_record = of_record(ModelRecord)
+
+
 def store_model(database: Database, origin: str, target: str, record: ModelRecord) -> None:
     row = {"origin": origin, "target": target, "document": asdict(record), "decided_at": now()}
     row["uid"] = fingerprint(row)
@@ -39,4 +43,6 @@ def find_models(database: Database, origin: str, target: str) -> list[ModelRecor
     query = models.select().filter_by(origin=origin, target=target)
     latest = query.order_by(models.c.decided_at.desc())
     rows = database.read(lambda connection: connection.execute(latest).all())
+    for row in rows:
+        require(_check_record, row.document)
     return [ModelRecord(**row.document) for row in rows]

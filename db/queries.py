@@ -243,7 +243,7 @@ def _leading_trials(
 def _unconfirmed(trial: sa.Row[Any], objective: Objective) -> Verdict:
     return Verdict(
         best_config=trial.config,
-        best_ms=trial.time_ms,
+        best_ms=rows.time_of(trial),
         best_samples_ms=trial.samples_ms,
         best_metrics=trial.metrics,
         objective=str(objective),

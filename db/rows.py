@@ -5,6 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tiletune.db.column_types import DamagedValueError
+from tiletune.db.documents import FINDINGS
 from tiletune.db.records import Setup, Trial, Verdict, config_key
 from tiletune.spaces.outcomes import Checks, Mismatch, Status
 from tiletune.spaces.shapes import format_shape, parse_shape
@@ -26,8 +28,6 @@ _SETUP_TEXTS = (
     "variant",
 )
 _TRIAL_FIELDS = tuple(each.name for each in fields(Trial))
-# These fields of a verdict share the JSON column `checks`.
-_FINDINGS = ("best_metrics", "default_metrics", "gain_interval")
 
 
 def setup_row(setup: Setup) -> dict[str, Any]:
@@ -71,9 +71,16 @@ def _shortened(log: str) -> str:
     return text.replace("\0", "")
 
 
+def time_of(trial: sa.Row[Any]) -> Any:
+    if trial.time_ms is None and trial.status == Status.OK:
+        raise DamagedValueError("a trial that passed has no time")
+    return trial.time_ms
+
+
 def trial_fields(row: sa.Row[Any]) -> dict[str, Any]:
     return {name: getattr(row, name) for name in _TRIAL_FIELDS} | {
         "status": Status(row.status),
+        "time_ms": time_of(row),
         "mismatch": row.mismatch and Mismatch.from_json(row.mismatch),
     }
 
@@ -83,16 +90,18 @@ def verdict_row(verdict: Verdict) -> dict[str, Any]:
     row = asdict(verdict)
     del row["objective"]
     row["speedup_low"], row["speedup_high"] = row.pop("interval") or (None, None)
-    findings = {name: value for name in _FINDINGS if (value := row.pop(name))}
+    findings = {name: value for name in FINDINGS if (value := row.pop(name))}
     return row | {"checks": ((row["checks"] or {}) | findings) or None}
 
 
 def read_verdict(row: sa.Row[Any]) -> Verdict:
     """The row also has its run's `objective`."""
-    apart = ("interval", "checks", *_FINDINGS)
+    if (row.speedup_low is None) != (row.speedup_high is None):
+        raise DamagedValueError("an interval has only one end")
+    apart = ("interval", "checks", *FINDINGS)
     names = (each.name for each in fields(Verdict) if each.name not in apart)
     found: dict[str, Any] = dict(row.checks or {})
-    best_metrics, default_metrics, gain_interval = (found.pop(name, {}) for name in _FINDINGS)
+    best_metrics, default_metrics, gain_interval = (found.pop(name, {}) for name in FINDINGS)
     if found:
         found["other_inputs"] = tuple(found["other_inputs"])
     return Verdict(

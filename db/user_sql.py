@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiletune.common.errors import InputError
+from tiletune.db.column_types import DamagedValueError
+from tiletune.db.damage import is_undecodable
 from tiletune.db.database import Database
 
 MAX_ROWS = 5_000_000
@@ -47,6 +49,8 @@ def run_query(database: Database, query: str) -> Table:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
             # The driver drops the exception that ended the progress handler.
             raise KeyboardInterrupt from None
+        if is_undecodable(error):
+            raise DamagedValueError("a text is not UTF-8") from None
         raise InputError(
             f"The query failed: {str(error).strip().rstrip('.')}. `sql` runs one read-only "
             "statement, over the views v_trials, v_best and v_runs."

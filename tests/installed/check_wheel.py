@@ -142,6 +142,8 @@ def test_an_extra_alone_does_its_job(installed, request, extra):
 
 def test_every_module_imports(installed):
     installed.install(*COMPATIBLE_EXTRAS)
+    # tiletune.testing holds the suites that a plug-in's author runs with their own pytest.
+    output_of("uv", "pip", "install", "--python", installed.python, "pytest")
     # These two run as soon as they are imported, and the README's examples have run them.
     scripts = {"tiletune/__main__.py", "tiletune/db/migrations/env.py"}
     modules = [

@@ -46,7 +46,7 @@ def require_fit(buffers: Sequence[Buffer], device: Device) -> None:
     for needed, available, place in (
         (on_device, device.memory_bytes, f"the memory of {device.name}"),
         (largest, device.max_buffer_bytes, f"one buffer on {device.name}"),
-        (on_host, _host_bytes(), "the host's free memory"),
+        (on_host, host_bytes(), "the host's free memory"),
     ):
         if available and needed > available:
             raise InputError(
@@ -61,7 +61,7 @@ def require_fit(buffers: Sequence[Buffer], device: Device) -> None:
         )
 
 
-def _host_bytes() -> int:
+def host_bytes() -> int:
     available = int(psutil.virtual_memory().available)
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
     return available if limit == "max" else min(available, int(limit))

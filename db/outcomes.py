@@ -9,13 +9,20 @@ from tiletune.db.database import Database
 from tiletune.db.records import config_key
 from tiletune.db.schema import trials
 from tiletune.spaces.config import Config
-from tiletune.spaces.outcomes import Status
+from tiletune.spaces.outcomes import Judged, Mismatch, Status
 
 
 class Outcome(NamedTuple):
     setup_id: int
     config: Config
     status: Status
+    mismatch: Mismatch | None = None
+
+
+def is_dangerous(trial: Judged) -> bool:
+    """Whether it faulted, hung or wrote out of bounds."""
+    is_stray = trial.mismatch is not None and trial.mismatch.kind == "stray"
+    return is_stray or trial.status in (Status.RUNTIME_FAILED, Status.TIMEOUT)
 
 
 def find_outcomes(
@@ -27,12 +34,20 @@ def find_outcomes(
     is_wanted = trials.c.config_key.in_([config_key(each) for each in passes_of])
     failures = [each.value for each in Status if each is not Status.OK]
     query = (
-        sa.select(trials.c.setup_id, trials.c.config, trials.c.status)
+        sa.select(trials.c.setup_id, trials.c.config, trials.c.status, trials.c.mismatch)
         .where(trials.c.setup_id.in_(ids), trials.c.status.in_(failures) | is_wanted)
         .order_by(trials.c.id)
     )
     found = database.read(lambda connection: connection.execute(query).all())
-    return [Outcome(row.setup_id, row.config, Status(row.status)) for row in found]
+    return [
+        Outcome(
+            row.setup_id,
+            row.config,
+            Status(row.status),
+            Mismatch.from_json(row.mismatch) if row.mismatch else None,
+        )
+        for row in found
+    ]
 
 
 def unsafe_configs(database: Database, setup_ids: Iterable[int]) -> set[str]:

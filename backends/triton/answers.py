@@ -1,245 +1,263 @@
-"""Learns from one config's launches what a kernel writes, and what the right answer is."""
+"""What the outputs must be for one set of inputs, and whether a launch has left that."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
-from tiletune.backends.triton.call import Checking, argument_name
-from tiletune.backends.triton.comparing import (
-    Part,
-    Tolerance,
-    as_bits,
-    disagreement,
-    parts_of,
-    same_bytes,
-    tolerance_for,
-    typical_magnitude,
-)
-from tiletune.backends.triton.copies import Copies
-from tiletune.backends.triton.tensors import View
+from tiletune.backends.triton.comparing import Output, on_host
+from tiletune.backends.triton.inputs import Change, Inputs
+from tiletune.backends.triton.partials import are_partial_results
+from tiletune.backends.triton.pieces import as_bits, digest, is_uniform, numbers, pieces, same_bits
+from tiletune.backends.triton.poisoning import Poisoner
+from tiletune.backends.triton.references import Reference
+from tiletune.backends.triton.rig import Rig
+from tiletune.backends.triton.tensors import float_name
 from tiletune.common.errors import InputError
+from tiletune.spaces import tolerance
+from tiletune.spaces.config import Config
+from tiletune.spaces.dtypes import Array
+from tiletune.spaces.outcomes import Mismatch
 
-_EXACT = Tolerance(0.0, 0.0)
-# An output is taken for sums if an input has this many elements for each of its own.
-_FEWEST_TERMS = 16
-_ROUNDINGS = 8
 
+@dataclass(frozen=True, kw_only=True)
+class Authority:
+    """The reference speaks for the outputs that it gives, and the first of `configs` for the rest.
 
-@dataclass(frozen=True)
-class ReferenceRun:
-    """What the reference returned, or else the memory as it left it."""
+    Unless it `invents`, only the call's own data is ever launched.
+    """
 
-    returned: Any = None
-    memory: Sequence[Any] = ()
+    configs: Sequence[Config]
+    reference: Reference | None
+    invents: bool
+
+    @property
+    def referenced(self) -> set[str]:
+        return self.reference.outputs if self.reference else set()
 
 
 class Answer:
-    """`memory` is how each region must be after a launch: at first, as the baseline left it."""
+    """Making one lays its inputs out in the copies, so only the latest may be used."""
 
-    def __init__(
-        self,
-        copies: Copies,
-        arguments: Mapping[str, View],
-        checking: Checking,
-        precisions: Sequence[str],
-    ) -> None:
-        self._copies, self._arguments = copies, arguments
-        self._checking, self._precisions = checking, precisions
-        self.parts = parts_of(copies.regions, arguments)
-        self.memory = list(copies.start)
-        # The regions that a launch changes, and that must be restored before the next.
-        self.written: set[int] = set()
-        self._overwritten: dict[Part, Any] = {}
-        self._ignored: dict[Part, Any] = {}
-        self._tolerances: dict[Part, Tolerance] = {}
-        self._noise: dict[Part, float] = {}
-        self._take(copies.work)
+    def __init__(self, rig: Rig, inputs: Inputs, kind: str, authority: Authority) -> None:
+        self._rig, self._inputs, self.kind, self._authority = rig, inputs, kind, authority
+        self._right: set[tuple[int, ...]] = set()
+        self._has_drawn = self.jumps = False
+        inputs.lay(kind, range(len(rig.copies.work)))
+        rig.copies.keep_as_start()
+        self.has_finite_inputs = inputs.are_finite()
+        if authority.invents:
+            rig.mark_gaps()
+        ignored = rig.with_aliases(rig.call.checking.ignored(rig.views))
+        ignored |= authority.reference.ignored if authority.reference else set()
+        self.outputs = [self._output(name) for name in rig.distinct(rig.effects.written - ignored)]
+        self._filled = {each.name for each in self.outputs if is_uniform(each.start)}
+        for output in self._produce(rig.copies.restore):
+            as_bits(output.expected).copy_(as_bits(output.now))
+        if authority.invents:
+            poisoner = Poisoner(rig, authority.configs, authority.reference, self._agrees)
+            poisoner.poison(self.outputs)
 
-    def _take(self, memory: Sequence[Any]) -> None:
-        start = self._copies.start
-        for number, each in enumerate(memory):
-            is_changed = not same_bytes(each, start[number])
-            self.memory[number] = each.clone() if is_changed else start[number]
-            self.written |= {number} if is_changed else set()
-        for part in self.parts:
-            self._set_tolerance(part)
+    def _output(self, name: str) -> Output:
+        rig, now = self._rig, self._rig.now(name)
+        precision = tolerance.precision_of(rig.effects.floats, float_name(now.dtype))
+        atol, rtol = rig.call.checking.limits(rig.with_aliases([name]))
+        return Output(
+            name=name,
+            now=now,
+            start=rig.at_start(name),
+            expected=torch.empty(now.shape, dtype=now.dtype, device=now.device),
+            precision=tolerance.for_long_sums(precision, self._input_sizes, now.numel()),
+            atol=atol,
+            rtol=rtol,
+        )
 
-    def _touched(self, part: Part) -> Any:
-        changed = as_bits(part.of(self.memory)) != as_bits(part.of(self._copies.start))
-        return changed | self._overwritten[part] if part in self._overwritten else changed
+    @cached_property
+    def _input_sizes(self) -> list[int]:
+        rig = self._rig
+        return [rig.now(name).numel() for name in rig.distinct(rig.effects.read)]
 
-    def _set_tolerance(self, part: Part) -> None:
-        if part.region in self.written:
-            wanted = part.of(self.memory)
-            written = as_bits(wanted)[self._touched(part)].view(wanted.dtype)
-            usual = tolerance_for(written, self._checking, self._precisions)
-            self._tolerances[part] = replace(
-                usual, atol=max(usual.atol, self._noise.get(part, 0.0))
-            )
-
-    def mismatch(self) -> str | None:
-        """How the copies differ from the answer. None if they do not."""
-        for part in self.parts:
-            got, wanted = part.of(self._copies.work), part.of(self.memory)
-            if same_bytes(got, wanted):
-                continue
-            wrong = self._tolerances.get(part, _EXACT).wrong(got, wanted)
-            wrong = wrong & ~self._ignored[part] if part in self._ignored else wrong
-            if found := disagreement(part, got, wanted, wrong):
-                if (
-                    part.has_gaps
-                    and (wrong & ~self._touched(part) & ~part.covered(self._copies)).any()
-                ):
-                    return f"It writes outside {' and '.join(n for n, _ in part.arguments)}."
-                return str(found)
-        return None
+    def _produce(self, prepare: Callable[[], object]) -> Iterator[Output]:
+        """Yields each output while it holds the right answer to the inputs that `prepare` lays."""
+        rig, authority = self._rig, self._authority
+        if rest := [each for each in self.outputs if each.name not in authority.referenced]:
+            prepare()
+            with rig.launched(authority.configs[0]):
+                yield from rest
+        if authority.reference:
+            prepare()
+            with rig.hooks(authority.configs[0]):
+                authority.reference.write()
+                yield from (each for each in self.outputs if each.name in authority.referenced)
+            # A reference may use its arguments for working space.
+            self._inputs.lay(self.kind, rig.copies.changed_inputs())
 
     def checksums(self) -> tuple[int, ...]:
-        parts = (each for each in self.parts if each.region in self.written)
-        return tuple(int(as_bits(each.of(self._copies.work)).sum()) for each in parts)
+        return tuple(digest(each.now) for each in self.outputs)
 
-    def find_overwritten(self, launch: Callable[[], object], *, integers: bool) -> None:
-        """An output may hold the right answer already, since PyTorch reuses freed memory.
+    @cached_property
+    def exact_checksums(self) -> tuple[int, ...]:
+        return tuple(digest(each.expected) for each in self.outputs)
 
-        So each float argument is filled with NaN in turn. If the answer stays the same, then the
-        elements that lose their NaN are written and not read. An integer may be an index, so with
-        `integers` only those arguments are tried that the kernel is seen to write.
-        """
-        copies = self._copies
-        for part in self.parts:
-            is_tried = integers and not part.of(copies.work).is_floating_point()
-            if not (part.can_hold_poison(copies.work) or (is_tried and self._touched(part).any())):
-                continue
-            copies.reset()
-            got, wanted = part.of(copies.work), part.of(self.memory)
-            got.copy_(poison := _poison_for(wanted))
-            launch()
-            overwritten = (
-                ~got.isnan() if got.is_floating_point() else as_bits(got) != as_bits(poison)
-            )
-            as_bits(got).copy_(torch.where(overwritten, as_bits(got), as_bits(wanted)))
-            if overwritten.any() and self.mismatch() is None:
-                self._overwritten[part] = overwritten
-                self.written.add(part.region)
-                self._set_tolerance(part)
-        copies.reset()
+    def _agrees(self) -> bool:
+        return self._mismatch() is None
 
-    def allow_for_cancellation(self, launch: Callable[[], object]) -> None:
-        """A sum rounds by the size of its terms, however small it comes out itself.
+    def check(self) -> tuple[Mismatch | None, tuple[int, ...]]:
+        """How the copies differ from the answer, if they do; and the outputs' checksums."""
+        if all(same_bits(each.now, each.expected) for each in self.outputs):
+            return None, self.exact_checksums
+        checksums = self.checksums()
+        if checksums in self._right or (mismatch := self._mismatch()) is None:
+            self._right.add(checksums)
+            return None, checksums
+        return mismatch, checksums
 
-        That size shows in what the kernel makes of the inputs' magnitudes.
-        """
-        copies, checking = self._copies, self._checking
-        floats = [each for each in self.parts if each.can_hold_poison(copies.start)]
-        inputs = [each for each in floats if each.region not in self.written]
-        if not inputs or (checking.atol, checking.rtol) != (None, None):
+    def _mismatch(self) -> Mismatch | None:
+        found = [(each, m) for each in self.outputs if (m := each.mismatch())]
+        if not self._has_drawn and not all(each.is_overridden for each, _ in found):
+            self._draw()
+            found = [(each, m) for each, _ in found if (m := each.mismatch())]
+        found = [(each, m) for each, m in found if not self._is_partial(each)]
+        is_any_right = len(found) < len(self.outputs)
+        if is_any_right and all(self._is_scratch(each) for each, _ in found):
+            return None
+        real = [m for each, m in found if not self._is_scratch(each)] or [m for _, m in found]
+        # A number that is off says least about which of two configs is wrong.
+        return min(real, key=lambda m: (m.kind == "values", not m.evidence), default=None)
+
+    def _is_scratch(self, output: Output) -> bool:
+        """Whether the kernel computes other outputs from it, and it brings no data of its own."""
+        return output.name in self._rig.effects.scratch - self._authority.referenced and (
+            output.is_poisoned
+            or output.name in self._filled
+            or same_bits(output.expected, output.start)
+        )
+
+    def _is_partial(self, output: Output) -> bool:
+        # Atomics that go to wrong places keep the totals too.
+        if output.name in self._authority.referenced | self._rig.effects.atomic:
+            return False
+        is_fresh = output.is_poisoned or output.name in self._filled
+        return (
+            is_fresh
+            and self._authority.invents
+            and are_partial_results(output, max(self._input_sizes, default=0), self._rescaled)
+        )
+
+    def _rescaled(self, read: Callable[[], Array]) -> Array | None:
+        if not self._inputs.floats:
+            return None
+        with self._borrowing():
+            self._change(self._inputs.floats, "scales", lambda x, random, _: x * (3 + random) / 4)
+            with self._rig.launched(self._authority.configs[0]):
+                return read()
+
+    @contextmanager
+    def _borrowing(self) -> Iterator[None]:
+        """Inputs may be changed and launched inside, and all is as it was afterwards."""
+        copies = self._rig.copies
+        with copies.set_aside():
+            yield
+            self._inputs.lay(self.kind, copies.only_read)
+            copies.note_inputs()
+
+    def _change(self, names: Sequence[str], seed: str, change: Change) -> None:
+        rig = self._rig
+        rig.copies.restore()
+        self._inputs.lay(self.kind, rig.regions_of(names) - rig.copies.start.keys())
+        self._inputs.change(names, seed, change)
+        rig.copies.note_inputs()
+
+    def _draw(self) -> None:
+        """Learns each element's allowance from how far it moves when the inputs are rounded."""
+        self._has_drawn = True
+        rig, authority = self._rig, self._authority
+        if not authority.invents:
+            self._allow({}, set())
             return
-        largest = max((each.of(copies.start) for each in inputs), key=len)
-        counts = {e: int(self._touched(e).sum()) for e in floats if e.region in self.written}
-        sums = {
-            e: len(largest) / n for e, n in counts.items() if 0 < n * _FEWEST_TERMS <= len(largest)
-        }
-        if not sums:
-            return
-        copies.reset()
-        for part in inputs:
-            part.of(copies.work).abs_()
-        launch()
-        for part, terms in sums.items():
-            got = part.of(copies.work)
-            # The limit is for kernels that are no plain sum, such as one of exponentials.
-            size = min(
-                typical_magnitude(got[self._touched(part)]) / terms, typical_magnitude(largest)
-            )
-            epsilon = min(torch.finfo(got.dtype).eps, torch.finfo(torch.float32).eps)
-            self._noise[part] = _ROUNDINGS * epsilon * size * math.sqrt(terms)
-            self._set_tolerance(part)
-        copies.reset()
-
-    def poison(self) -> None:
-        """From now on, overwritten elements start as NaN, or else as a wrong integer."""
-        start = self._copies.start
-        for part, overwritten in self._overwritten.items():
-            if self.memory[part.region] is start[part.region]:
-                self.memory[part.region] = start[part.region].clone()
-            given, poison = part.of(start), _poison_for(part.of(self.memory))
-            # The caller may have zeroed floats on purpose, for configs that skip empty blocks.
-            chosen = overwritten & (given != 0) if given.is_floating_point() else overwritten
-            as_bits(given).copy_(torch.where(chosen, as_bits(poison), as_bits(given)))
-
-    def written_arguments(self) -> list[str]:
-        """Of two names for one tensor, the last, since outputs tend to follow inputs."""
-        names = {}
-        for name, view in self._arguments.items():
-            parts = (e for e in self.parts if e.region == view.region and e.region in self.written)
-            if any(
-                (self._touched(part) & part.covered(self._copies, [view])).any() for part in parts
-            ):
-                names[view] = name
-        return list(names.values())
-
-    def follow(self, reference: ReferenceRun) -> None:
-        """Puts the reference's outputs in place of the baseline's."""
-        baselines = list(self.memory)
-        returned = reference.returned
-        self._take(reference.memory if returned is None else self._with_outputs(returned))
-        # Where the baseline is wrong, a right config may write nothing, and would keep its NaN.
-        for part, overwritten in self._overwritten.items():
-            overwritten &= ~self._tolerances[part].wrong(part.of(baselines), part.of(self.memory))
-
-    def _with_outputs(self, returned: Any) -> list[Any]:
-        outputs, copies = self._by_name(returned), self._copies
-        views = {name: self._arguments[name] for name in outputs}
-        named = {view.region for view in views.values()}
-        memory = [
-            copies.start[number].clone() if number in named else each
-            for number, each in enumerate(self.memory)
-        ]
-        for view in (self._arguments[name] for name in self.written_arguments()):
-            if view.region in named and view not in views.values():
-                copies.tensor(view, memory).copy_(copies.tensor(view, self.memory))
-        for name, values in outputs.items():
-            if values is None:
-                self._ignore(views[name])
+        with self._borrowing():
+            rig.copies.restore()
+            names = self._inputs.movable()
+            spreads = self._spreads(names) if names else {}
+            if authority.reference:
+                self._change(names, "", lambda values, *_: values)
+                with rig.launched(authority.configs[0]):
+                    self._allow(spreads, authority.referenced)
             else:
-                _assign(name, copies.tensor(views[name], memory), values)
-        return memory
+                self._allow(spreads, set())
 
-    def _ignore(self, view: View) -> None:
-        for part in (each for each in self.parts if each.region == view.region):
-            self._ignored[part] = part.covered(self._copies, [view]) | self._ignored.get(
-                part, False
-            )
-            self.written.add(part.region)
+    def _spreads(self, names: Sequence[str]) -> dict[str, Any]:
+        precision = tolerance.precision_of(self._rig.effects.floats)
+        spreads = {each.name: on_host(each.now, _host_type(each)) for each in self.outputs}
 
-    def _by_name(self, returned: Any) -> dict[str, Any]:
-        if isinstance(returned, Mapping):
-            names = list(self._arguments)
-            return {argument_name(name, names): each for name, each in returned.items()}
-        values = list(returned) if isinstance(returned, tuple | list) else [returned]
-        written = self.written_arguments()
-        if len(written) != len(values):
-            raise InputError(
-                f"The reference returns {len(values)} result{'s' * (len(values) != 1)}, and the "
-                f"kernel writes {', '.join(written) or 'nothing'}. Return a dict by argument name."
-            )
-        return dict(zip(written, values, strict=True))
+        def move(values: Any, signs: Any, dtype: Any) -> Any:
+            return tolerance.moved(values, signs, precision, torch.finfo(dtype).max)
+
+        try:
+            for draw in range(tolerance.DRAWS):
+                for output in self._produce(lambda: self._change(names, str(draw), move)):  # noqa: B023
+                    _widen(spreads[output.name], output)
+        # The reference may refuse data that is off by a rounding, as a check of symmetry would.
+        except InputError:
+            return {}
+        return spreads
+
+    def _allow(self, spreads: dict[str, Any], trusted: set[str]) -> None:
+        """The `trusted` outputs hold what the baseline makes of the inputs."""
+        jumping = []
+        for output in self.outputs:
+            drawn, precision = spreads.get(output.name), output.precision
+            output.allowed = on_host(output.now, _host_type(output)) if drawn is None else drawn
+            for index, _ in pieces(output.now):
+                expected = numbers(output.expected[index])
+                spread = output.allowed[index].to(expected).reshape(-1)
+                if drawn is None and not output.is_integer:
+                    spread = tolerance.assumed_spread(expected, precision)
+                jumping.append(tolerance.jumps_everywhere(expected, spread, precision))
+                allowed = tolerance.allowance(
+                    expected, spread, precision, is_integer=output.is_integer
+                )
+                if output.name in trusted and not output.is_integer:
+                    found = numbers(output.now[index])
+                    allowed = tolerance.widened(allowed, expected, found, precision)
+                output.allowed[index] = allowed.view(output.now[index].shape).cpu()
+        self.jumps = all(jumping)
+
+    def share_not_finite(self) -> float:
+        """Of the elements that are written, in the output where that share is largest."""
+        shares = [0.0]
+        for output in self.outputs:
+            counts = [(int((~e.isfinite()).sum()), len(e)) for e in output.written_answers()]
+            shares.append(sum(bad for bad, _ in counts) / max(sum(all for _, all in counts), 1))
+        return max(shares)
+
+    def is_mostly_not_finite(self) -> bool:
+        return any(
+            all(map(tolerance.is_mostly_not_finite, each.written_answers()))
+            for each in self.outputs
+        )
+
+    def blindness(self) -> str:
+        """Why this data cannot tell a right config from a wrong one, if it cannot."""
+        if not self.outputs:
+            return "No output is compared."
+        if self.is_mostly_not_finite():
+            return "Its answer is mostly NaN or infinite."
+        if all(each.is_idle() for each in self.outputs):
+            return "A kernel that did nothing would pass."
+        return "Its answer jumps when the inputs move by a rounding." if self.jumps else ""
 
 
-def _poison_for(wanted: Any) -> Any:
-    """Integers stay close to the right ones, since the kernel may go on to use one as an index."""
-    if wanted.is_floating_point():
-        return torch.full_like(wanted, torch.nan)
-    return (as_bits(wanted) ^ 1).view(wanted.dtype)
+def _host_type(output: Output) -> type[np.generic]:
+    return np.float64 if output.now.itemsize == 8 else np.float32
 
 
-def _assign(name: str, output: Any, values: Any) -> None:
-    try:
-        output.copy_(torch.as_tensor(values).reshape(output.shape))
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The reference's result does not fit {name}, of shape {list(output.shape)}. {error}"
-        ) from None
+def _widen(spread: Any, output: Output) -> None:
+    for index, _ in pieces(output.now):
+        expected, drawn = numbers(output.expected[index]), numbers(output.now[index])
+        moved = tolerance.spread_with(None, expected, drawn).view(output.now[index].shape)
+        spread[index] = spread[index].maximum(moved.to(spread))

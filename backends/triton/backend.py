@@ -13,30 +13,27 @@ from tiletune.backends.interface import (
     Program,
 )
 from tiletune.backends.triton.building import TritonRecipe
+from tiletune.backends.triton.contents import Contents
 from tiletune.backends.triton.devices import list_devices
 from tiletune.backends.triton.packing import PackedCall
-from tiletune.backends.triton.workload import Signature, TritonWorkload
+from tiletune.backends.triton.workload import TritonWorkload
 from tiletune.common.errors import InputError, UnavailableError
-from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config
-from tiletune.spaces.dtypes import Array
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Workload
 
-UNRELIABLE_BF16 = "Triton's interpreter computes bfloat16 wrongly, so it cannot check a config."
-
 
 def _load(
     packed: PackedCall,
-    contents: Sequence[Array],
+    contents: Sequence[Contents],
     baselines: Sequence[Config],
-    signature: Signature,
+    dispute: str,
     device: Device,
 ) -> LoadedProblem:
     from tiletune.backends.triton.loaded import LoadedCall
 
-    return LoadedCall(packed, contents, baselines, signature, device)
+    return LoadedCall(packed, contents, baselines, dispute, device)
 
 
 @dataclass(frozen=True)
@@ -54,9 +51,7 @@ class TritonProgram(Program):
 
     @cached_property
     def source_hash(self) -> str:
-        # A setup's key leaves the variant out, and each specialisation has results of its own.
-        own = fingerprint(self.workload.variant, self.workload.overruling)
-        return f"{self.workload.signature.source_hash}:{own}"
+        return self.workload.source_hash
 
     @cached_property
     def starts(self) -> Sequence[Config]:
@@ -81,10 +76,6 @@ class TritonProgram(Program):
         named = (f"{name}={value}" for name, value in sorted(settings.items()))
         return " ".join([f"Triton {triton.__version__}", *named])
 
-    def require_fit(self, device: Device) -> None:
-        if device.is_interpreter and self.workload.signature.uses_bf16:
-            raise InputError(UNRELIABLE_BF16)
-
     def plan_hash(self, config: Config) -> str:
         return ""
 
@@ -96,7 +87,7 @@ class TritonProgram(Program):
     def problem_loader(self, cache: CacheMode) -> ProblemLoader:
         workload = self.workload
         baselines = workload.baselines or workload.choices.listed
-        return partial(_load, workload.packed, workload.contents(), baselines, workload.signature)
+        return partial(_load, workload.packed, workload.contents(), baselines, workload.dispute)
 
 
 class TritonBackend(Backend):
@@ -106,6 +97,7 @@ class TritonBackend(Backend):
     variants_rank_alike = True
     fits_selectors = False
     compiler_packages = ("triton",)
+    runner_modules = ("tiletune.backends.triton.loaded",)
 
     def accepts(self, workload: Workload) -> bool:
         return isinstance(workload, TritonWorkload)

@@ -12,6 +12,7 @@ from typing import Any
 from tiletune.backends.interface import Artifact, CandidateError
 from tiletune.backends.triton.packing import PackedCall
 from tiletune.backends.triton.sources import is_jit_function
+from tiletune.backends.triton.tensors import SMALL_STORAGE_BYTES
 from tiletune.common.hashing import canonical_json
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status
@@ -62,7 +63,7 @@ class TritonRecipe:
     def build(self) -> Artifact:
         if self.packed is None:
             return _AT_LAUNCH
-        triton = _triton_for(self.target)
+        triton = triton_for(self.target)
         call = self.packed.unpack(lambda view: view, with_checking=False)
         try:
             compiled = call.launcher(self.config, warmup=True)()
@@ -77,7 +78,7 @@ class TritonRecipe:
     def check_compiler(self) -> None:
         if self.packed is None:
             return
-        triton = _triton_for(self.target)
+        triton = triton_for(self.target)
         from tiletune.backends.triton.control import do_nothing
 
         # A build that comes from a cache would say nothing about the compiler or the disk.
@@ -90,7 +91,7 @@ class TritonRecipe:
                 raise CandidateError(Status.COMPILE_FAILED, explain(error)) from None
 
 
-def _triton_for(target: Target) -> Any:
+def triton_for(target: Target) -> Any:
     # Triton's own library is made for the interpreter or for the compiler when it is imported.
     os.environ.pop("TRITON_INTERPRET", None)
     import triton
@@ -110,7 +111,7 @@ def _triton_for(target: Target) -> Any:
 
 
 def _is_within_2gb(pointer: Any) -> bool:
-    return hasattr(pointer, "ptr_range") and pointer.ptr_range() < 2**31
+    return hasattr(pointer, "ptr_range") and pointer.ptr_range() < SMALL_STORAGE_BYTES
 
 
 def _spare_the_import_of_torch(triton: Any) -> None:

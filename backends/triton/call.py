@@ -1,13 +1,14 @@
 """One call of an autotuned kernel: all that launching it again with any config takes."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tiletune.backends.triton.sources import layers
 from tiletune.common.errors import located, unknown
 from tiletune.spaces.config import Config
+from tiletune.spaces.tolerance import Limit, limit_for
 
 Hook = Callable[..., Any]
 
@@ -15,8 +16,21 @@ Hook = Callable[..., Any]
 @dataclass(frozen=True, kw_only=True)
 class Checking:
     reference: Hook | None = None
-    atol: float | None = None
-    rtol: float | None = None
+    atol: Limit = None
+    rtol: Limit = None
+    ignore: Sequence[str] = ()
+
+    def ignored(self, tensors: Iterable[str]) -> set[str]:
+        return {name for name in tensors if name.partition("[")[0] in self.ignore}
+
+    def limits(self, names: Iterable[str]) -> tuple[float | None, float | None]:
+        """`atol` and `rtol` for the output that goes by these names."""
+        arguments = [name.partition("[")[0] for name in names]
+        atol, rtol = (
+            next((e for name in arguments if (e := limit_for(limit, name)) is not None), None)
+            for limit in (self.atol, self.rtol)
+        )
+        return atol, rtol
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +67,12 @@ class Call:
         return {name: self.objects.get((name, str(value)), value) for name, value in config.items()}
 
     def hook(self, config: Config) -> Hook | None:
-        """A config that is not listed takes the hook of the most similar one that is."""
+        """A config that is not listed takes the hook of the most similar one that is.
+
+        Of equally similar ones it takes one that has a hook, since a needless hook only costs time.
+        """
         pairs = self.listed or [({}, None)]
-        return min(pairs, key=lambda pair: len(pair[0].items() ^ config.items()))[1]
+        return min(pairs, key=lambda pair: (len(pair[0].items() ^ config.items()), not pair[1]))[1]
 
     def launcher(self, config: Config, *, warmup: bool = False) -> Callable[[], Any]:
         """Does what `kernel[grid]` does, after the config's hook."""
@@ -81,12 +98,21 @@ def tensors_in(value: Any) -> Iterator[Any]:
         yield value
 
 
-def argument_name(given: str, names: Sequence[str]) -> str:
+def named_tensors(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a tuple after its first are `name[1]` and so on."""
+    return {
+        f"{name}[{number}]" if number else name: tensor
+        for name, value in arguments.items()
+        for number, tensor in enumerate(tensors_in(value))
+    }
+
+
+def argument_name(given: str, names: Sequence[str], setting: str = "reference") -> str:
     """A reference may say `x` for `x_ptr`."""
     for spelling in (given, f"{given}_ptr"):
         if spelling in names:
             return spelling
-    with located("reference"):
+    with located(setting):
         raise unknown("argument", given, names)
 
 

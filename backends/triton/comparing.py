@@ -1,146 +1,127 @@
-"""Compares what a candidate wrote with what it should have, on the device."""
+"""Compares one output with what it should be, on the device."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from tiletune.backends.triton.call import Checking
-from tiletune.backends.triton.copies import Copies
-from tiletune.backends.triton.disagreement import Disagreement
-from tiletune.backends.triton.tensors import Region, View
-from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.verification import rounding_share, typical_size
+from tiletune.backends.triton.pieces import Index, as_bits, numbers, pieces
+from tiletune.backends.triton.tensors import float_name
+from tiletune.spaces import tolerance
+from tiletune.spaces.mismatches import mismatch_in, of_whole_output
+from tiletune.spaces.outcomes import Mismatch
+from tiletune.spaces.tolerance import Precision
 
-# Bounds the temporary tensors of a comparison.
-_CHUNK_ELEMENTS = 1 << 24
-_SAMPLE_ELEMENTS = 1 << 16
-_SHARES = {
-    "float64": rounding_share(DTYPES["f64"]),
-    "float32": rounding_share(DTYPES["f32"]),
-    "float16": rounding_share(DTYPES["f16"]),
-    "bfloat16": rounding_share(DTYPES["bf16"]),
-    # It has the precision of float16, and tensor cores truncate to it where others would round.
-    "tf32": 2 * rounding_share(DTYPES["f16"]),
-}
+# By size: a NaN that no arithmetic gives, in each float type. As an integer it is rare.
+_POISON = {1: 0x7F, 2: 0x7FD5, 4: 0x7FD5A5A5, 8: 0x7FFDA5A5A5A5A5A5}
 
 
-@dataclass(frozen=True)
-class Part:
-    """Bytes of a region that hold one dtype, and the arguments that lie in them."""
+def on_host(like: Any, kind: type[np.generic]) -> Any:
+    """Zeros in the host's memory, where they take no room from the user's job."""
+    return torch.from_numpy(np.zeros(tuple(like.shape), kind))
 
-    arguments: tuple[tuple[str, View], ...]
-    region: int
-    low: int
-    high: int
 
-    def of(self, memory: Sequence[Any] | Mapping[int, Any]) -> Any:
-        return memory[self.region][self.low : self.high].view(self.arguments[0][1].dtype)
+@dataclass(kw_only=True)
+class Output:
+    """`now` and `start` are views of the copies, and `expected` is the answer.
 
-    def can_hold_poison(self, memory: Sequence[Any]) -> bool:
-        """Whether it has floats that PyTorch can compute with."""
-        elements = self.of(memory)
-        return bool(elements.is_floating_point() and elements.itemsize > 1)
+    `allowed` and `unwritten` lie on the host. The first is known once the inputs have been moved,
+    and the second marks what the baseline leaves alone, if it leaves anything.
+    """
+
+    name: str
+    now: Any
+    start: Any
+    expected: Any
+    precision: Precision
+    atol: float | None
+    rtol: float | None
+    allowed: Any = None
+    unwritten: Any = None
+    is_poisoned: bool = False
 
     @property
-    def has_gaps(self) -> bool:
-        """False only if one argument is the whole of it."""
-        size = self.high - self.low
-        return not any(v.span == v.numel() * v.itemsize == size for _, v in self.arguments)
+    def poison(self) -> int:
+        return _POISON[self.now.itemsize]
 
-    def covered(self, copies: Copies, views: Sequence[View] = ()) -> Any:
-        """A mask of the elements that lie in these views, or else in any of its arguments."""
-        marks = {self.region: torch.zeros_like(copies.start[self.region])}
-        for view in views or [view for _, view in self.arguments]:
-            as_bits(copies.tensor(view, marks)).fill_(-1)
-        return as_bits(self.of(marks)) != 0
+    @property
+    def is_integer(self) -> bool:
+        return not float_name(self.now.dtype)
 
-    def locate(self, element: int) -> tuple[str, str]:
-        """The argument that has an element of the part, and its index there."""
-        for name, view in reversed(self.arguments):
-            offset = element - (view.offset - self.low) // view.itemsize
-            if (index := _index_at(view, offset)) is not None:
-                return name, str(index)
-        return name, f"offset {offset}"
+    @property
+    def is_overridden(self) -> bool:
+        return (self.atol, self.rtol) != (None, None)
 
+    def allowance(self, index: Index, expected: Any) -> Any:
+        if self.is_overridden:
+            return tolerance.overridden(expected, self.atol, self.rtol)
+        if self.allowed is not None:
+            return self.allowed[index].to(expected).reshape(-1)
+        return tolerance.allowance(expected, None, self.precision, is_integer=self.is_integer)
 
-def _index_at(view: View, offset: int) -> list[int] | None:
-    index = [0] * view.ndim
-    for axis in sorted(range(view.ndim), key=lambda each: -view.strides[each]):
-        if view.strides[axis] and view.shape[axis] > 1:
-            index[axis], offset = divmod(offset, view.strides[axis])
-    is_inside = not offset and all(0 <= i < n for i, n in zip(index, view.shape, strict=True))
-    return index if is_inside else None
+    def holds_poison(self, elements: Any) -> Any:
+        return (as_bits(elements) == self.poison).reshape(-1) & self.is_poisoned
 
+    def written_answers(self) -> Iterator[Any]:
+        for index, _ in pieces(self.expected):
+            yield numbers(self.expected[index])[~self.holds_poison(self.expected[index])]
 
-def parts_of(regions: Sequence[Region], arguments: Mapping[str, View]) -> list[Part]:
-    """A region of one dtype is one part, so that a write beside a view is seen too."""
-    parts: dict[object, Part] = {}
-    for name, view in arguments.items():
-        if view.region is None:
-            continue
-        region = regions[view.region]
-        low, high = view.offset, view.offset + view.span
-        if region.dtype_name:
-            low, high = 0, region.nbytes - region.nbytes % region.itemsize
-        key = view.region, low, high, view.dtype_name
-        earlier = parts[key].arguments if key in parts else ()
-        parts[key] = Part((*earlier, (name, view)), view.region, low, high)
-    return list(parts.values())
+    def is_idle(self) -> bool:
+        """Whether a kernel that did nothing would pass."""
+        for index, _ in pieces(self.expected):
+            expected = numbers(self.expected[index])
+            before, allowed = numbers(self.start[index]), self.allowance(index, expected)
+            if not tolerance.doing_nothing_passes(before, expected, allowed):
+                return False
+        return True
 
+    def mismatch(self) -> Mismatch | None:
+        found, counts = [], Counter[str]()
+        for index, before in pieces(self.now):
+            differs = (as_bits(self.now[index]) != as_bits(self.expected[index])).reshape(-1)
+            if not differs.any():
+                continue
+            got, expected = numbers(self.now[index]), numbers(self.expected[index])
+            apart, allowed = tolerance.distance(got, expected), self.allowance(index, expected)
+            # Large integers that differ may be equal as floats.
+            apart = apart.maximum(differs.to(apart)) if self.is_integer else apart
+            if piece := mismatch_in(self.name, got, expected, allowed, start=before, apart=apart):
+                found.append(piece)
+                counts += self._symptoms(index, apart > allowed, got, expected)
+        whole = of_whole_output(found, tuple(self.now.shape))
+        return whole and self._diagnosed(whole, counts)
 
-@dataclass(frozen=True)
-class Tolerance:
-    atol: float
-    rtol: float
+    def _symptoms(self, index: Index, wrong: Any, got: Any, expected: Any) -> Counter[str]:
+        start, unwritten = as_bits(self.start[index]), self.holds_poison(self.now[index])
+        # Minus infinity is as often a mask that the other config forgot.
+        failed, baseline_failed = ~(got < math.inf), ~(expected < math.inf)
+        if self.unwritten is not None:
+            baseline_failed |= self.unwritten[index].to(got.device).reshape(-1)
+        masks = {
+            "unwritten": unwritten,
+            "not_finite": failed,
+            "baseline_fails": baseline_failed & ~failed & ~unwritten,
+            "idle": (as_bits(self.now[index]) == start).reshape(-1),
+            "baseline_idle": (as_bits(self.expected[index]) == start).reshape(-1),
+        }
+        return Counter({name: int((mask & wrong).sum()) for name, mask in masks.items()})
 
-    def wrong(self, got: Any, wanted: Any) -> Any:
-        """A mask."""
-        if not got.is_floating_point() and not (self.atol or self.rtol):
-            return got != wanted
-        wide = torch.float32 if got.is_floating_point() and got.itemsize < 8 else torch.float64
-        pairs = zip(got.split(_CHUNK_ELEMENTS), wanted.split(_CHUNK_ELEMENTS), strict=True)
-        close = [
-            torch.isclose(a.to(wide), b.to(wide), self.rtol, self.atol, True) for a, b in pairs
-        ]
-        return ~torch.cat(close)
-
-
-def tolerance_for(written: Any, checking: Checking, precisions: Sequence[str]) -> Tolerance:
-    """`written` are the elements that change. The coarsest of the kernel's `precisions` decides.
-
-    Configs that split a sum differently round different partial sums, in whatever the narrowest
-    type on the way is.
-    """
-    if checking.atol is not None or checking.rtol is not None or not written.is_floating_point():
-        return Tolerance(checking.atol or 0.0, checking.rtol or 0.0)
-    # Inputs of eight bits are multiplied exactly and summed in a wider type.
-    shares = [_SHARES.get(name, _SHARES["bfloat16"]) for name in precisions]
-    share = max([*shares, torch.finfo(written.dtype).eps])
-    return Tolerance(share * typical_magnitude(written), share)
-
-
-def typical_magnitude(values: Any) -> float:
-    sample = values[:: len(values) // _SAMPLE_ELEMENTS | 1].double().cpu().numpy()
-    return typical_size(np.asarray(sample), 0.75)
-
-
-def same_bytes(first: Any, second: Any) -> bool:
-    return bool(torch.equal(first.view(torch.uint8), second.view(torch.uint8)))
-
-
-def as_bits(elements: Any) -> Any:
-    """Integers, which are equal where two NaNs are not."""
-    kinds = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-    return elements.view(kinds[elements.itemsize])
-
-
-def disagreement(part: Part, got: Any, wanted: Any, wrong: Any) -> Disagreement | None:
-    if not (count := int(wrong.sum())):
-        return None
-    first = int(wrong.view(torch.uint8).argmax())
-    found, right = (float(each[first].item()) for each in (got, wanted))
-    name, position = part.locate(first)
-    return Disagreement(name, count, len(wrong), position, found, right)
+    def _diagnosed(self, mismatch: Mismatch, counts: Counter[str]) -> Mismatch:
+        # A byte can equal the poison by chance.
+        is_unwritten = counts["unwritten"] > (mismatch.count // 8 if self.now.itemsize == 1 else 0)
+        if is_unwritten or counts["not_finite"]:
+            if counts["baseline_fails"]:
+                return replace(mismatch, kind="values")
+            return replace(mismatch, kind="unwritten" if is_unwritten else "not_finite")
+        mismatch = replace(mismatch, kind="values")
+        if counts["baseline_fails"]:
+            return replace(mismatch, evidence="baseline_fails")
+        if not self.is_poisoned and counts["idle"] == mismatch.count:
+            return replace(mismatch, evidence="idle")
+        if not self.is_poisoned and counts["baseline_idle"] == mismatch.count:
+            return replace(mismatch, evidence="baseline_idle")
+        return mismatch

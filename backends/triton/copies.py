@@ -1,70 +1,126 @@
-"""The copies of a call's tensors that candidates run on."""
+"""The memory that candidates run on."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
+from tiletune.backends.triton.contents import Contents, Lent
 from tiletune.backends.triton.tensors import ALIGNMENT, Region, View
-from tiletune.spaces.dtypes import Array
 
 _GUARD_BYTES = 64 << 10
-_DRAWN_AT_ONCE = 1 << 24
 
 
 class Copies:
-    """`work` and `start` have the bytes of each region. A launch changes `work`.
+    """`work` has the bytes of each region, between guards that catch a write past its ends.
 
-    A guard on either side of each region catches a write past a tensor's end.
+    `start` has what the regions that are written hold before a launch. The others have no second
+    copy: a checksum shows that they are unchanged.
     """
 
-    def __init__(self, regions: Sequence[Region], contents: Sequence[Array], device: Any) -> None:
+    def __init__(
+        self, regions: Sequence[Region], contents: Sequence[Contents], device: Any
+    ) -> None:
         self.regions = regions
-        self._device = device
+        self._contents, self._device = contents, device
         self.work: list[Any] = []
-        self._guards: list[tuple[int, Any]] = []
-        for number, (region, data) in enumerate(zip(regions, contents, strict=True)):
-            whole = self._allocate(region)
-            low = _GUARD_BYTES + (region.address - whole.data_ptr()) % ALIGNMENT
-            self.work.append(whole[low : low + region.nbytes])
-            self._guards += [(number, whole[:low]), (number, whole[low + region.nbytes :])]
-            _fill(
-                self.work[-1], torch.from_numpy(np.require(data, requirements="W")), region.itemsize
-            )
-        self.start = [each.clone() for each in self.work]
-        self.reset()
+        self.start: dict[int, Any] = {}
+        self._guards: dict[int, tuple[Any, Any]] = {}
+        self._sums: Any = None
+        for number, source in enumerate(contents):
+            if isinstance(source, Lent):
+                self.work.append(source.memory)
+            else:
+                before, work, after = self._allocate(regions[number], _GUARD_BYTES)
+                self.work.append(work)
+                self._guards[number] = before, after
 
-    def _allocate(self, region: Region) -> Any:
-        size = (region.nbytes // ALIGNMENT + 2) * ALIGNMENT + 2 * _GUARD_BYTES
+    def _allocate(self, region: Region, guard: int) -> tuple[Any, Any, Any]:
+        size = region.nbytes + ALIGNMENT + 2 * guard
         if region.on_host and self._device.type != "cpu":
-            return torch.empty(size, dtype=torch.uint8, pin_memory=True)
-        return torch.empty(size, dtype=torch.uint8, device=self._device)
+            whole = torch.empty(size, dtype=torch.uint8, pin_memory=True)
+        else:
+            whole = torch.empty(size, dtype=torch.uint8, device=self._device)
+        low = guard + (region.address - whole.data_ptr()) % ALIGNMENT
+        return whole[:low], whole[low : low + region.nbytes], whole[low + region.nbytes :]
 
-    def tensor(self, view: View, memory: Sequence[Any] | Mapping[int, Any] | None = None) -> Any:
-        """The view of `work`, or of other memory that is laid out like it."""
+    def argument(self, view: View) -> Any:
+        """What a kernel is given in place of the caller's tensor."""
         if view.region is None:
             device = "meta" if view.span else self._device
             return torch.empty_strided(view.shape, view.strides, dtype=view.dtype, device=device)
-        span = (memory or self.work)[view.region][view.offset : view.offset + view.span]
-        return span.view(view.dtype).as_strided(view.shape, view.strides)
+        tensor = view.of_bytes(self.work[view.region])
+        # The caller's storage decides which binary it will launch, and ours has another size.
+        tensor.ptr_range = view.ptr_range
+        return tensor
 
-    def restore(self, regions: Iterable[int]) -> None:
+    def now(self, view: View) -> Any:
+        assert view.region is not None
+        return view.distinct.of_bytes(self.work[view.region])
+
+    def at_start(self, view: View) -> Any:
+        assert view.region is not None
+        return view.distinct.of_bytes(self.start[view.region])
+
+    def expect_writes(self, regions: Iterable[int]) -> None:
+        for number in set(regions) - self.start.keys():
+            if isinstance(source := self._contents[number], Lent):
+                self.start[number] = source.save()
+            else:
+                self.start[number] = self._allocate(self.regions[number], 0)[1]
+
+    @property
+    def only_read(self) -> list[int]:
+        return [number for number in range(len(self.work)) if number not in self.start]
+
+    def load(self, regions: Iterable[int]) -> None:
+        """Puts the call's own data into `work`."""
         for number in regions:
-            self.work[number].copy_(self.start[number])
+            self._contents[number].write_to(self.work[number])
 
-    def reset(self) -> None:
-        self.restore(range(len(self.work)))
-        for number, guard in self._guards:
-            guard.fill_(_pattern(number))
+    def keep_as_start(self) -> None:
+        for number, start in self.start.items():
+            start.copy_(self.work[number])
+        for number, guards in self._guards.items():
+            for guard in guards:
+                guard.fill_(_pattern(number))
+        self.note_inputs()
 
-    def overrun(self) -> int | None:
-        """A region whose guard has been written."""
-        damaged = [
-            (guard != _pattern(number)).any().to(self._device) for number, guard in self._guards
-        ]
-        flags = torch.stack(damaged).tolist() if damaged else []
-        return next((n for (n, _), flag in zip(self._guards, flags, strict=True) if flag), None)
+    def note_inputs(self) -> None:
+        self._sums = self._input_sums()
+
+    def restore(self) -> None:
+        for number, start in self.start.items():
+            self.work[number].copy_(start)
+
+    def _input_sums(self) -> dict[int, Any]:
+        return {number: _sum_of(self.work[number]) for number in self.only_read}
+
+    def changed_inputs(self) -> list[int]:
+        return self._flagged((n, now != self._sums[n]) for n, now in self._input_sums().items())
+
+    def overrun(self) -> list[int]:
+        """The regions whose guards have been written."""
+        guards = ((number, each) for number, pair in self._guards.items() for each in pair)
+        return self._flagged((n, (guard != _pattern(n)).any()) for n, guard in guards)
+
+    def _flagged(self, flags: Iterable[tuple[int, Any]]) -> list[int]:
+        """It waits for the device once."""
+        pairs = list(flags)
+        found = torch.stack([flag.to(self._device) for _, flag in pairs]).tolist() if pairs else []
+        return [number for (number, _), is_set in zip(pairs, found, strict=True) if is_set]
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """What a launch has written waits on the host, while other launches are made."""
+        kept = {n: torch.from_numpy(np.empty(len(self.work[n]), np.uint8)) for n in self.start}
+        for number, memory in kept.items():
+            memory.copy_(self.work[number])
+        yield
+        for number, memory in kept.items():
+            self.work[number].copy_(memory)
 
 
 def _pattern(region: int) -> int:
@@ -72,15 +128,9 @@ def _pattern(region: int) -> int:
     return 0x31 + region % 16
 
 
-def _fill(memory: Any, data: Any, itemsize: int) -> None:
-    """From all of its bytes, or else with elements drawn from a sample."""
-    if len(data) == len(memory):
-        memory.copy_(data)
-        return
-    sample = data.to(memory.device).view(-1, itemsize)
-    random = torch.Generator(memory.device).manual_seed(len(memory))
-    for part in (
-        memory[: len(memory) // itemsize * itemsize].view(-1, itemsize).split(_DRAWN_AT_ONCE)
-    ):
-        places = torch.randint(len(sample), (len(part),), generator=random, device=memory.device)
-        part.copy_(sample[places])
+def _sum_of(memory: Any) -> Any:
+    """Over whole words where it can, since a sum of bytes would first widen them all."""
+    head = min(-memory.storage_offset() % 8, len(memory))
+    tail = len(memory) - (len(memory) - head) % 8
+    words = memory[head:tail].view(torch.int64).sum() if tail > head else 0
+    return memory[:head].sum() + words + memory[tail:].sum()

@@ -18,6 +18,7 @@ INTERPRETER = Device(
     target=TARGETS["cpu"],
     is_interpreter=True,
 )
+UNRELIABLE_BF16 = "Triton's interpreter computes bfloat16 wrongly, so it cannot check a config."
 _WITHOUT_GPU = "Without a GPU, set TRITON_INTERPRET=1 to use Triton's interpreter."
 
 

@@ -4,13 +4,13 @@ A kernel travels as its source, so the child never imports the script or noteboo
 Recorded calls name the `rebuild_kernel` and `tritons_own` of this module, which must stay.
 """
 
-import inspect
 import io
 import linecache
 import os
 import pickle
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from importlib import import_module
 from operator import attrgetter
 from types import ModuleType
@@ -19,8 +19,8 @@ from typing import Any
 import cloudpickle
 
 from tiletune.backends.triton import sources
-from tiletune.backends.triton.call import Call, Checking, tensors_in
-from tiletune.backends.triton.tensors import Layout, Region, View, is_torch_tensor
+from tiletune.backends.triton.call import Call, Checking, named_tensors
+from tiletune.backends.triton.tensors import MARGIN_BYTES, Layout, Region, View, is_torch_tensor
 from tiletune.common.errors import InputError
 
 # A grid may well capture a whole model. Of larger tensors, a grid or a hook sees only the shape.
@@ -49,11 +49,6 @@ class PackedCall:
     def unpack(self, tensor_of: Callable[[View], Any], *, with_checking: bool) -> Call:
         made: dict[int, Any] = {}
 
-        def load(data: bytes) -> Any:
-            unpickler = pickle.Unpickler(io.BytesIO(data))
-            unpickler.persistent_load = find  # type: ignore[method-assign]
-            return unpickler.load()
-
         def find(reference: tuple[str, int]) -> Any:
             kind, number = reference
             if kind == "borrowed":
@@ -66,8 +61,8 @@ class PackedCall:
             # A module that is imported for a hook's sake may launch kernels, and must tune none.
             os.environ["TILETUNE_MODE"] = "serve"
         try:
-            checking = Checking(**load(self.checking)) if with_checking else Checking()
-            return Call(**load(self.code), checking=checking)
+            checking = Checking(**_load(self.checking, find)) if with_checking else Checking()
+            return Call(**_load(self.code, find), checking=checking)
         except Exception as error:
             raise NotPortableError(f"{type(error).__name__}: {error}") from None
 
@@ -80,8 +75,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: object) -> tuple[str, int] | None:
         if is_torch_tensor(value) or isinstance(value, View):
             return "tensor", _place(self._tensors, value)
-        is_code = callable(value) or hasattr(value, "arg_names")
-        if self._borrowed is not None and is_code and not inspect.isclass(value):
+        if self._borrowed is not None and not _is_taken_apart(value):
             return "borrowed", _place(self._borrowed, value)
         return None
 
@@ -93,6 +87,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is tl.dtype and hasattr(tl, value.codegen_name()):
             return tritons_own, ("triton.language", value.codegen_name())
         return super().reducer_override(value)
+
+
+def _is_taken_apart(value: object) -> bool:
+    """Whether a call that stays in this process still gets its own copy of this value."""
+    is_plain = isinstance(value, tuple | list | dict | str | int | float | None)
+    return is_plain or is_torch_tensor(getattr(value, "base", None))
 
 
 def _place(items: list[Any], value: object) -> int:
@@ -150,38 +150,76 @@ def rebuild_kernel(
     return function
 
 
-def pack(call: Call, *, in_place: bool = False) -> tuple[PackedCall, Layout]:
-    """With `in_place`, the kernel and all functions are borrowed, so that any will do."""
+def dumps(value: object) -> bytes:
+    """For a value that may hold kernels, and views in place of tensors."""
+    views: list[Any] = []
+    return pickle.dumps((_dump(value, views, None), views))
+
+
+def loads(data: bytes) -> Any:
+    code, views = pickle.loads(data)
+    return _load(code, lambda reference: views[reference[1]])
+
+
+def _dump(value: object, tensors: list[Any], borrowed: list[object] | None) -> bytes:
+    file = io.BytesIO()
+    try:
+        _Pickler(file, tensors, borrowed).dump(value)
+    except Exception as error:
+        raise NotPortableError(f"{type(error).__name__}: {error}") from None
+    return file.getvalue()
+
+
+def _load(data: bytes, find: Callable[[tuple[str, int]], Any]) -> Any:
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    unpickler.persistent_load = find  # type: ignore[method-assign]
+    return unpickler.load()
+
+
+def pack(
+    call: Call,
+    *,
+    margin: int = MARGIN_BYTES,
+    in_place: bool = False,
+    captured_bytes: int = _CAPTURED_BYTES,
+) -> tuple[PackedCall, Layout]:
+    """With `in_place`, the kernel and all functions are borrowed, so that any will do.
+
+    So are tensors that are not PyTorch's, though their memory is in the layout where it can be.
+    """
     tensors: list[Any] = []
-    borrowed: list[object] = []
-    arguments = {}
-    for name, value in call.named.items():
-        for number, tensor in enumerate(tensors_in(value)):
-            arguments[f"{name}[{number}]" if number else name] = _place(tensors, tensor)
-    passed = len(tensors)
-
-    def dump(value: object) -> bytes:
-        file = io.BytesIO()
-        try:
-            _Pickler(file, tensors, borrowed if in_place else None).dump(value)
-        except Exception as error:
-            raise NotPortableError(f"{type(error).__name__}: {error}") from None
-        return file.getvalue()
-
-    code = dump({e.name: getattr(call, e.name) for e in fields(call) if e.name != "checking"})
-    captured = range(passed, len(tensors))
-    checking = dump(vars(call.checking))
-    layout = Layout(
-        [
-            each
-            for number, each in enumerate(tensors)
-            if is_torch_tensor(each)
-            and not each.is_meta
-            and (number not in captured or each.untyped_storage().nbytes() <= _CAPTURED_BYTES)
-        ]
-    )
-    views = tuple(layout.view(each) if is_torch_tensor(each) else each for each in tensors)
+    borrowed: list[object] | None = [] if in_place else None
+    twins = {name: as_torch_tensor(each) for name, each in named_tensors(call.named).items()}
+    arguments = {name: _place(tensors, each) for name, each in twins.items() if each is not None}
+    checking = _dump(vars(call.checking), tensors, borrowed)
+    needed = len(tensors)
+    code = {each.name: getattr(call, each.name) for each in fields(call) if each.name != "checking"}
+    dumped = _dump(code, tensors, borrowed)
+    copied = [
+        each
+        for number, each in enumerate(tensors)
+        if is_torch_tensor(each) and not each.is_meta
+        if number < needed or View.of(each).span <= captured_bytes
+    ]
+    layout = Layout(copied, margin)
     packed = PackedCall(
-        code=code, checking=checking, views=views, regions=layout.regions, arguments=arguments
+        code=dumped,
+        checking=checking,
+        views=tuple(layout.view(each) if is_torch_tensor(each) else each for each in tensors),
+        regions=layout.regions,
+        arguments=arguments,
+        borrowed=tuple(borrowed or ()),
     )
-    return replace(packed, borrowed=tuple(borrowed)), layout
+    return packed, layout
+
+
+def as_torch_tensor(tensor: Any) -> Any:
+    """A tensor of PyTorch's that shares the memory of any other. None if it does not tell where."""
+    if is_torch_tensor(tensor) or isinstance(tensor, View):
+        return tensor
+    torch = sys.modules.get("torch")
+    if torch and hasattr(tensor, "__dlpack__"):
+        return torch.from_dlpack(tensor)
+    return (
+        torch.as_tensor(tensor) if torch and hasattr(tensor, "__cuda_array_interface__") else None
+    )

@@ -1,21 +1,20 @@
 """Describes a call's tensors as views of regions of memory, which keeps strides and aliasing."""
 
 import math
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from tiletune.backends.triton.shared_memory import shared_bytes
-from tiletune.spaces.dtypes import Array
-
 ALIGNMENT = 256
-# A kernel may step outside the tensor that it is given, so all of its storage is copied. From a
-# pool that is larger than this, only the tensor's own span is.
-_WHOLE_STORAGE_BYTES = 256 << 20
-_SAMPLE_ELEMENTS = 4096
+# A kernel may read a little beside the tensor that it is given, so this much of its storage is
+# copied on either side.
+MARGIN_BYTES = 1 << 20
+WHOLE_STORAGE = sys.maxsize
+# On AMD's GPUs, Triton compiles apart for tensors whose storage is smaller than this.
+SMALL_STORAGE_BYTES = 2**31
+_FLOAT = re.compile(r"(bf|f)(?:loat|p)?(16|32|64|8(?!_e8m0))")
 
 
 @dataclass(frozen=True)
@@ -32,17 +31,30 @@ class View:
     address: int = 0
     region: int | None = None
     offset: int = 0
+    storage_bytes: int = 0
 
     @classmethod
     def of(cls, tensor: Any) -> "View":
-        name, address = str(tensor.dtype).removeprefix("torch."), tensor.data_ptr() % ALIGNMENT
-        return cls(name, tensor.element_size(), (*tensor.shape,), (*tensor.stride(),), address)
+        return cls(
+            str(tensor.dtype).removeprefix("torch."),
+            tensor.element_size(),
+            (*tensor.shape,),
+            (*tensor.stride(),),
+            address=tensor.data_ptr() % ALIGNMENT,
+            storage_bytes=storage_bytes(tensor),
+        )
 
     @property
     def span(self) -> int:
         """The bytes from its first element to the end of its last."""
         steps = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
         return (steps + 1) * self.itemsize if self.numel() else 0
+
+    @property
+    def distinct(self) -> "View":
+        """Without the repeats of a tensor that was expanded."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return replace(self, shape=tuple(size if step else min(size, 1) for size, step in pairs))
 
     @property
     def dtype(self) -> Any:
@@ -53,11 +65,16 @@ class View:
     def ndim(self) -> int:
         return len(self.shape)
 
+    def of_bytes(self, region: Any) -> Any:
+        """The tensor, in memory that is laid out as its region is."""
+        span = region[self.offset : self.offset + self.span]
+        return span.view(self.dtype).as_strided(self.shape, self.strides)
+
     def data_ptr(self) -> int:
         return self.address
 
     def ptr_range(self) -> int:
-        return self.span
+        return self.storage_bytes or self.span
 
     def numel(self) -> int:
         return math.prod(self.shape)
@@ -91,22 +108,37 @@ def is_torch_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def _extent(tensor: Any) -> tuple[int, int]:
-    storage = tensor.untyped_storage()
-    if storage.nbytes() <= _WHOLE_STORAGE_BYTES:
-        return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-    return tensor.data_ptr(), tensor.data_ptr() + View.of(tensor).span
+def float_name(dtype: object) -> str | None:
+    """Such as `f16`, for a dtype of PyTorch's or Triton's. None for anything but a usual float."""
+    found = _FLOAT.match(str(dtype).rpartition(".")[2])
+    return found[1] + found[2] if found else None
+
+
+def storage_bytes(tensor: Any) -> int:
+    """As Triton's backend for AMD asks for it."""
+    if hasattr(tensor, "ptr_range"):
+        return int(tensor.ptr_range())
+    return int(tensor.untyped_storage().nbytes()) if is_torch_tensor(tensor) else 0
+
+
+def specialises_on_storage() -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.version.hip)
 
 
 class Layout:
-    """The memory of live tensors. Storages that overlap are one region."""
+    """The memory of live tensors, with `margin` bytes of their storage on either side.
 
-    def __init__(self, tensors: Sequence[Any]) -> None:
+    What overlaps is one region. `is_cut` says whether any storage has more than that.
+    """
+
+    def __init__(self, tensors: Sequence[Any], margin: int) -> None:
+        self._margin = margin
         self._groups: list[list[Any]] = []
         self._bounds: list[tuple[int, int]] = []
-        filled = (each for each in tensors if each.numel())
-        for tensor in sorted(filled, key=_extent):
-            start, end = _extent(tensor)
+        filled = [each for each in tensors if each.numel()]
+        for tensor in sorted(filled, key=self._extent):
+            start, end = self._extent(tensor)
             if self._bounds and start < self._bounds[-1][1]:
                 self._bounds[-1] = self._bounds[-1][0], max(end, self._bounds[-1][1])
                 self._groups[-1].append(tensor)
@@ -114,6 +146,18 @@ class Layout:
                 self._bounds.append((start, end))
                 self._groups.append([tensor])
         self.regions = tuple(map(_region, self._groups, self._bounds))
+        self.is_cut = any(
+            tensor.untyped_storage().nbytes() > region.nbytes
+            for region, group in zip(self.regions, self._groups, strict=True)
+            for tensor in group
+        )
+
+    def _extent(self, tensor: Any) -> tuple[int, int]:
+        storage, first = tensor.untyped_storage(), tensor.data_ptr()
+        return (
+            max(first - self._margin, storage.data_ptr()),
+            min(first + View.of(tensor).span + self._margin, storage.data_ptr() + storage.nbytes()),
+        )
 
     def view(self, tensor: Any) -> View:
         view, address = View.of(tensor), tensor.data_ptr()
@@ -122,25 +166,23 @@ class Layout:
                 return replace(view, region=number, offset=address - start)
         return view
 
-    def contents(self, number: int, *, sampled: bool = False, shared: bool = False) -> Array:
-        """A region's bytes on the host. `sampled` gives some of its elements, drawn at random.
+    def tensors(self, number: int) -> list[Any]:
+        return self._groups[number]
 
-        `shared` is for a child process on this machine.
-        """
+    def memory(self, number: int) -> list[tuple[int, Any]]:
+        """A region's live bytes, by their offsets. Storages that overlap give one part each."""
         import torch
 
         start, end = self._bounds[number]
-        pieces = {_extent(tensor): tensor for tensor in self._groups[number]}
-        if sampled:
-            (low, high), tensor = max(pieces.items(), key=lambda pair: pair[0][1] - pair[0][0])
-            size = self.regions[number].itemsize
-            elements = _bytes_of(tensor, low, high - (high - low) % size).view(-1, size)
-            places = np.random.default_rng(0).integers(len(elements), size=_SAMPLE_ELEMENTS)
-            return np.asarray(elements[torch.from_numpy(places)].cpu().numpy()).reshape(-1)
-        data = shared_bytes(end - start) if shared else np.empty(end - start, np.uint8)
-        for (low, high), tensor in pieces.items():
-            torch.from_numpy(data[low - start : high - start]).copy_(_bytes_of(tensor, low, high))
-        return data
+        parts = {}
+        for tensor in self._groups[number]:
+            storage = tensor.untyped_storage()
+            low = max(start, storage.data_ptr())
+            high = min(end, storage.data_ptr() + storage.nbytes())
+            empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
+            parts[low, high] = empty.set_(storage, low - storage.data_ptr(), (high - low,))
+        wanted = [(start, end)] if (start, end) in parts else parts
+        return [(low - start, parts[low, high]) for low, high in wanted]
 
 
 def _region(tensors: Sequence[Any], bounds: tuple[int, int]) -> Region:
@@ -152,11 +194,3 @@ def _region(tensors: Sequence[Any], bounds: tuple[int, int]) -> Region:
         itemsize=1 if is_mixed else first.itemsize,
         on_host=tensors[0].device.type == "cpu",
     )
-
-
-def _bytes_of(tensor: Any, low: int, high: int) -> Any:
-    import torch
-
-    storage = tensor.untyped_storage()
-    empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
-    return empty.set_(storage, low - storage.data_ptr(), (high - low,))

@@ -1,19 +1,25 @@
 """A Triton call as a workload."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
+from tiletune.backends.triton.contents import Contents
+from tiletune.backends.triton.evidence import weigh
 from tiletune.backends.triton.packing import PackedCall
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config
-from tiletune.spaces.dtypes import Array
+from tiletune.spaces.outcomes import Judged
 from tiletune.spaces.space import Space
 from tiletune.spaces.workload import Problem, Workload
 
 # These words among what a run was offered tell an export what its configs cannot do without.
 HOOKS, PRUNING = "hooks", "pruning"
+# This one marks a run for a key that has its config already, from another specialisation.
+FOLLOWS = "follows"
+# After this many changes of the baseline, the evidence is taken to contradict itself.
+_MAX_OVERRULINGS = 3
 
 
 class _HasSource(Protocol):
@@ -30,19 +36,14 @@ def kernel_hash(setup: _HasSource) -> str:
 class Signature:
     """What a call's results are stored under, besides the device and Triton's version.
 
-    `variant` is Triton's specialisation. `precisions` are the float types that it rounds in.
+    `variant` is Triton's specialisation.
     """
 
     problem: Problem
     variant: str
     source_hash: str
     has_reference: bool
-    precisions: Sequence[str]
-    uses_atomics: bool = False
-
-    @property
-    def uses_bf16(self) -> bool:
-        return "bfloat16" in self.precisions
+    tensor_count: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,23 +60,64 @@ class Choices:
     reach: str
     needs: Sequence[str] = ()
 
+    @property
+    def is_one_check(self) -> bool:
+        """Whether it has been narrowed to a config that was chosen elsewhere."""
+        return not self.reach
+
 
 @dataclass(kw_only=True)
 class TritonWorkload(Workload):
     """The two functions are not called while stored results will do.
 
-    `contents` gives the bytes of each region, or a sample of its elements. The first of
-    `baselines` that runs is what the others are compared with. `overruling` is the config that the
-    user has put in place of a disputed baseline, which starts the results afresh.
+    The first of `baselines` that runs is what the others are compared with.
+
+    Each of the last three fields starts the results afresh. `overruling` are the configs that
+    evidence has put in the baseline's place, and `dispute` says that none could settle it.
+    `circumstances` name what was unusual about the copies.
     """
 
     signature: Signature
     choices: Choices
     pack: Callable[[], PackedCall]
-    contents: Callable[[], Sequence[Array]]
+    contents: Callable[[], Sequence[Contents]]
     baselines: Sequence[Config] = ()
     starts: Sequence[Config] = ()
-    overruling: Config | None = None
+    follows: bool = False
+    overruling: Sequence[Config] = ()
+    dispute: str = ""
+    circumstances: Sequence[str] = ()
+
+    @property
+    def source_hash(self) -> str:
+        # A setup's key leaves the variant out, and each specialisation has results of its own.
+        unusual = [*self.overruling[:-1], *self.circumstances, *["disputed"] * bool(self.dispute)]
+        own = fingerprint(self.variant, self.overruling[-1] if self.overruling else None, *unusual)
+        return f"{self.signature.source_hash}:{own}"
+
+    def reconsidered(self, trials: Sequence[Judged]) -> "TritonWorkload | None":
+        choices = self.choices
+        # A config that is checked alone is no evidence against the others.
+        if self.signature.has_reference or self.dispute or choices.is_one_check:
+            return None
+        if (doubt := weigh(trials)) is None:
+            return None
+        tried = [each.config for each in trials]
+        untried = [each for each in choices.listed if each not in tried]
+        everything = [*tried, *untried[: max(choices.budget - len(tried), 0)]]
+        if not doubt.is_proven and len(everything) > len(tried):
+            is_planned = all(each in self.starts for each in everything[len(tried) :])
+            return None if is_planned else replace(self, starts=everything)
+        baselines = self.baselines or choices.listed
+        rival = doubt.rival
+        if rival is None or rival in self.overruling or len(self.overruling) >= _MAX_OVERRULINGS:
+            return replace(self, starts=everything, dispute=doubt.summary)
+        return replace(
+            self,
+            starts=everything,
+            baselines=[rival, *(each for each in baselines if each != rival)],
+            overruling=[*self.overruling, rival],
+        )
 
     @cached_property
     def problem(self) -> Problem:
@@ -90,8 +132,14 @@ class TritonWorkload(Workload):
         return "reference" if self.signature.has_reference else "default"
 
     @property
+    def key_mark(self) -> str:
+        """Triton's key has each tensor's dtype, and a problem only one where they are all alike."""
+        return f"{self.signature.tensor_count} tensors"
+
+    @property
     def offered(self) -> list[str]:
-        return [*map(fingerprint, self.choices.listed), self.choices.reach, *self.choices.needs]
+        choices, marks = self.choices, [self.key_mark, *[FOLLOWS] * self.follows]
+        return [*map(fingerprint, choices.listed), choices.reach, *choices.needs, *marks]
 
     @cached_property
     def packed(self) -> PackedCall:

@@ -61,14 +61,17 @@ def _settings(
 
 
 def _recorded_calls() -> str:
-    from tiletune.workloads.triton_calls.files import calls_folder
+    """A recorded call holds code, so a folder that merely lies here is not enough."""
+    from tiletune.workloads.triton_calls.files import DEFAULT_FOLDER, named_folder
 
-    if not calls_folder().is_dir():
+    if (folder := named_folder()) is None:
         raise InputError(
-            "Name a workload, such as `matmul` or a job file. "
-            f"Without one, Triton calls are tuned, and none are recorded in {calls_folder()}."
+            "Name a workload, such as `matmul`, a job file, or a folder of recorded Triton calls: "
+            f"`tiletune tune {DEFAULT_FOLDER}`. Those hold code, so name only calls that you trust."
         )
-    return str(calls_folder().resolve())
+    if not folder.is_dir():
+        raise InputError(f"TILETUNE_CALLS names {folder}, where no Triton calls are recorded.")
+    return str(folder.resolve())
 
 
 # The keyword arguments of `tiletune.tune`.

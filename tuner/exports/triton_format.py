@@ -10,15 +10,16 @@ from typing import Any
 from tiletune.backends.triton.workload import HOOKS, PRUNING, kernel_hash
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.common.hashing import canonical_json
+from tiletune.db.database import Database
 from tiletune.db.outcomes import unsafe_configs
-from tiletune.db.queries import Selection, find_best, find_runs, find_setups
+from tiletune.db.queries import Selection, config_times, find_best, find_runs, find_setups
 from tiletune.db.records import Best, Setup, config_key
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import render_template
 from tiletune.selectors.covering import fit_cover
 from tiletune.selectors.families import common_objective
 from tiletune.selectors.selector import Leaf, Split
-from tiletune.spaces.config import Value
+from tiletune.spaces.config import Config, Value
 from tiletune.spaces.objective import LEAST_TIME
 from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS
 from tiletune.workloads.triton_calls.signatures import AXES
@@ -64,6 +65,7 @@ def _kernel(
     measure = "time" if objective == LEAST_TIME else objective.metric
     configs: list[str] = []
     selectors = []
+    safe_among: set[int] = set()
     for family in _families(sorted(current, key=lambda each: used_at[each.setup_id])):
         setup = family[-1].setup
         peers = [
@@ -72,6 +74,7 @@ def _kernel(
             if (each.setup.device, kernel_hash(each.setup), each.stale)
             == (setup.device, source, False)
         ]
+        safe_among.update(peers)
         if not (cover := fit_cover(database, family, unsafe_configs(database, peers))):
             notes.append(f"Left out {_title(setup)}: each config is wrong for some other call.")
             continue
@@ -97,15 +100,30 @@ def _kernel(
     ]
     notes += [f"{name} was tuned with hooks or pruning, so it needs {each}=." for each in needs]
     remarks = {} if objective == LEAST_TIME else {"objective": str(objective)}
-    if any(each.setup.is_unchecked for each in current):
+    if unchecked := next(filter(None, (each.unchecked for each in current)), ""):
         remarks["checked_against"] = "unchecked"
+        notes.append(f"{name} is unchecked for some calls. {unchecked}")
+    barred = unsafe_configs(database, safe_among) | places.keys()
+    spares = _by_merit(database, current, barred) if PRUNING in offered else []
     return {
         "name": name,
         "configs": configs,
+        "spares": [*map(_config_code, spares)],
         "selectors": selectors,
         "needs": needs,
         "remarks": remarks,
     }
+
+
+def _by_merit(database: Database, winners: Sequence[Best], barred: set[str]) -> list[Config]:
+    """The other configs that have passed, by the nearest that each came to a winner."""
+    slowdowns = [
+        (time_ms / best.verdict.best_ms, config_key(config), config)
+        for best in winners
+        for config, time_ms in config_times(database, best.setup_id)
+        if time_ms and config_key(config) not in barred
+    ]
+    return list({key: config for _, key, config in sorted(slowdowns, key=lambda e: e[:2])}.values())
 
 
 def _title(setup: Setup) -> str:

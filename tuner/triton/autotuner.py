@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,9 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from tiletune.backends.triton import sources
 from tiletune.common.errors import InputError, suggests_keywords
-from tiletune.triton.call_keys import CallKeys, stock_key
-from tiletune.triton.options import Options, read_options
+from tiletune.spaces.config import Config
+from tiletune.triton.call_keys import CallKeys, sizes_of, stock_key
+from tiletune.triton.options import Installation, Options, read_options, require_valid_top_k
 from tiletune.workloads.triton_calls.signatures import KernelTraits
 
 if TYPE_CHECKING:
@@ -23,13 +25,15 @@ if TYPE_CHECKING:
 
 _stock_run = stock.Autotuner.run
 _DOES_NOT_FIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
-# One call is tuned at a time. The interpreter needs it for launches too: it patches the language.
-_lock = threading.RLock()
+_MAX_PRUNED_SIZES = 4096
+_installation = Installation()
+# The interpreter patches Triton's language, so it can run only one kernel at a time.
+_interpreter = threading.RLock()
 
 
 def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+    global _interpreter
+    _interpreter = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_renew_lock)
@@ -37,59 +41,101 @@ os.register_at_fork(after_in_child=_renew_lock)
 
 @dataclass(frozen=True, slots=True)
 class _Known:
-    """It holds while the autotuner's `cache` has `cached` under `stock_key`."""
+    """It holds while the autotuner's `cache` has `cached` under `stock_key`.
+
+    If the kernel prunes, `kept_for` has the sizes for which pruning is known to keep the config.
+    """
 
     config: Any
     keywords: Mapping[str, Any]
     stock_key: tuple[Any, ...]
     cached: Any
+    kept_for: set[tuple[Any, ...]] | None
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    """A provisional choice. After `failures` to measure, the next try is not before `due`."""
+
+    choice: "Choice"
+    failures: int = 0
+    due: float = 0.0
 
 
 class _State:
     """What tiletune keeps on an autotuner, whichever class that has."""
 
-    def __init__(self, tuner: Any, options: Options) -> None:
-        self.options, self.is_plain = options, options.is_plain
+    def __init__(self, tuner: Any, options: Options, installation: Installation | None) -> None:
+        self.options, self.installation = options, installation
         function = sources.layers(tuner.fn)[-1]
         self.is_jit = sources.is_jit_function(function)
+        self.is_skipped = not self.is_jit or bool(
+            installation and tuner.base_fn.__name__ in installation.skip
+        )
         self.is_interpreted = sources.is_interpreted(function)
         self.traits = KernelTraits(function)
         constexprs = self.traits.constexprs if self.is_jit else ()
         self.keys = CallKeys(tuner.arg_names, {*tuner.keys, *options.ruled, *constexprs})
         self.known: dict[tuple[Any, ...], _Known] = {}
-        self.provisional: dict[tuple[Any, ...], Choice] = {}
+        self.waiting: dict[tuple[Any, ...], _Waiting] = {}
         # What tiletune put into the autotuner's `cache`. Anything else there is a library's choice.
         self.published: dict[tuple[Any, ...], Any] = {}
+        self.in_use: dict[tuple[Any, ...], dict[str, Config]] = {}
+
+    def sole_use(self) -> AbstractContextManager[Any]:
+        return _interpreter if self.is_interpreted else nullcontext()
 
 
 def state_of(tuner: Any) -> _State:
-    found: _State = vars(tuner).get("_tiletune") or vars(tuner).setdefault(
-        "_tiletune", _State(tuner, Options())
-    )
-    return found
+    state: _State | None = vars(tuner).get("_tiletune")
+    if state is None or (state.installation and state.installation is not _installation):
+        for key in state.published if state else ():
+            tuner.cache.pop(key, None)
+        options = _installation.options_for(tuner.base_fn.__name__, tuner.arg_names, tuner.configs)
+        state = tuner._tiletune = _State(tuner, options, _installation)
+    return state
 
 
 def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
     state = state_of(self)
-    if state.is_interpreted:
-        with _lock:
-            return _dispatch(self, state, args, kwargs)
-    return _dispatch(self, state, args, kwargs)
-
-
-def _dispatch(tuner: Any, state: _State, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if state.is_plain and len(tuner.configs) == 1:
-        config = tuner.configs[0]
-        return _launch(tuner, config, config.all_kwargs(), args, kwargs)
+    if state.is_skipped:
+        return _leave_to_triton(self, state, args, kwargs)
     key = state.keys.of(args, kwargs)
     known = state.known.get(key)
-    if known is None or tuner.cache.get(known.stock_key) is not known.cached:
-        return _run_new_call(tuner, state, key, args, kwargs)
-    return _launch(tuner, known.config, known.keywords, args, kwargs)
+    if known is not None and known.kept_for is not None:
+        sizes = sizes_of(args, kwargs)
+        if sizes not in known.kept_for and not _is_kept(self, known, sizes, args, kwargs):
+            key = (*key, sizes)
+            known = state.known.get(key)
+    if known is None or self.cache.get(known.stock_key) is not known.cached:
+        return _run_new_call(self, state, key, args, kwargs)
+    return _launch(self, state, known.config, known.keywords, args, kwargs)
+
+
+def _is_kept(
+    tuner: Any,
+    known: _Known,
+    sizes: tuple[Any, ...],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> bool:
+    """Pruning may go by an argument that the key leaves out."""
+    assert known.kept_for is not None
+    # The config may come from `space`, and the function may also make configs of its own.
+    offered = tuner.configs if known.config in tuner.configs else [*tuner.configs, known.config]
+    named = dict(zip(tuner.arg_names, args, strict=False))
+    kept = tuner.early_config_prune(list(offered), named, **kwargs)
+    if not any(each.all_kwargs() == known.keywords for each in kept or ()):
+        return False
+    if len(known.kept_for) >= _MAX_PRUNED_SIZES:
+        known.kept_for.clear()
+    known.kept_for.add(sizes)
+    return True
 
 
 def _launch(
     tuner: Any,
+    state: _State,
     config: Any,
     keywords: Mapping[str, Any],
     args: tuple[Any, ...],
@@ -98,7 +144,24 @@ def _launch(
     tuner.best_config = config
     if config.pre_hook is not None:
         config.pre_hook({**dict(zip(tuner.arg_names, args, strict=False)), **kwargs, **keywords})
+    if state.is_interpreted:
+        with _interpreter:
+            return tuner.fn.run(*args, **kwargs, **keywords)
     return tuner.fn.run(*args, **kwargs, **keywords)
+
+
+def _leave_to_triton(
+    tuner: Any, state: _State, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    # Triton keeps the arguments on the autotuner, where another thread would clear them. A lock
+    # would be held while Triton waits for the device.
+    private = object.__new__(type(tuner))
+    vars(private).update(vars(tuner))
+    with state.sole_use():
+        result = _stock_run(private, *args, **kwargs)
+    results = ("best_config", "configs_timings", "bench_time")
+    vars(tuner).update({name: vars(private)[name] for name in results if name in vars(private)})
+    return result
 
 
 def _run_new_call(
@@ -108,29 +171,27 @@ def _run_new_call(
 
     cache_key = stock_key(tuner, args, kwargs)
     cached = tuner.cache.get(cache_key)
-    if cached is not None and cached is not state.published.get(cache_key):
-        choice: Choice | None = Choice([cached])
-    else:
-        choice = _choose(tuner, state, key, args, kwargs)
+    is_librarys = cached is not None and cached is not state.published.get(cache_key)
+    if cached is None and state.published.pop(cache_key, None):
+        state.in_use.pop(cache_key, None)
+    choice = Choice([cached]) if is_librarys else _choose(tuner, state, key, args, kwargs)
     if choice is None:
-        # Triton's own keeps the arguments on the autotuner, where another thread would clear them.
-        with _lock:
-            return _stock_run(tuner, *args, **kwargs)
+        return _leave_to_triton(tuner, state, args, kwargs)
     for config in choice.configs:
         keywords = config.all_kwargs()
         try:
-            result = _launch(tuner, config, keywords, args, kwargs)
+            result = _launch(tuner, state, config, keywords, args, kwargs)
             break
         except _DOES_NOT_FIT:
             if config is choice.configs[-1]:
                 raise
-    if choice.is_provisional:
-        state.provisional[key] = choice
-        return result
-    with _lock:
+    if not choice.is_provisional:
         if cache_key not in tuner.cache:
-            tuner.cache[cache_key] = state.published[cache_key] = config
-        state.known[key] = _Known(config, keywords, cache_key, tuner.cache[cache_key])
+            tuner.cache[cache_key] = state.published.setdefault(cache_key, config)
+        is_pruned = tuner.early_config_prune and not is_librarys
+        is_pruned = is_pruned and (state.options.is_decorated or len(tuner.configs) > 1)
+        kept_for = {sizes_of(args, kwargs)} if is_pruned else None
+        state.known[key] = _Known(config, keywords, cache_key, tuner.cache[cache_key], kept_for)
     return result
 
 
@@ -140,19 +201,25 @@ def _choose(
     from tiletune.triton.choosing import can_be_measured, choose
     from tiletune.triton.live_calls import LiveCall
 
-    if not state.is_jit:
-        return None
     is_real = can_be_measured(args, kwargs, is_interpreted=state.is_interpreted)
-    if not is_real and key in state.provisional:
-        return state.provisional[key]
-    with _lock:
-        start = time.perf_counter()
-        choice = choose(LiveCall(tuner, state.options, state.traits, args, kwargs), is_real=is_real)
-        if choice and choice.timings:
-            tuner.configs_timings = choice.timings
-            tuner.bench_time = time.perf_counter() - start
-            _announce(tuner, state, choice, stock_key(tuner, args, kwargs))
-        return choice
+    cache_key, start = stock_key(tuner, args, kwargs), time.perf_counter()
+    # Pruning may give another list for the next call with this key.
+    key = (*key, sizes_of(args, kwargs)) if tuner.early_config_prune else key
+    waiting = state.waiting.get(key)
+    if waiting and (not is_real or start < waiting.due):
+        return waiting.choice
+    live = LiveCall(tuner, state.options, state.traits, args, kwargs, state.sole_use())
+    choice = choose(live, state.in_use.setdefault(cache_key, {}), is_real=is_real)
+    end = time.perf_counter()
+    state.waiting.pop(key, None)
+    if choice and choice.is_provisional:
+        # The first try again is at once. Later ones take an ever smaller share of the job's time.
+        failures = (waiting.failures if waiting else 0) + choice.is_put_off
+        state.waiting[key] = _Waiting(choice, failures, end + (2**failures - 2) * (end - start))
+    if choice and choice.timings:
+        tuner.configs_timings, tuner.bench_time = choice.timings, end - start
+        _announce(tuner, state, choice, cache_key)
+    return choice
 
 
 def _announce(tuner: Any, state: _State, choice: "Choice", key: tuple[Any, ...]) -> None:
@@ -183,14 +250,16 @@ class Autotuner(stock.Autotuner):  # type: ignore[misc]
     ) -> None:
         added = {name: kwargs.pop(name) for name in _ADDED if name in kwargs}
         super().__init__(fn, arg_names, configs, *args, **kwargs)
-        self._tiletune = _State(self, read_options(arg_names, configs or (), **added))
-        if not self._tiletune.is_jit and not self._tiletune.is_plain:
+        self._tiletune = _State(self, read_options(arg_names, configs or (), **added), None)
+        if self.perf_model:
+            require_valid_top_k(self.configs_top_k)
+        if not self._tiletune.is_jit and not self._tiletune.options.is_plain:
             raise InputError("space, rules and reference need a kernel made by @triton.jit.")
 
     run = _run
 
 
-_ADDED = ("space", "rules", "budget", "reference", "atol", "rtol", "timeout")
+_ADDED = ("space", "rules", "budget", "reference", "atol", "rtol", "ignore", "timeout")
 
 
 @suggests_keywords
@@ -212,8 +281,9 @@ def autotune(
     rules: Mapping[str, Any] | Sequence[Any] | str = (),
     budget: int | None = None,
     reference: Callable[..., Any] | None = None,
-    atol: float | None = None,
-    rtol: float | None = None,
+    atol: float | Mapping[str, float] | None = None,
+    rtol: float | Mapping[str, float] | None = None,
+    ignore: Sequence[str] = (),
     timeout: float | str | None = None,
 ) -> Callable[[Any], Autotuner]:
     """As `triton.autotune`, but candidates run on copies, are checked, and are remembered.
@@ -223,9 +293,10 @@ def autotune(
         rules: Expressions or functions of parameters and scalar arguments, which must hold.
         budget: The most configs to try for one call. By default the list, and 30 of `space`.
         reference: Names the arguments that it reads, and returns what the kernel writes. Without
-            it, the first config that runs gives the right answer.
-        atol: With `rtol`, replaces the tolerance that follows from the dtypes.
+            it, the configs are compared with one another.
+        atol: With `rtol`, replaces the tolerance: of all outputs, or of those that it names.
         rtol: See `atol`.
+        ignore: Outputs whose values are not compared, since they depend on the config.
         timeout: The limit for one build or launch, in seconds or as text such as `"2m"`.
     """
     given = dict(locals())
@@ -233,6 +304,23 @@ def autotune(
     return lambda fn: Autotuner(fn, fn.arg_names, configs, **given)
 
 
-def install() -> None:
-    """From now on, tiletune tunes every `triton.autotune` kernel, whenever it was defined."""
+@suggests_keywords
+def install(
+    *,
+    reference: Mapping[str, Callable[..., Any]] | None = None,
+    ignore: Mapping[str, Sequence[str]] | None = None,
+    skip: Sequence[str] = (),
+    strict: bool = False,
+) -> None:
+    """From now on, tiletune tunes every `triton.autotune` kernel, whenever it was defined.
+
+    Args:
+        reference: By the name of a kernel's function, what `autotune` takes.
+        ignore: Likewise.
+        skip: The names of kernels that are left to Triton.
+        strict: Raise where configs disagree and nothing decides. Otherwise the fastest is used.
+    """
+    global _installation
+    wanted = Installation(reference=reference or {}, ignore=ignore or {}, skip=skip, strict=strict)
+    _installation = _installation if wanted == _installation else wanted
     stock.Autotuner.run = _run

@@ -4,8 +4,14 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from tiletune.backends.triton.call import tensors_in
+from tiletune.backends.triton.tensors import (
+    SMALL_STORAGE_BYTES,
+    specialises_on_storage,
+    storage_bytes,
+)
 
 _INT32 = range(-(2**31), 2**31)
+_NUMBERS = (int, float, bool)
 
 
 class CallKeys:
@@ -15,6 +21,7 @@ class CallKeys:
         self._by_place = [name in exact for name in names]
         self._by_name = {name: name in exact for name in names}
         self._tensor_types: set[type] = set()
+        self._small_storage = 0
 
     def of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         key: list[Any] = [*kwargs]
@@ -32,6 +39,8 @@ class CallKeys:
                     add((3 if value & 15 else 16) if -2147483648 <= value < 2147483648 else ())
             elif kind in tensor_types:
                 key += value.dtype, not value.data_ptr() & 15, value.get_device()
+                if self._small_storage:
+                    add(storage_bytes(value) < self._small_storage)
             elif kind is bool or kind is float or value is None:
                 add(value if is_exact else kind)
             else:
@@ -44,10 +53,13 @@ class CallKeys:
         if type(value) is int and not is_exact:
             return value == 1, not value & 15, value in _INT32
         if tensors := list(tensors_in(value)):
+            self._small_storage = SMALL_STORAGE_BYTES * specialises_on_storage()
             # A subclass may be a fake tensor, which has no address.
             if type(value).__name__ in ("Tensor", "Parameter") and hasattr(value, "get_device"):
                 self._tensor_types.add(type(value))
-            return getattr(value, "dtype", None), tensors[0].dtype, _is_aligned(tensors[0])
+            is_small = self._small_storage and storage_bytes(tensors[0]) < self._small_storage
+            dtypes = getattr(value, "dtype", None), tensors[0].dtype
+            return *dtypes, _is_aligned(tensors[0]), is_small
         if isinstance(value, float) and not is_exact:
             return float
         return value if isinstance(value, Hashable) else repr(value)
@@ -58,6 +70,14 @@ def _is_aligned(tensor: Any) -> bool:
         return not tensor.data_ptr() & 15
     except RuntimeError:
         return True
+
+
+def sizes_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What a function that prunes may go by, beyond a call's key."""
+    values = (*args, *kwargs.values())
+    return tuple(
+        [each if type(each) in _NUMBERS else (*getattr(each, "shape", ()),) for each in values]
+    )
 
 
 def stock_key(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:

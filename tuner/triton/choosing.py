@@ -1,15 +1,19 @@
 """Chooses the config for a call that this process has not met: stored, measured or predicted."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tiletune.backends.triton.backend import UNRELIABLE_BF16
-from tiletune.backends.triton.call import tensors_in
-from tiletune.backends.triton.devices import INTERPRETER, active_driver, describe_gpu
+from tiletune.backends.triton.call import named_tensors, tensors_in
+from tiletune.backends.triton.devices import (
+    INTERPRETER,
+    UNRELIABLE_BF16,
+    active_driver,
+    describe_gpu,
+)
 from tiletune.backends.triton.packing import NotPortableError
 from tiletune.backends.triton.sources import is_interpreted
 from tiletune.backends.triton.tensors import is_torch_tensor
@@ -20,30 +24,34 @@ from tiletune.common.errors import (
     StorageError,
     TiletuneError,
 )
+from tiletune.db.outcomes import is_dangerous
 from tiletune.db.records import config_key
 from tiletune.search.result import describe_failure
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status
-from tiletune.triton import disputes
 from tiletune.triton.live_calls import LiveCall
-from tiletune.triton.measuring import CallTuner, is_measuring
+from tiletune.triton.measuring import CallTuner, CannotTryError, is_measuring
 from tiletune.triton.notices import log, warn_once
 from tiletune.triton.options import mode
+from tiletune.triton.summaries import say_checked, say_unchecked
 from tiletune.workloads.triton_calls import files
 
-# Where 64-bit systems put their memory.
-_ADDRESSES = 2**40, 2**48
+_STORED = (
+    "This verdict is stored. It is made afresh when the kernel, its hooks or its checks change."
+)
 
 
 @dataclass(frozen=True)
 class Choice:
     """The first of Triton's `configs` that fits the GPU is to be launched.
 
-    A provisional choice gives way when the call can be measured.
+    A provisional choice gives way when the call can be measured. `is_put_off` says that it could
+    have been, but for the machine.
     """
 
     configs: Sequence[Any]
     is_provisional: bool = False
+    is_put_off: bool = False
     timings: Mapping[Any, Sequence[float]] = field(default_factory=dict)
     measured: int = 0
 
@@ -69,118 +77,222 @@ def _has_no_memory(tensor: Any) -> bool:
     return bool(tensor.is_meta or type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"))
 
 
-def _reason_not_to_copy(live: LiveCall) -> str | None:
-    for name, value in live.call.named.items():
-        for tensor in tensors_in(value):
-            if not is_torch_tensor(tensor):
-                return f"{name} is not a tensor of PyTorch's"
-            if tensor.numel() and str(tensor.dtype).endswith("int64"):
-                first = int(tensor[(0,) * tensor.ndim].item())
-                if _ADDRESSES[0] <= first < _ADDRESSES[1]:
-                    return f"{name} seems to hold the addresses of other tensors"
-    return None
+def choose(live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool) -> Choice | None:
+    """None leaves the call to Triton's own autotuner.
 
-
-def choose(live: LiveCall, *, is_real: bool) -> Choice | None:
-    """None leaves the call to Triton's own autotuner. Only the user's mistakes are raised."""
+    `in_use` has what this process launches under the call's Triton key, by device and by the
+    arguments that rules read. It raises only for the user's mistakes, and where no config is safe.
+    """
     wanted = mode()
-    if len(live.listed) == 1 and live.options.is_plain:
-        return Choice(live.listed)
     try:
-        return _choose(live, wanted, is_real=is_real)
-    except (InputError, NoResultError):
+        is_emulated = is_interpreted(live.traits.function)
+        device = INTERPRETER if is_emulated else describe_gpu(active_driver().get_current_device())
+        tuner = CallTuner(live, device)
+    except InputError:
         raise
     except Exception as error:
-        if not live.listed:
-            raise
-        log.debug("Tuning %s failed.", live.name, exc_info=True)
-        cause = str(error) if isinstance(error, TiletuneError) else repr(error)
-        warn_once(
-            ("untuned", live.name),
-            f"{live.name} could not be tuned, so its first config is used, unchecked. {cause}",
-        )
-        return Choice(live.listed, is_provisional=not is_real)
+        say_unchecked(live.name, f"It gets its first config. {_describe(live, error)}")
+        listed = live.listed if live.options.is_plain else live.allowed_configs()
+        return Choice(listed, is_provisional=not is_real)
+    lineage = tuner.records.setup.lineage
+    tuner.in_use = in_use.get(lineage)
+    chooser = _Chooser(live, tuner, is_emulated=is_emulated)
+    if is_real and wanted == "record":
+        chooser.record()
+    choice = chooser.tune() if is_real and wanted == "tune" else chooser.look_up()
+    if choice is None or choice.is_put_off:
+        return choice
+    if not is_real and wanted != "serve":
+        return replace(choice, is_provisional=True)
+    in_use.setdefault(lineage, chooser.first)
+    return choice
 
 
-def _choose(live: LiveCall, wanted: str, *, is_real: bool) -> Choice | None:
-    if is_interpreted(live.traits.function):
-        device = INTERPRETER
-    else:
-        device = describe_gpu(active_driver().get_current_device())
-    if wanted == "record" and is_real:
-        _record(live)
-    if device.is_interpreter and live.workload.signature.uses_bf16:
-        warn_once("bf16", f"{UNRELIABLE_BF16} Such kernels get their first config.")
-        return Choice([live.triton_config(each) for each in live.workload.choices.listed])
-    tuner = CallTuner(live, device)
-    if wanted == "tune" and is_real and tuner.plan():
-        if reason := _reason_not_to_copy(live):
-            warn_once(
-                ("stock", live.name),
-                f"{live.name} cannot run on copies, since {reason}. Triton's own autotuner takes "
-                "it, which checks and stores nothing.",
-            )
-            return None
+def _describe(live: LiveCall, error: Exception) -> str:
+    log.debug("Tuning %s failed.", live.name, exc_info=error)
+    return f"Tuning failed: {error if isinstance(error, TiletuneError) else repr(error)}"
+
+
+class _Chooser:
+    """`first` is the first config of the choice that it has made."""
+
+    def __init__(self, live: LiveCall, tuner: CallTuner, *, is_emulated: bool) -> None:
+        self._live, self._tuner, self._is_emulated = live, tuner, is_emulated
+        self._has_no_choice = len(live.listed) == 1 and live.options.is_plain
+        self.first: Config = {}
+
+    def record(self) -> None:
+        live = self._live
         try:
-            tuner.measure()
+            for name, tensor in named_tensors(live.call.named).items():
+                if not is_torch_tensor(tensor):
+                    raise CannotTryError(f"{name} is not a tensor of PyTorch's")
+            if not self._has_no_choice:
+                self._tuner.require_trials()
+                files.save(live.workload, live.offer, live.call)
+        except (CannotTryError, NotPortableError, StorageError) as error:
+            warn_once(("record", live.name), f"Calls of {live.name} cannot be recorded: {error}")
+
+    def tune(self) -> Choice | None:
+        live, tuner = self._live, self._tuner
+        if self._has_no_choice:
+            return self._conclude()
+        try:
+            if tuner.plan():
+                if self._is_emulated and "bf16" in tuner.effects.floats:
+                    return self._conclude(f"{UNRELIABLE_BF16} It gets its first config.")
+                tuner.measure()
+            elif not tuner.records.own.passed:
+                tuner.require_trials()
+        except CannotTryError as error:
+            return self._without_trials(error, may_repeat=live.bears_repeats)
         except MachineError as error:
-            warn_once(("machine", live.name), f"{live.name} is not tuned for this call. {error}")
-    return _conclude(live, tuner, is_provisional=not is_real and wanted != "serve")
+            choice = self._conclude(f"It will be tuned at a later call. {error}")
+            return replace(choice, is_provisional=True, is_put_off=True)
+        except (InputError, NoResultError):
+            raise
+        except Exception as error:
+            return self._conclude(_describe(live, error))
+        return self._conclude()
 
+    def look_up(self) -> Choice | None:
+        tuner = self._tuner
+        if not tuner.records.own.trials:
+            tuner.prefer()
+        try:
+            return self._conclude()
+        except NoResultError:
+            # Faults on copies say nothing of a kernel that cannot run on copies.
+            try:
+                tuner.require_trials()
+            except CannotTryError as error:
+                return self._without_trials(error, may_repeat=False)
+            raise
 
-def _record(live: LiveCall) -> None:
-    try:
-        if reason := _reason_not_to_copy(live):
-            raise NotPortableError(f"{reason}.")
-        files.save(live.workload, live.offer, live.packed[1])
-    except (NotPortableError, StorageError) as error:
-        warn_once(("record", live.name), f"Calls of {live.name} cannot be recorded: {error}")
+    def _without_trials(self, error: CannotTryError, *, may_repeat: bool) -> Choice | None:
+        live, tuner = self._live, self._tuner
+        cause = f"It cannot run on copies, since {error}."
+        if may_repeat and live.options.is_plain and tuner.in_use is None:
+            say_unchecked(live.name, f"{cause} Triton's own autotuner takes it.")
+            return None
+        say_unchecked(live.name, f"{cause} Nothing is timed, and it gets its first config.")
+        choices = live.workload.choices
+        in_use = [each for each in [tuner.in_use] if each and each in choices.space]
+        return self._choice([*in_use, *choices.listed])
 
+    def _conclude(self, hindrance: str = "") -> Choice:
+        """`hindrance` says why the call has not been measured, if it was meant to be."""
+        tuner = self._tuner
+        own, incumbent = tuner.records.own, tuner.incumbent
+        if dispute := tuner.records.workload.dispute:
+            self._refuse_if_strict(dispute)
+        if incumbent and incumbent in own.passed:
+            return self._checked(incumbent)
+        is_untried = incumbent and not own.find(incumbent)
+        if own.winner and not (is_untried and incumbent in self._guesses()):
+            return self._checked(own.winner)
+        return self._guess(hindrance)
 
-def _conclude(live: LiveCall, tuner: CallTuner, *, is_provisional: bool) -> Choice:
-    stored, title = tuner.stored, tuner.setup.title
-    has_reference = live.workload.signature.has_reference
-    passed, wrong = (stored.with_status(each) for each in (Status.OK, Status.WRONG_RESULT))
-    if stored.trials and not passed and not tuner.plan():
-        failure = describe_failure(title, stored.trials)
-        if has_reference and wrong:
-            raise NoResultError(
-                f"{failure}\nThis verdict is stored. It is made afresh when the kernel, the "
-                "reference, atol= or rtol= changes."
+    def _refuse_if_strict(self, dispute: str) -> None:
+        live = self._live
+        if not live.options.is_strict:
+            return
+        raise NoResultError(
+            f"{live.name}: {dispute}\nGive reference=, or name the outputs that depend on the "
+            f"config in ignore=[...]. If this is rounding, give atol= and rtol=. {_STORED}"
+        )
+
+    def _checked(self, config: Config) -> Choice:
+        live, tuner = self._live, self._tuner
+        own = tuner.records.own
+        news = own.trials if tuner.measured else ()
+        checks = own.verdict.checks if own.verdict else None
+        remark = tuner.unprotected and (
+            f"It is tuned in this process, on the call's own data only. {tuner.unprotected}"
+        )
+        if live.workload.signature.has_reference:
+            against = "the reference"
+        elif len(own.passed) > 1 or tuner.incumbent == config:
+            against = "the other configs"
+        else:
+            against = ""
+        if checks and checks.unchecked:
+            say_unchecked(live.name, f"{checks.unchecked} {remark}".strip(), news)
+        elif against:
+            say_checked(live.name, against, news, remark)
+        elif any(each.status is not Status.COMPILE_FAILED for each in news if not each.time_ms):
+            reason = "Its config writes only its outputs, and no other is left to compare it with."
+            say_unchecked(live.name, f"{reason} {remark}".strip(), news)
+        timings = {
+            live.triton_config(each.config): (
+                np.quantile(each.samples_ms, (0.5, 0.2, 0.8)).tolist()
+                if each.time_ms
+                else [math.inf] * 3
             )
-        warn_once(("failed", live.name), f"{failure}\nIts first config is used, unchecked.")
-    elif has_reference or tuner.is_overruled or not disputes.warn_of_dispute(live.name, stored):
-        disputes.warn_of_failures(live.name, title, tuner.measured)
-    configs = [stored.winner] if stored.winner else _best_guesses(live, tuner)
-    timings = {
-        live.triton_config(each.config): (
-            np.quantile(each.samples_ms, (0.5, 0.2, 0.8)).tolist()
-            if each.time_ms
-            else [math.inf] * 3
-        )
-        for each in (stored.trials if stored.winner else ())
-    }
-    chosen = [live.triton_config(each) for each in configs]
-    return Choice(chosen, is_provisional, timings, len(tuner.measured))
+            for each in own.trials
+        }
+        return replace(self._choice([config]), timings=timings, measured=tuner.measured)
 
+    def _guesses(self, *, even_wrong: bool = False) -> list[Config]:
+        """Configs that have not failed for this call, nor done harm for any. The best is first."""
+        records, incumbent = self._tuner.records, self._tuner.incumbent
+        own, choices = records.own, records.workload.choices
+        failed = [each for each in own.trials if not each.time_ms]
+        failed_elsewhere = (
+            each for each in records.peers.failures if is_dangerous(each) or not even_wrong
+        )
+        barred = {
+            config_key(each.config)
+            for each in [*failed, *failed_elsewhere]
+            if each.status is not Status.COMPILE_FAILED
+        }
+        passed = sorted(own.with_status(Status.OK), key=lambda each: each.time_ms or 0.0)
+        keyed = [incumbent] if incumbent and incumbent in choices.space else []
+        predicted = [] if self._has_no_choice else records.predict()
+        return [
+            *(each for each in keyed if config_key(each) not in barred),
+            *(each.config for each in passed),
+            *(each for each in [*predicted, *choices.listed] if config_key(each) not in barred),
+        ]
 
-def _best_guesses(live: LiveCall, tuner: CallTuner) -> list[Config]:
-    stored = tuner.stored
-    passed = sorted(stored.with_status(Status.OK), key=lambda each: each.time_ms or 0.0)
-    predicted, unsafe = tuner.predict()
-    if not (predicted or unsafe or stored.trials):
-        warn_once(
-            ("unknown", live.name),
-            f"Nothing is stored for {live.name} on {tuner.setup.device}, and this call may not "
-            f"measure, so its first config is used, unchecked. {tuner.unreadable}".rstrip(),
+    def _guess(self, hindrance: str) -> Choice:
+        live, records = self._live, self._tuner.records
+        own = records.own
+        failures = [each for each in own.trials if each.status is not Status.COMPILE_FAILED]
+        if failures and not own.passed and all(map(own.find, records.workload.choices.listed)):
+            self._give_up(describe_failure(records.setup.title, failures))
+        if not (guesses := self._guesses()):
+            if not (guesses := self._guesses(even_wrong=True)):
+                self._give_up(
+                    f"Every config of {records.setup.title} has faulted, hung or written out of "
+                    "bounds for some call, and this one is not measured."
+                )
+            hindrance = f"EVERY CONFIG HAS BEEN WRONG for some other call. {hindrance}".strip()
+        elif own.trials and not own.passed and not hindrance:
+            hindrance = describe_failure(records.setup.title, own.trials)
+        elif not (hindrance or records.peers.setups or self._has_no_choice):
+            hindrance = (
+                f"Nothing is stored for it on {records.setup.device}, and this call may not "
+                "measure, so it gets its first config."
+            )
+        if hindrance:
+            say_unchecked(live.name, hindrance, own.trials)
+        else:
+            log.info(
+                "tiletune: %s gets a config that is unchecked for this call.", records.setup.title
+            )
+        return self._choice(guesses)
+
+    def _give_up(self, reason: str) -> None:
+        name = self._live.name
+        cure = (
+            ""
+            if self._live.options.is_decorated
+            else f" install(skip=[{name!r}]) leaves it to Triton."
         )
-    others = [*predicted, *live.workload.choices.listed]
-    safe = [each for each in others if config_key(each) not in unsafe]
-    if not (passed or safe or stored.trials):
-        warn_once(
-            ("unsafe", live.name),
-            f"EVERY CONFIG OF {live.name} HAS BEEN WRONG OR HAS FAULTED for some other call. This "
-            "call may not measure, so one of them is used, unchecked.",
-        )
-    guesses = [*(each.config for each in passed), *safe] or others
-    return list({config_key(each): each for each in guesses}.values())
+        raise NoResultError(f"{reason}\nNothing was launched. {_STORED}{cure}")
+
+    def _choice(self, configs: Sequence[Config]) -> Choice:
+        self.first = configs[0]
+        distinct = {config_key(each): each for each in configs}.values()
+        return Choice([self._live.triton_config(each) for each in distinct])

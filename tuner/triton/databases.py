@@ -1,10 +1,15 @@
 """Where the drop-in keeps results. If the user's database fails, a temporary one takes over."""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tiletune.db.engines import Location
+from tiletune.common.errors import StorageError, TiletuneError
+from tiletune.db.database import Database
+from tiletune.db.engines import Location, resolve_url
 from tiletune.triton.notices import warn_once
 
 # By the value of TILETUNE_DB. Each folder goes when the process ends.
@@ -22,3 +27,55 @@ def give_up(error: Exception) -> None:
     warn_once(("database", named), f"{error}\nResults are kept only until this process ends.")
     if named not in _substitutes:
         _substitutes[named] = TemporaryDirectory(prefix="tiletune-", ignore_cleanup_errors=True)
+
+
+def prepare_to_write() -> None:
+    try:
+        with Database(location(), create=True):
+            pass
+    except TiletuneError as error:
+        give_up(error)
+
+
+class _Reader(threading.local):
+    """Opening a database takes longer than reading a call from it, and an older one is copied."""
+
+    identity: object = None
+    database: Database | None = None
+
+
+_reader = _Reader()
+
+
+def _identity() -> object:
+    """None if there is no such file. It changes when one is written, replaced or migrated."""
+    url = resolve_url(location())
+    if url.get_backend_name() != "sqlite":
+        return os.getpid(), url
+    path = Path(str(url.database)).resolve()
+    if not path.exists():
+        return None
+    files = (each.stat() for each in (path, Path(f"{path}-wal")) if each.exists())
+    return os.getpid(), path, [(each.st_ino, each.st_mtime_ns, each.st_size) for each in files]
+
+
+@contextmanager
+def reading() -> Iterator[Database | None]:
+    """None if it is missing or unreadable. Reading creates and migrates nothing."""
+    try:
+        identity = _identity()
+        if identity != _reader.identity:
+            _reader.database, _reader.identity = None, None
+            _reader.database = Database(location(), leave_unchanged=True) if identity else None
+            _reader.identity = identity
+    except (TiletuneError, OSError):
+        _reader.database, _reader.identity = None, None
+    database = _reader.database
+    try:
+        yield database
+    except StorageError as error:
+        give_up(error)
+    finally:
+        # An open connection would keep the write-ahead log beside the file.
+        if database:
+            database.engine.dispose()

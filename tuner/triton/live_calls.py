@@ -2,24 +2,26 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import triton
 
 from tiletune.backends.triton.call import Call
+from tiletune.backends.triton.contents import Live, OnHost
 from tiletune.backends.triton.packing import PackedCall, pack
 from tiletune.backends.triton.tensors import Layout
 from tiletune.backends.triton.workload import HOOKS, PRUNING, TritonWorkload
 from tiletune.common.errors import InputError
 from tiletune.db.records import config_key
 from tiletune.spaces.config import Config, Value
-from tiletune.spaces.dtypes import Array
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.triton.options import Options
+from tiletune.triton.options import Options, require_valid_top_k
 from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS, Offer, encode_config
-from tiletune.workloads.triton_calls.signatures import KernelTraits, sign
+from tiletune.workloads.triton_calls.signatures import KernelTraits, describe_hooks, sign
 
 # A function that prunes takes a list of objects, so of a larger space it gets a sample.
 _MAX_PRUNED = 20_000
@@ -35,7 +37,9 @@ class LiveCall:
         traits: KernelTraits,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
+        sole_use_of_interpreter: AbstractContextManager[Any] | None = None,
     ) -> None:
+        self.sole_use_of_interpreter = sole_use_of_interpreter or nullcontext()
         self._tuner, self.options, self.traits = tuner, options, traits
         self._args, self._kwargs = tuple(args), dict(kwargs)
         self.name: str = tuner.base_fn.__name__
@@ -51,6 +55,11 @@ class LiveCall:
             )
 
     def _pruned(self, configs: Sequence[Any]) -> list[Any]:
+        # Triton does not prune a single config, and a library may count on that.
+        if len(configs) == 1 and not self.options.is_decorated:
+            return list(configs)
+        if self._tuner.perf_model:
+            require_valid_top_k(self._tuner.configs_top_k)
         # The arguments go on a copy, since other threads use the autotuner.
         pruner = copy.copy(self._tuner)
         pruner.configs = list(configs)
@@ -121,29 +130,42 @@ class LiveCall:
         fields["num_ctas"] = fields["num_ctas"] or 1
         return triton.Config(keywords, **fields, pre_hook=self.call.hook(config))
 
+    def allowed_configs(self) -> list[Any]:
+        """The list, less what the rules refuse."""
+        return [self.triton_config(each) for each in self.offer.choices().listed]
+
+    @property
+    def bears_repeats(self) -> bool:
+        """Whether the kernel was written for Triton's own autotuner, which launches many times."""
+        call = self.call
+        is_guarded = call.restore_value or call.pre_hook or call.post_hook
+        return bool(is_guarded or not self.options.is_decorated)
+
     @cached_property
-    def packed(self) -> tuple[PackedCall, Layout]:
+    def _packed(self) -> tuple[PackedCall, Layout]:
         return pack(self.call)
+
+    def _contents(self) -> list[OnHost]:
+        import torch
+
+        layout, contents = self._packed[1], []
+        for number, region in enumerate(layout.regions):
+            data = np.empty(region.nbytes, np.uint8)
+            Live(layout.memory(number)).write_to(torch.from_numpy(data))
+            contents.append(OnHost(data, region.itemsize))
+        return contents
 
     @cached_property
     def workload(self) -> TritonWorkload:
+        """Its data can go to any machine."""
         keys = list(dict.fromkeys([*self._tuner.keys, *self.options.ruled]))
+        configs = self._tuner.configs
+        # Only hooks make it worth going through the whole list for each call.
+        hooked = configs if any(each.pre_hook for each in configs) else []
+        hooks = describe_hooks(self.call, [(encode_config(e, {}), e.pre_hook) for e in hooked])
         return TritonWorkload(
             choices=self.offer.choices(),
-            signature=sign(self.call, keys, self.traits),
-            pack=lambda: self.packed[0],
-            contents=lambda: _contents(self.packed[1]),
+            signature=sign(self.call, keys, self.traits, hooks),
+            pack=lambda: self._packed[0],
+            contents=self._contents,
         )
-
-    def for_child(self, workload: TritonWorkload) -> TritonWorkload:
-        """The same, for a process on this machine."""
-        return replace(workload, contents=lambda: _contents(self.packed[1], shared=True))
-
-    def in_place(self, workload: TritonWorkload) -> TritonWorkload:
-        """The same, for running in this process only."""
-        packed, layout = pack(self.call, in_place=True)
-        return replace(workload, pack=lambda: packed, contents=lambda: _contents(layout))
-
-
-def _contents(layout: Layout, *, shared: bool = False) -> list[Array]:
-    return [layout.contents(number, shared=shared) for number in range(len(layout.regions))]

@@ -1,38 +1,68 @@
-"""Takes one call through the search loop, as far as the database has not done so already."""
+"""Takes one call through the search loop, in the safest place that can run its trials.
 
+That is a child process; or else this process, on copies; or else the caller's own tensors, which
+are saved and put back.
+"""
+
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 
 from tiletune.backends.interface import Device
-from tiletune.backends.triton.packing import NotPortableError
-from tiletune.backends.triton.workload import TritonWorkload, kernel_hash
+from tiletune.backends.triton.call import named_tensors
+from tiletune.backends.triton.contents import Contents, Lent, Live
+from tiletune.backends.triton.effects import Effects
+from tiletune.backends.triton.frontend import first_effects
+from tiletune.backends.triton.packing import NotPortableError, PackedCall, pack
+from tiletune.backends.triton.shortages import as_shortage
+from tiletune.backends.triton.tensors import MARGIN_BYTES, WHOLE_STORAGE, is_torch_tensor
+from tiletune.backends.triton.workload import kernel_hash
 from tiletune.common.errors import MachineError, StorageError, TiletuneError
 from tiletune.common.hashing import fingerprint
-from tiletune.db.database import Database
-from tiletune.db.outcomes import unsafe_configs
-from tiletune.db.records import Setup, Trial
+from tiletune.db.outcomes import is_dangerous
+from tiletune.db.records import config_key
 from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.groups import local_group, unprotected_group
-from tiletune.execution.locks import in_turn
+from tiletune.execution.locks import LockTimeoutError, in_turn
+from tiletune.execution.time_limits import Patience
 from tiletune.search.budget import Budget
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.spaces.config import Config
-from tiletune.spaces.outcomes import Status
-from tiletune.triton import databases, disputes
+from tiletune.triton import databases, planning
 from tiletune.triton.live_calls import LiveCall
-from tiletune.triton.notices import warn_once
-from tiletune.triton.planning import Plan, plan_search
-from tiletune.triton.stored import Stored, predict, read_stored
+from tiletune.triton.room import Room, admits_child
+from tiletune.triton.stored import Records
+from tiletune.workloads.triton_calls.choices import without
 
-# A few trials, then the rest of the list if those fail, then the finals.
-_MAX_ROUNDS = 3
+# The key's config alone, then a few others, the rest of the list, and finals that were cut short.
+_MAX_ROUNDS = 4
+# The caller's job is waiting, and other ranks give up on it after ten minutes.
+_PATIENCE = Patience(lock_seconds=60, waits_out_faults=False)
+_TURN_SECONDS = 240.0
+# Results are kept apart that were taken with all of each storage, or for want of a child.
+_WITH_WHOLE_STORAGE, _STOPGAP = ("whole storage",), ("stopgap",)
 
 _this_thread = threading.local()
-# The hashes of kernels that no child process could load, and the devices that refused one.
-_unportable: set[str] = set()
+# One child serves all threads.
+_child_turn = threading.Lock()
+# By the kernel's hash, why no child process could load it.
+_unportable: dict[str, str] = {}
+
+
+def _renew_turn() -> None:
+    global _child_turn
+    _child_turn = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_turn)
+
+
+class CannotTryError(TiletuneError):
+    """No trial can be kept from the caller's data. The message says why."""
 
 
 def is_measuring() -> bool:
@@ -41,133 +71,208 @@ def is_measuring() -> bool:
 
 
 class CallTuner:
-    """`stored` is kept up to date. `measured` are the trials that this object has added to it."""
+    """`records` are kept up to date. `in_use` is what this process launches for the call's key.
+
+    `measured` counts the trials that it has added. `unprotected` says why they had no child.
+    """
 
     def __init__(self, live: LiveCall, device: Device) -> None:
         self._live, self._device = live, device
-        self._workload = live.workload
-        self.measured: list[Trial] = []
-        self._read()
+        self.in_use: Config | None = None
+        self.measured, self.unprotected = 0, ""
+        self._read(())
+        own = self.records.own
+        if own.trials and not own.passed:
+            self.prefer(_WITH_WHOLE_STORAGE)
 
-    def _task(self, workload: TritonWorkload, devices: DeviceGroup) -> TuningTask:
-        settings = Settings(db=databases.location(), timeout=self._live.options.timeout)
-        return TuningTask(workload, devices, settings)
+    def _read(self, circumstances: Sequence[str]) -> None:
+        workload = replace(self._live.workload, circumstances=circumstances)
+        self.records = Records(workload, self._device)
 
-    @contextmanager
-    def _database(self) -> Iterator[Database | None]:
-        """None if it is missing or unreadable. Reading creates and migrates nothing."""
-        with ExitStack() as stack:
-            database = None
-            try:
-                database = stack.enter_context(Database(databases.location(), leave_unchanged=True))
-            except StorageError as error:
-                databases.give_up(error)
-            except TiletuneError as error:
-                self.unreadable = str(error).partition(" Run `")[0]
-            yield database
-
-    def _read(self) -> None:
-        self.unreadable = ""
-        self.setup, self.stored = self._read_for(self._workload)
-        workload = self._workload
-        is_open = not workload.signature.has_reference and workload.overruling is None
-        if is_open and (config := disputes.overruling(self.stored, workload.choices.listed)):
-            self._workload = replace(workload, overruling=config)
-            self.setup, self.stored = self._read_for(self._workload)
-
-    def _read_for(self, workload: TritonWorkload) -> tuple[Setup, Stored]:
-        task = self._task(workload, local_group([self._device]))
-        setup = replace(task.setup, source_hash=task.program.source_hash)
-        try:
-            with self._database() as database:
-                space = workload.choices.space
-                return setup, read_stored(database, setup, space) if database else Stored()
-        except StorageError as error:
-            databases.give_up(error)
-            return setup, Stored()
+    def prefer(self, circumstances: Sequence[str] = _STOPGAP) -> None:
+        """Turns to the results that were taken in other circumstances, if there are any."""
+        usual = self.records
+        self._read(circumstances)
+        self.records = self.records if self.records.own.trials else usual
 
     @property
-    def is_overruled(self) -> bool:
-        """Whether the user has settled a dispute, by putting another config first."""
-        return self._workload.overruling is not None
+    def incumbent(self) -> Config | None:
+        return planning.config_of_key(self.records, self.in_use)
 
-    def plan(self) -> Plan | None:
-        return plan_search(self.stored, self._workload.choices)
+    def plan(self) -> planning.Plan | None:
+        return planning.plan(self.records, self.incumbent, self._live.options.timeout)
 
-    def predict(self) -> tuple[list[Config], set[str]]:
-        """The likely winners, and the keys of configs that must not be used unchecked."""
-        with suppress(StorageError), self._database() as database:
-            if database:
-                ranked = predict(database, self.setup, self._workload.choices.space, self.stored)
-                current = [each.id for each in self.stored.peers if not each.stale]
-                return ranked, unsafe_configs(database, current)
-        return [], set()
+    @cached_property
+    def effects(self) -> Effects:
+        return first_effects(self._live.call, self._live.workload.choices.listed)
+
+    def require_trials(self) -> None:
+        if self.effects.loads_pointers:
+            raise CannotTryError("it works through the addresses of other tensors")
 
     def measure(self) -> None:
+        """Raises MachineError if the machine allows no trials just now."""
+        self.require_trials()
+        databases.prepare_to_write()
         _this_thread.is_measuring = True
         try:
-            with self._turn():
-                self._measure()
+            self._measure()
+        except LockTimeoutError as error:
+            raise MachineError(str(error)) from None
+        except RuntimeError as error:
+            raise as_shortage(error) or error from None
         finally:
             _this_thread.is_measuring = False
+
+    def _measure(self) -> None:
+        kernel = kernel_hash(self.records.setup)
+        circumstances = self.records.workload.circumstances
+        if self._foreign:
+            self.unprotected = f"{self._foreign[0]} is not a tensor of PyTorch's."
+        elif not admits_child(self._device):
+            self.unprotected = "The GPU admits only one process."
+        elif kernel in _unportable:
+            self.unprotected = _unportable[kernel]
+        else:
+            try:
+                self._in_child()
+                return
+            except NotPortableError as error:
+                self.unprotected = _unportable[kernel] = f"A child cannot load it: {error}"
+            except MachineError as error:
+                self.unprotected, circumstances = str(error).splitlines()[0], _STOPGAP
+        self._here(circumstances)
+
+    @cached_property
+    def _foreign(self) -> list[str]:
+        tensors = named_tensors(self._live.call.named)
+        return [name for name, each in tensors.items() if not is_torch_tensor(each)]
+
+    def _written(self, packed: PackedCall) -> set[int]:
+        names = self.effects.written & packed.arguments.keys()
+        regions = (packed.views[packed.arguments[name]].region for name in names)
+        return {each for each in regions if each is not None}
+
+    def _margin(self) -> int:
+        is_whole = self.records.workload.circumstances == _WITH_WHOLE_STORAGE
+        return WHOLE_STORAGE if is_whole else MARGIN_BYTES
+
+    def _in_child(self) -> None:
+        from tiletune.triton import staging
+
+        margin = self._margin()
+        packed, layout = pack(self._live.call, margin=margin)
+        written = self._written(packed)
+        if not Room(layout, written).for_child():
+            raise MachineError("There is no room for a child process with copies of the arguments.")
+        try:
+            staged = staging.stage(self._live.name, layout, written)
+            with self._turn():
+                self._read(self.records.workload.circumstances)
+                self._follow_plans(packed, staged, local_group([self._device], None, _PATIENCE))
+        finally:
+            staging.expire_later()
+        own = self.records.own
+        if layout.is_cut and margin != WHOLE_STORAGE and own.trials and not own.passed:
+            # The kernel may be meant to reach far beyond the slices that it is given.
+            del staged
+            self._read(_WITH_WHOLE_STORAGE)
+            self._in_child()
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """Ranks that start together wait for one of them, and then find its results stored."""
+        setup = self.records.setup
         # Short names keep the locks few, and a clash costs only a wait.
-        names = [f"call-{fingerprint(self.setup.key)[:2]}"]
-        if not self.stored.runs_of_other_sizes:
-            names.insert(0, f"kernel-{kernel_hash(self.setup)[:2]}")
-        with ExitStack() as held:
-            for name in names:
-                held.enter_context(in_turn(name))
+        names = [f"call-{fingerprint(setup.lineage)[:2]}"]
+        if not self.records.peers.offered_at_other_sizes:
+            names.insert(0, f"kernel-{kernel_hash(setup)[:2]}")
+        with _child_turn, ExitStack() as held:
+            # A turn only saves work, so one that does not come is done without.
+            with suppress(LockTimeoutError):
+                for name in names:
+                    what = f"its turn to tune {self._live.name}"
+                    held.enter_context(in_turn(name, what, _TURN_SECONDS))
             yield
 
-    def _measure(self) -> None:
-        try:
-            with Database(databases.location(), create=True):
-                pass
-        except TiletuneError as error:
-            databases.give_up(error)
-        self._read()
+    def _here(self, circumstances: Sequence[str]) -> None:
+        """It takes no lock, since its launches wait behind whatever the stream waits for."""
+        call = self._live.call
+        failures = [*self.records.own.trials, *self.records.peers.failures]
+        dangerous = {config_key(each.config) for each in failures if is_dangerous(each)}
+        self._read(circumstances)
+        if self.plan() is None:
+            return
+        packed, layout = pack(call, margin=self._margin(), in_place=True)
+        for name in self.effects.written - packed.arguments.keys():
+            raise CannotTryError(f"it writes {name}, which is not a tensor of PyTorch's")
+        room, here = Room(layout, self._written(packed)), unprotected_group(self._device)
+        memory = [layout.memory(number) for number in range(len(layout.regions))]
+
+        def follow(contents: Sequence[Contents]) -> None:
+            with self._live.sole_use_of_interpreter:
+                self._follow_plans(packed, contents, here, dangerous)
+
+        if not self._foreign and room.for_copies():
+            with suppress(MachineError):
+                follow([Live(each) for each in memory])
+                return
+        # Python that is given the tensors may write any of them.
+        has_python = call.checking.reference or call.pre_hook or call.post_hook
+        has_python = has_python or any(hook for _, hook in call.listed)
+        if not room.for_saving(everything=bool(has_python)):
+            raise MachineError("There is no room even to save what it writes.")
+        if any(len(each) > 1 for each in memory):
+            raise CannotTryError("its arguments lie in storages that overlap")
+        _lend([Lent(each[0][1]) for each in memory], follow, saves_all=bool(has_python))
+
+    def _follow_plans(
+        self,
+        packed: PackedCall,
+        contents: Sequence[Contents],
+        devices: DeviceGroup,
+        excluded: set[str] | None = None,
+    ) -> None:
         for _ in range(_MAX_ROUNDS):
             if (plan := self.plan()) is None:
                 return
-            before = [each.config for each in self.stored.trials]
+            choices = without(plan.workload.choices, excluded or ())
+            if not choices.listed:
+                return
+            workload = replace(
+                plan.workload,
+                choices=choices,
+                starts=[each for each in plan.workload.starts if each in choices.space],
+                baselines=[
+                    e for e in plan.workload.baselines if config_key(e) not in (excluded or ())
+                ],
+                pack=lambda: packed,
+                contents=lambda: contents,
+            )
+            settings = Settings(
+                db=databases.location(),
+                timeout=self._live.options.timeout,
+                warm_start=not choices.is_one_check,
+            )
             try:
-                self._follow(plan)
+                task = TuningTask(workload, devices, settings)
+                budget = Budget(trials=plan.trials, seconds=None, until_converged=False)
+                self.measured += task.tune(budget).measured
             except StorageError as error:
                 if databases.location():
                     raise
                 databases.give_up(error)
             finally:
-                self._read()
-                self.measured += [each for each in self.stored.trials if each.config not in before]
+                self._read(workload.circumstances)
 
-    def _follow(self, plan: Plan) -> None:
-        workload = replace(self._workload, starts=plan.starts, baselines=self._baselines())
-        budget = Budget(trials=plan.trials, seconds=None, until_converged=False)
-        if _unportable.isdisjoint([kernel_hash(self.setup), self._device.id]):
-            try:
-                self._task(self._live.for_child(workload), local_group([self._device])).tune(budget)
-                return
-            except (NotPortableError, MachineError) as error:
-                is_kernels = isinstance(error, NotPortableError)
-                _unportable.add(kernel_hash(self.setup) if is_kernels else self._device.id)
-                warn_once(
-                    ("unprotected", self._live.name),
-                    f"{self._live.name} is tuned in this process, which a config that faults or "
-                    f"hangs would take with it. A child process cannot run it: {error}",
-                )
-        self._task(self._live.in_place(workload), unprotected_group(self._device)).tune(budget)
 
-    def _baselines(self) -> list[Config]:
-        """Those that have passed come first, so that all trials are held to one answer."""
-        listed = self._workload.choices.listed
-        passed = [each.config for each in self.stored.with_status(Status.OK)]
-        tried = [each.config for each in self.stored.trials]
-        return [
-            *(each for each in listed if each in passed),
-            *(each for each in passed if each not in listed),
-            *(each for each in listed if each not in tried),
-        ]
+def _lend(
+    loans: Sequence[Lent], follow: Callable[[Sequence[Contents]], None], *, saves_all: bool
+) -> None:
+    try:
+        for each in loans if saves_all else ():
+            each.save()
+        follow(loans)
+    finally:
+        for each in loans:
+            each.give_back()

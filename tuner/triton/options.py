@@ -3,14 +3,15 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
-from tiletune.backends.triton.call import Checking, reference_arguments
+from tiletune.backends.triton.call import Checking, argument_name, reference_arguments
 from tiletune.common.errors import InputError, choose, located, unknown
 from tiletune.search.settings import Settings
 from tiletune.spaces.config import Value
+from tiletune.spaces.tolerance import Limit
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.search_space import make_parameters, name_rules
 from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS, Objects, encode_value
@@ -25,7 +26,11 @@ def mode() -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """`ruled` are the arguments that rules read. Each counts as part of the key."""
+    """`ruled` are the arguments that rules read. Each counts as part of the key.
+
+    A kernel `is_decorated` by tiletune's `autotune`, or else comes under `install`. One that
+    `is_strict` raises where its configs disagree and nothing decides.
+    """
 
     space: Mapping[str, Sequence[Value]] = field(default_factory=dict)
     objects: Objects = field(default_factory=dict)
@@ -34,6 +39,8 @@ class Options:
     budget: int | None = None
     checking: Checking = field(default_factory=Checking)
     timeout: float | str | None = None
+    is_decorated: bool = True
+    is_strict: bool = True
 
     @property
     def is_plain(self) -> bool:
@@ -49,16 +56,16 @@ def read_options(
     rules: Any = (),
     budget: int | None = None,
     reference: Any = None,
-    atol: float | None = None,
-    rtol: float | None = None,
+    atol: Limit = None,
+    rtol: Limit = None,
+    ignore: Sequence[str] | str = (),
     timeout: float | str | None = None,
 ) -> Options:
     """Mistakes are found when the kernel is defined, and not at its first call."""
     Settings(budget=budget, timeout=timeout)
-    for name, tolerance in (("atol", atol), ("rtol", rtol)):
-        is_number = isinstance(tolerance, Real) and 0 <= tolerance < math.inf
-        if tolerance is not None and not is_number:
-            raise InputError(f"{name} must be a number from 0 up, and is {tolerance!r}.")
+    atol, rtol = (_read_limit(n, e, arguments) for n, e in (("atol", atol), ("rtol", rtol)))
+    names = [ignore] if isinstance(ignore, str) else ignore or ()
+    ignored = [argument_name(each, arguments, "ignore") for each in names]
     if reference is not None and not callable(reference):
         raise InputError("reference must be a function that names the arguments that it reads.")
     listed = [name for each in configs for name in each.all_kwargs()]
@@ -76,9 +83,56 @@ def read_options(
         rules=named,
         ruled=[name for name in dict.fromkeys(reads) if name not in tuned],
         budget=budget,
-        checking=Checking(reference=reference, atol=atol, rtol=rtol),
+        checking=Checking(reference=reference, atol=atol, rtol=rtol, ignore=ignored),
         timeout=timeout,
     )
+
+
+def _read_limit(name: str, limit: Any, arguments: Sequence[str]) -> Limit:
+    for each in limit.values() if isinstance(limit, Mapping) else filter(None, [limit]):
+        if not (isinstance(each, Real) and 0 <= each < math.inf):
+            raise InputError(
+                f"{name} must be a number from 0 up, or one by output, and is {each!r}."
+            )
+    if isinstance(limit, Mapping):
+        return {argument_name(output, arguments, name): float(e) for output, e in limit.items()}
+    return limit if limit is None or type(limit) in (int, float) else float(limit)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Installation:
+    """The arguments of `install`. Kernels go by the names of their functions."""
+
+    reference: Mapping[str, Any] = field(default_factory=dict)
+    ignore: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    skip: Sequence[str] = ()
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("reference", "ignore"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise InputError(f"install takes {name} by kernel, as in {name}={{'matmul': ...}}.")
+        object.__setattr__(
+            self, "skip", [self.skip] if isinstance(self.skip, str) else [*self.skip]
+        )
+
+    def options_for(self, kernel: str, arguments: Sequence[str], configs: Sequence[Any]) -> Options:
+        given = {"reference": self.reference.get(kernel), "ignore": self.ignore.get(kernel)}
+        with located(kernel):
+            options = (
+                read_options(arguments, configs, **given) if any(given.values()) else Options()
+            )
+        return replace(options, is_decorated=False, is_strict=self.strict)
+
+
+def require_valid_top_k(top_k: object) -> None:
+    """Triton takes -1 for all configs but one, and 0 for none."""
+    is_count = isinstance(top_k, int) and top_k >= 1
+    if not (is_count or (isinstance(top_k, float) and 0 < top_k <= 1)):
+        raise InputError(
+            f"prune_configs_by: top_k is a whole number from 1 up, or a share above 0.0 and up to "
+            f"1.0, and cannot be {top_k!r}."
+        )
 
 
 def _read_space(space: Any, known: Sequence[str], objects: Objects) -> dict[str, list[Value]]:

@@ -1,41 +1,168 @@
 """What the database holds of one call, and of the same kernel's other calls."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from tiletune.backends.triton.workload import kernel_hash
+from tiletune.backends.interface import Device
+from tiletune.backends.triton.workload import FOLLOWS, TritonWorkload, kernel_hash
 from tiletune.db.database import Database
-from tiletune.db.queries import Selection, find_best, find_runs, find_setups, setup_trials
-from tiletune.db.records import Run, Setup, StoredSetup, Trial
+from tiletune.db.lineages import finished_offers, latest_verdicts, lineage_setups
+from tiletune.db.outcomes import Outcome, find_outcomes
+from tiletune.db.queries import Selection, find_setups, setup_trials
+from tiletune.db.records import Setup, StoredSetup, Trial, Verdict
+from tiletune.execution.groups import local_group
+from tiletune.search.settings import Settings
+from tiletune.search.task import TuningTask
 from tiletune.search.warm_start import nearest_results
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.outcomes import Status
-from tiletune.spaces.shapes import format_shape
-from tiletune.spaces.space import Space
+from tiletune.triton import databases
 
 _RANKED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stored:
-    """`trials` are those within today's space. `runs` and `runs_of_other_sizes` have finished.
-
-    `winner` has passed the finals. `peers` are all setups of this source on this kind of device.
-    """
+    """One setup. `trials` are those within today's space, and `offered` is of finished searches."""
 
     trials: Sequence[Trial] = ()
-    winner: Config | None = None
+    verdict: Verdict | None = None
     is_stale: bool = False
-    runs: Sequence[Run] = ()
-    runs_of_other_sizes: Sequence[Run] = ()
-    peers: Sequence[StoredSetup] = ()
+    offered: frozenset[str] = frozenset()
 
     def with_status(self, status: Status) -> list[Trial]:
         return [each for each in self.trials if each.status is status]
+
+    def find(self, config: Config | None) -> Trial | None:
+        return next((each for each in self.trials if each.config == config), None)
+
+    @cached_property
+    def passed(self) -> list[Config]:
+        return [each.config for each in self.with_status(Status.OK)]
+
+    @property
+    def winner(self) -> Config | None:
+        """It has passed the finals."""
+        best = self.verdict.best_config if self.verdict else None
+        return best if best in self.passed else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peers:
+    """The current setups of this source on this kind of device, at any size."""
+
+    setups: Sequence[StoredSetup] = ()
+    failures: Sequence[Outcome] = ()
+    offered_at_other_sizes: Mapping[int, frozenset[str]] = field(default_factory=dict)
+
+
+class Records:
+    """`workload` is the one that the evidence so far leads to, and `own` has its results.
+
+    `is_in_doubt` says that these call for more trials. `leader` has the results that decided this
+    call's Triton key, if another specialisation's did. Only `peers` and `predict` read more of the
+    database as it gains sizes.
+    """
+
+    def __init__(self, workload: TritonWorkload, device: Device) -> None:
+        self.workload, self.is_in_doubt = workload, False
+        self.setup = TuningTask(workload, local_group([device]), Settings()).setup
+        self.own, self.leader = Stored(), Stored()
+        with databases.reading() as database:
+            if database:
+                self._read(database)
+        self.setup = replace(self.setup, source_hash=self.workload.source_hash)
+
+    def _read(self, database: Database) -> None:
+        source = self.workload.signature.source_hash
+        siblings = {
+            each.id: each
+            for each in lineage_setups(database, self.setup.lineage)
+            if each.setup.key == replace(self.setup, source_hash=each.setup.source_hash).key
+            if kernel_hash(each.setup) == source
+        }
+        if not siblings:
+            return
+        ids = {each.setup.source_hash: id for id, each in siblings.items()}
+        offers, verdicts = finished_offers(database, siblings), latest_verdicts(database, siblings)
+
+        def read(id: int | None) -> Stored:
+            if id is None:
+                return Stored()
+            space = self.workload.choices.space
+            return Stored(
+                trials=[each for each in setup_trials(database, id) if each.config in space],
+                verdict=verdicts.get(id),
+                is_stale=siblings[id].stale,
+                offered=frozenset().union(*offers.get(id, ())),
+            )
+
+        self.own = read(ids.get(self.workload.source_hash))
+        while other := self.workload.reconsidered(self.own.trials):
+            if other.source_hash == self.workload.source_hash:
+                self.is_in_doubt = True
+                break
+            self.workload, self.own = other, read(ids.get(other.source_hash))
+        latest = {each.setup.variant: id for id, each in siblings.items()}.values()
+        key = self.workload.key_mark
+        leading = (
+            id
+            for id in verdicts
+            if id in latest
+            and any(key in each and FOLLOWS not in each for each in offers.get(id, ()))
+        )
+        leader = next(leading, None)
+        if leader is not None and siblings[leader].setup.variant != self.setup.variant:
+            self.leader = read(leader)
+
+    @cached_property
+    def peers(self) -> Peers:
+        setup = self.setup
+        with databases.reading() as database:
+            if database:
+                selection = Selection(workload=setup.problem.workload, backend=setup.backend)
+                setups = [
+                    each
+                    for each in find_setups(database, selection)
+                    if each.setup.device == setup.device
+                    if kernel_hash(each.setup) == kernel_hash(setup)
+                ]
+                others = [
+                    each.id
+                    for each in setups
+                    if each.setup.key != setup.key and each.setup.compiler == setup.compiler
+                    if _is_other_size(setup, each.setup)
+                ]
+                offers = finished_offers(database, others)
+                return Peers(
+                    setups=setups,
+                    failures=find_outcomes(database, [each.id for each in setups]),
+                    offered_at_other_sizes={i: frozenset().union(*e) for i, e in offers.items()},
+                )
+        return Peers()
+
+    def predict(self) -> list[Config]:
+        """Configs that passed at other sizes, or else for other dtypes. The likeliest is first."""
+        from tiletune.sampling.across_shapes import likely_winners
+        from tiletune.sampling.candidates import random_candidates
+        from tiletune.sampling.features import Features
+
+        setup, space, peers = self.setup, self.workload.choices.space, self.peers.setups
+        shape, others = setup.problem.shape, []
+        alike = [each for each in peers if _is_other_size(setup, each.setup)]
+        alike = alike or [each for each in peers if len(each.setup.problem.shape) == len(shape)]
+        with databases.reading() as database:
+            others = nearest_results(database, setup, alike) if database else []
+        if not others:
+            return []
+        legal, random = enumerate_legal(space), np.random.default_rng(0)
+        features = Features(space, random_candidates(legal, random))
+        codes = likely_winners(legal, features, shape, others, _RANKED, random)
+        return [space.complete(legal.codec.decode(each)) for each in codes]
 
 
 def _is_other_size(setup: Setup, other: Setup) -> bool:
@@ -43,59 +170,3 @@ def _is_other_size(setup: Setup, other: Setup) -> bool:
         len(other.problem.shape) == len(setup.problem.shape)
         and replace(other.problem, shape=setup.problem.shape) == setup.problem
     )
-
-
-def read_stored(database: Database, setup: Setup, space: Space) -> Stored:
-    name, key = setup.problem.workload, setup.key
-    selection = Selection(workload=name, backend=setup.backend, include_stale=True)
-    peers = [
-        each
-        for each in find_setups(database, selection)
-        if (each.setup.device, kernel_hash(each.setup)) == (setup.device, kernel_hash(setup))
-    ]
-    at_this_shape = replace(
-        selection, shape=format_shape(setup.problem.shape), objective=LEAST_TIME
-    )
-    own = next(
-        (e for e in peers if e.setup.source_hash == setup.source_hash and e.setup.key == key), None
-    )
-    others = {
-        each.id
-        for each in peers
-        if each is not own and not each.stale and _is_other_size(setup, each.setup)
-        if each.setup.compiler == setup.compiler
-    }
-    runs = [each for each in find_runs(database, selection) if each.state == "finished"]
-    stored = Stored(peers=peers, runs_of_other_sizes=[e for e in runs if e.setup_id in others])
-    if own is None:
-        return stored
-    trials = [each for each in setup_trials(database, own.id) if each.config in space]
-    passed = [each.config for each in trials if each.status is Status.OK]
-    bests = (e for e in find_best(database, at_this_shape) if e.setup_id == own.id and e.confirmed)
-    return replace(
-        stored,
-        trials=trials,
-        winner=next(
-            (e.verdict.best_config for e in bests if e.verdict.best_config in passed), None
-        ),
-        is_stale=own.stale,
-        runs=[each for each in runs if each.setup_id == own.id],
-    )
-
-
-def predict(database: Database, setup: Setup, space: Space, stored: Stored) -> list[Config]:
-    """Configs that passed at other sizes, or else for other dtypes. The likeliest is first."""
-    from tiletune.sampling.across_shapes import likely_winners
-    from tiletune.sampling.candidates import random_candidates
-    from tiletune.sampling.features import Features
-
-    rank = len(setup.problem.shape)
-    peers = [each for each in stored.peers if not each.stale]
-    alike = [each for each in peers if _is_other_size(setup, each.setup)]
-    alike = alike or [each for each in peers if len(each.setup.problem.shape) == rank]
-    if not (others := nearest_results(database, setup, alike)):
-        return []
-    legal, random = enumerate_legal(space), np.random.default_rng(0)
-    features = Features(space, random_candidates(legal, random))
-    codes = likely_winners(legal, features, setup.problem.shape, others, _RANKED, random)
-    return [space.complete(legal.codec.decode(each)) for each in codes]

@@ -1,7 +1,7 @@
 """The space of a call: the user's list of configs, and what `space=` and `rules=` add to it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from tiletune.backends.triton import sources
 from tiletune.backends.triton.workload import Choices
 from tiletune.common.errors import InputError
 from tiletune.common.hashing import fingerprint
+from tiletune.db.records import config_key
 from tiletune.spaces.codes import Codec
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.space import Parameter, Rule, Space
@@ -99,6 +100,27 @@ class Offer:
         return whole if allowed is None else _limited_to(allowed, whole)
 
 
+def narrowed(choices: Choices, config: Config) -> Choices:
+    """For checking one config of them."""
+    return replace(choices, space=_limited_to([config], choices.space), listed=[config], reach="")
+
+
+def without(choices: Choices, keys: Collection[str]) -> Choices:
+    """`keys` are those of configs that may not be tried."""
+    space = choices.space
+    if not keys:
+        return choices
+
+    def is_allowed(*columns: Any) -> list[bool]:
+        rows = zip(*(each.tolist() for each in columns), strict=True)
+        configs = (space.complete(dict(zip(space.names, row, strict=True))) for row in rows)
+        return [config_key(each) not in keys for each in configs]
+
+    rule = Rule("safe", "A config that has faulted is not tried again.", is_allowed, space.names)
+    listed = [each for each in choices.listed if config_key(each) not in keys]
+    return replace(choices, space=replace(space, rules=(*space.rules, rule)), listed=listed)
+
+
 def _in_order(values: Iterable[Any]) -> tuple[Value, ...]:
     distinct = dict.fromkeys(values)
     return tuple(sorted(distinct, key=lambda each: (isinstance(each, str), each)))
@@ -117,5 +139,5 @@ def _limited_to(configs: Sequence[Config], whole: Space) -> Space:
     rule = Rule(
         "listed", "A config must be in the list, and be kept by pruning.", is_listed, whole.names
     )
-    rules = (*whole.rules, rule)
+    rules = (*(each for each in whole.rules if each.name != rule.name), rule)
     return Space(whole.parameters, rules, listed=np.array(list(codes)), implied=whole.implied)

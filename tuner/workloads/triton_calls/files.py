@@ -14,13 +14,14 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 
-from tiletune.backends.triton.packing import NotPortableError, PackedCall
+from tiletune.backends.triton.call import Call
+from tiletune.backends.triton.contents import OnHost
+from tiletune.backends.triton.packing import NotPortableError, PackedCall, pack
 from tiletune.backends.triton.tensors import Layout, Region, View
 from tiletune.backends.triton.workload import Signature, TritonWorkload
 from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, StorageError
 from tiletune.common.hashing import fingerprint
-from tiletune.spaces.dtypes import Array
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.workload import Problem
 from tiletune.workloads.triton_calls.choices import Offer
@@ -29,12 +30,14 @@ FORMAT = 1
 # Larger regions are kept as a sample of their elements. Integers may be indices that must agree
 # with one another, so more of those are kept.
 _WHOLE_FLOAT_BYTES, _WHOLE_BYTES = 64 << 10, 16 << 20
+_SAMPLE_ELEMENTS = 4096
 _MAX_ENTRY_BYTES = 4 << 30
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+DEFAULT_FOLDER = Path("tiletune.calls")
 
 
-def calls_folder() -> Path:
-    return Path(os.environ.get("TILETUNE_CALLS") or "tiletune.calls")
+def named_folder() -> Path | None:
+    return Path(named) if (named := os.environ.get("TILETUNE_CALLS")) else None
 
 
 def path_of(workload: TritonWorkload) -> Path:
@@ -42,7 +45,8 @@ def path_of(workload: TritonWorkload) -> Path:
     # The source is left out, so that an edited kernel replaces its earlier record.
     unique = fingerprint(asdict(problem), signature.variant)[:12]
     words = [problem.workload[:100], format_shape(problem.shape)[:100], unique]
-    return calls_folder() / f"{re.sub(r'[^A-Za-z0-9_-]', '_', '-'.join(filter(None, words)))}.call"
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", "-".join(filter(None, words)))
+    return (named_folder() or DEFAULT_FOLDER) / f"{name}.call"
 
 
 def _is_kept_whole(region: Region) -> bool:
@@ -50,8 +54,32 @@ def _is_kept_whole(region: Region) -> bool:
     return region.nbytes <= limit or not region.dtype_name
 
 
-def save(workload: TritonWorkload, offer: Offer, layout: Layout) -> None:
-    packed, path = workload.packed, path_of(workload)
+def _own_elements(layout: Layout, number: int) -> bytes:
+    """What lies between the elements of a slice may be anybody's, and is left out."""
+    import torch
+
+    from tiletune.backends.triton.pieces import as_bits
+
+    region, tensors = layout.regions[number], layout.tensors(number)
+    if not _is_kept_whole(region):
+        tensor = max(tensors, key=lambda each: each.numel()).detach()
+        drawn = np.random.default_rng(0).integers(tensor.numel(), size=_SAMPLE_ELEMENTS)
+        places = tuple(map(torch.from_numpy, np.unravel_index(drawn, tuple(tensor.shape))))
+        return bytes(as_bits(tensor)[places].cpu().numpy().tobytes())
+    # The margin keeps each type at a multiple of its size.
+    memory = torch.zeros(region.address + region.nbytes, dtype=torch.uint8)[region.address :]
+    for tensor in tensors:
+        view = layout.view(tensor).distinct
+        as_bits(view.of_bytes(memory)).copy_(
+            as_bits(tensor.detach().as_strided(view.shape, view.strides))
+        )
+    return bytes(memory.numpy().tobytes())
+
+
+def save(workload: TritonWorkload, offer: Offer, call: Call) -> None:
+    # Of a tensor that a grid or a hook has captured, only the shape is kept.
+    packed, layout = pack(call, margin=0, captured_bytes=0)
+    path = path_of(workload)
     try:
         rules = cloudpickle.dumps(dict(offer.rules))
     except Exception as error:
@@ -73,14 +101,13 @@ def save(workload: TritonWorkload, offer: Offer, layout: Layout) -> None:
         archive.writestr("code.pickle", packed.code)
         archive.writestr("checking.pickle", packed.checking)
         archive.writestr("rules.pickle", rules)
-        for number, region in enumerate(packed.regions):
-            contents = layout.contents(number, sampled=not _is_kept_whole(region))
-            archive.writestr(f"region-{number}", contents.tobytes())
+        for number in range(len(packed.regions)):
+            archive.writestr(f"region-{number}", _own_elements(layout, number))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise StorageError(f"Cannot make the folder {path.parent}: {error.strerror}.") from None
-    write_atomically(path, data.getvalue())
+    write_atomically(path, data.getvalue(), private=True)
 
 
 @contextmanager
@@ -125,12 +152,15 @@ def _read(path: Path) -> TritonWorkload:
             regions=tuple(Region(**each) for each in document["regions"]),
             arguments=document["arguments"],
         )
-        signature, choices = Signature(**signed | {"problem": problem}), offer.choices()
+        signature = Signature(**{n: signed[n] for n in signed.keys() & Signature.__annotations__})
+        signature, choices = replace(signature, problem=problem), offer.choices()
 
-    def contents() -> list[Array]:
+    def contents() -> list[OnHost]:
         with _opened(path) as archive:
-            entries = (archive.read(f"region-{number}") for number in range(len(packed.regions)))
-            return [np.frombuffer(each, np.uint8) for each in entries]
+            return [
+                OnHost(np.frombuffer(archive.read(f"region-{number}"), np.uint8), region.itemsize)
+                for number, region in enumerate(packed.regions)
+            ]
 
     return TritonWorkload(
         signature=signature, choices=choices, pack=lambda: packed, contents=contents

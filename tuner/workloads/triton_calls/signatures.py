@@ -1,7 +1,6 @@
 """What tells one call from another in the database."""
 
 import inspect
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +8,15 @@ from numbers import Integral
 from typing import Any
 
 from tiletune.backends.triton import sources
-from tiletune.backends.triton.call import Call, tensors_in
+from tiletune.backends.triton.call import Call, Hook, tensors_in
+from tiletune.backends.triton.tensors import (
+    SMALL_STORAGE_BYTES,
+    specialises_on_storage,
+    storage_bytes,
+)
 from tiletune.backends.triton.workload import Signature
 from tiletune.common.hashing import fingerprint
-from tiletune.spaces.config import Value
+from tiletune.spaces.config import Config, Value
 from tiletune.spaces.workload import Problem
 from tiletune.workloads.kernels.function_hash import hash_function
 
@@ -21,7 +25,6 @@ AXES = "shape_of"
 # Triton compiles apart for addresses and integers that are multiples of this.
 DIVISOR = 16
 _MAX_VARIANT_LETTERS = 100
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,8 @@ def _specialisation(name: str, value: Any, traits: KernelTraits) -> Iterator[tup
     elif tensors := list(tensors_in(value)):
         if name not in traits.unaligned and tensors[0].data_ptr() % DIVISOR:
             yield "unaligned", name
+        if specialises_on_storage() and storage_bytes(tensors[0]) >= SMALL_STORAGE_BYTES:
+            yield "wide", name
     elif type(value) is int:
         yield from ((word, name) for word in _integer_words(name, value, traits))
     elif not isinstance(value, bool | float):
@@ -116,22 +121,8 @@ def _variant(named: Mapping[str, Any], traits: KernelTraits) -> str:
     return text
 
 
-def _precisions(call: Call, texts: Sequence[str]) -> list[str]:
-    values = call.named.values()
-    found = {str(each.dtype).rpartition(".")[2] for value in values for each in tensors_in(value)}
-    # A cast in the source, or a dtype that is passed, narrows the arithmetic too.
-    words = " ".join([*texts, *(str(each) for each in values if type(each).__name__ == "dtype")])
-    found |= {name for name in _FLOATS if re.search(rf"\b{name}\b", words)}
-    found |= {
-        long
-        for long, short in (("bfloat16", "bf16"), ("float16", "fp16"))
-        if short in words.split()
-    }
-    found |= {"tf32"} if "float32" in found and re.search(r"\bdot\(", words) else set()
-    return sorted(name for name in found if "float" in name or name == "tf32")
-
-
-def sign(call: Call, keys: Sequence[str], traits: KernelTraits) -> Signature:
+def sign(call: Call, keys: Sequence[str], traits: KernelTraits, hooks: object) -> Signature:
+    """`hooks` is what `describe_hooks` gives."""
     given, names = call.named, list(traits.function.arg_names)
     named = {name: given[name] for name in [*names, *sorted(given)] if name in given}
     keyed = {
@@ -152,18 +143,42 @@ def sign(call: Call, keys: Sequence[str], traits: KernelTraits) -> Signature:
     return Signature(
         problem=problem,
         variant=_variant({n: v for n, v in named.items() if n not in keyed}, traits),
-        source_hash=fingerprint(texts, list(keys), _surroundings(call)),
+        source_hash=fingerprint(texts, list(keys), _surroundings(call, hooks)),
         has_reference=call.checking.reference is not None,
-        precisions=_precisions(call, texts),
-        uses_atomics=any("atomic_" in each for each in texts),
+        tensor_count=len(dtypes),
     )
 
 
-def _surroundings(call: Call) -> list[object]:
+def _surroundings(call: Call, hooks: object) -> list[object]:
     """The Python around the kernel that decides whether a config is right, and how it is timed."""
     wrappers = sources.layers(call.kernel)[:-1]
     heuristics = [each for layer in wrappers for each in getattr(layer, "values", {}).values()]
     checking = call.checking
     functions = [*heuristics, call.grid, call.do_bench]
     texts = [sources.function_text(each) if callable(each) else "" for each in functions]
-    return [texts, hash_function(checking.reference, with_data=False), checking.atol, checking.rtol]
+    reference = hash_function(checking.reference, with_data=False)
+    optional = filter(None, [hooks, sorted(checking.ignore)])
+    return [texts, reference, checking.atol, checking.rtol, *optional]
+
+
+def describe_hooks(call: Call, configs: Sequence[tuple[Config, Hook | None]]) -> object:
+    """What runs around a launch, if anything does. `configs` are the user's, before pruning."""
+    pairs = [*configs, *call.listed]
+    around = [call.pre_hook, call.post_hook]
+    hashes = {
+        hook: fingerprint(sources.function_text(hook), hash_function(hook, with_data=False))
+        for hook in {*around, *(hook for _, hook in pairs)}
+        if hook
+    }
+    if not (hashes or call.reset_to_zero):
+        return None
+    distinct = sorted({hashes[hook] if hook else "" for _, hook in pairs})
+    # While all configs have one hook, adding a config changes nothing for the others.
+    assigned = sorted(fingerprint(config, hook and hashes[hook]) for config, hook in configs)
+    is_shared = len({hook and hashes[hook] for _, hook in configs}) <= 1
+    return [
+        distinct,
+        [] if is_shared else assigned,
+        [each and hashes[each] for each in around],
+        sorted(call.reset_to_zero),
+    ]

@@ -35,7 +35,7 @@ def test_a_wrong_config_is_named_and_never_wins(said):
     assert statuses() == {(16, 0): "ok", (128, 1): "wrong_result", (32, 0): "ok"}
     (warning,) = said()
     assert "BUG=1 gives a wrong result" in warning
-    assert "y_ptr: 1 of 100 elements are wrong; the first, at [99]" in warning
+    assert "1 of 100 elements are wrong; the worst, at [99]" in warning
     assert kernel.configs_timings[kernel.configs[1]] == [float("inf")] * 3
 
 
@@ -63,19 +63,12 @@ def test_nothing_is_launched_if_the_reference_refuses_every_config():
     assert len(tiletune.runs()) == 1
 
 
-def test_a_majority_against_the_first_config_is_reported_until_the_list_is_mended(said):
-    from tiletune.triton import notices
-
+def test_a_majority_overrules_the_first_config_once_and_for_all(said):
     for _ in range(2):
-        notices._said.clear()
-        assert not adds_once(adder((128, 1), 16, 32, 64))
-        (warning,) = said()
-        assert "3 of the other 3 configs agree with one another against it" in warning
-    assert adds_once(adder(16, 32, 64, (128, 1)))
-    assert "MAY BE WRONG" not in "".join(said())
-    before = count(include_stale=True)
-    assert adds_once(adder(16, 32, 64, (128, 1)))
-    assert count(include_stale=True) == before
+        assert adds_once(adder((128, 1), 16, 32, 64))
+        assert statuses() == {(128, 1): "wrong_result", (16, 0): "ok", (32, 0): "ok", (64, 0): "ok"}
+        assert count(include_stale=True) == 8
+    assert "BUG=1,num_warps=4,num_stages=3 gives a wrong result" in said()[0]
 
 
 def test_strides_are_kept_and_an_output_that_was_right_already_hides_nothing():
@@ -120,7 +113,9 @@ def test_a_config_that_faults_hangs_or_overruns_leaves_this_process_running(said
         (128, 3): "runtime_failed",
         (128, 4): "timeout",
     }
-    assert len(said()) == 3
+    (summary,) = said()
+    assert "Left out 3 of 5 configs" in summary
+    assert all(each in summary for each in ("wrote outside 'y_ptr'", "faults", "takes too long"))
 
 
 def test_what_no_child_can_take_is_tuned_here_with_one_warning(said):
@@ -203,7 +198,7 @@ def test_a_sum_that_cancels_is_right_and_a_dropped_tail_is_not():
     assert statuses() == {(8, 0): "ok", (32, 0): "ok", (64, 0): "wrong_result"}
 
 
-def test_zeros_written_beside_a_slice_of_zeros_are_a_stray_write(said):
+def test_zeros_written_beside_a_slice_of_zeros_are_a_stray_write():
     @autotune(configs(16, 32, 64), ["n"])
     @triton.jit
     def padded_copy(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
@@ -212,7 +207,8 @@ def test_zeros_written_beside_a_slice_of_zeros_are_a_stray_write(said):
             tl.store(out_ptr + tl.program_id(0) * 64 + at, tl.load(x_ptr + at, at < n, 0.0))
 
     padded_copy[(2,)](torch.randn(48), torch.zeros(2, 64)[:, :48], 48)
-    assert ["It writes outside out_ptr." in each for each in said()] == [True, True]
+    failed = tiletune.trials(status="wrong_result")
+    assert {e.config["BLOCK"]: e.mismatch.kind for e in failed} == {32: "stray", 64: "stray"}
 
 
 def test_what_the_reference_calls_and_closes_over_counts():

@@ -140,7 +140,7 @@ def test_recorded_calls_are_tuned_offline_and_then_known(monkeypatch, folder):
         assert all(adds_once(kernel(), n) for n in (100, 300, 100))
     assert len(list((folder / "tiletune.calls").iterdir())) == 2
     assert not (folder / "tiletune.db").exists()
-    tuned = call("tune")
+    tuned = call("tune", "tiletune.calls")
     assert tuned.returncode == 0, tuned.stderr
     assert tuned.stdout.count("2 ok") == 2
     later = kernel()

@@ -1,0 +1,116 @@
+"""Puts the call's own data into the copies, or other data that shows what it would hide."""
+
+import zlib
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import torch
+
+from tiletune.backends.triton.pieces import is_uniform, numbers, pieces
+from tiletune.backends.triton.rig import Rig
+from tiletune.spaces.other_inputs import NEGATIVE, SIGNED, WIDE
+from tiletune.spaces.tolerance import are_labels
+
+# The call's own data; and the same with random numbers in the inputs that are blank.
+OWN, FILLED = "own", "filled"
+# Fewer are scales and the like, whose signs and sizes a kernel may count on.
+_FEWEST_ELEMENTS = 8
+_ZEROS_ONE_IN = 16
+# Powers of two. Past 2^6.5 the exponential overflows an f32, and products must still fit an f16.
+_EXPONENTS, _HALF_PRECISION_EXPONENTS = (-8, 7), (-6, 4)
+
+# Takes a piece's values, as many random numbers from -1 to 1, and its dtype. Gives its new values.
+Change = Callable[[Any, Any, Any], Any]
+
+
+class Inputs:
+    """`read` are the arguments whose contents matter. The copies hold the call's own data."""
+
+    def __init__(self, rig: Rig, read: Collection[str], has_judge: Callable[[str], bool]) -> None:
+        """`has_judge` says whether an output's answer is known when it starts from other data."""
+        self._rig = rig
+        floats = [name for name in rig.distinct(read) if rig.is_float(name)]
+        self.floats = [name for name in floats if name not in rig.call.reset_to_zero]
+        large = [name for name in self.floats if rig.now(name).numel() >= _FEWEST_ELEMENTS]
+        written = rig.with_aliases(rig.effects.written)
+        blank = [name for name in self.floats if _is_blank(rig.now(name))]
+        self.blank = [name for name in blank if name in large and name not in written]
+        # A workspace may have to start from zeros.
+        fixed = {
+            n for n in blank if n in written and (n in rig.effects.scratch or not has_judge(n))
+        }
+        self._varied = [
+            name
+            for name in self.floats
+            if name not in fixed
+            and (name in large or name in written)
+            and not _has_labels(rig.now(name))
+        ]
+
+    @property
+    def can_vary(self) -> bool:
+        return bool(self._varied)
+
+    def are_finite(self) -> bool:
+        tensors = map(self._rig.now, self.floats)
+        return all(numbers(each[i]).isfinite().all() for each in tensors for i, _ in pieces(each))
+
+    def movable(self) -> list[str]:
+        """Whole numbers may be labels, and zeros do not move."""
+        tensors = {name: self._rig.now(name) for name in self.floats}
+        return [
+            name
+            for name, each in tensors.items()
+            if not all(are_labels(numbers(each[index])) for index, _ in pieces(each))
+        ]
+
+    def lay(self, kind: str, regions: Collection[int]) -> None:
+        """The same kind always gives the same data."""
+        rig = self._rig
+        rig.copies.load(regions)
+        names = {OWN: (), FILLED: self.blank}.get(kind, self._varied)
+        self.change(
+            (name for name in names if rig.views[name].region in regions),
+            kind,
+            lambda _, random, dtype: _made_up(kind, random, dtype),
+        )
+
+    def change(self, names: Iterable[str], seed: str, change: Change) -> None:
+        for name in names:
+            tensor = self._rig.now(name)
+            source = torch.Generator(tensor.device)
+            source.manual_seed(zlib.crc32(f"{seed} {name}".encode()))
+            for index, _ in pieces(tensor):
+                values = numbers(tensor[index])
+                random = torch.empty_like(values).uniform_(-1, 1, generator=source)
+                tensor[index].copy_(change(values, random, tensor.dtype).view(tensor[index].shape))
+
+
+def _made_up(kind: str, random: Any, dtype: Any) -> Any:
+    size = random.abs()
+    if kind == NEGATIVE:
+        return -0.125 - size
+    # The low digits of a random number are as good as another one.
+    is_kept = (size * 4096).frac() * _ZEROS_ONE_IN >= 1
+    if kind == WIDE:
+        low, high = _EXPONENTS if dtype.itemsize > 2 else _HALF_PRECISION_EXPONENTS
+        size = torch.exp2(low + (high - low) * size)
+    return size.copysign(random) * is_kept if kind in (WIDE, SIGNED) else random
+
+
+def _is_blank(tensor: Any) -> bool:
+    """Warm-up batches and new weights are often all zeros or NaN, on which all configs agree."""
+    first = float(numbers(tensor[(0,) * tensor.ndim]))
+    return (first == 0 or first != first) and is_uniform(tensor)
+
+
+def _has_labels(tensor: Any) -> bool:
+    """Whole numbers may be indices or flags, unless they are all the same."""
+    low, high = torch.inf, -torch.inf
+    for index, _ in pieces(tensor):
+        values = numbers(tensor[index])
+        if not are_labels(values):
+            return False
+        if len(finite := values[values.isfinite()]):
+            low, high = min(low, float(finite.min())), max(high, float(finite.max()))
+    return bool(low < high)

@@ -3,7 +3,8 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self, TypeVar
@@ -155,6 +156,17 @@ class Database:
             return InputError(f"{self.name} is not a tiletune database. It was left untouched.")
         kind = DamagedValueError if damage.is_undecodable(error.orig) else StorageError
         return kind(f"Cannot use the database {self.name}: {error.orig}".strip())
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """As `with` on the database itself, but it can be used again. It keeps no connection."""
+        try:
+            yield
+        except Exception as error:
+            self._blame_damage(error)
+            raise
+        finally:
+            self.engine.dispose()
 
     def __enter__(self) -> Self:
         return self

@@ -30,9 +30,11 @@ def lineage_setups(database: Database, lineage: str) -> list[StoredSetup]:
 
 
 def finished_offers(database: Database, setup_ids: Iterable[int]) -> dict[int, list[set[str]]]:
-    """By setup, what each of its finished searches was offered."""
+    """By setup, what each of its finished searches was offered, the earliest first."""
     query = sa.select(runs.c.id, runs.c.setup_id, runs.c.space)
-    query = query.where(_among(runs.c.setup_id, setup_ids), runs.c.state == "finished")
+    query = query.where(_among(runs.c.setup_id, setup_ids), runs.c.state == "finished").order_by(
+        runs.c.started_at
+    )
     offers: dict[int, list[set[str]]] = {}
     for row in database.read(lambda connection: connection.execute(query).all()):
         if offered := (row.space or {}).get("offered"):

@@ -139,6 +139,22 @@ class RunWriter:
 
         self._database.write(replace)
 
+    def discard_comparisons(self) -> None:
+        """Deletes what rests on comparing outputs. Faults and stray writes hold for any answer."""
+        trials, verdicts = schema.trials, schema.verdicts
+        void = [
+            config_key(each.config)
+            for each in self.earlier_trials()
+            if each.status is Status.OK or (each.mismatch and each.mismatch.kind != "stray")
+        ]
+
+        def delete(connection: sa.Connection) -> None:
+            own = trials.delete().where(trials.c.setup_id == self.setup_id)
+            connection.execute(own.where(trials.c.config_key.in_(void)))
+            connection.execute(verdicts.delete().where(verdicts.c.setup_id == self.setup_id))
+
+        self._database.write(delete)
+
     def describe_space(self, legal: LegalSet, offered: Sequence[str] = ()) -> None:
         rules = {
             rule.name: {"reason": rule.reason, "refused": legal.refused[rule.name]}

@@ -48,6 +48,8 @@ class Workload:
     origin: str = ""
     # A user's kernel may be out of reach at export time, so its rules are stored after tuning.
     is_users_kernel: bool = False
+    # Stored trials were held to an answer that has been given up, so their verdicts are void.
+    has_new_answer: bool = False
 
     @cached_property
     def problem(self) -> Problem:

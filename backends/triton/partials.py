@@ -58,6 +58,10 @@ def are_partial_results(
     if not _grand_totals_agree(output):
         return False
     got, expected = _parts(output, output.now), _parts(output, output.expected)
+    is_small = _FEWEST_TERMS * got.size <= largest_input
+    # Parts that are all zero show no layout, and other inputs will.
+    if is_small and not (got.any() or expected.any()):
+        return True
     axes = range(got.ndim)
     uneven = tuple(e for e in axes if not np.array_equal(_slots(got, e), _slots(expected, e)))
     squares = _squared_allowance(output)

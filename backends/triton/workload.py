@@ -18,6 +18,8 @@ from tiletune.spaces.workload import Problem, Workload
 HOOKS, PRUNING = "hooks", "pruning"
 # This one marks a run for a key that has its config already, from another specialisation.
 FOLLOWS = "follows"
+# And this one a run whose configs disagreed, with nothing to decide between them.
+DISPUTED = "disputed"
 # After this many changes of the baseline, the evidence is taken to contradict itself.
 _MAX_OVERRULINGS = 3
 
@@ -72,9 +74,9 @@ class TritonWorkload(Workload):
 
     The first of `baselines` that runs is what the others are compared with.
 
-    Each of the last three fields starts the results afresh. `overruling` are the configs that
-    evidence has put in the baseline's place, and `dispute` says that none could settle it.
-    `circumstances` name what was unusual about the copies.
+    `overruling` are the configs that evidence has put in the baseline's place, and `dispute` says
+    that none could settle it. `circumstances` name what is unusual about the copies, and keep the
+    results apart.
     """
 
     signature: Signature
@@ -86,13 +88,13 @@ class TritonWorkload(Workload):
     follows: bool = False
     overruling: Sequence[Config] = ()
     dispute: str = ""
+    has_new_answer: bool = False
     circumstances: Sequence[str] = ()
 
     @property
     def source_hash(self) -> str:
         # A setup's key leaves the variant out, and each specialisation has results of its own.
-        unusual = [*self.overruling[:-1], *self.circumstances, *["disputed"] * bool(self.dispute)]
-        own = fingerprint(self.variant, self.overruling[-1] if self.overruling else None, *unusual)
+        own = fingerprint(self.variant, self.circumstances or None)
         return f"{self.signature.source_hash}:{own}"
 
     def reconsidered(self, trials: Sequence[Judged]) -> "TritonWorkload | None":
@@ -107,16 +109,17 @@ class TritonWorkload(Workload):
         everything = [*tried, *untried[: max(choices.budget - len(tried), 0)]]
         if not doubt.is_proven and len(everything) > len(tried):
             is_planned = all(each in self.starts for each in everything[len(tried) :])
-            return None if is_planned else replace(self, starts=everything)
+            return None if is_planned else replace(self, starts=everything, has_new_answer=False)
         baselines = self.baselines or choices.listed
         rival = doubt.rival
         if rival is None or rival in self.overruling or len(self.overruling) >= _MAX_OVERRULINGS:
-            return replace(self, starts=everything, dispute=doubt.summary)
+            return replace(self, starts=everything, dispute=doubt.summary, has_new_answer=True)
         return replace(
             self,
             starts=everything,
             baselines=[rival, *(each for each in baselines if each != rival)],
             overruling=[*self.overruling, rival],
+            has_new_answer=True,
         )
 
     @cached_property
@@ -137,8 +140,14 @@ class TritonWorkload(Workload):
         return f"{self.signature.tensor_count} tensors"
 
     @property
+    def dispute_mark(self) -> str:
+        """Another list of configs may well agree."""
+        return fingerprint(DISPUTED, sorted(map(fingerprint, self.choices.listed)))
+
+    @property
     def offered(self) -> list[str]:
         choices, marks = self.choices, [self.key_mark, *[FOLLOWS] * self.follows]
+        marks += [DISPUTED, self.dispute_mark] if self.dispute else []
         return [*map(fingerprint, choices.listed), choices.reach, *choices.needs, *marks]
 
     @cached_property

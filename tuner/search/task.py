@@ -268,6 +268,8 @@ class TuningTask:
                 objective=self.objective,
                 trial_key=identity.trial_key,
             )
+            if self.workload.has_new_answer:
+                writer.discard_comparisons()
             earlier = (each for each in writer.earlier_trials() if identity.admits(each.config))
             history = TrialHistory(writer, earlier, self._ranking)
             try:

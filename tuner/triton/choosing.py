@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ from tiletune.db.outcomes import is_dangerous
 from tiletune.db.records import config_key
 from tiletune.search.result import describe_failure
 from tiletune.spaces.config import Config
-from tiletune.spaces.outcomes import Status
+from tiletune.spaces.outcomes import Judged, Status
+from tiletune.triton import databases
 from tiletune.triton.live_calls import LiveCall
 from tiletune.triton.measuring import CallTuner, CannotTryError, is_measuring
 from tiletune.triton.notices import log, warn_once
@@ -184,7 +186,7 @@ class _Chooser:
         """`hindrance` says why the call has not been measured, if it was meant to be."""
         tuner = self._tuner
         own, incumbent = tuner.records.own, tuner.incumbent
-        if dispute := tuner.records.workload.dispute:
+        if dispute := tuner.records.dispute:
             self._refuse_if_strict(dispute)
         if incumbent and incumbent in own.passed:
             return self._checked(incumbent)
@@ -206,7 +208,6 @@ class _Chooser:
         live, tuner = self._live, self._tuner
         own = tuner.records.own
         news = own.trials if tuner.measured else ()
-        checks = own.verdict.checks if own.verdict else None
         remark = tuner.unprotected and (
             f"It is tuned in this process, on the call's own data only. {tuner.unprotected}"
         )
@@ -216,8 +217,8 @@ class _Chooser:
             against = "the other configs"
         else:
             against = ""
-        if checks and checks.unchecked:
-            say_unchecked(live.name, f"{checks.unchecked} {remark}".strip(), news)
+        if own.unchecked:
+            say_unchecked(live.name, f"{own.unchecked} {remark}".strip(), news)
         elif against:
             say_checked(live.name, against, news, remark)
         elif any(each.status is not Status.COMPILE_FAILED for each in news if not each.time_ms):
@@ -237,13 +238,13 @@ class _Chooser:
         """Configs that have not failed for this call, nor done harm for any. The best is first."""
         records, incumbent = self._tuner.records, self._tuner.incumbent
         own, choices = records.own, records.workload.choices
-        failed = [each for each in own.trials if not each.time_ms]
+        failed: list[Judged] = [each for each in own.trials if not each.time_ms]
         failed_elsewhere = (
             each for each in records.peers.failures if is_dangerous(each) or not even_wrong
         )
         barred = {
             config_key(each.config)
-            for each in [*failed, *failed_elsewhere]
+            for each in chain(failed, failed_elsewhere)
             if each.status is not Status.COMPILE_FAILED
         }
         passed = sorted(own.with_status(Status.OK), key=lambda each: each.time_ms or 0.0)
@@ -273,8 +274,8 @@ class _Chooser:
         elif not (hindrance or records.peers.setups or self._has_no_choice):
             hindrance = (
                 f"Nothing is stored for it on {records.setup.device}, and this call may not "
-                "measure, so it gets its first config."
-            )
+                f"measure, so it gets its first config. {databases.refusal()}"
+            ).strip()
         if hindrance:
             say_unchecked(live.name, hindrance, own.trials)
         else:

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -42,6 +42,7 @@ class _Reader(threading.local):
 
     identity: object = None
     database: Database | None = None
+    refusal = ""
 
 
 _reader = _Reader()
@@ -59,23 +60,32 @@ def _identity() -> object:
     return os.getpid(), path, [(each.st_ino, each.st_mtime_ns, each.st_size) for each in files]
 
 
+def _open() -> Database | None:
+    if (identity := _identity()) != _reader.identity:
+        _reader.identity, _reader.database = None, None
+        _reader.database = Database(location(), leave_unchanged=True) if identity else None
+        _reader.identity = identity
+    return _reader.database
+
+
 @contextmanager
 def reading() -> Iterator[Database | None]:
     """None if it is missing or unreadable. Reading creates and migrates nothing."""
+    database, _reader.refusal = None, ""
     try:
-        identity = _identity()
-        if identity != _reader.identity:
-            _reader.database, _reader.identity = None, None
-            _reader.database = Database(location(), leave_unchanged=True) if identity else None
-            _reader.identity = identity
-    except (TiletuneError, OSError):
-        _reader.database, _reader.identity = None, None
-    database = _reader.database
-    try:
-        yield database
+        database = _open()
     except StorageError as error:
         give_up(error)
-    finally:
-        # An open connection would keep the write-ahead log beside the file.
-        if database:
-            database.engine.dispose()
+    # It may be empty only because another rank is making it.
+    except (TiletuneError, OSError) as error:
+        _reader.refusal = str(error)
+    try:
+        with database.briefly() if database else nullcontext():
+            yield database
+    except StorageError as error:
+        give_up(error)
+
+
+def refusal() -> str:
+    """Why the last reading found no database, though there is a file."""
+    return _reader.refusal

@@ -32,6 +32,7 @@ from tiletune.search.budget import Budget
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.spaces.config import Config
+from tiletune.spaces.outcomes import Judged
 from tiletune.triton import databases, planning
 from tiletune.triton.live_calls import LiveCall
 from tiletune.triton.room import Room, admits_child
@@ -198,7 +199,7 @@ class CallTuner:
     def _here(self, circumstances: Sequence[str]) -> None:
         """It takes no lock, since its launches wait behind whatever the stream waits for."""
         call = self._live.call
-        failures = [*self.records.own.trials, *self.records.peers.failures]
+        failures: list[Judged] = [*self.records.own.trials, *self.records.peers.failures]
         dangerous = {config_key(each.config) for each in failures if is_dangerous(each)}
         self._read(circumstances)
         if self.plan() is None:
@@ -218,13 +219,13 @@ class CallTuner:
                 follow([Live(each) for each in memory])
                 return
         # Python that is given the tensors may write any of them.
-        has_python = call.checking.reference or call.pre_hook or call.post_hook
-        has_python = has_python or any(hook for _, hook in call.listed)
-        if not room.for_saving(everything=bool(has_python)):
+        hooks = (call.pre_hook, call.post_hook, *(hook for _, hook in call.listed))
+        has_python = any((call.checking.reference, *hooks))
+        if not room.for_saving(everything=has_python):
             raise MachineError("There is no room even to save what it writes.")
         if any(len(each) > 1 for each in memory):
             raise CannotTryError("its arguments lie in storages that overlap")
-        _lend([Lent(each[0][1]) for each in memory], follow, saves_all=bool(has_python))
+        _lend([Lent(each[0][1]) for each in memory], follow, saves_all=has_python)
 
     def _follow_plans(
         self,

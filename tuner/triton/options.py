@@ -90,7 +90,7 @@ def read_options(
 
 def _read_limit(name: str, limit: Any, arguments: Sequence[str]) -> Limit:
     for each in limit.values() if isinstance(limit, Mapping) else filter(None, [limit]):
-        if not (isinstance(each, Real) and 0 <= each < math.inf):
+        if not (isinstance(each, Real) and 0 <= float(each) < math.inf):
             raise InputError(
                 f"{name} must be a number from 0 up, or one by output, and is {each!r}."
             )
@@ -117,7 +117,10 @@ class Installation:
         )
 
     def options_for(self, kernel: str, arguments: Sequence[str], configs: Sequence[Any]) -> Options:
-        given = {"reference": self.reference.get(kernel), "ignore": self.ignore.get(kernel)}
+        given: dict[str, Any] = {
+            "reference": self.reference.get(kernel),
+            "ignore": self.ignore.get(kernel),
+        }
         with located(kernel):
             options = (
                 read_options(arguments, configs, **given) if any(given.values()) else Options()

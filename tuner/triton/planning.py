@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tiletune.backends.triton.workload import TritonWorkload
+from tiletune.backends.triton.workload import DISPUTED, TritonWorkload
 from tiletune.db.records import config_key
 from tiletune.search.retries import due_for_retry
 from tiletune.search.settings import Settings
@@ -40,8 +40,13 @@ def config_of_key(records: Records, in_use: Config | None) -> Config | None:
 def plan(records: Records, incumbent: Config | None, timeout: float | str | None) -> Plan | None:
     """None if what is stored will do. The key's `incumbent` gives way only if it fails."""
     own, workload = records.own, replace(records.workload, follows=incumbent is not None)
-    trial = own.find(incumbent)
-    if incumbent and incumbent in workload.choices.space and not records.is_in_doubt:
+    if DISPUTED in own.last_offer and not records.dispute:
+        # The list has changed since its configs disagreed.
+        starts = workload.choices.listed[: workload.choices.budget]
+        return Plan(replace(workload, starts=starts, has_new_answer=True), len(starts))
+    workload = replace(workload, dispute=records.dispute)
+    trial, is_in_doubt = own.find(incumbent), workload.reconsidered(own.trials) is not None
+    if incumbent and incumbent in workload.choices.space and not is_in_doubt:
         if trial and trial.time_ms and own.winner and not own.is_stale:
             return None
         if trial is None or trial.time_ms:
@@ -54,9 +59,9 @@ def plan(records: Records, incumbent: Config | None, timeout: float | str | None
     is_unsettled = own.passed and (own.winner is None or own.is_stale)
     # A limit that has been raised gives the configs that were too slow for it another try.
     is_retried = not own.passed and due_for_retry(own.trials, None, Settings(timeout=timeout))
-    if not (trials > len(own.trials) or is_unsettled or is_retried or records.is_in_doubt):
+    if not (trials > len(own.trials) or is_unsettled or is_retried or is_in_doubt):
         return None
-    starts = [*workload.starts, *starts, *filter(None, [records.leader.winner])]
+    starts = [*starts, *filter(None, [records.leader.winner])]
     return Plan(replace(workload, starts=starts, baselines=_baselines(records)), trials)
 
 
@@ -81,10 +86,9 @@ def _baselines(records: Records) -> list[Config]:
     """Those that have passed come first, so that all trials are held to one answer."""
     own, workload = records.own, records.workload
     elsewhere = [e.config for e in records.peers.failures if e.status is not Status.COMPILE_FAILED]
-    listed = workload.baselines or workload.choices.listed
+    listed = workload.choices.listed
     untried = [each for each in listed if not own.find(each)]
-    if not workload.overruling:
-        untried.sort(key=lambda each: (each in elsewhere, each not in records.leader.passed))
+    untried.sort(key=lambda each: (each in elsewhere, each not in records.leader.passed))
     return [
         *(each for each in listed if each in own.passed),
         *(each for each in own.passed if each not in listed),

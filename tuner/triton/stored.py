@@ -27,12 +27,20 @@ _RANKED = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Stored:
-    """One setup. `trials` are those within today's space, and `offered` is of finished searches."""
+    """One setup. `trials` are those within today's space, and `offers` of finished searches."""
 
     trials: Sequence[Trial] = ()
     verdict: Verdict | None = None
     is_stale: bool = False
-    offered: frozenset[str] = frozenset()
+    offers: Sequence[set[str]] = ()
+
+    @cached_property
+    def offered(self) -> frozenset[str]:
+        return frozenset().union(*self.offers)
+
+    @property
+    def last_offer(self) -> set[str]:
+        return self.offers[-1] if self.offers else set()
 
     def with_status(self, status: Status) -> list[Trial]:
         return [each for each in self.trials if each.status is status]
@@ -43,6 +51,10 @@ class Stored:
     @cached_property
     def passed(self) -> list[Config]:
         return [each.config for each in self.with_status(Status.OK)]
+
+    @property
+    def unchecked(self) -> str:
+        return self.verdict.checks.unchecked if self.verdict and self.verdict.checks else ""
 
     @property
     def winner(self) -> Config | None:
@@ -61,21 +73,20 @@ class Peers:
 
 
 class Records:
-    """`workload` is the one that the evidence so far leads to, and `own` has its results.
+    """`own` has the workload's results.
 
-    `is_in_doubt` says that these call for more trials. `leader` has the results that decided this
-    call's Triton key, if another specialisation's did. Only `peers` and `predict` read more of the
-    database as it gains sizes.
+    `leader` has those that decided this call's Triton key, if another specialisation's did. Only
+    `peers` and `predict` read more of the database as it gains sizes.
     """
 
     def __init__(self, workload: TritonWorkload, device: Device) -> None:
-        self.workload, self.is_in_doubt = workload, False
-        self.setup = TuningTask(workload, local_group([device]), Settings()).setup
+        self.workload = workload
+        setup = TuningTask(workload, local_group([device]), Settings()).setup
+        self.setup = replace(setup, source_hash=workload.source_hash)
         self.own, self.leader = Stored(), Stored()
         with databases.reading() as database:
             if database:
                 self._read(database)
-        self.setup = replace(self.setup, source_hash=self.workload.source_hash)
 
     def _read(self, database: Database) -> None:
         source = self.workload.signature.source_hash
@@ -98,15 +109,10 @@ class Records:
                 trials=[each for each in setup_trials(database, id) if each.config in space],
                 verdict=verdicts.get(id),
                 is_stale=siblings[id].stale,
-                offered=frozenset().union(*offers.get(id, ())),
+                offers=offers.get(id, ()),
             )
 
         self.own = read(ids.get(self.workload.source_hash))
-        while other := self.workload.reconsidered(self.own.trials):
-            if other.source_hash == self.workload.source_hash:
-                self.is_in_doubt = True
-                break
-            self.workload, self.own = other, read(ids.get(other.source_hash))
         latest = {each.setup.variant: id for id, each in siblings.items()}.values()
         key = self.workload.key_mark
         leading = (
@@ -118,6 +124,11 @@ class Records:
         leader = next(leading, None)
         if leader is not None and siblings[leader].setup.variant != self.setup.variant:
             self.leader = read(leader)
+
+    @property
+    def dispute(self) -> str:
+        """How the configs disagree, if they do and nothing has decided between them."""
+        return self.own.unchecked if self.workload.dispute_mark in self.own.last_offer else ""
 
     @cached_property
     def peers(self) -> Peers:

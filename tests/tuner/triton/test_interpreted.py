@@ -50,7 +50,8 @@ def python(*arguments, cwd=None, oldest=False, **variables):
     finished = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env=os.environ | {"PYTHONPATH": path} | variables,
+        # Without its bytecode, each process takes twice as long to import PyTorch.
+        env=os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""} | variables,
         capture_output=True,
         text=True,
     )

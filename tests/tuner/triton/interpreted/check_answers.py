@@ -67,7 +67,7 @@ def test_a_majority_overrules_the_first_config_once_and_for_all(said):
     for _ in range(2):
         assert adds_once(adder((128, 1), 16, 32, 64))
         assert statuses() == {(128, 1): "wrong_result", (16, 0): "ok", (32, 0): "ok", (64, 0): "ok"}
-        assert count(include_stale=True) == 8
+        assert count() == 4
     assert "BUG=1,num_warps=4,num_stages=3 gives a wrong result" in said()[0]
 
 

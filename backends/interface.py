@@ -55,6 +55,10 @@ def wrong_result(mismatch: Mismatch, *, corrupts: bool = False) -> CandidateErro
     return CandidateError(Status.WRONG_RESULT, str(mismatch), corrupts, mismatch=mismatch)
 
 
+class PlainCheckError(CandidateError):
+    """A `wrong_result` by the plain check, which stands unless `LoadedProblem.draw` excuses it."""
+
+
 class MisfitError(CandidateError):
     """The arguments do not fit the kernel. For the default config, that ends the search."""
 
@@ -219,6 +223,16 @@ class LoadedProblem(ABC):
     def poison_what_is_overwritten(self) -> bool:
         """Runs the default config to learn which output elements can start as poison."""
         return True
+
+    def draw(self) -> bool:
+        """After a PlainCheckError: runs the default config on moved inputs, for the tolerance."""
+        return True
+
+    def judge_again(self) -> None:
+        """Raises CandidateError if the output that failed the plain check is still wrong.
+
+        It follows `draw`, even one that crashed. That check must not fail in the plain way again.
+        """
 
     def other_inputs(self) -> Mapping[str, bool]:
         """Names the further sets of inputs. True marks one that the default must pass first."""

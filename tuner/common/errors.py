@@ -27,6 +27,21 @@ class InputError(TiletuneError, ValueError):
     """An argument or a file is wrong."""
 
 
+class BaselineError(InputError):
+    """With no reference, the default config gives the answer, and it fails. `cause` says how."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.args = (
+            "With no reference, the default config's output is the right answer, but the default "
+            f"fails. Give a reference, or another default.\n{cause}",
+        )
+
+    def __reduce__(self) -> tuple[type["BaselineError"], tuple[str]]:
+        return BaselineError, (self.cause,)
+
+
 class UnavailableError(TiletuneError):
     """A driver, device or package is missing. The message gives the cure."""
 

@@ -16,7 +16,7 @@ from tiletune.backends.interface import (
     ProblemLoader,
     Recipe,
 )
-from tiletune.common.errors import InputError, MachineError
+from tiletune.common.errors import BaselineError, InputError, MachineError
 from tiletune.execution.builder import compile_in
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.conditions import Monitor, Reading
@@ -46,6 +46,8 @@ _EXTRA_SECONDS: dict[Method, float] = {
     DeviceSession.build_baseline: DEFAULT_BUILD_SECONDS,
     DeviceSession.poison_what_is_overwritten: 30.0,
     DeviceSession.use_inputs: 15.0,
+    DeviceSession.draw: DEFAULT_BUILD_SECONDS,
+    DeviceSession.judge_again: 30.0,
     DeviceSession.sample: MAX_WARM_UP_SECONDS,
     DeviceSession.warm_up: MAX_WARM_UP_SECONDS,
     DeviceSession.power: MAX_WINDOW_SECONDS + 3 * STUCK_SECONDS,
@@ -55,6 +57,7 @@ _LAUNCHES: dict[Method, int] = {
     DeviceSession.sample: MIN_LAUNCHES_WHEN_SLOW + 1,
     DeviceSession.poison_what_is_overwritten: 3,
     DeviceSession.power: 3,
+    DeviceSession.draw: 4,
 }
 _TIMED_CALLS: tuple[Method, ...] = (
     DeviceSession.sample,
@@ -151,10 +154,7 @@ class IsolatedRunner(Runner):
             raise InputError(error.log) from None
         except (ChildDiedError, CandidateError) as error:
             require_no_shortage(str(error))
-            raise InputError(
-                "With no reference, the default config's output is the right answer, but the "
-                f"default fails. Give a reference, or another default.\n{error}"
-            ) from None
+            raise BaselineError(str(error)) from None
 
     def _try_baseline(self, purpose: str, call: Callable[[], bool]) -> bool:
         if purpose in self._fatal_to_baseline:

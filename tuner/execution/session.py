@@ -73,6 +73,12 @@ class DeviceSession:
     def poison_what_is_overwritten(self) -> bool:
         return self._problem.poison_what_is_overwritten()
 
+    def draw(self) -> bool:
+        return self._problem.draw()
+
+    def judge_again(self) -> None:
+        self._problem.judge_again()
+
     def timed_parts(self) -> Sequence[str]:
         return self._problem.timed_parts()
 

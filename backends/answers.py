@@ -1,15 +1,17 @@
 """Holds the outputs of many launches against one expected answer."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tiletune.backends.interface import CandidateError, PlainCheckError, wrong_result
 from tiletune.spaces.bounds import Bounds, bounds_of
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.verification import Expected, as_bytes
+from tiletune.spaces.outcomes import Mismatch, Status
+from tiletune.spaces.verification import Drawn, Expected, as_bytes
 
 
 def checksum(array: Array) -> int:
@@ -17,12 +19,16 @@ def checksum(array: Array) -> int:
 
 
 class Answer:
-    """Most launches repeat an earlier output bit for bit, and need no second comparison."""
+    """Most launches repeat an earlier output bit for bit, and need no second comparison.
 
-    def __init__(self, expected: Expected, dtype: np.dtype[Any]) -> None:
-        self.expected = expected
-        self._dtype = dtype
+    Under the plain check, the output that was last refused is kept. Once the answer is settled,
+    that very output is judged again, so a kernel that is wrong now and then gets no second chance.
+    """
+
+    def __init__(self, name: str, expected: Expected, dtype: np.dtype[Any]) -> None:
+        self.name, self.expected, self._dtype = name, expected, dtype
         self._right_checksums: set[int] = set()
+        self.refused: Array | None = None
 
     @cached_property
     def poison(self) -> Array:
@@ -32,10 +38,33 @@ class Answer:
     def bounds(self) -> Bounds | None:
         return bounds_of(self.expected, self._dtype)
 
-    def mismatch(self, output_checksum: int, read_output: Callable[[], Array]) -> str | None:
+    def _compare(self, output: Array) -> Mismatch | None:
+        return self.expected.compare(self.name, output)
+
+    def fault(self, output_checksum: int, read: Callable[[], Array]) -> CandidateError | None:
         if output_checksum in self._right_checksums:
             return None
-        mismatch = self.expected.mismatch(read_output())
-        if mismatch is None:
+        output = read()
+        if (mismatch := self._compare(output)) is None:
             self._right_checksums.add(output_checksum)
-        return mismatch
+            return None
+        if self.expected.tolerance is None:
+            return wrong_result(mismatch)
+        self.refused = output
+        return PlainCheckError(Status.WRONG_RESULT, str(mismatch), mismatch=mismatch)
+
+    def settle(self, drawn: Drawn | None) -> None:
+        self.expected = self.expected.settled(drawn)
+        vars(self).pop("bounds", None)
+
+    def judge_again(self) -> Mismatch | None:
+        refused, self.refused = self.refused, None
+        if refused is None:
+            return None
+        self.settle(None)
+        return self._compare(refused)
+
+
+def judge_again(answers: Iterable[Answer]) -> None:
+    for mismatch in filter(None, [each.judge_again() for each in answers]):
+        raise wrong_result(mismatch)

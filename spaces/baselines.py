@@ -11,6 +11,7 @@ import numpy as np
 from tiletune.common.errors import InputError
 from tiletune.spaces.bounds import word_type
 from tiletune.spaces.dtypes import Array, is_float
+from tiletune.spaces.other_inputs import HIGH_POISON, LOW_POISON, extreme_poison
 from tiletune.spaces.verification import Expected
 
 
@@ -37,6 +38,11 @@ def other_contents(given: Array) -> Array:
 def untouched(before: Array, after: Array) -> Array:
     words = word_type(before.dtype)
     return np.asarray(before.reshape(-1).view(words) == after.reshape(-1).view(words))
+
+
+def is_extreme(output: Array) -> Array:
+    high, low = (extreme_poison(kind, output.dtype) for kind in (HIGH_POISON, LOW_POISON))
+    return np.asarray((output == high) | (output == low)).reshape(-1)
 
 
 def poisoned_where(overwritten: Array, given: Array, expected: Expected) -> Array:

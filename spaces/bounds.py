@@ -53,22 +53,18 @@ def bounds_of(expected: Expected, dtype: np.dtype[Any]) -> Bounds | None:
             return None
         return Bounds(ordered(exact), np.zeros_like(ordered(exact)))
     bounds = Bounds(*(np.empty(values.size, word_type(dtype)) for _ in range(2)))
-    atol = np.broadcast_to(expected.atol, expected.values.shape)
     for start in range(0, values.size, _CHUNK_ELEMENTS):
         part = slice(start, start + _CHUNK_ELEMENTS)
-        allowed = atol.flat[part] if np.ndim(expected.atol) else expected.atol
-        found = _float_bounds(values[part].astype(np.float64), allowed, expected.rtol, dtype)
+        found = _float_bounds(values[part].astype(np.float64), expected.allowed_in(part), dtype)
         if found is None:
             return None
         bounds.low[part], bounds.span[part] = found.low, found.span
     return bounds
 
 
-def _float_bounds(
-    values: Array, atol: Array | float, rtol: float, dtype: np.dtype[Any]
-) -> Bounds | None:
+def _float_bounds(values: Array, allowed: Array, dtype: np.dtype[Any]) -> Bounds | None:
     with np.errstate(invalid="ignore", over="ignore"):
-        reach = np.where(np.isfinite(values), atol + rtol * np.abs(values), 0.0)
+        reach = np.where(np.isfinite(values), allowed, 0.0)
         # The two zeros are equal as numbers, so each end takes the one that keeps both inside.
         least, most = -(reach - values), values + reach
         rounded_least, rounded_most = least.astype(dtype), most.astype(dtype)

@@ -1,6 +1,7 @@
 """A hash of a kernel's inputs and of what its outputs must become."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.other_inputs import OtherInputs
-from tiletune.spaces.verification import Case, Expected, as_bytes
+from tiletune.spaces.verification import Case, Expected, Tolerance, as_bytes
 from tiletune.spaces.workload import Buffer
 
 
@@ -32,8 +33,7 @@ def hash_case(
         if name in case.expected:
             parts += _expected_parts(case.expected[name], buffer.dtype)
         if name in case.compared:
-            limits = (case.compared[name].atol, case.compared[name].rtol)
-            parts.append([None if each is None else float(each) for each in limits])
+            parts.append(_tolerance_parts(case.compared[name]))
         # A reference may have changed only for numbers that the timing inputs lack.
         for kind, other in others.items():
             parts.append([kind, name in other.inputs])
@@ -46,8 +46,14 @@ def _expected_parts(expected: Expected, dtype: np.dtype[Any]) -> list[object]:
     values = _narrowed(expected.values, dtype)
     total = None if expected.total_error is None else float(expected.total_error)
     atol = np.asarray(expected.atol, np.float64)
-    described = [str(values.dtype), float(expected.rtol), total]
+    described: list[object] = [str(values.dtype), float(expected.rtol), total]
+    described += [_tolerance_parts(expected.tolerance)] if expected.tolerance else []
     return [described, as_bytes(values).data, as_bytes(atol).data]
+
+
+def _tolerance_parts(tolerance: Tolerance) -> list[object]:
+    limits = (tolerance.atol, tolerance.rtol, *astuple(tolerance.precision))
+    return [None if each is None else float(each) for each in limits]
 
 
 def _narrowed(values: Array, dtype: np.dtype[Any]) -> Array:

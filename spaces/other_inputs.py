@@ -10,7 +10,7 @@ import numpy as np
 
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.shapes import Shape
-from tiletune.spaces.verification import Expected, Tolerance, rounding_share, typical_size
+from tiletune.spaces.verification import Expected, Tolerance
 
 WIDE, SIGNED, NEGATIVE = "wide-range", "signed", "negative"
 SIGNED_INTEGER, LARGE_INTEGER, NONZERO_START = "signed-integer", "large-integer", "nonzero-start"
@@ -22,8 +22,8 @@ _ZEROS_ONE_IN = 16
 _LARGE_INTEGERS, _LARGEST_INTEGER = 32, 1 << 17
 # Powers of two. Past 2^6.5 the exponential overflows an f32, and products must still fit an f16.
 _EXPONENTS, _HALF_PRECISION_EXPONENTS = (-8, 7), (-6, 4)
-_LOOSER_BY = 16
-_LOOSEST_SHARE = 0.03
+# An array with more zeros than this has them for a reason, as padding or a triangle.
+_MOST_CHANCE_ZEROS = 1 / 64
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class OtherInputs:
 
     Buffers that are `compared` must become what the baseline makes of them. A `conditional` set
     counts only if the baseline passes it, since the kernel may not be meant for such numbers.
-    `unusable` says why a set has no expected outputs, and so cannot be used.
+    `unusable` says why a set has no expected outputs, and so cannot be used. `supplied`
+    names the user's own arrays. One of those may have been computed from the others, for configs
+    that the default is not among, so the set counts only if the default reads them all.
     """
 
     inputs: Mapping[str, Callable[[], Array]]
@@ -40,6 +42,7 @@ class OtherInputs:
     compared: Mapping[str, Tolerance] = field(default_factory=dict)
     conditional: bool = True
     unusable: str = ""
+    supplied: tuple[str, ...] = ()
 
 
 def draw(kind: str, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -53,6 +56,37 @@ def draw(kind: str, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
         values = np.exp2(low + (high - low) * values)
     factors = np.array([0, 0] + [1, -1] * (_ZEROS_ONE_IN - 1), values.dtype)
     return np.asarray(values * factors[rng.integers(0, len(factors), shape, np.uint8)], dtype)
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a kernel may count on in an array that the user supplied. Other contents keep it."""
+
+    zeros: Array | None
+    order: int
+    is_symmetric: bool
+
+    @classmethod
+    def of(cls, given: Array) -> "Structure":
+        zeros = given == 0
+        are_meant = _MOST_CHANCE_ZEROS < zeros.mean() < 1
+        rises, falls = given[..., 1:] > given[..., :-1], given[..., 1:] < given[..., :-1]
+        is_square = given.ndim > 1 and given.shape[-1] == given.shape[-2]
+        return cls(
+            np.packbits(zeros) if are_meant else None,
+            int(rises.any()) - int(falls.any()),
+            is_square and np.array_equal(given, given.swapaxes(-1, -2)),
+        )
+
+    def imposed_on(self, make: Callable[[], Array]) -> Array:
+        values = make()
+        if self.is_symmetric:
+            values = np.where(np.tri(values.shape[-1], dtype=bool), values, values.swapaxes(-1, -2))
+        if self.zeros is not None:
+            values.reshape(-1)[np.unpackbits(self.zeros, count=values.size).view(bool)] = 0
+        if self.order and not self.is_symmetric:
+            values = np.sort(values)[..., :: self.order]
+        return np.ascontiguousarray(values)
 
 
 def with_random_signs(name: str, make: Callable[[], Array]) -> Array:
@@ -80,16 +114,10 @@ def extreme_poison(kind: str, dtype: np.dtype[Any]) -> Array:
     return np.array(limits.max if kind == HIGH_POISON else limits.min, dtype)
 
 
-def loosely_around(values: Array, tolerance: Tolerance) -> Expected | None:
-    """Expected values with a wide tolerance, since sums of both signs magnify rounding errors.
-
-    None if a value is not finite in its type: the inputs then lie outside the kernel's domain.
-    """
-    if not is_float(tolerance.dtype):
-        return tolerance.around(values)
+def leaves_the_domain(answer: Array, timing_answer: Array, dtype: np.dtype[Any]) -> bool:
+    """Whether an answer is not finite in its type where the timing inputs' answer is."""
+    if not is_float(dtype):
+        return False
     with np.errstate(over="ignore"):
-        if not np.isfinite(values.astype(tolerance.dtype)).all():
-            return None
-    usual = rounding_share(tolerance.dtype)
-    share = max(usual, min(_LOOSER_BY * usual, _LOOSEST_SHARE), tolerance.rtol or 0.0)
-    return Expected(values, max(share * typical_size(values, 0.9), tolerance.atol or 0.0), share)
+        now, usually = (np.isfinite(e.reshape(-1).astype(dtype)) for e in (answer, timing_answer))
+    return bool((usually & ~now).any() or not now.any())

@@ -29,6 +29,7 @@ class Status(StrEnum):
 
 
 MismatchKind = Literal["values", "unwritten", "not_finite", "stray"]
+Evidence = Literal["", "baseline_fails", "baseline_idle", "idle"]
 
 _FAULTS: dict[MismatchKind, str] = {
     "values": "",
@@ -46,7 +47,8 @@ class Mismatch:
     place of numbers, and a write outside the outputs. `place`, `found`, `wanted` and `allowed` are
     those of the element that is furthest off. `relative_error` is the largest of any wrong element.
     `inputs` names the set of inputs, unless they are the timing inputs. `where` places a stray
-    write, as in "past the end of".
+    write, as in "past the end of". A limit on the sum of all differences has no place, and `found`
+    is that sum.
 
     `evidence` helps to tell which of two configs is wrong. `baseline_fails`: this config has
     numbers where the baseline has none. `idle` and `baseline_idle`: the wrong elements are those
@@ -64,7 +66,7 @@ class Mismatch:
     relative_error: float | None = None
     inputs: str = ""
     where: str = "outside"
-    evidence: Literal["", "baseline_fails", "baseline_idle", "idle"] = ""
+    evidence: Evidence = ""
 
     @property
     def error(self) -> float:
@@ -77,17 +79,22 @@ class Mismatch:
     def __str__(self) -> str:
         if self.kind == "stray":
             return f"The kernel wrote {self.where} {self.output!r}."
-        text = f"In {self.output!r}, {self.count:,} of {self.total:,} elements are wrong"
-        text += _FAULTS[self.kind]
+        return f"In {self.output!r}, {self.details}."
+
+    @property
+    def details(self) -> str:
+        if self.found is not None and self.wanted is None:
+            return f"the differences add up to {self.found:g}, and may to {self.allowed:g}"
+        text = f"{self.count:,} of {self.total:,} elements are wrong{_FAULTS[self.kind]}"
         if self.found is None or self.wanted is None:
-            return f"{text}."
+            return text
         text += (
             f"; the worst, at {list(self.place)}, is {self.found:.9g} and should be "
             f"{self.wanted:.9g}"
         )
         if self.allowed and math.isfinite(self.error):
             text += f": off by {self.error:.3g}, where {self.allowed:.3g} is allowed"
-        return f"{text}."
+        return text
 
     def as_json(self) -> dict[str, Any]:
         """JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf"."""

@@ -145,7 +145,7 @@ def allowance(
         return allowed
     # An element that is zero by symmetry never moves, yet it is rounded as its neighbours are.
     usual = usual_size(spread)
-    allowed[size + spread <= precision.step * usual] += precision.margin * usual
+    allowed[size <= precision.step * usual - spread] += precision.margin * usual
     return allowed + precision.margin * spread
 
 
@@ -218,15 +218,15 @@ def doing_nothing_passes(before: Values, expected: Values, allowed: Values) -> b
     return not bool((distance(before, expected) > allowed).any())
 
 
-def usual_size(values: Values) -> float:
-    """The lower quartile of a sample's magnitudes, less zeros, infinities and NaN.
+def usual_size(values: Values, quantile: float = 0.25) -> float:
+    """The lower quartile of a sample's distinct magnitudes, less zeros, infinities and NaN.
 
-    It is low so that a mask or a sentinel, which may fill most of an output, does not decide it.
+    So a mask or a sentinel, which may fill most of an output, does not decide it.
     """
     sizes = _magnitudes(values)
     sizes = sizes[sizes > 0]
-    sample = sorted(sizes[:: len(sizes) // _SAMPLE_ELEMENTS | 1].tolist())
-    return float(sample[len(sample) // 4]) if sample else 0.0
+    sample = sorted({*sizes[:: len(sizes) // _SAMPLE_ELEMENTS | 1].tolist()})
+    return float(sample[int(quantile * len(sample))]) if sample else 0.0
 
 
 def _magnitudes(values: Values) -> Values:

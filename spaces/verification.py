@@ -1,20 +1,100 @@
 """What a right answer is, and how close to it an output must come."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from tiletune.spaces.dtypes import Array, is_float, unit_roundoff
+from tiletune.spaces import tolerance as policy
+from tiletune.spaces.dtypes import DTYPES, Array, is_float, unit_roundoff
+from tiletune.spaces.mismatches import mismatch_in, of_whole_output
+from tiletune.spaces.outcomes import Mismatch
 
 # Bounds the temporary arrays of a comparison.
 _CHUNK_ELEMENTS = 1 << 20
-# An f32 or f64 result is a long sum, as a rule. A narrower one is summed in f32 and rounded once.
-_ROUNDINGS_BY_BYTES = {2: 8, 4: 2**10, 8: 2**20}
-# A sentinel is at least this large, is shared by this part of an output, and dwarfs the rest.
-_MIN_SENTINEL, _MIN_SENTINEL_SHARE, _SENTINEL_RATIO = 1000.0, 0.05, 100
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+# Other inputs are there to show mistakes of logic. Where a type has the digits, they allow more.
+_LOOSER_BY = 16
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A trusted build's output, and how far each element moved with the inputs. Both are flat.
+
+    It `is_partial` if the inputs that decide the answer may not be among those that moved.
+    """
+
+    trusted: Array
+    spread: Array
+    is_partial: bool = False
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """How the policy of `spaces/tolerance.py` applies to one output of an unknown kernel.
+
+    `atol` and `rtol` replace the policy, unless they are only its `floor`. With `is_deep`, the
+    answer also depends on data that cannot be moved, such as a model's weights.
+    """
+
+    dtype: np.dtype[Any]
+    precision: policy.Precision
+    atol: float | None = None
+    rtol: float | None = None
+    floor: bool = False
+    is_deep: bool = False
+
+    @classmethod
+    def of(cls, dtypes: Iterable[np.dtype[Any]], **fields: Any) -> Self:
+        """The first type is the output's, and any others are those that it is computed in."""
+        output, *others = dtypes
+        names = (_NAMES.get(each, "") for each in others)
+        return cls(output, policy.precision_of(names, _NAMES.get(output)), **fields)
+
+    def reading(self, input_sizes: Iterable[int], output_size: int) -> Self:
+        longer = policy.for_long_sums(self.precision, input_sizes, output_size)
+        return replace(self, precision=longer)
+
+    def for_other_inputs(self, timing_answer: Array) -> Self:
+        """The user's limits were chosen for the timing inputs, so they carry over as a share."""
+        usual = policy.usual_size(as_numbers(timing_answer)) if self.atol else 0.0
+        own = (self.rtol or 0.0) + ((self.atol or 0.0) / usual if usual else 0.0)
+        before = self.precision
+        margin = before.margin * (_LOOSER_BY if before.step < 2**-16 else 1)
+        precision = replace(
+            before,
+            share=max(before.widest, own),
+            widest=max(before.widest, own),
+            margin=max(margin, own / before.step),
+        )
+        return replace(self, precision=precision, floor=True)
+
+    def around(self, values: Array) -> "Expected":
+        is_given = self.atol is not None or self.rtol is not None
+        is_replaced = is_given and not (self.floor and is_float(self.dtype))
+        applies = not is_replaced and _is_numeric(self.dtype)
+        return Expected(values, self.atol or 0.0, self.rtol or 0.0, None, self if applies else None)
+
+    def plain(self, values: Array) -> Array:
+        is_integer = not is_float(self.dtype)
+        return np.asarray(policy.allowance(values, None, self.precision, is_integer=is_integer))
+
+    def full(self, values: Array, drawn: Drawn | None) -> Array:
+        if not is_float(self.dtype):
+            return drawn.spread if drawn else self.plain(values)
+        spread = policy.assumed_spread(values, self.precision)
+        if drawn and (drawn.is_partial or self.is_deep):
+            spread = np.maximum(spread, drawn.spread)
+        elif drawn:
+            # An element that never moved is computed from scalars, indices or integers.
+            spread = np.where(drawn.spread > 0, drawn.spread, spread)
+        allowed = policy.allowance(values, spread, self.precision)
+        if drawn:
+            allowed = policy.widened(allowed, values, drawn.trusted, self.precision)
+        return np.asarray(allowed)
 
 
 @dataclass(frozen=True)
@@ -22,13 +102,15 @@ class Expected:
     """An output is right where `|output - values| <= atol + rtol * |values|`.
 
     NaN and infinities must stand exactly where `values` has them. `atol` may be an array that
-    broadcasts to `values`. `total_error` also limits the sum of all the differences.
+    broadcasts to `values`. `total_error` also limits the sum of all the differences. A `tolerance`
+    allows what its plain check does too, until the answer is `settled`.
     """
 
     values: Array
     atol: Array | float = 0.0
     rtol: float = 0.0
     total_error: float | None = None
+    tolerance: Tolerance | None = None
 
     def poison(self, dtype: np.dtype[Any]) -> Array:
         """Contents for an output buffer that are wrong in every element."""
@@ -37,97 +119,120 @@ class Expected:
             return np.asarray(np.where(is_nan, dtype.type(0), dtype.type(np.nan)))
         return np.asarray(~self.values.astype(dtype))
 
+    @property
+    def _chunks(self) -> list[slice]:
+        starts = range(0, self.values.size, _CHUNK_ELEMENTS)
+        return [slice(start, start + _CHUNK_ELEMENTS) for start in starts]
+
+    def _numbers(self, part: slice) -> Array:
+        """In f32 where that has digits to spare, which halves the memory and the time."""
+        values = self.values.reshape(-1)[part]
+        is_single = self.tolerance and is_float(self.tolerance.dtype)
+        if self.tolerance and is_single and self.tolerance.dtype.itemsize <= 4:
+            with np.errstate(over="ignore"):
+                return values.astype(np.float32)
+        return values.astype(np.float64)
+
+    @cached_property
+    def _plain(self) -> Array:
+        assert self.tolerance
+        return np.concatenate([self.tolerance.plain(self._numbers(e)) for e in self._chunks])
+
+    def allowed_in(self, part: slice) -> Array:
+        """How far off each element of a flat slice may be."""
+        values = self.values.reshape(-1)[part]
+        atol = np.asarray(self.atol)
+        if atol.ndim and atol.shape != self.values.shape:
+            allowed = np.broadcast_to(atol, self.values.shape).flat[part]
+        else:
+            allowed = atol.reshape(-1)[part] if atol.ndim else np.broadcast_to(atol, values.shape)
+        if self.rtol:
+            allowed = allowed + policy.overridden(values.astype(np.float64), None, self.rtol)
+        return np.asarray(np.maximum(allowed, self._plain[part]) if self.tolerance else allowed)
+
+    def settled(self, drawn: Drawn | None) -> "Expected":
+        """With all that the tolerance allows. None stands for draws that could not be made."""
+        if self.tolerance is None or not self.values.size:
+            return self
+        parts = []
+        for part in self._chunks:
+            its = drawn and replace(drawn, trusted=drawn.trusted[part], spread=drawn.spread[part])
+            values = self._numbers(part)
+            allowed = np.maximum(self.tolerance.full(values, its), self.allowed_in(part))
+            parts.append(allowed.astype(values.dtype))
+        return Expected(self.values, np.concatenate(parts).reshape(self.values.shape))
+
     def mismatch(self, output: Array) -> str | None:
         """Says how the output is wrong, or returns None if it is right."""
-        flat_output, flat_values = output.reshape(-1), self.values.reshape(-1)
-        if flat_output.dtype == flat_values.dtype and same_bytes(flat_output, flat_values):
+        found = self.compare("", output)
+        return found.details if found else None
+
+    def compare(self, name: str, output: Array) -> Mismatch | None:
+        output, values = output.reshape(-1), self.values.reshape(-1)
+        if output.dtype == values.dtype and same_bytes(output, values):
             return None
-        wrong = self.wrong_elements(flat_output)
-        if not wrong.any():
-            return self._excess_in_total(flat_output, flat_values)
-        first = int(wrong.argmax())
-        position = [int(index) for index in np.unravel_index(first, self.values.shape)]
-        return (
-            f"{int(wrong.sum()):,} of {wrong.size:,} elements are wrong; the first, at {position}, "
-            f"is {flat_output[first]} and should be {flat_values[first]}"
+        if not _is_numeric(output.dtype):
+            count = int(self.wrong_elements(output).sum())
+            return (
+                Mismatch(kind="values", output=name, count=count, total=values.size)
+                if count
+                else None
+            )
+        chunks = (self._compare_chunk(name, output, part) for part in self._chunks)
+        return of_whole_output(chunks, self.values.shape) or self._excess_in_total(name, output)
+
+    def _compare_chunk(self, name: str, output: Array, part: slice) -> Mismatch | None:
+        found, values = output[part], self.values.reshape(-1)[part]
+        apart, allowed = _distance(found, values), self.allowed_in(part)
+        if not (wrong := apart > allowed).any():
+            return None
+        # Wrong booleans always equal their poison, and a few wrong integers may by chance.
+        is_unwritten = found.dtype.kind != "b" and same_bytes(
+            found[wrong], Expected(values[wrong]).poison(found.dtype)
+        )
+        with np.errstate(invalid="ignore"):
+            numbers = found.astype(np.float64), values.astype(np.float64)
+        unwritten = wrong if is_unwritten else None
+        return mismatch_in(
+            name, *numbers, allowed, start=part.start, unwritten=unwritten, apart=apart
         )
 
     def wrong_elements(self, output: Array) -> Array:
         """A flat mask."""
-        flat_output, flat_values = output.reshape(-1), self.values.reshape(-1)
-        atol = np.broadcast_to(self.atol, self.values.shape)
-        wrong = np.empty(flat_values.size, dtype=bool)
-        for start in range(0, flat_values.size, _CHUNK_ELEMENTS):
-            part = slice(start, start + _CHUNK_ELEMENTS)
-            allowed = atol.flat[part] if np.ndim(self.atol) else self.atol
-            wrong[part] = ~self._close(flat_output[part], flat_values[part], allowed)
-        return wrong
+        output, values = output.reshape(-1), self.values.reshape(-1)
+        if not _is_numeric(output.dtype):
+            return np.asarray(output != values)
+        return np.concatenate(
+            [_distance(output[e], values[e]) > self.allowed_in(e) for e in self._chunks]
+        )
 
-    def _excess_in_total(self, output: Array, values: Array) -> str | None:
+    def _excess_in_total(self, name: str, output: Array) -> Mismatch | None:
         if self.total_error is None:
             return None
-        with np.errstate(invalid="ignore"):
-            total = np.nansum(np.abs(output.astype(np.float64) - values))
-        excess = f"the differences add up to {total:g}, and may to {self.total_error:g}"
-        return excess if total > self.total_error else None
-
-    def _close(self, output: Array, values: Array, atol: Array | float) -> Array:
-        if not (is_float(output.dtype) or self.rtol or np.any(atol)):
-            # 64-bit integers do not survive the conversion below.
-            return np.asarray(output == values)
-        with np.errstate(invalid="ignore"):
-            wide_output, wide_values = output.astype(np.float64), values.astype(np.float64)
-            return np.isclose(wide_output, wide_values, self.rtol, atol, equal_nan=True)
+        total = float(_distance(output, self.values.reshape(-1)).sum())
+        if total <= self.total_error:
+            return None
+        return Mismatch(kind="values", output=name, found=total, allowed=self.total_error)
 
 
-@dataclass(frozen=True)
-class Tolerance:
-    """For a kernel whose arithmetic is unknown, and which rounds in `dtype`.
-
-    With neither `atol` nor `rtol`, integers are exact, and a float may be off by a share of itself
-    plus that share of a typical element.
-    """
-
-    dtype: np.dtype[Any]
-    atol: float | None = None
-    rtol: float | None = None
-
-    def around(self, values: Array) -> Expected:
-        if self.atol is not None or self.rtol is not None or not is_float(self.dtype):
-            return Expected(values, self.atol or 0.0, self.rtol or 0.0)
-        share = rounding_share(self.dtype)
-        return Expected(values, share * typical_size(values), share)
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    """An array of structs is compared field by field, and exactly."""
+    return dtype.type is not np.void
 
 
-def rounding_share(dtype: np.dtype[Any]) -> float:
-    return unit_roundoff(dtype) * _ROUNDINGS_BY_BYTES[dtype.itemsize]
+def as_numbers(array: Array) -> Array:
+    """Flat, and in the narrower of f32 and f64 that holds the values."""
+    is_single = array.dtype.itemsize <= (4 if is_float(array.dtype) else 2)
+    return array.reshape(-1).astype(np.float32 if is_single else np.float64, copy=False)
 
 
-def typical_size(values: Array, quantile: float | None = None) -> float:
-    """The median magnitude, or a quantile of it, less zeros, infinities, NaN and sentinels."""
-    spaced = values.reshape(-1)[:: values.size // _CHUNK_ELEMENTS | 1]
-    sample = np.abs(spaced.astype(np.float64))
-    sample = sample[np.isfinite(sample) & (sample > 0)]
-
-    def size_of(sample: Array) -> float:
-        return float(np.median(sample) if quantile is None else np.quantile(sample, quantile))
-
-    size = size_of(sample) if sample.size else 0.0
-    if size >= _MIN_SENTINEL and (rest := _without_sentinels(sample)).size:
-        smaller = size_of(rest)
-        return smaller if smaller * _SENTINEL_RATIO <= size else size
-    return size
-
-
-def _without_sentinels(magnitudes: Array) -> Array:
-    """A mask of -1e9, or FLT_MAX for no path, says nothing of how the other elements round.
-
-    A mask may be added to a score, so magnitudes within about 1% of each other count as one.
-    """
-    levels = np.round(100 * np.log(magnitudes))
-    _, level_of, counts = np.unique(levels, return_inverse=True, return_counts=True)
-    is_common = counts[level_of] >= max(_MIN_SENTINEL_SHARE * magnitudes.size, 4)
-    return np.asarray(magnitudes[~(is_common & (magnitudes >= _MIN_SENTINEL))])
+def _distance(found: Array, values: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        apart: Array = policy.distance(found.astype(np.float64), values.astype(np.float64))
+    if not is_float(found.dtype):
+        # 64-bit integers that differ may be equal as floats.
+        apart[(apart == 0) & (found != values)] = 1
+    return apart
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class LoadedCall:
     def set_case(self, case: Case) -> None:
         self.case = case
         self.answers = {
-            each.name: Answer(case.expected[each.name], each.dtype)
+            each.name: Answer(each.name, case.expected[each.name], each.dtype)
             for each in self.signature.results
             if each.name in case.expected
         }

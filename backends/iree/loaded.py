@@ -4,27 +4,30 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 
-from tiletune.backends.answers import checksum
+from tiletune.backends.answers import checksum, judge_again
 from tiletune.backends.interface import (
     Candidate,
     CandidateError,
     Device,
     LoadedKernel,
     LoadedProblem,
+    wrong_result,
 )
 from tiletune.backends.iree.buffers import DeviceMemory, LoadedCall
 from tiletune.backends.iree.calls import Call
 from tiletune.backends.iree.devices import import_runtime, open_device
 from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.spaces.baselines import only_nan
+from tiletune.spaces.blind_checks import Blindness, why_unchecked
+from tiletune.spaces.draws import draw_spreads
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.outcomes import Status
-from tiletune.spaces.verification import same_bytes
+from tiletune.spaces.outcomes import Mismatch, Status
+from tiletune.spaces.verification import Case, same_bytes
 from tiletune.spaces.workload import Buffer
 
 
@@ -40,6 +43,7 @@ class IreeProblem(LoadedProblem):
     """A launch makes each timed call once, and its time is the geometric mean of theirs.
 
     Where a case has no reference, the outputs of the module `baseline` are the expected ones.
+    It also makes the draws of the tolerance.
     """
 
     def __init__(
@@ -65,12 +69,39 @@ class IreeProblem(LoadedProblem):
     def prepare(self) -> None:
         self._learn_answers(self._timed)
 
+    @cached_property
+    def _default(self) -> "IreeKernel":
+        return IreeKernel(self, self._baseline)
+
     def _learn_answers(self, calls: Sequence[LoadedCall]) -> None:
         unknown = [each for each in calls if each.case.compared.keys() - each.case.expected.keys()]
-        if unknown:
-            baseline = IreeKernel(self, self._baseline)
-            for call in unknown:
-                call.set_case(call.case.with_baseline(baseline.outputs(call)))
+        for call in unknown:
+            call.set_case(call.case.with_baseline(self._default.outputs(call)))
+
+    def draw(self) -> bool:
+        for call in self.active if self._baseline else ():
+            answers = call.answers
+            plain = {n: e.expected.tolerance for n, e in answers.items() if e.expected.tolerance}
+            if any(answers[name].refused is not None for name in plain):
+                run = partial(self._default_outputs, call)
+                for name, drawn in draw_spreads(run, call.case.inputs, plain).items():
+                    answers[name].settle(drawn)
+        return True
+
+    def _default_outputs(self, call: LoadedCall, moved: Mapping[str, Array]) -> dict[str, Array]:
+        case = Case({**call.case.inputs, **moved}, {})
+        return self._default.outputs(LoadedCall(Call(call.signature, case, call.name), self.memory))
+
+    def judge_again(self) -> None:
+        judge_again([each for call in self.active for each in call.answers.values()])
+
+    def unchecked(self) -> str:
+        calls = (e for e in self._calls.values() if e.answers and e.name not in self._skipped)
+        by_function: dict[str, list[Blindness]] = defaultdict(list)
+        for call in calls:
+            expected = {name: each.expected for name, each in call.answers.items()}
+            by_function[call.signature.function].append(Blindness.of(expected, call.case.inputs))
+        return next(filter(None, map(why_unchecked, by_function.values())), "")
 
     def timed_parts(self) -> Sequence[str]:
         return [each.name for each in self._timed] if len(self._timed) > 1 else ()
@@ -172,8 +203,8 @@ class IreeKernel(LoadedKernel):
             for buffer in call.signature.with_role("input"):
                 now = self._problem.memory.download(call.storage[buffer.name], buffer)
                 if not same_bytes(now, call.case.inputs[buffer.name]):
-                    message = f"The input {buffer.name!r} was overwritten."
-                    raise CandidateError(Status.WRONG_RESULT, message, corrupts=True)
+                    stray = Mismatch(kind="stray", output=buffer.name, where="to its input")
+                    raise wrong_result(stray, corrupts=True)
             _check(call, outputs)
             if name := only_nan({name: outputs[name] for name in call.case.compared}):
                 message = (
@@ -196,6 +227,6 @@ class IreeKernel(LoadedKernel):
 def _check(call: LoadedCall, outputs: dict[str, Array]) -> list[int]:
     checksums = {name: checksum(outputs[name]) for name in call.answers}
     for name, answer in call.answers.items():
-        if mismatch := answer.mismatch(checksums[name], partial(outputs.__getitem__, name)):
-            raise CandidateError(Status.WRONG_RESULT, f"In {name!r}, {mismatch}.")
+        if fault := answer.fault(checksums[name], partial(outputs.__getitem__, name)):
+            raise fault
     return list(checksums.values())

@@ -6,6 +6,7 @@ import numpy as np
 
 from tiletune.backends.native.toolchain import Queue
 from tiletune.spaces.dtypes import Array
+from tiletune.spaces.outcomes import Mismatch
 from tiletune.spaces.verification import as_bytes, same_bytes
 from tiletune.spaces.workload import Buffer
 
@@ -43,8 +44,8 @@ class GuardedBuffer:
     def read(self) -> Array:
         return self._queue.read(self.region).view(self.buffer.dtype)
 
-    def stray_write(self) -> str | None:
+    def stray_write(self) -> Mismatch | None:
         for place, guard in self._guards.items():
             if not same_bytes(self._queue.read(guard), self._canary):
-                return f"The kernel wrote {place} of {self.buffer.name!r}."
+                return Mismatch(kind="stray", output=self.buffer.name, where=f"{place} of")
         return None

@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from tiletune.backends.answers import Answer, checksum
-from tiletune.backends.interface import Device
+from tiletune.backends.interface import CandidateError, Device
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.toolchain import Queue, Toolchain
-from tiletune.spaces.bounds import word_type
+from tiletune.spaces.bounds import Bounds, word_type
 from tiletune.spaces.dtypes import is_float
 from tiletune.spaces.shapes import ceil_div
 from tiletune.spaces.verification import as_bytes
@@ -22,7 +22,7 @@ _WORKGROUPS_A_COMPUTE_UNIT = 8
 
 
 class Inspector(Protocol):
-    def inspect(self, answer: Answer | None) -> tuple[int, str | None]:
+    def inspect(self, answer: Answer | None) -> tuple[int, CandidateError | None]:
         """The buffer's checksum, and how its contents differ from the answer."""
 
 
@@ -30,10 +30,10 @@ class HostInspector:
     def __init__(self, guarded: GuardedBuffer) -> None:
         self._guarded = guarded
 
-    def inspect(self, answer: Answer | None) -> tuple[int, str | None]:
+    def inspect(self, answer: Answer | None) -> tuple[int, CandidateError | None]:
         contents = self._guarded.read()
         found = checksum(contents)
-        return found, answer.mismatch(found, lambda: contents) if answer else None
+        return found, answer.fault(found, lambda: contents) if answer else None
 
 
 class DeviceInspector:
@@ -43,7 +43,7 @@ class DeviceInspector:
         self, guarded: GuardedBuffer, toolchain: Toolchain, queue: Queue, device: Device
     ) -> None:
         self._guarded, self._queue = guarded, queue
-        self._uploaded: Answer | None = None
+        self._uploaded: Bounds | None = None
         buffer = guarded.buffer
         has_bounds = buffer.role != "input"
         self._regions = {
@@ -65,12 +65,12 @@ class DeviceInspector:
         artifact = toolchain.compile(KernelSource(text=text), launches, {})
         self._module = queue.load(artifact, launches, self._regions)
 
-    def inspect(self, answer: Answer | None) -> tuple[int, str | None]:
+    def inspect(self, answer: Answer | None) -> tuple[int, CandidateError | None]:
         bounds = answer.bounds if answer else None
-        if bounds and answer is not self._uploaded:
+        if bounds and bounds is not self._uploaded:
             self._queue.write(self._regions["low"], as_bytes(bounds.low))
             self._queue.write(self._regions["span"], as_bytes(bounds.span))
-            self._uploaded = answer
+            self._uploaded = bounds
         totals = self._regions["totals"]
         self._queue.write(totals, np.zeros(totals.nbytes, np.uint8))
         self._module.enqueue()
@@ -79,7 +79,7 @@ class DeviceInspector:
         found = first_half << 32 | second_half
         if answer is None or (bounds and not outside):
             return found, None
-        return found, answer.mismatch(found, self._guarded.read)
+        return found, answer.fault(found, self._guarded.read)
 
 
 def _launch(words: int, device: Device) -> Launch:

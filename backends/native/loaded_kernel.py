@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tiletune.backends.interface import Artifact, CandidateError, LoadedKernel
+from tiletune.backends.interface import Artifact, CandidateError, LoadedKernel, wrong_result
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Storage
 from tiletune.backends.native.toolchain import Queue
 from tiletune.spaces.config_data import Judgement
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.outcomes import Status
+from tiletune.spaces.outcomes import Mismatch, Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelPlan, LocalMemory
 
@@ -92,12 +92,19 @@ class NativeKernel(LoadedKernel):
                 milliseconds, checksums, fault = self._run_and_compare()
                 changed = self._restore_inputs()
             if changed:
-                fault = f"The kernel wrote to its input {changed[0]!r}."
+                stray = Mismatch(kind="stray", output=changed[0], where="to its input")
+                fault = wrong_result(stray)
         if fault:
-            raise CandidateError(Status.WRONG_RESULT, fault)
+            raise fault
         return milliseconds, checksums
 
-    def _run_and_compare(self) -> tuple[float, tuple[int, ...], str | None]:
+    def run_unjudged(self) -> None:
+        """For the default config, on inputs that have no answer yet."""
+        self._run_onto_poison()
+        for name in self._restore_inputs():
+            raise wrong_result(Mismatch(kind="stray", output=name, where="to its input"))
+
+    def _run_onto_poison(self) -> float:
         for storage in self._storages:
             storage.poison_outputs()
         for guarded in self._scratch.values():
@@ -106,6 +113,10 @@ class NativeKernel(LoadedKernel):
             self._shared_poison.fill()
         milliseconds = self.launch()
         self.check_guards()
+        return milliseconds
+
+    def _run_and_compare(self) -> tuple[float, tuple[int, ...], CandidateError | None]:
+        milliseconds = self._run_onto_poison()
         checksums: tuple[int, ...] = ()
         for storage in self._storages:
             found, fault = storage.check_outputs()
@@ -114,7 +125,7 @@ class NativeKernel(LoadedKernel):
             checksums += found + (storage.unexpected_checksums() if self._judge else ())
         return milliseconds, checksums, self._judges_fault(checksums)
 
-    def _judges_fault(self, checksums: tuple[int, ...]) -> str | None:
+    def _judges_fault(self, checksums: tuple[int, ...]) -> CandidateError | None:
         seen = checksums, *(each.contents for each in self._storages)
         if self._judge is None or seen in self._accepted:
             return None
@@ -123,13 +134,14 @@ class NativeKernel(LoadedKernel):
         self._metrics = self._metrics or judgement.metrics
         if judgement.fault is None:
             self._accepted.add(seen)
-        return judgement.fault
+            return None
+        return CandidateError(Status.WRONG_RESULT, judgement.fault)
 
     def check_guards(self) -> None:
         for guarded in self._buffers.values():
             if stray := guarded.stray_write():
                 # A stray write may also have damaged other memory, so the process is replaced.
-                raise CandidateError(Status.WRONG_RESULT, stray, corrupts=True)
+                raise wrong_result(stray, corrupts=True)
 
 
 def _uses_shared_memory(resources: Mapping[str, int], plan: KernelPlan) -> bool:

@@ -1,12 +1,23 @@
 """Holds a device and a problem's data, and learns the right answer where there is no reference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
 
-from tiletune.backends.interface import CacheMode, Candidate, CandidateError, Device, LoadedProblem
+from tiletune.backends.answers import judge_again
+from tiletune.backends.interface import (
+    Artifact,
+    CacheMode,
+    Candidate,
+    CandidateError,
+    Device,
+    LoadedProblem,
+    PlainCheckError,
+)
+from tiletune.backends.native.baseline_answer import BaselineAnswer
 from tiletune.backends.native.control import run_control
 from tiletune.backends.native.copy_bandwidth import measure_copy_bandwidth
 from tiletune.backends.native.loaded_kernel import NativeKernel
@@ -16,8 +27,10 @@ from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Contents, Storage
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.spaces import baselines
+from tiletune.spaces.blind_checks import Blindness, why_unchecked
 from tiletune.spaces.config_data import ConfigData, Judge
-from tiletune.spaces.dtypes import Array
+from tiletune.spaces.draws import draw_spreads
+from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.other_inputs import (
     HIGH_POISON,
     LOW_POISON,
@@ -25,9 +38,10 @@ from tiletune.spaces.other_inputs import (
     WIDE,
     OtherInputs,
     extreme_poison,
-    loosely_around,
+    leaves_the_domain,
 )
 from tiletune.spaces.outcomes import Status
+from tiletune.spaces.partial_results import is_reduction
 from tiletune.spaces.verification import Case, Expected, same_bytes
 from tiletune.spaces.workload import Buffer
 
@@ -60,6 +74,8 @@ class NativeProblem(LoadedProblem):
         self._is_probed = False
         # Flat masks of what is poisoned in the outputs that the baseline may write in part.
         self._overwritten: dict[str, Array] = {}
+        # Flat masks of the elements of those outputs that it leaves alone.
+        self._unwritten: dict[str, Array] = {}
         self._keep_for_timing(Contents(buffers, case.inputs, case.expected))
 
     def _keep_for_timing(self, contents: Contents) -> None:
@@ -67,37 +83,112 @@ class NativeProblem(LoadedProblem):
         self._storage.use(contents)
 
     @cached_property
+    def _baseline_artifact(self) -> Artifact:
+        return self._baseline_recipe.build()
+
+    @cached_property
     def _baseline(self) -> NativeKernel:
-        return self.load(Candidate(self._baseline_recipe, self._baseline_recipe.build()))
+        return self.load(Candidate(self._baseline_recipe, self._baseline_artifact))
 
     def _baseline_outputs(
-        self, given: Mapping[str, Array], names: Sequence[str]
+        self, given: Mapping[str, Array], names: Iterable[str], kernel: NativeKernel | None = None
     ) -> dict[str, Array]:
         self._storage.use(Contents(self._buffers, given, {}))
-        self._baseline.verify()
-        return {name: self._storage.buffers[name].read() for name in names}
+        (kernel or self._baseline).run_unjudged()
+        buffers = self._storage.buffers
+        return {name: buffers[name].read().reshape(buffers[name].buffer.shape) for name in names}
 
     def _baseline_fault(self, contents: Contents) -> str | None:
         self._storage.use(contents)
         try:
-            self._baseline.verify()
+            while True:
+                try:
+                    self._baseline.verify()
+                    return None
+                except PlainCheckError:
+                    self.draw()
+                    self.judge_again()
         except CandidateError as error:
             if error.corrupts or error.status is not Status.WRONG_RESULT:
                 raise
             return error.log
-        return None
+
+    def draw(self) -> bool:
+        contents = self._storage.contents
+        plain = {n: e.tolerance for n, e in contents.expected.items() if e.tolerance}
+        if not any(contents.answers[name].refused is not None for name in plain):
+            return True
+        # Poison and the contents of pure outputs decide nothing, and would only be moved in vain.
+        is_read = (e.name for e in self._buffers if e.role != "output")
+        read = {name: contents.before[name] for name in is_read if name not in self._overwritten}
+        drawn = draw_spreads(
+            lambda moved: self._baseline_outputs({**contents.before, **moved}, plain), read, plain
+        )
+        for name, each in drawn.items():
+            contents.answers[name].settle(each)
+        self._storage.use(contents)
+        return True
+
+    def judge_again(self) -> None:
+        judge_again([*self._storage.contents.answers.values(), *self._own_storages.answers])
+
+    def _contents_with(
+        self,
+        given: Mapping[str, Array],
+        expected: Mapping[str, Expected],
+        poisoned: Mapping[str, Array] | None = None,
+    ) -> Contents:
+        """With no reference, what differs from the default's output is weighed as evidence."""
+        start = {**given, **(poisoned or {})}
+        contents = Contents(self._buffers, start, expected)
+        read = [array for name, array in given.items() if name not in self._case.outputs]
+        for name in self._case.compared:
+            contents.answers[name] = BaselineAnswer(
+                name,
+                expected[name],
+                given=given[name],
+                start=start[name],
+                unwritten=self._unwritten.get(name) if poisoned else None,
+                is_reduction=is_reduction(given[name], read),
+                has_finite_inputs=all(np.isfinite(e).all() for e in read if is_float(e.dtype)),
+            )
+        return contents
 
     def prepare(self) -> None:
         case = self._case
         if not case.compared:
             return
-        outputs = self._baseline_outputs(case.inputs, [*case.compared])
+        outputs = self._baseline_outputs(case.inputs, case.compared)
         if name := baselines.only_nan(outputs):
             raise baselines.no_baseline(f"fills its output {name!r} with NaN")
         if not case.outputs and all(same_bytes(outputs[n], case.inputs[n]) for n in outputs):
             raise baselines.no_baseline(f"does not change {', '.join(map(repr, outputs))}")
-        self._case = case.with_baseline(outputs)
-        self._keep_for_timing(Contents(self._buffers, case.inputs, self._case.expected))
+        scratch = self._intermediates(outputs)
+        compared = {name: each for name, each in case.compared.items() if name not in scratch}
+        self._case = replace(case, compared=compared).with_baseline(outputs)
+        self._keep_for_timing(self._contents_with(case.inputs, self._case.expected))
+
+    def _intermediates(self, outputs: Mapping[str, Array]) -> set[str]:
+        """The outputs of earlier steps from which the last step computes another. They are scratch.
+
+        Each config may lay them out in its own way, and a mistake in them shows in that other.
+        """
+        recipe, inputs = self._baseline_recipe, self._case.inputs
+        if len(recipe.plan.launches) < 2 or len(outputs) < 2:
+            return set()
+        last_only = replace(recipe, plan=replace(recipe.plan, launches=recipe.plan.launches[-1:]))
+        last = self.load(Candidate(last_only, self._baseline_artifact))
+        found = set()
+        for name, written in outputs.items():
+            with_it, without = (
+                self._baseline_outputs({**inputs, **outputs, name: each}, outputs, last)
+                for each in (written, np.zeros_like(written))
+            )
+            is_only_read = same_bytes(with_it[name], written) and not without[name].any()
+            others = ((n, e) for n, e in self._case.compared.items() if n != name)
+            if is_only_read and any(e.around(with_it[n]).compare(n, without[n]) for n, e in others):
+                found.add(name)
+        return found
 
     def poison_what_is_overwritten(self) -> bool:
         case = self._case
@@ -115,6 +206,7 @@ class NativeProblem(LoadedProblem):
             kept &= baselines.untouched(other[name], onto_other[name])
             masks[name] = ~kept & ~case.expected[name].wrong_elements(onto_other[name])
             poisoned[name] = baselines.poisoned_where(masks[name], given[name], case.expected[name])
+            self._unwritten[name] = kept
             if kept.all():
                 unwritten.append(name)
         unchanged = [n for n in given if n not in names and same_bytes(given[n], onto_given[n])]
@@ -124,7 +216,7 @@ class NativeProblem(LoadedProblem):
                 if writes_nothing or name not in case.optional_outputs:
                     raise baselines.no_baseline(f"never writes its output {name!r}")
         # An element may be read before it is overwritten, and then the poison spoils another.
-        contents = Contents(self._buffers, {**case.inputs, **poisoned}, case.expected)
+        contents = self._contents_with(case.inputs, case.expected, poisoned)
         if self._baseline_fault(contents) is None:
             self._contents[None], self._overwritten = contents, masks
         return self.use_inputs(None)
@@ -164,19 +256,49 @@ class NativeProblem(LoadedProblem):
             self._skipped[kind] = other.unusable
             return None
         given = {**self._case.inputs, **{name: make() for name, make in other.inputs.items()}}
-        expected: dict[str, Expected] = dict(other.expected)
-        if other.compared:
-            for name, output in self._baseline_outputs(given, [*other.compared]).items():
-                learnt = loosely_around(output, other.compared[name])
-                if learnt is None:
-                    self._skipped[kind] = f"The default config's {name!r} is not finite on them."
-                    return None
-                expected[name] = learnt
-        contents = Contents(self._buffers, given, expected)
+        expected, case = dict(other.expected), self._case
+        if other.compared and not case.compared and not self._is_baseline_right:
+            self._skipped[kind] = (
+                "Only the default config could give their answer, and it is wrong."
+            )
+            return None
+        names = [name for name in other.compared if name in case.expected]
+        for name, output in self._baseline_outputs(given, names).items() if names else ():
+            usual = case.expected[name].values
+            if leaves_the_domain(output, usual, output.dtype):
+                self._skipped[kind] = f"The default config's {name!r} is not finite on them."
+                return None
+            expected[name] = other.compared[name].for_other_inputs(usual).around(output)
+        contents = self._contents_with(given, expected)
         if other.conditional and (fault := self._baseline_fault(contents)):
             self._skipped[kind] = f"The default config is wrong on them. {fault}"
             return None
+        if unread := self._unread(other, contents):
+            self._skipped[kind] = f"The default config does not read {unread!r}, and others may."
+            return None
         return contents
+
+    @cached_property
+    def _is_baseline_right(self) -> bool:
+        return self._baseline_fault(cast(Contents, self._contents[None])) is None
+
+    def _unread(self, other: OtherInputs, contents: Contents) -> str | None:
+        """A supplied array whose usual contents give the very same outputs as these."""
+        written = [each.name for each in self._buffers if each.role in ("output", "inout")]
+        outputs = self._baseline_outputs(contents.before, written) if other.supplied else {}
+        for name in other.supplied:
+            mixed = {**contents.before, name: self._case.inputs[name]}
+            found = self._baseline_outputs(mixed, written)
+            if all(same_bytes(outputs[each], found[each]) for each in written):
+                return name
+        return None
+
+    def unchecked(self) -> str:
+        if self._judge:
+            return ""
+        kinds = (kind for kind in self._contents if kind not in (HIGH_POISON, LOW_POISON))
+        sets = filter(None, (self._contents[kind] for kind in kinds))
+        return why_unchecked(Blindness.of(each.expected, each.before) for each in sets)
 
     def skipped_inputs(self) -> dict[str, str]:
         return dict(self._skipped)

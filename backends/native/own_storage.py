@@ -4,6 +4,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tiletune.backends.answers import Answer
 from tiletune.backends.interface import Device
 from tiletune.backends.native.storage import Contents, Storage
 from tiletune.backends.native.toolchain import Queue, Toolchain
@@ -36,6 +37,10 @@ class OwnStorages:
         if (storage := self._by_key.get(own.key)) is None:
             storage = self._by_key[own.key] = OwnStorage(own, *self._place)
         return storage
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [e for storage in self._by_key.values() for e in storage.contents.answers.values()]
 
     def use_inputs(self, kind: str | None) -> None:
         for storage in list(self._by_key.values()):

@@ -6,7 +6,7 @@ from typing import Self
 
 from tiletune.backends import memory
 from tiletune.backends.answers import Answer
-from tiletune.backends.interface import Device
+from tiletune.backends.interface import CandidateError, Device
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.inspectors import DeviceInspector, HostInspector, Inspector
 from tiletune.backends.native.toolchain import Queue, Toolchain
@@ -33,7 +33,7 @@ class Contents:
         expected: Mapping[str, Expected],
     ) -> None:
         self.answers = {
-            each.name: Answer(expected[each.name], each.dtype)
+            each.name: Answer(each.name, expected[each.name], each.dtype)
             for each in buffers
             if each.name in expected
         }
@@ -42,6 +42,10 @@ class Contents:
             for each in buffers
             if each.role == "output" and each.name in expected
         }
+
+    @property
+    def expected(self) -> dict[str, Expected]:
+        return {name: each.expected for name, each in self.answers.items()}
 
     def with_poison(self, kind: str, arrays: Mapping[str, Array]) -> Self:
         changed = copy.copy(self)
@@ -129,12 +133,12 @@ class Storage:
         names = (name for name in written if name not in self.contents.answers)
         return tuple(self._inspectors[name].inspect(None)[0] for name in names)
 
-    def check_outputs(self) -> tuple[tuple[int, ...], str | None]:
+    def check_outputs(self) -> tuple[tuple[int, ...], CandidateError | None]:
         """The outputs' checksums, and how the first wrong one is wrong."""
         checksums = []
         for name, answer in self.contents.answers.items():
-            found, mismatch = self._inspectors[name].inspect(answer)
-            if mismatch:
-                return (), f"In {name!r}, {mismatch}."
+            found, fault = self._inspectors[name].inspect(answer)
+            if fault:
+                return (), fault
             checksums.append(found)
         return tuple(checksums), None

@@ -31,12 +31,16 @@ def inspect_each(toolchain, device, expected, outputs):
     guarded = GuardedBuffer(queue, Buffer("y", (COUNT,), dtype, "output"))
     reads, read = [], guarded.read
     guarded.read = lambda: reads.append(1) or read()
-    inspector, answer = DeviceInspector(guarded, toolchain, queue, device), Answer(expected, dtype)
+    inspector, answer = (
+        DeviceInspector(guarded, toolchain, queue, device),
+        Answer("y", expected, dtype),
+    )
     found = []
     for output in outputs:
         reads.clear()
         guarded.write(output)
-        found.append((*inspector.inspect(answer), bool(reads)))
+        checksum, fault = inspector.inspect(answer)
+        found.append((checksum, fault and fault.log, bool(reads)))
     return found
 
 
@@ -62,7 +66,7 @@ def test_one_wrong_element_is_found_wherever_it_lies(harness, dtype):
     assert first[1:] == close[1:] == (None, False)
     assert (close[0] != first[0]) == bool(atol)
     for place, (_, message, _) in zip(places, wrong, strict=True):
-        assert f"1 of {COUNT:,} elements are wrong; the first, at [{place}]" in message
+        assert f"1 of {COUNT:,} elements are wrong; the worst, at [{place}]" in message
     assert len({each[0] for each in (first, *wrong, swapped)}) == len(places) + 2
 
 

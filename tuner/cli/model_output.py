@@ -141,10 +141,12 @@ def _verdict(run: "WholeModel") -> str:
     if run.failure or not run.checked_against:
         return "the tuned build fails"
     agreement = f"outputs agree with {_REFERENCES[run.checked_against]}"
+    if run.unchecked:
+        agreement = f"unchecked. {run.unchecked}"
     if not run.interval:
-        checked = f"; {agreement}" if run.checked_against == "expected" else ""
+        checked = f"; {agreement}" if run.checked_against == "expected" or run.unchecked else ""
         return f"{run.default_ms:.4g} ms; nothing beats the default build{checked}"
-    if run.other_sizes:
+    if run.other_sizes and not run.unchecked:
         agreement += f"; also checked at {' and '.join(run.other_sizes)} sizes"
     gain = NO_GAIN if run.speedup == 1 else f"{run.tuned_ms:.4g} ms, {run.speedup:.2f}x"
     gain = "it is slower" if run.interval[1] < 1 else gain

@@ -10,6 +10,7 @@ from tiletune.backends.interface import (
     Candidate,
     CandidateError,
     Device,
+    PlainCheckError,
     ProblemLoader,
 )
 from tiletune.execution.conditions import Reading
@@ -147,6 +148,15 @@ class Runner:
                 break
         self._try_baseline("poison", session.poison_what_is_overwritten)
 
+    def _checked(self, session: DeviceSession, call: Callable[[], Result]) -> Result:
+        """Makes a call that checks outputs. Only a failure pays for the draws of the tolerance."""
+        while True:
+            try:
+                return call()
+            except PlainCheckError:
+                self._try_baseline("draws", session.draw)
+                session.judge_again()
+
     def _take_readings(self) -> Sequence[Reading]:
         return ()
 
@@ -157,7 +167,7 @@ class Runner:
 
         def verify_and_time(session: DeviceSession) -> Measurement:
             began = time.perf_counter()
-            resources = session.load(candidate, ())
+            resources = self._checked(session, partial(session.load, candidate, ()))
             samples, metrics = session.sample(alone.start(0), best_ms)
             if extras.power_seconds:
                 watts = session.power(alone.start(0), self.device, extras.power_seconds)
@@ -199,7 +209,9 @@ class Runner:
     ) -> ScoredLaunches:
         return ScoredLaunches(
             scoring,
-            lambda number: session.race_launch(contestants.start(number)),
+            lambda number: self._checked(
+                session, partial(session.race_launch, contestants.start(number))
+            ),
             lambda number, seconds: session.power(contestants.start(number), self.device, seconds),
         )
 
@@ -253,7 +265,7 @@ class Runner:
         def verify_and_time(session: DeviceSession) -> Result:
             for number, candidate in enumerate(candidates):
                 contestants.start(number)
-                session.load(candidate, contestants.digests)
+                self._checked(session, partial(session.load, candidate, contestants.digests))
             self._verify_on_other_inputs(session, contestants, [*self._other_inputs])
             session.warm_up(contestants.start(0))
             return timing(session, contestants)
@@ -271,7 +283,7 @@ class Runner:
                 continue
             try:
                 for number in range(len(contestants)):
-                    session.verify(contestants.start(number), name)
+                    self._checked(session, partial(session.verify, contestants.start(number), name))
             except CandidateError as error:
                 log = f"On the {name} inputs, not those that it was timed on:\n{error.log}"
                 mismatch = error.mismatch and replace(error.mismatch, inputs=name)
@@ -282,10 +294,10 @@ class Runner:
         """The inputs are compared before and after, so that a change to them is this kernel's."""
         if not self.runs_kernels:
             return None
-        session.verify(digest)
+        self._checked(session, partial(session.verify, digest))
         for _ in range(launches):
-            session.checked_launch(digest)
-        session.verify(digest)
+            self._checked(session, partial(session.checked_launch, digest))
+        self._checked(session, partial(session.verify, digest))
         checks = session.checks(digest)
         fatal = [name for name in self._other_inputs if name in self._fatal_to_baseline]
         reasons = dict.fromkeys(

@@ -61,13 +61,12 @@ class ModelBuilder:
         calls = [call for run in runs for call in run.calls]
         buffers = [each for call in calls for each in call.signature.buffers]
         require_fit(buffers, self.devices.device)
-        needs_default = any(call.case.compared for call in calls)
         default = self.default
         baseline = default.artifact.binary if isinstance(default, Candidate) else b""
         load = partial(
             IreeProblem,
             calls,
-            baseline=baseline if needs_default else b"",
+            baseline=baseline,
             parameters=self.parameters,
         )
         with contextlib.closing(self.devices.open_executor(load, self.timeout)) as executor:

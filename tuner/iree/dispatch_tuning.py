@@ -12,7 +12,7 @@ from tiletune.backends.iree.model.dispatches import DispatchGroup
 from tiletune.backends.iree.model.reading import Model, Skipped
 from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.spec import SpecEntry
-from tiletune.common.errors import InputError, NoResultError
+from tiletune.common.errors import BaselineError, InputError, NoResultError
 from tiletune.execution.executor import DeviceGroup
 from tiletune.iree.runs import NEEDS_SIZES
 from tiletune.search.budget import Budget
@@ -131,8 +131,8 @@ def _time_default(task: TuningTask) -> TuneResult:
     try:
         result = task.tune(Budget(trials=1, seconds=None, until_converged=False))
     except InputError as error:
-        # The runner's first line is advice for a kernel that has no reference.
-        raise InputError(f"it fails by itself. {str(error).splitlines()[-1]}") from None
+        cause = error.cause if isinstance(error, BaselineError) else error
+        raise InputError(f"it fails by itself. {cause}") from None
     if not result.best:
         raise InputError(f"it fails by itself. {result.trials[0].log}")
     return result

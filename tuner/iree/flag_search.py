@@ -78,7 +78,7 @@ def search_basis(
         describe_build(device.target, builder.flags),
         [device.name, device.driver, device.target.compute_units],
         [repr((call.signature, call.case.compared)) for call in calls],
-        [each.rtol for each in answers],
+        [repr((each.rtol, each.tolerance)) for each in answers],
         builder.parameters,
         dict(choices),
         *(as_bytes(each).data for each in (*arrays, *(answer.values for answer in answers))),

@@ -10,31 +10,44 @@ from tiletune.backends.iree.calls import Call, Signature
 from tiletune.backends.iree.model.arguments import Tensor, input_sets
 from tiletune.backends.iree.model.dispatches import GIVEN_SIZES
 from tiletune.backends.iree.model.functions import BOUNDARY_DTYPES, Function
-from tiletune.backends.iree.model.isolated import rounding_of, seeded
+from tiletune.backends.iree.model.isolated import seeded
 from tiletune.backends.iree.model.reading import Lowered, Model
 from tiletune.backends.iree.model.sizes import Sized, size_function
 from tiletune.common.errors import InputError
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.shapes import Shape
-from tiletune.spaces.verification import Case, Expected, Tolerance, rounding_share, typical_size
+from tiletune.spaces.tolerance import usual_size
+from tiletune.spaces.verification import Case, Expected, Tolerance, as_numbers
 from tiletune.spaces.workload import Buffer
 
 NEEDS_SIZES = "it has dynamic shapes, and no --input gives their sizes"
 # Rounding adds up over a model's layers, so a model may be off by more than one kernel.
 _DEPTH_FACTOR = 4
+# Another runtime has its own approximations, and the default build may be this far from it.
+_WIDEST_SHARE = 2**-7
 
 
 @dataclass(frozen=True)
-class _ModelTolerance(Tolerance):
-    """A float may be off by `share` of itself plus that share of a typical element."""
-
-    share: float | None = None
+class _GivenShare(Tolerance):
+    """A float may be off by `rtol` of itself, plus that share of a typical element."""
 
     def around(self, values: Array) -> Expected:
-        if not is_float(self.dtype):
-            return Expected(values)
-        share = _DEPTH_FACTOR * rounding_share(self.dtype) if self.share is None else self.share
-        return Expected(values, share * typical_size(values), share)
+        share = self.rtol or 0.0
+        return Expected(values, share * usual_size(as_numbers(values), 0.5), share)
+
+
+def _model_tolerance(output: Buffer, precision: np.dtype[Any], share: float | None) -> Tolerance:
+    if share is not None and is_float(output.dtype):
+        return _GivenShare.of([output.dtype], rtol=share)
+    one = Tolerance.of([output.dtype, precision], is_deep=True)
+    share = _DEPTH_FACTOR * one.precision.widest
+    deep = replace(
+        one.precision,
+        share=share,
+        widest=max(share, _WIDEST_SHARE),
+        margin=max(one.precision.margin, share / one.precision.step / 2),
+    )
+    return replace(one, precision=deep)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,10 +169,7 @@ def _call(
         rows = argument.rows if argument else None
         inputs[buffer.name] = seeded(buffer, below=rows) if values is None else values.view(dtype)
         buffers.append(buffer)
-    compared = {
-        each.name: _ModelTolerance(rounding_of(each, precision), share=tolerance)
-        for each in sized.results
-    }
+    compared = {each.name: _model_tolerance(each, precision, tolerance) for each in sized.results}
     signature = Signature((*buffers, *sized.results), function.name, outputs_in_place=False)
     return Call(signature, Case(inputs, {}, compared), f"{function.name} {name}")
 

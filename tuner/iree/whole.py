@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tiletune.backends.interface import Candidate, CandidateError
 from tiletune.backends.iree.spec import SpecEntry
-from tiletune.common.errors import InputError, NoResultError
+from tiletune.common.errors import BaselineError, InputError, NoResultError
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.runner import Disqualified
 from tiletune.iree.builds import ModelBuilder
@@ -26,6 +26,7 @@ class WholeModel:
     Without a gain, the times are equal. `not_run` says why the function could not be timed, and
     `failure` how the tuned build broke it. `checked_against` is `expected` or `default`, and
     `other_sizes` names the further sizes at which it was compared with the default build.
+    `unchecked` says why that comparison could not tell a wrong build from a right one.
     """
 
     entries: int
@@ -38,6 +39,7 @@ class WholeModel:
     other_sizes: tuple[str, ...] = ()
     not_run: str | None = None
     failure: str | None = None
+    unchecked: str = ""
 
     @property
     def speedup(self) -> float | None:
@@ -98,14 +100,16 @@ def _time_run(
         tuned_ms=typical_time(race.winner_samples),
         interval=race.interval,
         checked_against="expected" if run.has_expected_outputs else "default",
+        unchecked=race.checks.unchecked if race.checks else "",
         other_sizes=tuple(name.rpartition(" ")[2] for name in others),
     )
 
 
 def default_failure(error: InputError) -> str:
     """A runner's advice, to give another default config, makes no sense for a model."""
-    advice, _, cause = str(error).partition("\n")
-    return f"the default build fails. {cause}" if cause else advice
+    if isinstance(error, BaselineError):
+        return f"the default build fails. {error.cause}"
+    return str(error)
 
 
 def _failure(

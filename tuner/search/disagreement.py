@@ -1,25 +1,29 @@
 """Notices when most configs are called wrong, which as a rule is the check's fault."""
 
 import logging
-import math
-import re
 from collections.abc import Sequence
 
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_setups, setup_trials
 from tiletune.db.records import Setup, Trial
-from tiletune.spaces.outcomes import Status
+from tiletune.spaces.config import format_config
+from tiletune.spaces.objections import objection_to_default
+from tiletune.spaces.outcomes import Mismatch, Status
 
 log = logging.getLogger("tiletune")
 
-_VALUES = re.compile(r"elements are wrong; .* is (\S+) and should be (\S+?)\.?$", re.MULTILINE)
 _ROUNDING = 0.01
 
 
 def describe_disagreement(setup: Setup, trials: Sequence[Trial]) -> str | None:
-    """None unless most of the configs that ran differ from the default or from the reference."""
+    """None unless the default looks wrong, or most of the configs that ran are called wrong."""
+    if setup.checked_against == "default" and (objection := objection_to_default(trials)):
+        return (
+            f"{objection} If those are right, give a reference, or a default such as "
+            f"{format_config(objection.config)}."
+        )
     passed = [each for each in trials if each.status is Status.OK]
-    wrong = [e for e in trials if e.status is Status.WRONG_RESULT and _VALUES.search(e.log)]
+    wrong = [each for each in trials if each.mismatch and each.mismatch.kind != "stray"]
     if not passed or len(wrong) <= len(passed) or setup.checked_against == "recording":
         return None
     standard = "reference" if setup.checked_against == "reference" else "default config"
@@ -31,10 +35,12 @@ def describe_disagreement(setup: Setup, trials: Sequence[Trial]) -> str | None:
 
 
 def _likely_cause(setup: Setup, passed: Sequence[Trial], wrong: Sequence[Trial]) -> str:
-    if 2 * sum(map(_is_near, wrong)) > len(wrong):
+    near = [each.mismatch for each in wrong if each.mismatch and _is_near(each.mismatch)]
+    if 2 * len(near) > len(wrong):
+        worst = max(near, key=lambda each: each.relative_error or 0)
         return (
-            "They differ by less than 1%, which looks like rounding. Raise atol or rtol, or bound "
-            "the error with a rule."
+            f"They differ by less than 1%, which looks like rounding. {worst} Raise atol or rtol, "
+            "or bound the error with a rule."
         )
     deciding = [
         name
@@ -56,12 +62,8 @@ def _likely_cause(setup: Setup, passed: Sequence[Trial], wrong: Sequence[Trial])
     )
 
 
-def _is_near(trial: Trial) -> bool:
-    values = _VALUES.search(trial.log)
-    try:
-        return bool(values and math.isclose(float(values[1]), float(values[2]), rel_tol=_ROUNDING))
-    except ValueError:
-        return False
+def _is_near(mismatch: Mismatch) -> bool:
+    return mismatch.relative_error is not None and mismatch.relative_error < _ROUNDING
 
 
 def warn_of_disagreements(database: Database, selection: Selection) -> None:

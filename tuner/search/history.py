@@ -133,4 +133,6 @@ class TrialHistory:
 
 def failure_kind(trial: Trial) -> tuple[Status, str]:
     """Equal for failures that differ only in numbers, such as sizes and addresses."""
+    if found := trial.mismatch:
+        return trial.status, f"{found.kind} {found.output} {found.inputs}"
     return trial.status, re.sub(r"0x[0-9a-f]+|\d[\d.,e+-]*", "#", trial.log)

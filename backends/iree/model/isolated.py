@@ -124,13 +124,12 @@ def compared_case(
     for number, each in enumerate(executables):
         if (indices := inputs.get(f"{each.unique_indices}_{number}")) is not None:
             indices.reshape(-1)[:] = np.arange(indices.size)
-    compared = {each.name: Tolerance(rounding_of(each, precision)) for each in signature.results}
+    sizes = [each.size for each in inputs.values()]
+    compared = {
+        each.name: Tolerance.of([each.dtype, precision]).reading(sizes, math.prod(each.shape))
+        for each in signature.results
+    }
     return Case(inputs, {}, compared)
-
-
-def rounding_of(buffer: Buffer, precision: np.dtype[np.generic]) -> np.dtype[np.generic]:
-    is_finer = is_float(buffer.dtype) and buffer.dtype.itemsize > precision.itemsize
-    return precision if is_finer and is_float(precision) else buffer.dtype
 
 
 def seeded(buffer: Buffer, *, as_weights: bool = True, below: int | None = None) -> Array:

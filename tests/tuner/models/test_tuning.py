@@ -67,6 +67,19 @@ def test_weights_come_from_an_archive_and_outputs_are_held_to_the_expected_ones(
     assert (refused.returncode, "default build does not give" in refused.stderr) == (1, True)
 
 
+def test_a_model_may_differ_from_another_runtime_by_rounding_and_its_worst_error_is_shown(folder):
+    (folder / "m.mlir").write_text(small.matmul())
+    exact = X.astype(float) @ W
+    # As another runtime's approximations do, this takes the elements near zero far off.
+    rounded = exact + 1e-3 * RNG.uniform(-1, 1, exact.shape) * (1 + 4 * (abs(exact) < 0.5))
+    found = tiletune.tune_model("m.mlir", inputs=[X, W], expected_outputs=[rounded], budget=1)
+    assert found.whole.checked_against == "expected"
+    exact[0, 0] *= 1.02
+    exact[40, 7] += 5
+    with pytest.raises(tiletune.NoResultError, match=r"2 of 4,608 .* at \[40, 7\].* off by 5,"):
+        tiletune.tune_model("m.mlir", inputs=[X, W], expected_outputs=[exact], budget=1)
+
+
 def test_a_dynamic_dispatch_is_timed_at_each_size_and_its_entry_is_right_at_others(folder):
     (folder / "m.mlir").write_text(small.matmul("?"))
     found = tiletune.tune_model("m.mlir", inputs=[X, W, "7x64xf32", "64x96xf32"], budget=2)

@@ -103,7 +103,6 @@ HARMLESS = {
     "divisors' values as a grid": {"grid": ["ceil(256 / items / block_size_x)", 1]},
     "reference rewritten": {"reference": lambda x: x + x},
     "reference in f64": {"reference": lambda x: 2.0 * x.astype(np.float64)},
-    "expected for reference": {"reference": None, "expected": [2 * X, None, None]},
     "output's first contents": {"arguments": ARGUMENTS | {"y": np.ones_like(X)}},
     "arguments' names": {
         "arguments": dict(zip(("out", "in_", "factor"), ARGUMENTS.values(), strict=True)),
@@ -133,6 +132,13 @@ def test_a_harmless_change_keeps_the_results(folder, change):
     pretend_to_tune(kernel())
     assert pretend_to_tune(kernel(**HARMLESS[change])) == 4
     assert len(tiletune.best(include_stale=True)) == 1
+
+
+@pytest.mark.parametrize(("fixed", "kept"), [(["x"], 4), ([], 0)])
+def test_expected_arrays_are_the_same_as_a_reference_only_for_fixed_inputs(folder, fixed, kept):
+    pretend_to_tune(kernel(fixed_inputs=fixed))
+    given = kernel(fixed_inputs=fixed, reference=None, expected=[2 * X, None, None])
+    assert pretend_to_tune(given) == kept
 
 
 @pytest.mark.parametrize(
@@ -263,7 +269,7 @@ def test_an_iree_config_is_known_by_what_the_compiler_is_told(folder, monkeypatc
 
 
 @pytest.mark.slow
-def test_a_sweep_runs_the_reference_once_for_each_size(folder):
+def test_a_sweep_runs_the_reference_once_for_each_size_and_set_of_inputs(folder):
     sizes = []
 
     def reference(x):
@@ -282,7 +288,7 @@ def test_a_sweep_runs_the_reference_once_for_each_size(folder):
         reference=reference,
     )
     assert [each.measured for each in tiletune.sweep(swept)] == [1, 1]
-    assert sizes == [32, 64]
+    assert sizes == [32] * 4 + [64] * 4
 
 
 @pytest.mark.slow

@@ -81,7 +81,10 @@ def test_right_configs_pass_and_wrong_ones_do_not(check, folder):
 
 @pytest.mark.slow
 def test_a_majority_against_the_default_is_reported_with_its_cause(folder, caplog):
-    kernel = parts(parameters={"groups": [2, 4, 8], "bug": [0]}, outputs=[], in_place=["part"])
+    # Unlike partial sums, partial maxima have no total to be recognised by.
+    maxima = PARTS.replace("total += x[i]", "total = fmax(total, x[i])")
+    configs = {"groups": [2, 4, 8], "bug": [0]}
+    kernel = parts(source=maxima, parameters=configs, outputs=[], in_place=["part"])
     cause = "2 of the 3 configs that ran disagree with the default config"
     result = tiletune.tune(kernel)
     assert cause in result.summary

@@ -35,13 +35,15 @@ class ArrayArgument:
     """An array of a kernel. `make` is called only once the problem is known to fit.
 
     A `random` array has generated values, so finalists may also be checked on other values in it.
-    An `unfilled` array starts as zeros only because the user gave no contents.
+    An `unfilled` array starts as zeros only because the user gave no contents. A `supplied`
+    array holds the user's own data, whose structure other values must keep.
     """
 
     buffer: Buffer
     make: Callable[[], Array]
     random: bool = False
     unfilled: bool = False
+    supplied: bool = False
 
     def with_role(self, role: Any) -> "ArrayArgument":
         return replace(self, buffer=replace(self.buffer, role=role))
@@ -104,7 +106,7 @@ class Arguments:
     `expected` takes the arrays and scalars by name, and the buffers that are `compared`. With
     neither it nor a `verifier`, the default config's output is the right answer in those.
     `reference` loads the function behind `expected`, if it has one. `outputs` and
-    `optional_outputs` are those of a `Case`.
+    `optional_outputs` are those of a `Case`. The `fixed` arrays never get other contents.
     """
 
     passed: Mapping[str, Argument]
@@ -116,6 +118,7 @@ class Arguments:
     compared: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     optional_outputs: tuple[str, ...] = ()
+    fixed: Sequence[str] = ()
 
     def without_checks(self) -> "Arguments":
         """Outputs keep the contents that they were given. If none is named, any may be written."""

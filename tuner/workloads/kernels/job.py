@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import logging
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,15 +14,18 @@ from typing import Any, Self, cast
 import numpy as np
 
 from tiletune.common.errors import InputError, located
-from tiletune.spaces.config import Config, Value
+from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.config_data import ConfigData, Judge
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.objections import objection_to_default
 from tiletune.spaces.other_inputs import OtherInputs
+from tiletune.spaces.outcomes import Judged
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Derived, Parameter, Space
 from tiletune.spaces.symbols import UntraceableError, has_symbols
 from tiletune.spaces.targets import Target
+from tiletune.spaces.tolerance import Limit, require_valid_limits
 from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import (
     Buffer,
@@ -54,6 +58,8 @@ from tiletune.workloads.kernels.variants import name_variant
 
 SIZE_NAMES = ("problem_size", "ProblemSize")
 _PROBED_ELEMENTS = 1 << 20
+log = logging.getLogger("tiletune")
+
 _KERNEL_NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w\s:,<>*+/()-]*>)?", re.ASCII)
 
 
@@ -78,7 +84,7 @@ class Job:
     steps: tuple[JobStep, ...]
     dimensions: tuple[str, ...] = ()
     arguments: Callable[[Shape], Arguments]
-    tolerance: tuple[float | None, float | None] = (None, None)
+    tolerance: tuple[Limit, Limit] = (None, None)
     is_checked: bool = True
     metrics: Mapping[str, Any] = field(default_factory=dict)
     origin: str = ""
@@ -114,9 +120,28 @@ class JobWorkload(KernelWorkload):
         self.languages = (job.language,)
         self.metrics = job.metrics
         self.named_values = self._constants = job.constants(shape)
+        self._replacement: JobWorkload | None = None
+        self._is_replacement = False
 
     def unchecked(self) -> "JobWorkload":
         return JobWorkload(replace(self.job, is_checked=False), self.problem.shape)
+
+    def reconsidered(self, trials: Sequence[Judged]) -> "JobWorkload | None":
+        """The expected outputs are part of a setup, so one with another default replaces it."""
+        if self._replacement or self._is_replacement or self.checked_against != "default":
+            return self._replacement
+        objection = objection_to_default(trials)
+        if objection and objection.is_decisive:
+            default = {each.name: objection.config[each.name] for each in self.job.parameters}
+            log.warning(
+                "%s: %s Tuning with %s as the default. Give it as `default`, or mend the kernel.",
+                self.problem,
+                objection,
+                format_config(default),
+            )
+            self._replacement = JobWorkload(replace(self.job, default=default), self.problem.shape)
+            self._replacement._is_replacement = True
+        return self._replacement
 
     @cached_property
     def arguments(self) -> Arguments:
@@ -129,6 +154,7 @@ class JobWorkload(KernelWorkload):
                 raise InputError("In OpenCL, pass constant memory as a __constant argument.")
             if not self.job.is_checked:
                 return arguments.without_checks()
+            require_valid_limits(*self.job.tolerance, arguments.compared)
             _require_a_check(arguments, self.job)
             return arguments
 

@@ -16,6 +16,7 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.config_data import ConfigData, OwnArrays
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.other_inputs import OtherInputs
+from tiletune.spaces.tolerance import Limit
 from tiletune.spaces.verification import Case, Expected, Tolerance, as_bytes
 from tiletune.workloads.kernels.arguments import (
     Argument,
@@ -28,7 +29,7 @@ from tiletune.workloads.kernels.arguments import (
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.judging import ERROR, JobJudge
 from tiletune.workloads.kernels.other_cases import other_cases
-from tiletune.workloads.kernels.references import also_named
+from tiletune.workloads.kernels.references import also_named, tolerance_of
 
 # As an integer of any width, this is far from what a kernel is likely to write.
 _POISON_BYTE = 0xA5
@@ -44,7 +45,7 @@ class JobData:
         parameters: Sequence[str],
         constants: Mapping[str, Any],
         *,
-        tolerance: tuple[float | None, float | None],
+        tolerance: tuple[Limit, Limit],
         error_rules: Mapping[str, Formula],
         wants_error: bool,
         hashes_outputs: bool,
@@ -119,11 +120,18 @@ class JobData:
         case = Case(inputs, {}, {}, arguments.outputs, arguments.optional_outputs)
         buffers = [each.buffer for each in self.shared]
         if arguments.expected is None and not arguments.verifier:
-            limits = self._tolerance
-            compared = {n: Tolerance(inputs[n].dtype, *limits) for n in arguments.compared}
-            return replace(case, compared=compared), {}
+            return replace(case, compared=self._tolerances(inputs)), {}
         is_shared = arguments.expected and not self._answer_varies
         return self._with_answer(case, buffers, self._reference(inputs) if is_shared else {})
+
+    def _tolerances(self, inputs: Mapping[str, Array]) -> dict[str, Tolerance]:
+        """Of the shared outputs."""
+        sizes = [each.size for each in inputs.values()]
+        buffers = (e.buffer for e in self.shared if e.buffer.name in self._arguments.compared)
+        return {
+            each.name: tolerance_of(each, *self._tolerance).reading(sizes, inputs[each.name].size)
+            for each in buffers
+        }
 
     def _with_answer(
         self, case: Case, buffers: Sequence[Buffer], expected: Mapping[str, Expected]
@@ -159,7 +167,12 @@ class JobData:
                 given[name] = None
         given |= {name: values[name] for name in self._reference_reads if name not in passed}
         written = [buffers[name] for name in arguments.compared if name in buffers]
-        return arguments.expected(given, written) if arguments.expected else {}
+        found = arguments.expected(given, written) if arguments.expected else {}
+        sizes = [each.size for each in inputs.values()]
+        return {
+            name: e.tolerance.reading(sizes, e.values.size).around(e.values) if e.tolerance else e
+            for name, e in found.items()
+        }
 
     def _make_own_arrays(self, deciding: tuple[Any, ...]) -> OwnArrays:
         config = dict(zip(self._deciding, deciding, strict=True))
@@ -227,7 +240,9 @@ class JobData:
         is_fixed = self._varying or self._answer_varies or self._error_rules
         unusable = _MADE_FOR_ONE_SET if is_fixed else ""
         case = shared_case(self)[0]
-        return other_cases(arguments, case, self._reference, self._tolerance, unusable)
+        return other_cases(
+            arguments, case, self._reference, self._tolerances(case.inputs), unusable
+        )
 
     def hash(self) -> str:
         (case, exact), verifier = shared_case(self), self._arguments.verifier

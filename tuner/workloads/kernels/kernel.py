@@ -14,6 +14,7 @@ from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import is_float
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.shapes import Shape, format_shape, parse_shape
+from tiletune.spaces.tolerance import Limit, require_valid_limits
 from tiletune.spaces.verification import Expected
 from tiletune.workloads.kernels import arguments as parts
 from tiletune.workloads.kernels.description import (
@@ -57,8 +58,8 @@ class Kernel:
     constants: Mapping[str, Any] = field(default_factory=dict)
     reference: Callable[..., Any] | None = None
     expected: Named | None = None
-    atol: float | None = None
-    rtol: float | None = None
+    atol: Limit = None
+    rtol: Limit = None
     language: str | None = None
     defines: Mapping[str, Value] = field(default_factory=dict)
     flags: Sequence[str] | Callable[..., Any] = ()
@@ -67,6 +68,7 @@ class Kernel:
     check: bool = True
     steps: Sequence[Step] = ()
     metrics: Mapping[str, FormulaLike] = field(default_factory=dict)
+    fixed_inputs: Sequence[str | int] = ()
 
     def __post_init__(self) -> None:
         if self.reference and self.expected is not None:
@@ -74,8 +76,7 @@ class Kernel:
         for name, function in (("reference", self.reference), ("verify", self.verify)):
             if function is not None and not callable(function):
                 raise InputError(f"{name} must be a function that names the arguments it reads.")
-        if not (self.atol or 0) >= 0 or not (self.rtol or 0) >= 0:
-            raise InputError("atol and rtol cannot be negative.")
+        require_valid_limits(self.atol, self.rtol)
         if len(self._shapes) > 1 and not callable(self.arguments):
             raise InputError("With several sizes, `arguments` is a function of the size.")
         _ = self._job
@@ -133,12 +134,16 @@ class Kernel:
             verifier=verifier,
             compared=tuple(roles),
             outputs=() if has_answer else tuple(n for n in outputs if n not in in_place),
+            fixed=parts.chosen_arguments(self.fixed_inputs, given),
         )
 
     def _verifier(self, given: Mapping[str, Any], expected: Mapping[str, Any]) -> Verifier | None:
         if self.verify is None:
             return None
-        verifier = Verifier(self.verify, list(given), self._names, expected, self.atol)
+        atol = (
+            max(self.atol.values(), default=None) if isinstance(self.atol, Mapping) else self.atol
+        )
+        verifier = Verifier(self.verify, list(given), self._names, expected, atol)
         return verifier if verifier.takes_lists else Verifier(self.verify, list(given), self._names)
 
     def _argument(self, name: str, value: Any, role: str) -> parts.Argument:
@@ -199,4 +204,5 @@ def _array(name: str, given: Any, role: Any) -> parts.ArrayArgument:
             f"{name!r} is in Fortran order. Pass np.ascontiguousarray of it, or its transpose."
         )
     is_complex, array = array.dtype.kind == "c", as_pairs(array)
-    return parts.ArrayArgument(Buffer(name, array.shape, array.dtype, role, is_complex), array.copy)
+    buffer = Buffer(name, array.shape, array.dtype, role, is_complex)
+    return parts.ArrayArgument(buffer, array.copy, supplied=True)

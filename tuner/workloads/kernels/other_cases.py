@@ -15,12 +15,14 @@ from tiletune.spaces.other_inputs import (
     SIGNED_INTEGER,
     WIDE,
     OtherInputs,
+    Structure,
     draw,
-    loosely_around,
+    leaves_the_domain,
     with_large_integers,
     with_random_signs,
 )
-from tiletune.spaces.verification import Case, Expected, Tolerance, same_bytes
+from tiletune.spaces.tolerance import are_labels
+from tiletune.spaces.verification import Case, Expected, Tolerance, as_numbers, same_bytes
 from tiletune.workloads.kernels.arguments import Arguments, ArrayArgument
 
 Reference = Callable[[Mapping[str, Array]], Mapping[str, Expected]]
@@ -31,55 +33,88 @@ def other_cases(
     arguments: Arguments,
     case: Case,
     reference: Reference,
-    tolerance: tuple[float | None, float | None],
+    tolerances: Mapping[str, Tolerance],
     unusable: str = "",
 ) -> dict[str, OtherInputs]:
-    """Values that the user chose are never varied. `unusable` says why no others can be."""
+    """A fill that the user chose is never varied. `unusable` says why no others can be."""
     # A __constant__ variable is filled once, when its module is loaded.
-    arrays = [
+    read = [
         each
         for name, each in arguments.passed.items()
         if isinstance(each, ArrayArgument)
         and each.buffer.role != "output"
         and name not in (*arguments.symbols, *arguments.outputs)
+        and name in case.inputs
     ]
+    arrays = [each for each in read if each.buffer.name not in arguments.fixed]
+    # Expected values that are given as arrays hold only for the timing inputs.
+    compared = (
+        {} if arguments.reference else {n: tolerances[n] for n in (*case.expected, *case.compared)}
+    )
 
-    def answer_to(makers: Makers) -> dict[str, Expected] | None:
+    def answered(makers: Makers, supplied: tuple[str, ...] = ()) -> OtherInputs:
+        if not arguments.reference:
+            return OtherInputs(makers, compared=compared, supplied=supplied)
         inputs = {**case.inputs, **{name: make() for name, make in makers.items()}}
-        return _answer(reference, inputs, tolerance)
+        if expected := _answer(reference, inputs, case.expected, tolerances):
+            return OtherInputs(makers, expected, supplied=supplied)
+        return OtherInputs({}, unusable="The reference fails or is not finite on them.")
 
     found: dict[str, OtherInputs] = {}
-    floats = [each for each in arrays if each.random and is_float(each.buffer.dtype)]
+    floats = _varied_floats(arrays, case, has_reference=bool(arguments.reference))
+    structures = {
+        e.buffer.name: Structure.of(case.inputs[e.buffer.name]) for e in floats if e.supplied
+    }
+    # With one array, there is none that it could have been computed from.
+    supplied = tuple(structures) if len(floats) > 1 else ()
     for kind in (WIDE, SIGNED, NEGATIVE) if floats else ():
-        makers = _drawn(kind, floats)
-        if unusable:
-            found[kind] = OtherInputs({}, unusable=unusable)
-        elif case.compared or not arguments.expected:
-            found[kind] = OtherInputs(makers, compared=case.compared)
-        elif expected := answer_to(makers):
-            found[kind] = OtherInputs(makers, expected)
-        else:
-            found[kind] = OtherInputs({}, unusable="The reference fails or is not finite on them.")
-    for kind, makers in (
-        _needing_a_reference(arrays).items() if case.expected and not unusable else ()
-    ):
-        if makers and (expected := answer_to(makers)) and _differ(expected, case.expected):
-            found[kind] = OtherInputs(makers, expected)
+        makers: Makers = {
+            name: partial(structures[name].imposed_on, make) if name in structures else make
+            for name, make in _drawn(kind, floats).items()
+        }
+        found[kind] = OtherInputs({}, unusable=unusable) if unusable else answered(makers, supplied)
+    if not unusable:
+        starts = _drawn(SIGNED, [each for each in arrays if _starts_as_zeros(each, case)])
+        if starts and not arguments.reference and compared:
+            found[NONZERO_START] = answered(starts, tuple(starts))
+        others = {**_integer_sets(arrays), NONZERO_START: starts}
+        for kind, makers in others.items() if arguments.reference else ():
+            if makers and _differ((other := answered(makers)).expected, case.expected):
+                found[kind] = other
     return found | dict.fromkeys((HIGH_POISON, LOW_POISON), OtherInputs({}, conditional=False))
 
 
+def _varied_floats(
+    arrays: Sequence[ArrayArgument], case: Case, *, has_reference: bool
+) -> list[ArrayArgument]:
+    """Whole numbers may be a mask or indices. They vary only where a reference has nothing else."""
+    floats = [each for each in arrays if is_float(each.buffer.dtype)]
+    supplied = [each for each in floats if each.supplied and not _starts_as_zeros(each, case)]
+    data = [each for each in supplied if not are_labels(as_numbers(case.inputs[each.buffer.name]))]
+    varied = [each for each in floats if each.random] + data
+    return varied or (supplied if has_reference else [])
+
+
+def _starts_as_zeros(array: ArrayArgument, case: Case) -> bool:
+    buffer = array.buffer
+    if buffer.role != "inout" or not is_float(buffer.dtype):
+        return False
+    return array.unfilled or (array.supplied and not case.inputs[buffer.name].any())
+
+
 def _drawn(kind: str, arrays: Sequence[ArrayArgument]) -> Makers:
-    buffers = (each.buffer for each in arrays)
-    return {each.name: partial(draw, kind, each.name, each.shape, each.dtype) for each in buffers}
+    """A supplied array is seeded by its place, so that renaming it keeps the stored results."""
+    makers = {}
+    for place, each in enumerate(arrays):
+        buffer = each.buffer
+        seed = str(place) if each.supplied else buffer.name
+        makers[buffer.name] = partial(draw, kind, seed, buffer.shape, buffer.dtype)
+    return makers
 
 
-def _needing_a_reference(arrays: Sequence[ArrayArgument]) -> dict[str, Makers]:
-    """An integer may be an index, and a sum may count on starting from zero.
-
-    So these count only where a reference reads them, and the baseline agrees with it.
-    """
+def _integer_sets(arrays: Sequence[ArrayArgument]) -> dict[str, Makers]:
+    """An integer may be an index, so these count only where they change a reference's answer."""
     integers = [each for each in arrays if each.random and each.buffer.dtype.kind in "iu"]
-    unfilled = [each for each in arrays if each.unfilled and is_float(each.buffer.dtype)]
     return {
         SIGNED_INTEGER: {
             each.buffer.name: partial(with_random_signs, each.buffer.name, each.make)
@@ -90,16 +125,18 @@ def _needing_a_reference(arrays: Sequence[ArrayArgument]) -> dict[str, Makers]:
             each.buffer.name: partial(with_large_integers, each.buffer.name, each.make)
             for each in integers
         },
-        NONZERO_START: _drawn(SIGNED, unfilled),
     }
 
 
 def _differ(first: Mapping[str, Expected], second: Mapping[str, Expected]) -> bool:
-    return any(not same_bytes(first[name].values, each.values) for name, each in second.items())
+    return any(not same_bytes(second[name].values, each.values) for name, each in first.items())
 
 
 def _answer(
-    reference: Reference, inputs: Mapping[str, Array], tolerance: tuple[float | None, float | None]
+    reference: Reference,
+    inputs: Mapping[str, Array],
+    usual: Mapping[str, Expected],
+    tolerances: Mapping[str, Tolerance],
 ) -> dict[str, Expected] | None:
     """None if the reference is not meant for such numbers."""
     try:
@@ -108,10 +145,12 @@ def _answer(
     # The user's own code may raise anything.
     except Exception:
         return None
-    loosened = {}
-    for name, answer in answers.items():
-        expected = loosely_around(answer.values, Tolerance(inputs[name].dtype, *tolerance))
-        if expected is None:
-            return None
-        loosened[name] = expected
-    return loosened
+    if answers.keys() != usual.keys() or any(
+        leaves_the_domain(each.values, usual[name].values, inputs[name].dtype)
+        for name, each in answers.items()
+    ):
+        return None
+    return {
+        name: tolerances[name].for_other_inputs(usual[name].values).around(each.values)
+        for name, each in answers.items()
+    }

@@ -8,6 +8,7 @@ import numpy as np
 
 from tiletune.common.errors import InputError, unknown
 from tiletune.spaces.buffers import Buffer, as_pairs
+from tiletune.spaces.tolerance import Limit, limit_for
 from tiletune.spaces.verification import Expected, Tolerance
 from tiletune.workloads.kernels.host_arrays import as_array
 
@@ -45,8 +46,8 @@ def also_named(
 def expectations(
     found: Any,
     written: Sequence[Buffer],
-    atol: float | None,
-    rtol: float | None,
+    atol: Limit,
+    rtol: Limit,
     *,
     is_verified: bool = False,
 ) -> dict[str, Expected]:
@@ -68,7 +69,12 @@ def expectations(
     return {name: _expectation(v, buffers[name], atol, rtol) for name, v in found.items()}
 
 
-def _expectation(given: Any, buffer: Buffer, atol: float | None, rtol: float | None) -> Expected:
+def tolerance_of(buffer: Buffer, atol: Limit, rtol: Limit) -> Tolerance:
+    name = buffer.name
+    return Tolerance.of([buffer.dtype], atol=limit_for(atol, name), rtol=limit_for(rtol, name))
+
+
+def _expectation(given: Any, buffer: Buffer, atol: Limit, rtol: Limit) -> Expected:
     values = as_array(given)
     if buffer.is_complex and values.dtype.kind not in "OUS":
         values = as_pairs(values.astype(np.result_type(values, np.complex64)))
@@ -85,4 +91,4 @@ def _expectation(given: Any, buffer: Buffer, atol: float | None, rtol: float | N
             f"The expected {buffer.name!r} must be numbers of the shape {buffer.shape}, and is "
             f"{values.dtype} of the shape {values.shape}."
         )
-    return Tolerance(buffer.dtype, atol, rtol).around(values.reshape(buffer.shape).copy())
+    return tolerance_of(buffer, atol, rtol).around(values.reshape(buffer.shape).copy())

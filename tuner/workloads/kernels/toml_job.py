@@ -76,8 +76,8 @@ class _Job(Table):
     grid_divisors: _Size | list[_Size | list[_Size]] | None = None
     shared_bytes: _Size = 0
     reference: str | None = None
-    atol: NonNegativeFloat | None = None
-    rtol: NonNegativeFloat | None = None
+    atol: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
+    rtol: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
     defines: dict[str, Value] = {}
     flags: list[str] | str = []
     include_dirs: list[str] = []
@@ -85,6 +85,7 @@ class _Job(Table):
     check: bool = True
     steps: list[_Step] = []
     metrics: dict[str, str] = {}
+    fixed_inputs: list[str] = []
 
 
 def load(path: Path, shape: Shape | None) -> list[JobWorkload]:
@@ -141,6 +142,7 @@ def _arguments(job: _Job, folder: Path, shape: Shape) -> parts.Arguments:
         verifier=_verifier(job, folder, constants) if written else None,
         compared=tuple(written),
         outputs=() if has_answer else declared,
+        fixed=parts.chosen_arguments(job.fixed_inputs, passed),
     )
 
 
@@ -217,7 +219,9 @@ def _array(
         buffer = Buffer(
             given.name, shape or stored.shape, dtype if given.dtype else stored.dtype, role
         )
-        return parts.ArrayArgument(buffer, partial(fills.file_fill, buffer, stored, path))
+        return parts.ArrayArgument(
+            buffer, partial(fills.file_fill, buffer, stored, path), supplied=True
+        )
     buffer = Buffer(given.name, shape, dtype, role)
     fill = ("random" if role == "input" else 0) if given.fill is None else given.fill
     if str(fill).lower() in ("random", "random-positive"):

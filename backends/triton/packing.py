@@ -143,6 +143,8 @@ def rebuild_kernel(
         function = (maker or triton.jit)(plain, **options)
         if sources.is_interpreted(function):
             function.rewrite()
+            # The interpreter keeps no source, and this process may have to pass the kernel on.
+            function.raw_src, function.starting_line_number = list(lines), first
         elif text not in (None, function.src):
             function._unsafe_update_src(text)
     finally:

@@ -48,7 +48,7 @@ def jit_options(function: Any) -> dict[str, Any]:
 
 def source_lines(function: Any) -> tuple[list[str], int]:
     """A jit function's lines, decorators included, and the number of the first."""
-    if is_interpreted(function):
+    if not hasattr(function, "raw_src"):
         return inspect.getsourcelines(function.fn)
     return function.raw_src, function.starting_line_number
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tiletune.spaces import tolerance
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.verification import Expected, as_numbers
@@ -10,40 +12,44 @@ from tiletune.spaces.verification import Expected, as_numbers
 
 @dataclass(frozen=True)
 class Blindness:
-    """What one set of inputs cannot show."""
+    """What one set of inputs cannot show. `outputs` has a reason for each that it cannot check."""
 
-    not_finite: frozenset[str]
+    outputs: Mapping[str, str]
     doing_nothing_passes: bool
 
     @classmethod
     def of(cls, expected: Mapping[str, Expected], before: Mapping[str, Array]) -> "Blindness":
-        """`before` has the contents of the outputs that do not start as poison."""
-        not_finite = (
-            name
-            for name, each in expected.items()
-            if is_float(each.values.dtype)
-            and tolerance.is_mostly_not_finite(as_numbers(each.values))
-        )
+        """`before` has what the outputs hold at the launch. One that it lacks holds poison."""
+        reasons = {name: why for name, each in expected.items() if (why := _why_blind(each))}
         is_idle = expected.keys() <= before.keys() and all(
             each.compare(name, before[name]) is None for name, each in expected.items()
         )
-        return cls(frozenset(not_finite), bool(expected) and is_idle)
+        return cls(reasons, bool(expected) and is_idle)
+
+
+def _why_blind(expected: Expected) -> str:
+    if not is_float(expected.values.dtype):
+        return ""
+    values = as_numbers(expected.values)
+    if tolerance.is_mostly_not_finite(values):
+        return "is mostly NaN or infinite"
+    if values.any() and (np.abs(values) <= expected.allowed_in(slice(None))).all():
+        return "is within the tolerance of zero"
+    return ""
 
 
 def why_unchecked(sets: Iterable[Blindness]) -> str:
     """Empty if, for each output, some set of inputs can tell."""
-    not_finite: frozenset[str] | None = None
+    blind: Mapping[str, str] | None = None
     is_idle = True
     for each in sets:
-        not_finite = each.not_finite if not_finite is None else not_finite & each.not_finite
+        earlier = each.outputs if blind is None else blind
+        blind = {name: why for name, why in earlier.items() if name in each.outputs}
         is_idle &= each.doing_nothing_passes
-        if not (not_finite or is_idle):
+        if not (blind or is_idle):
             return ""
-    if not_finite:
-        return (
-            f"The answer for {min(not_finite)!r} is mostly NaN or infinite on all the inputs that "
-            "were tried. Give inputs whose answer is finite."
-        )
+    for name, why in (blind or {}).items():
+        return f"The answer for {name!r} {why}, and no other inputs could tell more. Give others."
     return (
         "A kernel that does nothing would pass on all the inputs that were tried. Give inputs "
         "that it changes by more than the tolerance, or lower atol and rtol."

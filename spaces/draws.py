@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,8 @@ from tiletune.spaces.verification import Drawn, Tolerance, as_numbers
 # Takes the arrays that differ from the usual inputs, and returns the outputs.
 Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 
-# An element that moves by more steps of the output's largest has crossed a threshold.
+# An element that moves by more steps of the output's largest, or by more usual spreads, has
+# crossed a threshold.
 _SMOOTH_STEPS = 16
 # Where more of an output's counts or indices move, a lost element would hide among them.
 _MOST_COUNTS_MOVED = 1 / 8
@@ -60,12 +61,8 @@ class _Draws:
         rng = np.random.default_rng(0)
         has_floats = any(is_float(each.dtype) for each in self.outputs.values())
         for _ in range(tolerance.DRAWS if self.inputs and has_floats else 0):
-            moved = {
-                name: self._moved(each, 2 * rng.random(each.size, np.float32) - 1)
-                for name, each in self.inputs.items()
-            }
-            self._widen(spreads, self._answer(moved))
-        limits = {name: self._smooth_limit(name) for name in spreads}
+            self._widen(spreads, self._answer(self._moved_at_random(rng, self._precision)))
+        limits = {name: self._smooth_limit(name, each) for name, each in spreads.items()}
         may_jump = not has_floats or any((spreads[n] > limits[n]).any() for n in spreads)
         jumps = self._jumps(limits) if may_jump and not self.moves_labels else {}
         found = {}
@@ -76,21 +73,37 @@ class _Draws:
             found[name] = Drawn(usual[name], spread, is_partial=self.moves_labels)
         return found
 
-    def _smooth_limit(self, name: str) -> float:
+    def _smooth_limit(self, name: str, spread: Array) -> float:
         usual = self._usual[name]
         if not is_float(self.outputs[name].dtype):
             return 0.0
         largest = float(np.abs(usual[np.isfinite(usual)]).max(initial=0))
-        return _SMOOTH_STEPS * self._precision.step * largest
+        limit = _SMOOTH_STEPS * self._precision.step * largest
+        if (spread <= limit).all():
+            return limit
+        # Where all the terms cancel, as in a residual, the spread is large beside the answer. It
+        # is smooth nonetheless if it grows with the step, which a hash's or a race's does not.
+        typical = tolerance.usual_size(spread, 0.5)
+        further = tolerance.distance(self._further[name], usual)
+        is_smooth = tolerance.usual_size(further, 0.5) > 2 * typical
+        return max(limit, _SMOOTH_STEPS * typical * is_smooth)
+
+    @cached_property
+    def _further(self) -> dict[str, Array]:
+        longer = replace(self._precision, step=_SMOOTH_STEPS * self._precision.step)
+        return self._answer(self._moved_at_random(np.random.default_rng(1), longer))
+
+    def _moved_at_random(
+        self, rng: np.random.Generator, by: tolerance.Precision
+    ) -> dict[str, Array]:
+        return {
+            name: _moved(each, 2 * rng.random(each.size, np.float32) - 1, by)
+            for name, each in self.inputs.items()
+        }
 
     def _widen(self, spreads: dict[str, Array], answer: Mapping[str, Array]) -> None:
         for name, each in answer.items():
             spreads[name] = tolerance.spread_with(spreads[name], self._usual[name], each)
-
-    def _moved(self, given: Array, signs: Array) -> Array:
-        largest = float(ml_dtypes.finfo(given.dtype).max)
-        moved = tolerance.moved(as_numbers(given), signs, self._precision, largest)
-        return np.asarray(moved).astype(given.dtype).reshape(given.shape)
 
     def _jumps(self, limits: Mapping[str, float]) -> dict[str, Array]:
         """Rounding may take an element across a threshold, as it may a quantised value.
@@ -119,7 +132,7 @@ class _Draws:
     def _moved_with_ties(self, given: Array, seed: int, direction: int) -> Array:
         """Equal values move alike, and whole numbers and halves stay."""
         values = as_numbers(given)
-        moved = self._moved(given, direction * _signs_by_value(values, seed))
+        moved = _moved(given, direction * _signs_by_value(values, seed), self._precision)
         with np.errstate(invalid="ignore"):
             return np.where((values % 0.5 > 0).reshape(given.shape), moved, given)
 
@@ -132,6 +145,12 @@ class _Draws:
     @staticmethod
     def _farthest(first: Mapping[str, Array], second: Mapping[str, Array]) -> dict[str, float]:
         return {n: float(tolerance.distance(e, second[n]).max(initial=0)) for n, e in first.items()}
+
+
+def _moved(given: Array, signs: Array, precision: tolerance.Precision) -> Array:
+    largest = float(ml_dtypes.finfo(given.dtype).max)
+    moved = tolerance.moved(as_numbers(given), signs, precision, largest)
+    return np.asarray(moved).astype(given.dtype).reshape(given.shape)
 
 
 def _signs_by_value(values: Array, seed: int) -> Array:

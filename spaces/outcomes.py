@@ -33,7 +33,7 @@ Evidence = Literal["", "baseline_fails", "baseline_idle", "idle"]
 
 _FAULTS: dict[MismatchKind, str] = {
     "values": "",
-    "unwritten": ", with unwritten ones among them",
+    "unwritten": ", and some still hold their poison",
     "not_finite": ", with NaN or infinity among them",
 }
 _NUMBERS = ("found", "wanted", "allowed", "relative_error")
@@ -92,6 +92,8 @@ class Mismatch:
             f"; the worst, at {list(self.place)}, is {self.found:.9g} and should be "
             f"{self.wanted:.9g}"
         )
+        if not self.allowed and f"{self.found:.9g}" == f"{self.wanted:.9g}":
+            return f"{text}, to these digits; later ones differ"
         if self.allowed and math.isfinite(self.error):
             text += f": off by {self.error:.3g}, where {self.allowed:.3g} is allowed"
         return text

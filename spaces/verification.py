@@ -85,11 +85,13 @@ class Tolerance:
     def full(self, values: Array, drawn: Drawn | None) -> Array:
         if not is_float(self.dtype):
             return drawn.spread if drawn else self.plain(values)
-        spread = policy.assumed_spread(values, self.precision)
+        # A kernel computes in f32 or wider from scalars, indices and integers, which cannot move.
+        is_computed_wide = drawn and not self.is_deep and self.dtype.itemsize < 4
+        terms = policy.precision_of(["f32"]) if is_computed_wide else self.precision
+        spread = policy.assumed_spread(values, terms)
         if drawn and (drawn.is_partial or self.is_deep):
             spread = np.maximum(spread, drawn.spread)
         elif drawn:
-            # An element that never moved is computed from scalars, indices or integers.
             spread = np.where(drawn.spread > 0, drawn.spread, spread)
         allowed = policy.allowance(values, spread, self.precision)
         if drawn:

@@ -2,10 +2,15 @@
 
 import pytest
 
-from mutation_check import GROUPS, run_case
+from mutation_check import GROUPS, KNOWN_MISSES, run_case
 from mutations import tiletune_runner
 
-CASES = [pytest.param(group, name, id=name) for group in GROUPS for name in group.cases]
+KNOWN = pytest.mark.xfail(reason="docs/verification.md lists this limit", strict=True)
+CASES = [
+    pytest.param(group, name, id=name, marks=[KNOWN] * (name in KNOWN_MISSES))
+    for group in GROUPS
+    for name in group.cases
+]
 
 
 @pytest.mark.slow

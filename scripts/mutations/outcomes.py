@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from unittest import mock
 
+import tiletune
 from mutations.jobs import MUTANT, Job
 
 
@@ -41,6 +42,24 @@ def try_harmless_change(tuner: Tuner, jobs: tuple[Job, Job]) -> Outcome:
     new = len(jobs[1].variants) - len(jobs[0].variants)
     reuse = Outcome(after.measured == new, False, f"measured {after.measured}, with {new} new")
     return _false_alarm(before) or _false_alarm(after) or reuse
+
+
+def try_wrong_variant(_: Tuner, kernel: tiletune.Kernel) -> Outcome:
+    logs = _rejected_variants(kernel)
+    return Outcome(1 in logs, 0 in logs, str(logs) if logs else "The mutant is stored as right.")
+
+
+def try_right_variant(_: Tuner, kernel: tiletune.Kernel) -> Outcome:
+    logs = _rejected_variants(kernel)
+    return Outcome(not logs, bool(logs), str(logs or ""))
+
+
+def _rejected_variants(kernel: tiletune.Kernel) -> dict[int, str]:
+    trials = tiletune.tune(kernel, backend="opencl", sampler="exhaustive", db="tiletune.db").trials
+    for trial in trials:
+        if trial.status == "compile_failed":
+            raise RuntimeError(f"The case does not build: {trial.log}")
+    return {each.config["VARIANT"]: each.log for each in trials if each.status != "ok"}
 
 
 def _tune(tuner: Tuner, job: Job) -> Tuning:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tiletune.spaces.blind_checks import Blindness, why_unchecked
 from tiletune.spaces.draws import draw_spreads
 from tiletune.spaces.verification import Tolerance
 
@@ -60,6 +61,22 @@ def test_rounding_may_cross_a_threshold():
     assert (by_reciprocal != expected.values).any()
     assert expected.mismatch(by_reciprocal) is None
     assert expected.mismatch((x * F32.type(100.01)).astype(np.int8))
+
+
+def test_an_answer_that_is_all_rounding_is_allowed_its_terms_and_checks_nothing():
+    x = (SCORES - SCORES.mean(1, keepdims=True)).astype(F32)
+    expected = settled(lambda x: x.sum(1), x)
+    assert expected.mismatch(x[:, ::-1].cumsum(1)[:, -1]) is None
+    assert expected.mismatch(x[:, 1:].sum(1))
+    assert "within the tolerance of zero" in why_unchecked([Blindness.of({"y": expected}, {})])
+
+
+def test_a_float_that_is_a_hash_of_the_inputs_stays_exact():
+    def hashed(x):
+        return (x.view(np.uint32) * np.uint32(2654435761) / 2**32).astype(F32)
+
+    x = SCORES.astype(F32)
+    assert settled(hashed, x).mismatch(hashed(x) + F32.type(1e-3))
 
 
 def test_an_exact_tie_excuses_nothing():

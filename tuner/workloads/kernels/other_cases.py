@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from tiletune.spaces.dtypes import Array, is_float
+from tiletune.spaces.dtypes import DTYPES, Array, is_float
 from tiletune.spaces.other_inputs import (
     HIGH_POISON,
     LARGE_INTEGER,
@@ -27,6 +27,8 @@ from tiletune.workloads.kernels.arguments import Arguments, ArrayArgument
 
 Reference = Callable[[Mapping[str, Array]], Mapping[str, Expected]]
 Makers = Mapping[str, Callable[[], Array]]
+
+_LEAST_BYTE_OF_DATA = 32
 
 
 def other_cases(
@@ -73,14 +75,16 @@ def other_cases(
             for name, make in _drawn(kind, floats).items()
         }
         found[kind] = OtherInputs({}, unusable=unusable) if unusable else answered(makers, supplied)
-    if not unusable:
-        starts = _drawn(SIGNED, [each for each in arrays if _starts_as_zeros(each, case)])
-        if starts and not arguments.reference and compared:
-            found[NONZERO_START] = answered(starts, tuple(starts))
-        others = {**_integer_sets(arrays), NONZERO_START: starts}
-        for kind, makers in others.items() if arguments.reference else ():
-            if makers and _differ((other := answered(makers)).expected, case.expected):
-                found[kind] = other
+    starts = _drawn(SIGNED, [each for each in arrays if _starts_as_zeros(each, case)])
+    # With no reference, a random integer may be an index, and nothing would show it.
+    integers = [e for e in arrays if (e.random and arguments.reference) or _holds_bytes(e, case)]
+    for kind, makers in {**_integer_sets(integers), NONZERO_START: starts}.items():
+        if unusable or not makers:
+            continue
+        if not arguments.reference and compared:
+            found[kind] = answered(makers, tuple(makers))
+        elif arguments.reference and _differ((other := answered(makers)).expected, case.expected):
+            found[kind] = other
     return found | dict.fromkeys((HIGH_POISON, LOW_POISON), OtherInputs({}, conditional=False))
 
 
@@ -102,28 +106,36 @@ def _starts_as_zeros(array: ArrayArgument, case: Case) -> bool:
     return array.unfilled or (array.supplied and not case.inputs[buffer.name].any())
 
 
-def _drawn(kind: str, arrays: Sequence[ArrayArgument]) -> Makers:
+def _holds_bytes(array: ArrayArgument, case: Case) -> bool:
+    """Supplied pixels, text or quantised values. Masks and small codes use fewer of the bits."""
+    if not (array.supplied and array.buffer.dtype in (DTYPES["i8"], DTYPES["u8"])):
+        return False
+    return bool(case.inputs[array.buffer.name].max() >= _LEAST_BYTE_OF_DATA)
+
+
+def _seeded(arrays: Sequence[ArrayArgument]) -> list[tuple[str, ArrayArgument]]:
     """A supplied array is seeded by its place, so that renaming it keeps the stored results."""
-    makers = {}
-    for place, each in enumerate(arrays):
-        buffer = each.buffer
-        seed = str(place) if each.supplied else buffer.name
-        makers[buffer.name] = partial(draw, kind, seed, buffer.shape, buffer.dtype)
-    return makers
+    return [(str(n) if e.supplied else e.buffer.name, e) for n, e in enumerate(arrays)]
+
+
+def _drawn(kind: str, arrays: Sequence[ArrayArgument]) -> Makers:
+    return {
+        each.buffer.name: partial(draw, kind, seed, each.buffer.shape, each.buffer.dtype)
+        for seed, each in _seeded(arrays)
+    }
 
 
 def _integer_sets(arrays: Sequence[ArrayArgument]) -> dict[str, Makers]:
-    """An integer may be an index, so these count only where they change a reference's answer."""
-    integers = [each for each in arrays if each.random and each.buffer.dtype.kind in "iu"]
+    integers = _seeded([each for each in arrays if each.buffer.dtype.kind in "iu"])
     return {
         SIGNED_INTEGER: {
-            each.buffer.name: partial(with_random_signs, each.buffer.name, each.make)
-            for each in integers
+            each.buffer.name: partial(with_random_signs, seed, each.make)
+            for seed, each in integers
             if each.buffer.dtype.kind == "i"
         },
         LARGE_INTEGER: {
-            each.buffer.name: partial(with_large_integers, each.buffer.name, each.make)
-            for each in integers
+            each.buffer.name: partial(with_large_integers, seed, each.make)
+            for seed, each in integers
         },
     }
 

@@ -15,6 +15,7 @@ Timed, so run nothing else beside them:
   overhead    the tuner's own milliseconds a trial, beside bare Optuna and --other
   checks      what checking outputs costs, beside another version with --other
   calls       microseconds of a known call of a Triton kernel, beside triton.autotune; needs torch
+  footprint   the drop-in's memory, transfers and lookups; needs torch and TRITON_INTERPRET=1
   queries     seconds to query a million trials
   operations  tuned against default for each operation
   live        the same kernel, space and time for tiletune and for Kernel Tuner
@@ -54,6 +55,7 @@ BENCHMARKS = {
     "triton": "triton_grid",
     "dropin": "drop_in",
     "calls": "drop_in",
+    "footprint": "drop_in_costs",
     "iree": "iree_gains",
     "models": "models",
     "scaling": "scaling",

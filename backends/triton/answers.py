@@ -106,9 +106,20 @@ class Answer:
     def _agrees(self) -> bool:
         return self._mismatch() is None
 
+    def needs_draws(self) -> bool:
+        """Whether the copies fail the plain check, and the whole tolerance is not yet known."""
+        if self._has_drawn or self._is_exact() or (checksums := self.checksums()) in self._right:
+            return False
+        if not (failing := [each for each in self.outputs if each.mismatch()]):
+            self._right.add(checksums)
+        return not all(each.is_overridden for each in failing)
+
+    def _is_exact(self) -> bool:
+        return all(same_bits(each.now, each.expected) for each in self.outputs)
+
     def check(self) -> tuple[Mismatch | None, tuple[int, ...]]:
         """How the copies differ from the answer, if they do; and the outputs' checksums."""
-        if all(same_bits(each.now, each.expected) for each in self.outputs):
+        if self._is_exact():
             return None, self.exact_checksums
         checksums = self.checksums()
         if checksums in self._right or (mismatch := self._mismatch()) is None:
@@ -117,10 +128,9 @@ class Answer:
         return mismatch, checksums
 
     def _mismatch(self) -> Mismatch | None:
+        if self.needs_draws():
+            self.draw()
         found = [(each, m) for each in self.outputs if (m := each.mismatch())]
-        if not self._has_drawn and not all(each.is_overridden for each, _ in found):
-            self._draw()
-            found = [(each, m) for each, _ in found if (m := each.mismatch())]
         found = [(each, m) for each, m in found if not self._is_partial(each)]
         is_any_right = len(found) < len(self.outputs)
         if is_any_right and all(self._is_scratch(each) for each, _ in found):
@@ -130,20 +140,21 @@ class Answer:
         return min(real, key=lambda m: (m.kind == "values", not m.evidence), default=None)
 
     def _is_scratch(self, output: Output) -> bool:
-        """Whether the kernel computes other outputs from it, and it brings no data of its own."""
-        return output.name in self._rig.effects.scratch - self._authority.referenced and (
-            output.is_poisoned
-            or output.name in self._filled
-            or same_bits(output.expected, output.start)
-        )
+        """A residual that is updated in place also feeds other outputs, and is no scratch."""
+        effects = self._rig.effects
+        is_scratch = output.name in effects.scratch - self._authority.referenced
+        return is_scratch and (self._is_fresh(output) or output.name in effects.reread)
+
+    def _is_fresh(self, output: Output) -> bool:
+        """Whether it brings no data of its own."""
+        return output.is_poisoned or output.name in self._filled
 
     def _is_partial(self, output: Output) -> bool:
         # Atomics that go to wrong places keep the totals too.
         if output.name in self._authority.referenced | self._rig.effects.atomic:
             return False
-        is_fresh = output.is_poisoned or output.name in self._filled
         return (
-            is_fresh
+            self._is_fresh(output)
             and self._authority.invents
             and are_partial_results(output, max(self._input_sizes, default=0), self._rescaled)
         )
@@ -172,12 +183,15 @@ class Answer:
         self._inputs.change(names, seed, change)
         rig.copies.note_inputs()
 
-    def _draw(self) -> None:
+    def do_without_draws(self) -> None:
+        if not self._has_drawn:
+            self._allow({}, set())
+
+    def draw(self) -> None:
         """Learns each element's allowance from how far it moves when the inputs are rounded."""
-        self._has_drawn = True
         rig, authority = self._rig, self._authority
         if not authority.invents:
-            self._allow({}, set())
+            self.do_without_draws()
             return
         with self._borrowing():
             rig.copies.restore()
@@ -208,7 +222,7 @@ class Answer:
 
     def _allow(self, spreads: dict[str, Any], trusted: set[str]) -> None:
         """The `trusted` outputs hold what the baseline makes of the inputs."""
-        jumping = []
+        self._has_drawn, jumping = True, []
         for output in self.outputs:
             drawn, precision = spreads.get(output.name), output.precision
             output.allowed = on_host(output.now, _host_type(output)) if drawn is None else drawn

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from tiletune.backends.interface import CandidateError, wrong_result
+from tiletune.backends.interface import CandidateError, PlainCheckError, wrong_result
 from tiletune.backends.triton.answers import Answer, Authority
 from tiletune.backends.triton.effects import Effects
 from tiletune.backends.triton.inputs import FILLED, OWN, Inputs
@@ -31,6 +31,7 @@ class Checker:
         self._is_refuted = self._invents = False
         self._main, self._blindness, self._not_finite = OWN, "", 0.0
         self._passed: list[Config] = []
+        self._awaiting_draws: Config = {}
         self._counted: set[str] = set()
         self.skipped: dict[str, str] = {}
 
@@ -119,13 +120,11 @@ class Checker:
     def _try(self, config: Config) -> Mismatch | None:
         self._rig.copies.restore()
         with self._rig.launched(config):
-            return self._inspect()[0]
+            return self._rig.stray_write() or self._compare()[0]
 
-    def _inspect(self) -> tuple[Mismatch | None, tuple[int, ...]]:
+    def _compare(self) -> tuple[Mismatch | None, tuple[int, ...]]:
         rig, answer = self._rig, self._answer
         assert answer is not None
-        if stray := rig.stray_write():
-            return stray, ()
         mismatch, checksums = answer.check()
         if self._dispute and mismatch and (mismatch.kind == "values" or answer.kind != self._main):
             mismatch = None
@@ -133,7 +132,12 @@ class Checker:
 
     def check(self, config: Config) -> tuple[int, ...]:
         """Of the launch that has just been made. Returns the outputs' checksums."""
-        mismatch, checksums = self._inspect()
+        assert self._answer is not None
+        self._refuse_stray(self._rig.stray_write())
+        if self._answer.needs_draws():
+            self._awaiting_draws = config
+            raise PlainCheckError(Status.WRONG_RESULT, "Its outputs fail the plain check.")
+        mismatch, checksums = self._compare()
         if mismatch is None:
             others = [each for each in self._passed if each != config]
             self._passed = [config, *others][:_LATEST_PASSES]
@@ -145,6 +149,17 @@ class Checker:
             authority = format_config(self._baseline or {})
         log = f"{mismatch}\nIt differs from {authority}."
         raise CandidateError(Status.WRONG_RESULT, log, mismatch=mismatch)
+
+    def draw(self) -> None:
+        assert self._answer is not None
+        self._answer.draw()
+
+    def judge_again(self) -> None:
+        """The launch that failed the plain check is still in the copies, with its hook to come."""
+        assert self._answer is not None
+        self._answer.do_without_draws()
+        self.check(self._awaiting_draws)
+        self._rig.after(self._awaiting_draws)
 
     def check_guards(self) -> None:
         self._refuse_stray(self._rig.stray_write() or self._rig.write_beside_outputs())
@@ -177,6 +192,8 @@ class Checker:
             return "The baseline crashes or hangs on data that is made up."
         if not self._inputs.can_vary:
             return "The call has no floats to vary."
+        if unshared := self._rig.inputs_of_some_configs():
+            return f"Only some configs read {unshared[0]}, which may follow from the other inputs."
         try:
             answer = self._use(name)
         except InputError as error:
@@ -186,9 +203,11 @@ class Checker:
             return "The answer is not finite on them."
         if reason := answer.blindness():
             return reason
-        if not self._reference:
-            return ""
         del answer
+        return self._unfitness_by_reference(name) if self._reference else ""
+
+    def _unfitness_by_reference(self, name: str) -> str:
+        """The reference may be meant for more numbers than the kernel is."""
         for config in [self._authority.configs[0], *self._passed]:
             if (mismatch := self._try(config)) is None:
                 return ""

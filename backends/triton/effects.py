@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 _LOADS = ("tt.load", "tt.descriptor_load", "tt.descriptor_gather")
 _STORES = ("tt.store", "tt.descriptor_store", "tt.descriptor_scatter")
@@ -22,14 +22,16 @@ _TF32_DOT = re.compile(r"(?m)^[^\"]* tt\.dot .*inputPrecision = tf32 : tensor<[\
 class Effects:
     """Tensors go by their arguments' names. `floats` are the types that the kernel computes in.
 
-    `scratch` are written, read, and decide what another argument becomes. `loads_pointers` says
-    that it makes pointers of integers, and so reaches memory that no argument shows.
+    `scratch` are written, read, and decide what another argument becomes. In those that are
+    `reread`, it is what the kernel itself has stored that does so. `loads_pointers` says that it
+    makes pointers of integers, and so reaches memory that no argument shows.
     """
 
     read: frozenset[str] = frozenset()
     written: frozenset[str] = frozenset()
     atomic: frozenset[str] = frozenset()
     scratch: frozenset[str] = frozenset()
+    reread: frozenset[str] = frozenset()
     floats: frozenset[str] = frozenset()
     loads_pointers: bool = False
 
@@ -38,11 +40,14 @@ class Effects:
         return Effects(**{name: getattr(self, name) | getattr(other, name) for name in names})
 
 
+_Kind = Literal["address", "contents", "stored"]
+
+
 class _Origin(NamedTuple):
-    """A value is computed from an argument's address, or else from its contents."""
+    """A value is computed from an argument's address, its contents, or what was stored in it."""
 
     argument: str
-    is_address: bool
+    kind: _Kind
 
 
 class _Operation(NamedTuple):
@@ -55,7 +60,7 @@ class _Operation(NamedTuple):
 
 
 class _Flow:
-    """Follows every value back to the arguments. It ignores the order of operations."""
+    """Follows every value back to the arguments."""
 
     def __init__(self, module: Any, tensors: Sequence[str]) -> None:
         self.types: dict[int, str] = {}
@@ -74,13 +79,17 @@ class _Flow:
         parameters = self._entry(self._functions[module.get_entry_func_name()])
         pointers = [each for each in parameters if self.is_pointer(each)]
         for value, name in zip(pointers, tensors, strict=True):
-            self.origins[value].add(_Origin(name, True))
+            self.origins[value].add(_Origin(name, "address"))
         for operation in self.operations:
             self._link(operation)
         self._spread()
+        stored: set[str] = set()
         for access in filter(self.is_access, self.operations):
+            names = self.accessed(access)
             for value in access.results:
-                self.origins[value] |= {_Origin(name, False) for name in self.accessed(access)}
+                self.origins[value] |= {_Origin(name, "contents") for name in names}
+                self.origins[value] |= {_Origin(name, "stored") for name in names & stored}
+            stored |= set() if access.name in _LOADS else names
         self._spread()
 
     def _ids(self, values: Iterable[Any]) -> list[int]:
@@ -163,21 +172,21 @@ class _Flow:
             return True
         return any(map(self.is_pointer, op.operands)) and not any(map(self.is_pointer, op.results))
 
-    def named(self, values: Iterable[int], *, is_address: bool) -> set[str]:
+    def named(self, values: Iterable[int], *, kind: _Kind) -> set[str]:
         origins = (each for value in values for each in self.origins[value])
-        return {each.argument for each in origins if each.is_address == is_address}
+        return {each.argument for each in origins if each.kind == kind}
 
     def accessed(self, op: _Operation) -> set[str]:
         is_known = op.name in (*_LOADS, *_STORES, *_ATOMICS)
-        return self.named(op.operands[:1] if is_known else op.operands, is_address=True)
+        return self.named(op.operands[:1] if is_known else op.operands, kind="address")
 
     def makes_pointer(self, op: _Operation) -> bool:
         """Of an integer that is no argument's address."""
         if op.name == "tt.int_to_ptr":
-            return not self.named(op.operands, is_address=True)
+            return not self.named(op.operands, kind="address")
         if op.name in _OPAQUE and self.is_access(op):
             wide = (each for each in op.operands if re.search(r"(^|x)i64>?$", self.types[each]))
-            return any(not self.named([each], is_address=True) for each in wide)
+            return any(not self.named([each], kind="address") for each in wide)
         return False
 
 
@@ -189,19 +198,21 @@ def read_effects(module: Any, tensors: Sequence[str]) -> Effects:
     def all_but(names: Sequence[str]) -> frozenset[str]:
         return frozenset().union(*(found for op, found in accesses if op.name not in names))
 
-    written = all_but(_LOADS)
-    feeding = {
-        source
-        for op, targets in accesses
-        if op.name not in _LOADS
-        for source in flow.named(op.operands, is_address=False)
-        if targets - {source}
-    }
+    def feeding_others(kind: _Kind) -> frozenset[str]:
+        stores = ((op, targets) for op, targets in accesses if op.name not in _LOADS)
+        return frozenset(
+            source
+            for op, targets in stores
+            for source in flow.named(op.operands, kind=kind)
+            if targets - {source}
+        )
+
+    written, feeding = all_but(_LOADS), feeding_others("contents")
     # A lock or a counter reaches the outputs through a branch.
     branches = ("scf.if", "scf.condition", "cf.cond_br")
     conditions = (op.operands[0] for op in flow.operations if op.name in branches)
     atomic = all_but((*_LOADS, *_STORES))
-    feeding |= flow.named(conditions, is_address=False) & atomic if len(written) > 1 else set()
+    feeding |= flow.named(conditions, kind="contents") & atomic if len(written) > 1 else set()
     computed = (flow.types[each] for op in flow.operations for each in op.results)
     floats = {name for kind in computed if "!tt." not in kind for name in _FLOAT.findall(kind)}
     return Effects(
@@ -209,6 +220,7 @@ def read_effects(module: Any, tensors: Sequence[str]) -> Effects:
         written=written,
         atomic=atomic,
         scratch=written & feeding,
+        reread=feeding_others("stored"),
         floats=frozenset(floats | ({"tf32"} if _TF32_DOT.search(module.str_nodebug()) else set())),
         loads_pointers=any(map(flow.makes_pointer, flow.operations)),
     )

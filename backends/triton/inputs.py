@@ -1,14 +1,15 @@
 """Puts the call's own data into the copies, or other data that shows what it would hide."""
 
 import zlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from tiletune.backends.triton.pieces import is_uniform, numbers, pieces
 from tiletune.backends.triton.rig import Rig
-from tiletune.spaces.other_inputs import NEGATIVE, SIGNED, WIDE
+from tiletune.spaces.other_inputs import NEGATIVE, WIDE
 from tiletune.spaces.tolerance import are_labels
 
 # The call's own data; and the same with random numbers in the inputs that are blank.
@@ -16,6 +17,7 @@ OWN, FILLED = "own", "filled"
 # Fewer are scales and the like, whose signs and sizes a kernel may count on.
 _FEWEST_ELEMENTS = 8
 _ZEROS_ONE_IN = 16
+_MOST_BY_CHANCE = 1 / 8
 # Powers of two. Past 2^6.5 the exponential overflows an f32, and products must still fit an f16.
 _EXPONENTS, _HALF_PRECISION_EXPONENTS = (-8, 7), (-6, 4)
 
@@ -46,6 +48,7 @@ class Inputs:
             and (name in large or name in written)
             and not _has_labels(rig.now(name))
         ]
+        self._kept = {name: _meant_values(rig.now(name)) for name in self._varied}
 
     @property
     def can_vary(self) -> bool:
@@ -69,11 +72,8 @@ class Inputs:
         rig = self._rig
         rig.copies.load(regions)
         names = {OWN: (), FILLED: self.blank}.get(kind, self._varied)
-        self.change(
-            (name for name in names if rig.views[name].region in regions),
-            kind,
-            lambda _, random, dtype: _made_up(kind, random, dtype),
-        )
+        for name in (each for each in names if rig.views[each].region in regions):
+            self.change([name], kind, partial(_made_up, kind, self._kept.get(name, ())))
 
     def change(self, names: Iterable[str], seed: str, change: Change) -> None:
         for name in names:
@@ -86,16 +86,29 @@ class Inputs:
                 tensor[index].copy_(change(values, random, tensor.dtype).view(tensor[index].shape))
 
 
-def _made_up(kind: str, random: Any, dtype: Any) -> Any:
+def _meant_values(tensor: Any) -> list[float]:
+    """Many zeros or masks are there for a reason, as padding or a triangle, and must stay."""
+    counts = dict.fromkeys((0.0, -torch.inf), 0)
+    for index, _ in pieces(tensor):
+        values = numbers(tensor[index])
+        counts = {value: count + int((values == value).sum()) for value, count in counts.items()}
+    return [value for value, n in counts.items() if _MOST_BY_CHANCE < n / tensor.numel() < 1]
+
+
+def _made_up(kind: str, kept: Sequence[float], given: Any, random: Any, dtype: Any) -> Any:
     size = random.abs()
-    if kind == NEGATIVE:
-        return -0.125 - size
     # The low digits of a random number are as good as another one.
-    is_kept = (size * 4096).frac() * _ZEROS_ONE_IN >= 1
+    is_zero = (size * 4096).frac() * _ZEROS_ONE_IN < 1
     if kind == WIDE:
         low, high = _EXPONENTS if dtype.itemsize > 2 else _HALF_PRECISION_EXPONENTS
-        size = torch.exp2(low + (high - low) * size)
-    return size.copysign(random) * is_kept if kind in (WIDE, SIGNED) else random
+        random = torch.exp2(low + (high - low) * size).copysign(random)
+    if kind == NEGATIVE:
+        random = -0.125 - size
+    elif kind != FILLED:
+        random.masked_fill_(is_zero, 0)
+    for value in kept:
+        random.masked_fill_(given == value, value)
+    return random
 
 
 def _is_blank(tensor: Any) -> bool:

@@ -120,6 +120,16 @@ class LoadedCall(LoadedProblem):
                 self.synchronize()
         return self._is_own_process
 
+    def draw(self) -> bool:
+        with _failing_as(Status.RUNTIME_FAILED):
+            self.checker.draw()
+            self.synchronize()
+        return True
+
+    def judge_again(self) -> None:
+        with _failing_as(Status.RUNTIME_FAILED):
+            self.checker.judge_again()
+
     def other_inputs(self) -> Mapping[str, bool]:
         return dict.fromkeys(OTHER_INPUTS if self._is_own_process else (), False)
 

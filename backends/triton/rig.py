@@ -71,6 +71,12 @@ class Rig:
             self._by_config[key] = effects_of(self.call, config) or any_effects(self.call)
         return self._by_config[key]
 
+    def inputs_of_some_configs(self) -> list[str]:
+        """Floats that some of the configs so far read, and others do not."""
+        inputs = self.views.keys() & (self.effects.read - self.effects.written)
+        reads = [each.read for each in self._by_config.values()]
+        return sorted(e for e in inputs if self.is_float(e) and not all(e in r for r in reads))
+
     def admit(self, effects: Effects) -> bool:
         """Prepares for a config with these effects. True if it writes or rounds as none before."""
         earlier, self.effects = self.effects, self.effects | effects

@@ -8,6 +8,7 @@ from tiletune.common.errors import InputError, NoResultError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.filters import Filters, select
+from tiletune.db.queries import find_setups
 from tiletune.search.budget import Progress
 from tiletune.search.metrics import MetricLike
 from tiletune.search.settings import Settings
@@ -60,6 +61,8 @@ def fit_defaults(
         fitter = Fitter(detector, settings, max_configs, depth, selection.include_stale)
         families, left_out = fitter.families(selection)
         if not families:
+            if any(each.setup.backend == "triton" for each in find_setups(database, selection)):
+                left_out.append("`tiletune export --format triton` fits defaults for Triton.")
             raise NoResultError(
                 "\n".join(left_out) or "No confirmed winner matches. Run `tiletune tune` first."
             )

@@ -102,25 +102,17 @@ def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
         return _leave_to_triton(self, state, args, kwargs)
     key = state.keys.of(args, kwargs)
     known = state.known.get(key)
-    if known is not None and known.kept_for is not None:
-        sizes = sizes_of(args, kwargs)
-        if sizes not in known.kept_for and not _is_kept(self, known, sizes, args, kwargs):
-            key = (*key, sizes)
-            known = state.known.get(key)
+    if self.early_config_prune and (known is None or not _is_kept(self, known, args, kwargs)):
+        known = state.known.get((key, sizes_of(args, kwargs)))
     if known is None or self.cache.get(known.stock_key) is not known.cached:
         return _run_new_call(self, state, key, args, kwargs)
     return _launch(self, state, known.config, known.keywords, args, kwargs)
 
 
-def _is_kept(
-    tuner: Any,
-    known: _Known,
-    sizes: tuple[Any, ...],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> bool:
+def _is_kept(tuner: Any, known: _Known, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Pruning may go by an argument that the key leaves out."""
-    assert known.kept_for is not None
+    if known.kept_for is None or (sizes := sizes_of(args, kwargs)) in known.kept_for:
+        return True
     # The config may come from `space`, and the function may also make configs of its own.
     offered = tuner.configs if known.config in tuner.configs else [*tuner.configs, known.config]
     named = dict(zip(tuner.arg_names, args, strict=False))
@@ -191,6 +183,9 @@ def _run_new_call(
         is_pruned = tuner.early_config_prune and not is_librarys
         is_pruned = is_pruned and (state.options.is_decorated or len(tuner.configs) > 1)
         kept_for = {sizes_of(args, kwargs)} if is_pruned else None
+        # A config that stands in for the key's own serves only the sizes that need it.
+        if is_pruned and keywords != tuner.cache[cache_key].all_kwargs():
+            key = key, sizes_of(args, kwargs)
         state.known[key] = _Known(config, keywords, cache_key, tuner.cache[cache_key], kept_for)
     return result
 

@@ -45,6 +45,9 @@ class CallKeys:
                 add(value if is_exact else kind)
             else:
                 add(self._other(value, is_exact))
+                if kind in tensor_types:
+                    # The next call with such a tensor will take the quicker way, and must match.
+                    return self.of(args, kwargs)
         return tuple(key)
 
     def _other(self, value: Any, is_exact: bool) -> Any:

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Collection
+from contextlib import suppress
 
 import torch
 
@@ -33,6 +34,7 @@ def _recognise(parts: Parts) -> tuple[int, ...]:
 
 def stage(kernel: str, layout: Layout, written: Collection[int]) -> list[Staged]:
     """It waits for the stream, and so perhaps for another rank. No lock may be held."""
+    _cancel_expiry()
     memory = [layout.memory(number) for number in range(len(layout.regions))]
     keys = [() if number in written else _recognise(each) for number, each in enumerate(memory)]
     earlier = {key: each for key, each in _kept.pop(kernel, {}).items() if key in keys}
@@ -45,11 +47,15 @@ def stage(kernel: str, layout: Layout, written: Collection[int]) -> list[Staged]
     return staged
 
 
+def _cancel_expiry() -> None:
+    with suppress(IndexError):
+        _expiry.pop().cancel()
+
+
 def expire_later() -> None:
     """The weights go when the child does."""
+    _cancel_expiry()
     timer = threading.Timer(IDLE_SECONDS, _kept.clear)
     timer.daemon = True
-    earlier, _expiry[:] = _expiry[:], [timer]
-    for each in earlier:
-        each.cancel()
+    _expiry.append(timer)
     timer.start()

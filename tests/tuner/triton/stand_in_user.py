@@ -1,12 +1,14 @@
 """A user's program for the stand-in GPU: python stand_in_user.py STEP...
 
-A step is `matmul`, `add:SIZE`, `captured:SIZE`, `faulty:SIZE` or `mode:MODE`. It prints a line of
-JSON for each call, with what happened in this process and on the device meanwhile.
+A step is `matmul`, `mode:MODE`, `failing:RULE`, or one of `add`, `captured`, `faulty`, `foreign` and
+`exported` with `:SIZE`. It prints a line of JSON for each call, with what happened in this process
+and on the device meanwhile. After `failing`, new child processes get that fault of the driver's.
 """
 
 import json
 import logging
 import os
+import runpy
 import sys
 from contextlib import nullcontext
 from logging.handlers import BufferingHandler
@@ -16,6 +18,8 @@ import torch
 import triton
 import triton.language as tl
 
+from tiletune.execution.child import Child
+from tiletune.execution.kept_processes import end_kept_processes
 from tiletune.triton import autotune
 
 gpu = triton.runtime.driver.active.get_device_interface()
@@ -65,10 +69,25 @@ def multiply():
     return torch.allclose(c, a.float() @ b.float(), atol=1e-3)
 
 
-def add_in_place(kernel, size):
-    x, y = torch.randn(size), torch.randn(size)
-    expected = x + y
-    kernel[lambda config: (triton.cdiv(size, config.get("block", size)),)](x, y, size)
+class Foreign:
+    """A tensor of another library."""
+
+    def __init__(self, tensor):
+        self.dtype, self.data_ptr = tensor.dtype, tensor.data_ptr
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+def exported():
+    def twice(launch, quantiles):
+        return [launch() or launch() or 1.0] * 3
+
+    return runpy.run_path("tuned.py")["autotune"](["size"], do_bench=twice)(add.fn)
+
+
+def add_in_place(kernel, size, name):
+    x, y = (torch.randn(size).to(torch.half if name == "exported" else torch.float) for _ in "xy")
+    expected, given = x + y, Foreign(x) if name == "foreign" else x
+    kernel[lambda config: (triton.cdiv(size, config.get("block", size)),)](given, y, size)
     return torch.equal(x, expected)
 
 
@@ -81,8 +100,9 @@ def observe(name, size):
     trace = Path(os.environ["TILETUNE_EMULATOR_TRACE"])
     trace.write_text("")
     kernel = {"matmul": matmul, "faulty": faulty}.get(name, add)
+    kernel = exported() if name == "exported" else kernel
     with gpu.capturing() if name == "captured" else nullcontext():
-        is_right = multiply() if kernel is matmul else add_in_place(kernel, int(size))
+        is_right = multiply() if kernel is matmul else add_in_place(kernel, int(size), name)
     gpu.synchronize()
     return {
         "is_right": is_right,
@@ -94,9 +114,16 @@ def observe(name, size):
     }
 
 
+def fail_in_children(rule, plain=Child._environment):
+    end_kept_processes()
+    Child._environment = lambda *given: plain(*given) | {"TILETUNE_EMULATOR_FAIL": rule}
+
+
 for step in sys.argv[1:]:
     name, _, value = step.partition(":")
     if name == "mode":
         os.environ["TILETUNE_MODE"] = value
+    elif name == "failing":
+        fail_in_children(value)
     else:
         print(json.dumps({step: observe(name, value)}))

@@ -59,12 +59,21 @@ def python(*arguments, cwd=None, oldest=False, **variables):
     return finished
 
 
-@pytest.mark.parametrize("names", [("answers", "libraries"), ("memory", "export")], ids="-".join)
+@pytest.mark.parametrize(
+    "names",
+    [("answers", "libraries"), ("memory", "export"), ("contract",), ("costs",), ("evidence",)],
+    ids="-".join,
+)
 def test_checks(names, tmp_path):
     files = [CHECKS / f"check_{name}.py" for name in names]
     options = ["-q", "--basetemp", tmp_path, "-p", "no:cacheprovider"]
     finished = python("-m", "pytest", *options, *files, cwd=ROOT, TRITON_INTERPRET="1")
     assert "skipped" not in finished.stdout
+
+
+def test_published_kernels_give_right_answers_and_no_false_alarm():
+    finished = python(ROOT / "scripts/library_check.py", "--few")
+    assert "_mixed_mm_kernel" in finished.stdout
 
 
 def test_the_example_on_the_oldest_triton_and_again_from_the_database(folder):

@@ -45,8 +45,8 @@ class Machine:
         assert done.returncode == 0, done.stdout + done.stderr
         return done
 
-    def user(self, *steps):
-        lines = self.python(USER, *steps).stdout.splitlines()
+    def user(self, *steps, **variables):
+        lines = self.python(USER, *steps, **variables).stdout.splitlines()
         return {step: seen for line in lines for step, seen in json.loads(line).items()}
 
     def rows(self, view, kernel, size):
@@ -137,6 +137,35 @@ def test_a_recorded_call_is_tuned_offline_on_two_devices_and_then_served(machine
     assert all(measures_nothing(each) and not each["warnings"] for each in served.values()), served
     assert served["add:250"]["config"]["block"] == json.loads(best["config"])["block"]
     assert served["add:250"]["cache_hits"] == [True]
+
+
+@pytest.mark.slow
+def test_a_lack_of_memory_is_the_machines_and_passes(machine):
+    context, module = (
+        f"failing:{e}:OUT_OF_MEMORY" for e in ("cuDevicePrimaryCtxRetain", "cuModuleLoadData")
+    )
+    seen = machine.user(context, "add:64", module, "add:96", "failing:", "faulty:192")
+    for size in (64, 96):
+        assert seen[f"add:{size}"]["is_right"]
+        assert {each["status"] for each in machine.rows("v_trials", "add", size)} == {"ok"}
+    assert "is tuned in this process" in seen["add:64"]["warnings"][0]
+    assert is_one_right_launch(seen["faulty:192"])
+
+
+@pytest.mark.slow
+def test_trials_on_the_callers_own_tensors_are_undone(machine):
+    """A tensor of another library has no copy, and the export has only the caller's."""
+    exclusive = {"TILETUNE_EMULATOR_COMPUTE_MODE": "3"}
+    seen = machine.user("foreign:250", "add:20", **exclusive)
+    assert all(each["is_right"] and each["launches"] > 2 for each in seen.values()), seen
+    assert "not a tensor of PyTorch's" in seen["foreign:250"]["warnings"][0]
+    machine.python("-m", "tiletune", "export", "--format", "triton", "-o", "tuned.py")
+    path = machine.folder / "tuned.py"
+    # Times are the host's, so either config may have won at both sizes.
+    both = "[dict(kwargs={'block': each}) for each in (32, 256)]"
+    path.write_text(f"{path.read_text()}KERNELS['add']['configs'] = {both}\n")
+    (untuned,) = machine.user("exported:250").values()
+    assert (untuned["is_right"], untuned["launches"]) == (True, 2 * 3 + 1)
 
 
 class QueuedGpu:

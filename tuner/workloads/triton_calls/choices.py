@@ -118,7 +118,12 @@ def without(choices: Choices, keys: Collection[str]) -> Choices:
 
     rule = Rule("safe", "A config that has faulted is not tried again.", is_allowed, space.names)
     listed = [each for each in choices.listed if config_key(each) not in keys]
-    return replace(choices, space=replace(space, rules=(*space.rules, rule)), listed=listed)
+    codes = space.listed
+    if codes is not None:
+        configs = map(space.complete, map(Codec(space).decode, codes))
+        codes = codes[[config_key(each) not in keys for each in configs]]
+    space = replace(space, rules=(*space.rules, rule), listed=codes)
+    return replace(choices, space=space, listed=listed)
 
 
 def _in_order(values: Iterable[Any]) -> tuple[Value, ...]:

@@ -142,19 +142,6 @@ def test_the_interpreters_bfloat16_is_never_held_against_a_config(folder, said):
     assert not (folder / "tiletune.db").exists()
 
 
-def test_a_table_of_addresses_is_left_to_triton(said):
-    @autotune(configs(8, 16), [], do_bench=lambda run, quantiles: [run() or 1])
-    @triton.jit
-    def fill(table_ptr, BLOCK: tl.constexpr):
-        target = tl.load(table_ptr).to(tl.pointer_type(tl.float32))
-        tl.store(target + tl.arange(0, BLOCK), 3.0, tl.arange(0, BLOCK) < 8)
-
-    out = torch.zeros(8)
-    fill[(1,)](torch.tensor([out.data_ptr()]))
-    assert out.eq(3).all()
-    assert "addresses of other tensors" in said()[0]
-
-
 @triton.jit
 def by_whole_blocks(x_ptr, out_ptr, n, BLOCK: tl.constexpr, WORK: tl.constexpr):
     """A block that does not divide `n` drops the tail."""

@@ -9,7 +9,18 @@ import triton
 
 import tiletune
 from tests.command import call
-from tests.tuner.triton.interpreted.kernels import add_to, adder, adds_once, configs, grid, total
+from tests.tuner.triton.interpreted.kernels import (
+    add_to,
+    adder,
+    adds_once,
+    configs,
+    dividing,
+    grid,
+    sum_blocks,
+    summed,
+    time_by_block,
+    total,
+)
 from tiletune.triton import autotune
 
 
@@ -55,3 +66,28 @@ def test_configs_that_need_their_hook_or_their_pruning_do_not_go_without(folder)
     assert result.item() == 100
     with pytest.raises(tiletune.NoResultError):
         tiletune.export(format="c-header")
+
+
+def test_a_dtype_that_was_not_tuned_sees_one_launch(folder):
+    pruning = {"early_config_prune": lambda found, named, **_: found[: 2 + named["n"] // 100]}
+    kernel = adder(8, 16, 128, prune_configs_by=pruning)
+    assert all(adds_once(kernel, n) for n in (50, 500))
+    tuned = exported(folder)
+    assert len(tuned.configs("add_to")) == 2
+    shipped = tuned.autotune(["n"], prune_configs_by=pruning, do_bench=time_by_block)(add_to)
+    assert adds_once(shipped, 500, torch.float16)
+
+
+@pytest.mark.parametrize("key", [["n"], []])
+def test_pruning_holds_for_the_only_config(folder, key):
+    pruning = {"early_config_prune": dividing}
+    summed(
+        autotune(configs(16, 256), key, pruning, do_bench=time_by_block)(sum_blocks),
+        torch.ones(1024),
+    )
+    tuned = exported(folder)
+    assert tuned.configs("sum_blocks") == configs(256)
+    shipped = tuned.autotune(key, prune_configs_by=pruning)(sum_blocks)
+    assert [summed(shipped, torch.ones(n)) for n in (1024, 400, 512)] == [1024, 400, 512]
+    with pytest.raises(ValueError, match="Pruning refuses every config"):
+        summed(shipped, torch.ones(7))

@@ -48,7 +48,6 @@ def test_a_library_gives_its_stock_results(operation, monkeypatch, said):
         stock, wanted = operation()
     for tuner in used:
         tuner.cache.clear()
-    monkeypatch.setattr(Autotuner, "run", Autotuner.run)
     install()
     torch.manual_seed(0)
     ours, _ = operation()

@@ -13,12 +13,15 @@ def pytest_pyfunc_call():
 
 
 @pytest.fixture(autouse=True)
-def _as_in_a_new_process(folder):
+def _as_in_a_new_process(folder, monkeypatch):
     import torch
+    from triton.runtime.autotuner import Autotuner
 
     from tiletune.triton import databases, measuring, notices
 
     torch.manual_seed(0)
+    # `install` is undone after each test.
+    monkeypatch.setattr(Autotuner, "run", Autotuner.run)
     for remembered in (notices._said, databases._substitutes, measuring._unportable):
         remembered.clear()
 

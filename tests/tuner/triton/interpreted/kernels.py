@@ -41,6 +41,26 @@ def total(x_ptr, sum_ptr, n, BLOCK: tl.constexpr):
     tl.atomic_add(sum_ptr, tl.sum(tl.load(x_ptr + at, at < n, other=0.0)))
 
 
+@triton.jit
+def sum_blocks(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    """It is right only where the block divides `n`, and not for bfloat16 or atomic_add."""
+    sums = tl.zeros((BLOCK,), tl.float32)
+    for step in range(n // BLOCK):
+        sums += tl.load(x_ptr + step * BLOCK + tl.arange(0, BLOCK))
+    tl.store(out_ptr, tl.sum(sums))
+
+
+def summed(kernel, x):
+    out = torch.empty(1)
+    kernel[one_program](x, out, len(x))
+    return out.item()
+
+
+def dividing(found, named, **_):
+    """Pruning for `sum_blocks`."""
+    return [each for each in found if named["n"] % each.kwargs["BLOCK"] == 0]
+
+
 def configs(*blocks, **hook):
     """Each is a block, or a block and a bug."""
     pairs = [each if isinstance(each, tuple) else (each,) for each in blocks]
@@ -53,6 +73,11 @@ _latest_block = [1]
 def grid(meta):
     _latest_block[0] = meta["BLOCK"]
     return (triton.cdiv(meta["n"], meta["BLOCK"]),)
+
+
+def one_program(meta):
+    _latest_block[0] = meta["BLOCK"]
+    return (1,)
 
 
 def time_by_block(launch, quantiles):

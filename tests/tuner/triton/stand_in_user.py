@@ -1,8 +1,8 @@
 """A user's program for the stand-in GPU: python stand_in_user.py STEP...
 
-A step is `matmul`, `mode:MODE`, `failing:RULE`, or one of `add`, `captured`, `faulty`, `foreign` and
-`exported` with `:SIZE`. It prints a line of JSON for each call, with what happened in this process
-and on the device meanwhile. After `failing`, new child processes get that fault of the driver's.
+A step is `matmul`, `mode:MODE`, `failing:RULE`, or one of `add`, `captured`, `faulty`, `foreign`
+and `exported` with `:SIZE`. It prints a line of JSON for each call, with what happened in this
+process and on the device meanwhile. After `failing`, new children get that fault of the driver's.
 """
 
 import json

@@ -22,8 +22,9 @@ def add_to(x_ptr, y_ptr, n, BLOCK: tl.constexpr, BUG: tl.constexpr = 0):
         tl.store(y_ptr + n, 1.0)
     if BUG == 3:
         tl.store(y_ptr + (1 << 44), 1.0)
-    while BUG == 4:
-        pass
+    if BUG == 4:
+        while n > 0:
+            n += 0
 
 
 @triton.jit

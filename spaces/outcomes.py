@@ -28,13 +28,14 @@ class Status(StrEnum):
     NOT_APPLIED = "not_applied"
 
 
-MismatchKind = Literal["values", "unwritten", "not_finite", "stray"]
+MismatchKind = Literal["values", "unwritten", "not_finite", "stray_read", "stray"]
 Evidence = Literal["", "baseline_fails", "baseline_idle", "idle"]
 
 _FAULTS: dict[MismatchKind, str] = {
     "values": "",
     "unwritten": ", and some still hold their poison",
     "not_finite": ", with NaN or infinity among them",
+    "stray_read": ", and some come from beyond an input",
 }
 _NUMBERS = ("found", "wanted", "allowed", "relative_error")
 
@@ -44,8 +45,9 @@ class Mismatch:
     """How one output is wrong: `count` of its `total` elements are.
 
     The kinds are numbers out of tolerance, elements that were never written, NaN or infinity in
-    place of numbers, and a write outside the outputs. `place`, `found`, `wanted` and `allowed` are
-    those of the element that is furthest off. `relative_error` is the largest of any wrong element.
+    place of numbers, numbers that depend on memory beyond an input, and a write outside the
+    outputs. `place`, `found`, `wanted` and `allowed` are those of the element that is furthest
+    off. `relative_error` is the largest of any wrong element.
     `inputs` names the set of inputs, unless they are the timing inputs. `where` places a stray
     write, as in "past the end of". A limit on the sum of all differences has no place, and `found`
     is that sum.

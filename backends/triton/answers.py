@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +46,7 @@ class Answer:
     def __init__(self, rig: Rig, inputs: Inputs, kind: str, authority: Authority) -> None:
         self._rig, self._inputs, self.kind, self._authority = rig, inputs, kind, authority
         self._right: set[tuple[int, ...]] = set()
+        self._astray: dict[str, bool] = {}
         self._has_drawn = self.jumps = False
         inputs.lay(kind, range(len(rig.copies.work)))
         rig.copies.keep_as_start()
@@ -159,6 +160,35 @@ class Answer:
             and are_partial_results(output, max(self._input_sizes, default=0), self._rescaled)
         )
 
+    def weigh_stray_reads(self, mismatch: Mismatch, config: Config) -> Mismatch:
+        """Of two configs that differ, one that depends on what lies beyond an input is wrong.
+
+        Such a read is not held against a config that agrees, since masks and zeros often cancel it.
+        """
+        (output,) = (each for each in self.outputs if each.name == mismatch.output)
+        if self._reads_astray(config, output, _count_nans(output.now)):
+            return (
+                mismatch
+                if self._baseline_reads_astray(output)
+                else replace(mismatch, kind="stray_read")
+            )
+        if self._baseline_reads_astray(output):
+            return replace(mismatch, evidence="baseline_fails")
+        return mismatch
+
+    def _baseline_reads_astray(self, output: Output) -> bool:
+        if output.name not in self._astray:
+            baseline, nans = self._authority.configs[0], _count_nans(output.expected)
+            self._astray[output.name] = self._reads_astray(baseline, output, nans)
+        return self._astray[output.name]
+
+    def _reads_astray(self, config: Config, output: Output, usual_nans: int) -> bool:
+        rig = self._rig
+        rig.copies.restore()
+        regions = rig.regions_of(self._inputs.floats)
+        with rig.copies.between_nans(regions), rig.launched(config):
+            return _count_nans(output.now) > usual_nans
+
     def _rescaled(self, read: Callable[[], Array]) -> Array | None:
         if not self._inputs.floats:
             return None
@@ -264,6 +294,10 @@ class Answer:
         if all(each.is_idle() for each in self.outputs):
             return "A kernel that did nothing would pass."
         return "Its answer jumps when the inputs move by a rounding." if self.jumps else ""
+
+
+def _count_nans(tensor: Any) -> int:
+    return sum(int(numbers(tensor[index]).isnan().sum()) for index, _ in pieces(tensor))
 
 
 def _host_type(output: Output) -> type[np.generic]:

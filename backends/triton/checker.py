@@ -147,6 +147,12 @@ class Checker:
             authority, mismatch = "the reference", replace(mismatch, evidence="")
         else:
             authority = format_config(self._baseline or {})
+            if (
+                self._invents
+                and mismatch.kind == "values"
+                and mismatch.evidence != "baseline_fails"
+            ):
+                mismatch = self._answer.weigh_stray_reads(mismatch, config)
         log = f"{mismatch}\nIt differs from {authority}."
         raise CandidateError(Status.WRONG_RESULT, log, mismatch=mismatch)
 

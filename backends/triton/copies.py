@@ -113,6 +113,16 @@ class Copies:
         return [number for (number, _), is_set in zip(pairs, found, strict=True) if is_set]
 
     @contextmanager
+    def between_nans(self, regions: Iterable[int]) -> Iterator[None]:
+        """A read beyond these regions gives NaN, in any float type."""
+        guards = [(n, guard) for n in regions for guard in self._guards.get(n, ())]
+        for _, guard in guards:
+            guard.fill_(0xFF)
+        yield
+        for number, guard in guards:
+            guard.fill_(_pattern(number))
+
+    @contextmanager
     def set_aside(self) -> Iterator[None]:
         """What a launch has written waits on the host, while other launches are made."""
         kept = {n: torch.from_numpy(np.empty(len(self.work[n]), np.uint8)) for n in self.start}

@@ -64,7 +64,8 @@ class LoadedCall(LoadedProblem):
             self.stopwatch = GpuStopwatch() if self._gpu else HostStopwatch()
             copies = Copies(packed.regions, contents, self._place)
             call = packed.unpack(copies.argument, with_checking=True)
-            self.rig = Rig(call, copies, {n: packed.views[e] for n, e in packed.arguments.items()})
+            views = {name: packed.views[number] for name, number in packed.arguments.items()}
+            self.rig = Rig(call, copies, views, self.synchronize)
         self.checker = Checker(self.rig, baselines, dispute)
 
     def _use(self, device: Device) -> Any:

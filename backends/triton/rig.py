@@ -1,6 +1,6 @@
 """Launches configs on a call's copies, and knows what each argument is to the kernel."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,8 +21,14 @@ _BESIDE_OUTPUTS = 0x39
 class Rig:
     """`views` are the tensor arguments that have elements. `effects` are of all configs so far."""
 
-    def __init__(self, call: Call, copies: Copies, arguments: Mapping[str, View]) -> None:
-        self.call, self.copies = call, copies
+    def __init__(
+        self,
+        call: Call,
+        copies: Copies,
+        arguments: Mapping[str, View],
+        synchronize: Callable[[], None],
+    ) -> None:
+        self.call, self.copies, self._synchronize = call, copies, synchronize
         self.views = {name: view for name, view in arguments.items() if view.region is not None}
         self.effects = Effects()
         self._by_config: dict[str, Effects] = {}
@@ -122,6 +128,8 @@ class Rig:
         """The outputs are to be read inside, since a hook may put them back afterwards."""
         with self.hooks(config):
             self.call.launcher(config)()
+            # An argument may lie in the host's memory, where nothing else waits for the launch.
+            self._synchronize()
             yield
 
     def _with_gaps(self) -> list[int]:

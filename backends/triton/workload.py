@@ -110,6 +110,9 @@ class TritonWorkload(Workload):
         if not doubt.is_proven and len(everything) > len(tried):
             is_planned = all(each in self.starts for each in everything[len(tried) :])
             return None if is_planned else replace(self, starts=everything, has_new_answer=False)
+        # A record with only a count is too little to go by.
+        if any(e.mismatch and e.mismatch.count and e.mismatch.found is None for e in trials):
+            return replace(self, starts=everything, has_new_answer=True)
         baselines = self.baselines or choices.listed
         rival = doubt.rival
         if rival is None or rival in self.overruling or len(self.overruling) >= _MAX_OVERRULINGS:

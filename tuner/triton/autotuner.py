@@ -77,6 +77,7 @@ class _State:
         constexprs = self.traits.constexprs if self.is_jit else ()
         self.keys = CallKeys(tuner.arg_names, {*tuner.keys, *options.ruled, *constexprs})
         self.known: dict[tuple[Any, ...], _Known] = {}
+        self.only: Any = None
         self.waiting: dict[tuple[Any, ...], _Waiting] = {}
         # What tiletune put into the autotuner's `cache`. Anything else there is a library's choice.
         self.published: dict[tuple[Any, ...], Any] = {}
@@ -100,6 +101,8 @@ def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
     state = state_of(self)
     if state.is_skipped:
         return _leave_to_triton(self, state, args, kwargs)
+    if state.only is not None and len(self.configs) == 1 and self.configs[0] is state.only:
+        return _launch(self, state, state.only, state.only.all_kwargs(), args, kwargs)
     key = state.keys.of(args, kwargs)
     known = state.known.get(key)
     if self.early_config_prune and (known is None or not _is_kept(self, known, args, kwargs)):
@@ -177,7 +180,9 @@ def _run_new_call(
         except _DOES_NOT_FIT:
             if config is choice.configs[-1]:
                 raise
-    if not choice.is_provisional:
+    if choice.holds_for_all:
+        state.only = config
+    elif not choice.is_provisional:
         if cache_key not in tuner.cache:
             tuner.cache[cache_key] = state.published.setdefault(cache_key, config)
         is_pruned = tuner.early_config_prune and not is_librarys

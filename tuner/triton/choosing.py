@@ -48,12 +48,13 @@ class Choice:
     """The first of Triton's `configs` that fits the GPU is to be launched.
 
     A provisional choice gives way when the call can be measured. `is_put_off` says that it could
-    have been, but for the machine.
+    have been, but for the machine. One that `holds_for_all` calls needs no key.
     """
 
     configs: Sequence[Any]
     is_provisional: bool = False
     is_put_off: bool = False
+    holds_for_all: bool = False
     timings: Mapping[Any, Sequence[float]] = field(default_factory=dict)
     measured: int = 0
 
@@ -96,6 +97,8 @@ def choose(live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool
         say_unchecked(live.name, f"It gets its first config. {_describe(live, error)}")
         listed = live.listed if live.options.is_plain else live.allowed_configs()
         return Choice(listed, is_provisional=not is_real)
+    if live.has_one_config and not tuner.records.peers.failures:
+        return Choice(live.listed, holds_for_all=True)
     lineage = tuner.records.setup.lineage
     tuner.in_use = in_use.get(lineage)
     chooser = _Chooser(live, tuner, is_emulated=is_emulated)

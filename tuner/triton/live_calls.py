@@ -135,6 +135,13 @@ class LiveCall:
         return [self.triton_config(each) for each in self.offer.choices().listed]
 
     @property
+    def has_one_config(self) -> bool:
+        """Whether there is nothing to choose, for this call or any other."""
+        tuner, options = self._tuner, self.options
+        is_pruned = options.is_decorated and tuner.early_config_prune
+        return len(tuner.configs) == 1 and options.is_plain and not is_pruned
+
+    @property
     def bears_repeats(self) -> bool:
         """Whether the kernel was written for Triton's own autotuner, which launches many times."""
         call = self.call

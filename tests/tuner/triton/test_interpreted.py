@@ -61,7 +61,13 @@ def python(*arguments, cwd=None, oldest=False, **variables):
 
 @pytest.mark.parametrize(
     "names",
-    [("answers", "libraries"), ("memory", "export"), ("contract",), ("costs",), ("evidence",)],
+    [
+        ("answers", "libraries"),
+        ("memory", "export"),
+        ("contract",),
+        ("costs", "blind"),
+        ("evidence",),
+    ],
     ids="-".join,
 )
 def test_checks(names, tmp_path):

@@ -307,3 +307,19 @@ def test_an_input_is_scratch_only_if_what_is_stored_in_it_is_read_back(first, wr
     kernel = autotune(configs(first, (64, 1)), [])(add_and_sum)
     kernel[(1,)](torch.randn(16), torch.randn(16), torch.empty(1))
     assert wrong_blocks() == wrong
+
+
+@triton.jit
+def scale_by_group(x, scales, out, BLOCK: tl.constexpr):
+    """Each scale is for 32 elements, and a smaller block steps through them too fast."""
+    for step in range(64 // BLOCK):
+        at = step * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at) * tl.load(scales + step))
+
+
+def test_a_config_that_differs_by_what_it_reads_beyond_an_input_loses():
+    listed = [triton.Config({"BLOCK": b}, num_warps=w) for b, w in [(16, 2), (16, 4), (32, 4)]]
+    x, scales, out = torch.rand(64), torch.rand(2), torch.empty(64)
+    autotune(listed, [])(scale_by_group)[(1,)](x, scales, out)
+    assert torch.equal(out, x * scales.repeat_interleave(32))
+    assert [each.mismatch.kind for each in tiletune.trials(config="BLOCK=16")] == ["stray_read"] * 2

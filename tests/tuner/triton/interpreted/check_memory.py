@@ -1,5 +1,6 @@
 """What is measured, and what is taken from the database."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ import triton.language as tl
 
 import tiletune
 from tests.command import call
+from tests.conftest import ROOT
 from tests.tuner.triton.interpreted.kernels import (
     add_to,
     adder,
@@ -227,3 +229,11 @@ def test_serve_says_so_when_every_config_has_been_wrong(monkeypatch, said):
     monkeypatch.setenv("TILETUNE_MODE", "serve")
     adds_once(kernel, 200)
     assert "HAS BEEN WRONG" in said()[0]
+
+
+def test_a_call_that_commit_ef2890b_recorded_is_tuned():
+    """It sums 96 elements by whole blocks of 16, 32 or 64, under a rule and with a reference."""
+    if sys.version_info[:2] != (3, 11):
+        pytest.xfail("the file holds functions of Python 3.11")
+    assert call("tune", ROOT / "tests/compatibility/released/total.call").returncode == 0
+    assert statuses() == {(16, 0): "ok", (32, 0): "ok", (64, 0): "wrong_result"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tiletune
-from tests.tuner.search.test_checks import SIZE, job, outcome
+from tests.tuner.search.test_checks import POISONS, SIZE, job, outcome
 from tiletune.backends.native.storage import ON_DEVICE_BYTES
 
 F32 = np.float32
@@ -114,6 +114,13 @@ def test_arrays_from_python_meet_both_signs_unless_they_are_fixed(given):
     result, statuses = outcome(kernel(*bodies, y=zeros(), x=x, **fields[given]))
     assert statuses == [OK, OK if given == "fixed" else WRONG]
     assert given == "fixed" or mismatch_of(result, 1).inputs == "wide-range"
+
+
+def test_verify_meets_negative_numbers_and_none_that_cancel():
+    bodies = "y[i] = fabs(x[i]);", "y[i] = x[i];"
+    tuned = kernel(*bodies, y=zeros(), x=uniform(SIZE), verify=lambda y, x: y == abs(x))
+    result, statuses = outcome(tuned)
+    assert (statuses, result.checks.other_inputs) == ([OK, WRONG], ("negative", *POISONS))
 
 
 @pytest.mark.parametrize(

@@ -120,14 +120,15 @@ class JobData:
         case = Case(inputs, {}, {}, arguments.outputs, arguments.optional_outputs)
         buffers = [each.buffer for each in self.shared]
         if arguments.expected is None and not arguments.verifier:
-            return replace(case, compared=self._tolerances(inputs)), {}
+            tolerances = self._tolerances(inputs)
+            return replace(case, compared={n: tolerances[n] for n in arguments.compared}), {}
         is_shared = arguments.expected and not self._answer_varies
         return self._with_answer(case, buffers, self._reference(inputs) if is_shared else {})
 
     def _tolerances(self, inputs: Mapping[str, Array]) -> dict[str, Tolerance]:
-        """Of the shared outputs."""
+        """Of each shared array, since a T1 file may expect something of any."""
         sizes = [each.size for each in inputs.values()]
-        buffers = (e.buffer for e in self.shared if e.buffer.name in self._arguments.compared)
+        buffers = (each.buffer for each in self.shared)
         return {
             each.name: tolerance_of(each, *self._tolerance).reading(sizes, inputs[each.name].size)
             for each in buffers

@@ -69,7 +69,9 @@ def other_cases(
     }
     # With one array, there is none that it could have been computed from.
     supplied = tuple(structures) if len(floats) > 1 else ()
-    for kind in (WIDE, SIGNED, NEGATIVE) if floats else ():
+    # A `verify` was written for the user's own data, and has no tolerance for terms that cancel.
+    kinds = (NEGATIVE,) if arguments.verifier and structures else (WIDE, SIGNED, NEGATIVE)
+    for kind in kinds if floats else ():
         makers: Makers = {
             name: partial(structures[name].imposed_on, make) if name in structures else make
             for name, make in _drawn(kind, floats).items()
@@ -79,7 +81,7 @@ def other_cases(
     # With no reference, a random integer may be an index, and nothing would show it.
     integers = [e for e in arrays if (e.random and arguments.reference) or _holds_bytes(e, case)]
     for kind, makers in {**_integer_sets(integers), NONZERO_START: starts}.items():
-        if unusable or not makers:
+        if unusable or not makers or (arguments.verifier and structures):
             continue
         if not arguments.reference and compared:
             found[kind] = answered(makers, tuple(makers))

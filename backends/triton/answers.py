@@ -28,12 +28,14 @@ from tiletune.spaces.outcomes import Mismatch
 class Authority:
     """The reference speaks for the outputs that it gives, and the first of `configs` for the rest.
 
-    Unless it `invents`, only the call's own data is ever launched.
+    Unless it `invents`, only the call's own data is ever launched. `passed` are the latest configs
+    that did.
     """
 
     configs: Sequence[Config]
     reference: Reference | None
     invents: bool
+    passed: Sequence[Config] = ()
 
     @property
     def referenced(self) -> set[str]:
@@ -60,12 +62,14 @@ class Answer:
         for output in self._produce(rig.copies.restore):
             as_bits(output.expected).copy_(as_bits(output.now))
         if authority.invents:
-            poisoner = Poisoner(rig, authority.configs, authority.reference, self._agrees)
+            poisoner = Poisoner(
+                rig, authority.configs, authority.passed, authority.reference, self._agrees
+            )
             poisoner.poison(self.outputs)
 
     def _output(self, name: str) -> Output:
         rig, now = self._rig, self._rig.now(name)
-        precision = tolerance.precision_of(rig.effects.floats, float_name(now.dtype))
+        precision = tolerance.precision_of(rig.floats, float_name(now.dtype))
         atol, rtol = rig.call.checking.limits(rig.with_aliases([name]))
         return Output(
             name=name,
@@ -235,7 +239,7 @@ class Answer:
                 self._allow(spreads, set())
 
     def _spreads(self, names: Sequence[str]) -> dict[str, Any]:
-        precision = tolerance.precision_of(self._rig.effects.floats)
+        precision = tolerance.precision_of(self._rig.floats)
         spreads = {each.name: on_host(each.now, _host_type(each)) for each in self.outputs}
 
         def move(values: Any, signs: Any, dtype: Any) -> Any:

@@ -42,7 +42,7 @@ class Checker:
         if effects.loads_pointers:
             log = "It reads or writes through addresses that it loads, so it cannot run on copies."
             raise CandidateError(Status.COMPILE_FAILED, log)
-        is_new = rig.admit(effects)
+        is_new = rig.admit(config)
         if self._baseline is None or self._is_refuted:
             self._adopt(config)
         elif is_new or self._answer is None or rig.find_what_hooks_write(config):
@@ -71,7 +71,7 @@ class Checker:
             self._load_own_data()
         if (function := rig.call.checking.reference) and not self._reference:
             self._reference = Reference(function, rig, configs)
-            rig.admit(Effects(written=frozenset(self._reference.outputs)))
+            rig.expect(Effects(written=frozenset(self._reference.outputs)))
             self._load_own_data()
         reference = self._reference
         given = reference.reads if reference else set()
@@ -89,7 +89,8 @@ class Checker:
     def _use(self, kind: str) -> Answer:
         # The old answer's memory is freed before the new one's is taken.
         self._answer = None
-        self._answer = Answer(self._rig, self._inputs, kind, self._authority)
+        authority = replace(self._authority, passed=self._passed)
+        self._answer = Answer(self._rig, self._inputs, kind, authority)
         return self._answer
 
     def _choose_data(self) -> None:

@@ -40,7 +40,9 @@ def as_bits(elements: Any) -> Any:
 
 def numbers(elements: Any) -> Any:
     """A flat copy in a type that the tolerance can be worked out in."""
-    if elements.is_floating_point() and not float_name(elements.dtype):
+    is_unusual_float = elements.is_floating_point() and not float_name(elements.dtype)
+    # Poison in a bool would pass for True.
+    if is_unusual_float or elements.dtype == torch.bool:
         elements = as_bits(elements)
     is_narrow = elements.itemsize < 4 or elements.dtype == torch.float32
     return elements.to(torch.float32 if is_narrow else torch.float64, copy=True).reshape(-1)

@@ -17,16 +17,21 @@ from tiletune.spaces.config import Config
 
 
 class Poisoner:
-    """`agrees` says whether the copies hold the answer. The baseline is the first of `configs`."""
+    """`agrees` says whether the copies hold the answer. The baseline is the first of `configs`.
+
+    The configs that have `passed` are known to be safe to launch.
+    """
 
     def __init__(
         self,
         rig: Rig,
         configs: Sequence[Config],
+        passed: Sequence[Config],
         reference: Reference | None,
         agrees: Callable[[], bool],
     ) -> None:
         self._rig, self._configs, self._reference, self._agrees = rig, configs, reference, agrees
+        self._passed = passed
 
     def poison(self, outputs: Sequence[Output]) -> None:
         rig, reference = self._rig, self._reference
@@ -57,6 +62,12 @@ class Poisoner:
             for output in outputs:
                 is_referenced = self._reference and output.name in self._reference.outputs
                 _poison(output, everywhere=True, learns=not is_referenced)
+            zeroed = _poison_zeros([each for each in outputs if _holds(each.start, 0)])
+        for config in self._passed:
+            if zeroed:
+                self._fill(zeroed)
+                with self._rig.launched(config):
+                    zeroed = _poison_zeros(zeroed)
 
     def _that_may_overwrite(self, output: Output) -> Iterator[Config]:
         """Zeros that the baseline adds to are no promise, if another config does without them."""
@@ -99,6 +110,26 @@ class Poisoner:
                 as_bits(output.now[index]).masked_fill_(left[index].to(now.device), output.poison)
             _poison(output, everywhere=False, learns=False)
         return True
+
+
+def _holds(tensor: Any, bits: int) -> bool:
+    return any(bool((as_bits(tensor[index]) == bits).any()) for index, _ in pieces(tensor))
+
+
+def _poison_zeros(outputs: Sequence[Output]) -> list[Output]:
+    """A launch that wrote every element shows that the caller need not have zeroed any.
+
+    Returns the outputs of which it did not.
+    """
+    incomplete = []
+    for output in outputs:
+        if _holds(output.now, output.poison):
+            incomplete.append(output)
+            continue
+        for index, _ in pieces(output.start):
+            start = as_bits(output.start[index])
+            start.masked_fill_(start == 0, output.poison)
+    return incomplete
 
 
 def _has_new_nan(output: Output, index: Index, is_left: Any) -> bool:

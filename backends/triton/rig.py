@@ -31,6 +31,8 @@ class Rig:
         self.call, self.copies, self._synchronize = call, copies, synchronize
         self.views = {name: view for name, view in arguments.items() if view.region is not None}
         self.effects = Effects()
+        self._common: frozenset[str] | None = None
+        self._chosen: frozenset[str] = frozenset()
         self._by_config: dict[str, Effects] = {}
         # Regions that hooks write. They are put back before each launch, and not checked.
         self._hooked: set[int] = set()
@@ -83,11 +85,26 @@ class Rig:
         reads = [each.read for each in self._by_config.values()]
         return sorted(e for e in inputs if self.is_float(e) and not all(e in r for r in reads))
 
-    def admit(self, effects: Effects) -> bool:
-        """Prepares for a config with these effects. True if it writes or rounds as none before."""
-        earlier, self.effects = self.effects, self.effects | effects
+    def admit(self, config: Config) -> bool:
+        """Prepares for a config. True if that changes the outputs or their precision."""
+        earlier, effects = (self.effects.written, self.floats), self.effects_of(config)
+        self.expect(effects)
+        self._common = effects.floats if self._common is None else self._common & effects.floats
+        named = map(float_name, self.call.keywords(config).values())
+        self._chosen |= (effects.floats & {"tf32"}) | set(filter(None, named))
+        return earlier != (self.effects.written, self.floats)
+
+    def expect(self, effects: Effects) -> None:
+        self.effects |= effects
         self.copies.expect_writes(self.regions_of(effects.written))
-        return (earlier.written, earlier.floats) != (self.effects.written, self.effects.floats)
+
+    @property
+    def floats(self) -> frozenset[str]:
+        """The types that set the tolerance: those that all configs use, and those chosen by name.
+
+        So a config cannot loosen the check by rounding too far. Any `dot` of f32 may use tf32.
+        """
+        return (self._common or frozenset()) | self._chosen
 
     def find_what_hooks_write(self, config: Config) -> bool:
         """True if that is more than was known, and the data must then be loaded again."""

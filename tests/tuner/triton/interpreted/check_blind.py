@@ -1,9 +1,9 @@
 """Kernels that a language model wrote without sight of the checks."""
 
 import pytest
-from mutations import blind_triton
 
 import tiletune
+from mutations import blind_triton
 from tiletune.triton import autotune
 
 # No set of inputs takes a half beyond 16, and its square overflows only from 256.

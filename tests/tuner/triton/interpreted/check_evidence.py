@@ -323,3 +323,32 @@ def test_a_config_that_differs_by_what_it_reads_beyond_an_input_loses():
     autotune(listed, [])(scale_by_group)[(1,)](x, scales, out)
     assert torch.equal(out, x * scales.repeat_interleave(32))
     assert [each.mismatch.kind for each in tiletune.trials(config="BLOCK=16")] == ["stray_read"] * 2
+
+
+@triton.jit
+def lower_blocks(x, out, BLOCK: tl.constexpr):
+    """It writes only the blocks that touch the lower triangle, so a block of 16 writes all."""
+    rows, columns = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+    values = tl.where(rows >= columns, tl.load(x + rows * 16 + columns), 0)
+    tl.store(out + rows * 16 + columns, values, rows // BLOCK >= columns // BLOCK)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "zeroed", "wrong"),
+    [((8, 4), (), set()), ((16, 4), (), {4}), ((4, 16), (), {4}), ((16, 4), ["out"], set())],
+)
+def test_zeros_are_relied_on_only_if_all_configs_do_or_the_caller_says_so(blocks, zeroed, wrong):
+    kernel = autotune(configs(*blocks), [], reset_to_zero=zeroed)(lower_blocks)
+    kernel[(1,)](torch.rand(16, 16), torch.zeros(16, 16))
+    assert wrong_blocks() == wrong
+
+
+def test_a_type_that_a_config_names_sets_the_tolerance():
+    @autotune([triton.Config({"KIND": each}) for each in (tl.float32, tl.float16)], [])
+    @triton.jit
+    def square(x, out, KIND: tl.constexpr):
+        values = tl.load(x + tl.arange(0, 64)).to(KIND)
+        tl.store(out + tl.arange(0, 64), values * values)
+
+    square[(1,)](torch.rand(64), torch.empty(64))
+    assert (count(status="ok"), tiletune.best()[0].unchecked) == (2, "")

@@ -189,7 +189,7 @@ class Answer:
     def _reads_astray(self, config: Config, output: Output, usual_nans: int) -> bool:
         rig = self._rig
         rig.copies.restore()
-        regions = rig.regions_of(self._inputs.floats)
+        regions = rig.regions_of(filter(rig.is_float, rig.views))
         with rig.copies.between_nans(regions), rig.launched(config):
             return _count_nans(output.now) > usual_nans
 
@@ -208,6 +208,7 @@ class Answer:
         with copies.set_aside():
             yield
             self._inputs.lay(self.kind, copies.only_read)
+            copies.renew_guards()
             copies.note_inputs()
 
     def _change(self, names: Sequence[str], seed: str, change: Change) -> None:

@@ -10,12 +10,14 @@ from tiletune.backends.triton.effects import Effects
 from tiletune.backends.triton.inputs import FILLED, OWN, Inputs
 from tiletune.backends.triton.references import Reference
 from tiletune.backends.triton.rig import Rig
+from tiletune.backends.triton.workload import ALL_DIFFER
 from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.other_inputs import NEGATIVE, SIGNED, WIDE
 from tiletune.spaces.outcomes import Mismatch, Status
 
-OTHER_INPUTS = (WIDE, SIGNED, NEGATIVE)
+# The call's own data is one of them if other data has taken its place.
+OTHER_INPUTS = (OWN, WIDE, SIGNED, NEGATIVE)
 # As many as there are finalists.
 _LATEST_PASSES = 9
 
@@ -32,7 +34,8 @@ class Checker:
         self._main, self._blindness, self._not_finite = OWN, "", 0.0
         self._passed: list[Config] = []
         self._awaiting_draws: Config = {}
-        self._counted: set[str] = set()
+        # The sets that finalists meet, and whether each can tell a right config from a wrong one.
+        self._usable: dict[str, bool] = {}
         self.skipped: dict[str, str] = {}
 
     def admit(self, config: Config) -> None:
@@ -114,9 +117,15 @@ class Checker:
 
     def _can_tell(self, kind: str) -> bool:
         try:
-            return not self._use(kind).blindness()
+            return not (self._use(kind).blindness() or self._strays())
         except InputError:
             return False
+
+    def _strays(self) -> bool:
+        """Whether the baseline writes out of bounds on the data in use."""
+        self._rig.copies.restore()
+        with self._rig.launched(self._authority.configs[0]):
+            return bool(self._rig.stray_write() or self._rig.write_beside_outputs())
 
     def _try(self, config: Config) -> Mismatch | None:
         self._rig.copies.restore()
@@ -181,52 +190,57 @@ class Checker:
         if self._baseline is None:
             return name is None
         kind = name or self._main
-        if name is None or (name in self._counted and name not in self.skipped):
+        if name is None or name in self._usable:
             if self._answer is None or self._answer.kind != kind:
                 self._use(kind)
             return True
         # The narrow range is for kernels that cannot take the wide one.
-        if name in self.skipped or name == self._main or (name == SIGNED and WIDE in self._counted):
+        if (
+            name in self.skipped
+            or name == self._main
+            or (name == SIGNED and self._usable.get(WIDE))
+        ):
             return False
         if reason := self._unfitness(name):
             self.skipped[name] = reason
             return False
-        self._counted.add(name)
+        assert self._answer is not None
+        # Data on which the baseline shows nothing may still show that another config differs.
+        self._usable[name] = not self._answer.blindness()
         return True
 
     def _unfitness(self, name: str) -> str:
+        if name == OWN:
+            self._use(OWN)
+            return ""
         if not self._invents:
             return "The baseline crashes or hangs on data that is made up."
         if not self._inputs.can_vary:
-            return "The call has no floats to vary."
+            return "The call has no floats that are safe to vary."
         if unshared := self._rig.inputs_of_some_configs():
             return f"Only some configs read {unshared[0]}, which may follow from the other inputs."
         try:
-            answer = self._use(name)
+            not_finite = self._use(name).share_not_finite()
         except InputError as error:
             return str(error).splitlines()[0]
-        is_blind = bool(self._blindness)
-        if answer.share_not_finite() > (0.0 if is_blind else self._not_finite):
+        if not_finite > (0.0 if self._blindness else self._not_finite):
             return "The answer is not finite on them."
-        if reason := answer.blindness():
-            return reason
-        del answer
-        return self._unfitness_by_reference(name) if self._reference else ""
+        if self._strays():
+            return "The baseline writes out of bounds on them."
+        return "" if not self._reference or self._any_agrees(name) else ALL_DIFFER
 
-    def _unfitness_by_reference(self, name: str) -> str:
+    def _any_agrees(self, name: str) -> bool:
         """The reference may be meant for more numbers than the kernel is."""
         for config in [self._authority.configs[0], *self._passed]:
             if (mismatch := self._try(config)) is None:
-                return ""
+                return True
             if mismatch.kind == "stray":
-                # That counts wherever it shows, so the finalists are left to meet it.
                 self._use(name)
-                return ""
-        return "No finalist agrees with the reference on them."
+        return False
 
     @property
     def unchecked(self) -> str:
         if self._dispute:
             return self._dispute
         jumps = self._answer.blindness() if self._answer and self._answer.jumps else ""
-        return "" if self._counted else self._blindness or jumps
+        return "" if any(self._usable.values()) else self._blindness or jumps

@@ -83,10 +83,13 @@ class Copies:
     def keep_as_start(self) -> None:
         for number, start in self.start.items():
             start.copy_(self.work[number])
+        self.renew_guards()
+        self.note_inputs()
+
+    def renew_guards(self) -> None:
         for number, guards in self._guards.items():
             for guard in guards:
                 guard.fill_(_pattern(number))
-        self.note_inputs()
 
     def note_inputs(self) -> None:
         self._sums = self._input_sums()
@@ -115,12 +118,10 @@ class Copies:
     @contextmanager
     def between_nans(self, regions: Iterable[int]) -> Iterator[None]:
         """A read beyond these regions gives NaN, in any float type."""
-        guards = [(n, guard) for n in regions for guard in self._guards.get(n, ())]
-        for _, guard in guards:
+        for guard in (each for number in regions for each in self._guards.get(number, ())):
             guard.fill_(0xFF)
         yield
-        for number, guard in guards:
-            guard.fill_(_pattern(number))
+        self.renew_guards()
 
     @contextmanager
     def set_aside(self) -> Iterator[None]:

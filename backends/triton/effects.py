@@ -13,6 +13,8 @@ _ATOMICS = ("tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce")
 _OPAQUE = ("tt.elementwise_inline_asm", "tt.extern_elementwise")
 _HARMLESS = ("tt.ptr_to_int", "tt.print", "tt.assert")
 _CONTROL = ("scf.", "cf.", "tt.call", "tt.return")
+# How many of their operands decide when a loop ends.
+_LOOP_BOUNDS = {"scf.for": 3, "scf.condition": 1}
 _POINTER = re.compile(r"!tt\.(ptr|tensordesc)")
 _FLOAT = re.compile(r"(?:^|[<x])(bf16|f16|f32|f64|f8)")
 _TF32_DOT = re.compile(r"(?m)^[^\"]* tt\.dot .*inputPrecision = tf32 : tensor<[\dx]+f32>")
@@ -23,8 +25,9 @@ class Effects:
     """Tensors go by their arguments' names. `floats` are the types that the kernel computes in.
 
     `scratch` are written, read, and decide what another argument becomes. In those that are
-    `reread`, it is what the kernel itself has stored that does so. `loads_pointers` says that it
-    makes pointers of integers, and so reaches memory that no argument shows.
+    `reread`, it is what the kernel itself has stored that does so. The contents of `steering`
+    decide an address or the end of a loop. `loads_pointers` says that it makes pointers of
+    integers, and so reaches memory that no argument shows.
     """
 
     read: frozenset[str] = frozenset()
@@ -32,6 +35,7 @@ class Effects:
     atomic: frozenset[str] = frozenset()
     scratch: frozenset[str] = frozenset()
     reread: frozenset[str] = frozenset()
+    steering: frozenset[str] = frozenset()
     floats: frozenset[str] = frozenset()
     loads_pointers: bool = False
 
@@ -213,6 +217,9 @@ def read_effects(module: Any, tensors: Sequence[str]) -> Effects:
     conditions = (op.operands[0] for op in flow.operations if op.name in branches)
     atomic = all_but((*_LOADS, *_STORES))
     feeding |= flow.named(conditions, kind="contents") & atomic if len(written) > 1 else set()
+    steered = [op.operands[0] for op, _ in accesses if op.operands]
+    for op in flow.operations:
+        steered += op.operands[: _LOOP_BOUNDS.get(op.name, 0)]
     computed = (flow.types[each] for op in flow.operations for each in op.results)
     floats = {name for kind in computed if "!tt." not in kind for name in _FLOAT.findall(kind)}
     return Effects(
@@ -220,6 +227,7 @@ def read_effects(module: Any, tensors: Sequence[str]) -> Effects:
         written=written,
         atomic=atomic,
         scratch=written & feeding,
+        steering=frozenset(flow.named(steered, kind="contents")),
         reread=feeding_others("stored"),
         floats=frozenset(floats | ({"tf32"} if _TF32_DOT.search(module.str_nodebug()) else set())),
         loads_pointers=any(map(flow.makes_pointer, flow.operations)),

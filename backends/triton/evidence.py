@@ -41,7 +41,7 @@ def weigh(trials: Sequence[Judged]) -> Doubt | None:
         if (camp := next((e for e in camps if _is_like(e[0][1], witness[1])), None)) is None:
             camps.append(camp := [])
         camp.append(witness)
-    largest, *others = sorted(camps, key=len, reverse=True)
+    largest = max(camps, key=len)
     config, mismatch = largest[0]
     summary = (
         f"Its configs disagree, and nothing shows which are right: {passed} give one answer and "
@@ -53,18 +53,13 @@ def weigh(trials: Sequence[Judged]) -> Doubt | None:
 
     if refuting := showing("baseline_fails"):
         return Doubt(summary=summary, rival=refuting[0], is_proven=True)
-    if _is_clear_majority(passed, [*map(len, camps)]):
+    if passed > len(witnesses):
         return None
-    if not passed or _is_clear_majority(len(largest), [passed, *map(len, others)]):
+    if not passed or 2 * len(largest) > passed + len(witnesses):
         return Doubt(summary=summary, rival=config)
     if len(showing("idle")) == len(witnesses):
         return None
     return Doubt(summary=summary, rival=next(iter(showing("baseline_idle")), None))
-
-
-def _is_clear_majority(size: int, rivals: Sequence[int]) -> bool:
-    """Wrong configs tend to be wrong each in its own way, so twice the next camp is enough too."""
-    return size > sum(rivals) or size >= 2 * max(rivals)
 
 
 def _is_like(first: Mismatch, second: Mismatch) -> bool:

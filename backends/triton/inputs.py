@@ -31,12 +31,17 @@ class Inputs:
     def __init__(self, rig: Rig, read: Collection[str], has_judge: Callable[[str], bool]) -> None:
         """`has_judge` says whether an output's answer is known when it starts from other data."""
         self._rig = rig
-        floats = [name for name in rig.distinct(read) if rig.is_float(name)]
-        self.floats = [name for name in floats if name not in rig.call.reset_to_zero]
-        large = [name for name in self.floats if rig.now(name).numel() >= _FEWEST_ELEMENTS]
+        # Other numbers in these could send a right kernel out of bounds, or round a loop for ever.
+        untouchable = rig.with_aliases([*rig.effects.steering, *rig.call.reset_to_zero])
+        free = rig.distinct(set(read) - untouchable)
+        self.floats = [name for name in free if rig.is_float(name)]
+        large = [name for name in free if rig.now(name).numel() >= _FEWEST_ELEMENTS]
         written = rig.with_aliases(rig.effects.written)
-        blank = [name for name in self.floats if _is_blank(rig.now(name))]
-        self.blank = [name for name in blank if name in large and name not in written]
+        blank = [name for name in free if _is_blank(rig.now(name))]
+        data = [name for name in large if name not in written]
+        # Integers that are all zero beside floats are, as a rule, labels that mean just that.
+        data = [name for name in data if name in self.floats] or data
+        self.blank = [name for name in data if name in blank]
         # A workspace may have to start from zeros.
         fixed = {
             n for n in blank if n in written and (n in rig.effects.scratch or not has_judge(n))
@@ -96,6 +101,8 @@ def _meant_values(tensor: Any) -> list[float]:
 
 
 def _made_up(kind: str, kept: Sequence[float], given: Any, random: Any, dtype: Any) -> Any:
+    if not dtype.is_floating_point:
+        return random > 0
     size = random.abs()
     # The low digits of a random number are as good as another one.
     is_zero = (size * 4096).frac() * _ZEROS_ONE_IN < 1

@@ -143,7 +143,7 @@ class LoadedCall(LoadedProblem):
     def skipped_inputs(self) -> Mapping[str, str]:
         if self._is_own_process:
             return self.checker.skipped
-        return dict.fromkeys(OTHER_INPUTS, "No data is made up in the caller's process.")
+        return dict.fromkeys(OTHER_INPUTS[1:], "No data is made up in the caller's process.")
 
     def unchecked(self) -> str:
         return self.checker.unchecked
@@ -173,8 +173,8 @@ class LoadedCall(LoadedProblem):
     def close(self) -> None:
         gpu = self._gpu
         vars(self).clear()
+        gc.collect()
         if gpu:
-            gc.collect()
             gpu.empty_cache()
 
 

@@ -116,6 +116,13 @@ def _holds(tensor: Any, bits: int) -> bool:
     return any(bool((as_bits(tensor[index]) == bits).any()) for index, _ in pieces(tensor))
 
 
+def _wrote_the_zeros(output: Output) -> bool:
+    return not any(
+        bool(numbers(output.now[index])[as_bits(output.start[index]).reshape(-1) == 0].any())
+        for index, _ in pieces(output.now)
+    )
+
+
 def _poison_zeros(outputs: Sequence[Output]) -> list[Output]:
     """A launch that wrote every element shows that the caller need not have zeroed any.
 
@@ -123,7 +130,8 @@ def _poison_zeros(outputs: Sequence[Output]) -> list[Output]:
     """
     incomplete = []
     for output in outputs:
-        if _holds(output.now, output.poison):
+        # Partial results may fill all slots under one config, and leave others their zeros.
+        if _holds(output.now, output.poison) or not _wrote_the_zeros(output):
             incomplete.append(output)
             continue
         for index, _ in pieces(output.start):

@@ -20,6 +20,8 @@ HOOKS, PRUNING = "hooks", "pruning"
 FOLLOWS = "follows"
 # And this one a run whose configs disagreed, with nothing to decide between them.
 DISPUTED = "disputed"
+# Why a set of inputs is skipped, where that may well be a bug that all configs share.
+ALL_DIFFER = "No finalist agrees with the reference on them."
 # After this many changes of the baseline, the evidence is taken to contradict itself.
 _MAX_OVERRULINGS = 3
 
@@ -72,7 +74,8 @@ class Choices:
 class TritonWorkload(Workload):
     """The two functions are not called while stored results will do.
 
-    The first of `baselines` that runs is what the others are compared with.
+    The first of `baselines` that runs is what the others are compared with. `marks` are stored with
+    what a run was offered.
 
     `overruling` are the configs that evidence has put in the baseline's place, and `dispute` says
     that none could settle it. `circumstances` name what is unusual about the copies, and keep the
@@ -85,7 +88,7 @@ class TritonWorkload(Workload):
     contents: Callable[[], Sequence[Contents]]
     baselines: Sequence[Config] = ()
     starts: Sequence[Config] = ()
-    follows: bool = False
+    marks: Sequence[str] = ()
     overruling: Sequence[Config] = ()
     dispute: str = ""
     has_new_answer: bool = False
@@ -149,7 +152,7 @@ class TritonWorkload(Workload):
 
     @property
     def offered(self) -> list[str]:
-        choices, marks = self.choices, [self.key_mark, *[FOLLOWS] * self.follows]
+        choices, marks = self.choices, [self.key_mark, *self.marks]
         marks += [DISPUTED, self.dispute_mark] if self.dispute else []
         return [*map(fingerprint, choices.listed), choices.reach, *choices.needs, *marks]
 

@@ -3,6 +3,7 @@
 It needs PyTorch and TRITON_INTERPRET=1. The times are a CPU's.
 """
 
+import gc
 import os
 import sqlite3
 import statistics
@@ -67,6 +68,8 @@ def peak_bytes(dtype: Any, nbytes: int, in_place: bool) -> int:
         INTERPRETER, lambda load, _: InlineExecutor(INTERPRETER, load, UnprotectedRunner)
     )
     settings = Settings(db=f"{uuid.uuid4().hex}.db", sampler="exhaustive")
+    # What an earlier measurement left would be freed during this one.
+    gc.collect()
     with (
         mock.patch.dict(os.environ),
         mock.patch.object(type(scale), "run", play),

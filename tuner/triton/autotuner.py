@@ -183,8 +183,8 @@ def _run_new_call(
     if choice.holds_for_all:
         state.only = config
     elif not choice.is_provisional:
-        if cache_key not in tuner.cache:
-            tuner.cache[cache_key] = state.published.setdefault(cache_key, config)
+        if choice.replaces_others or cache_key not in tuner.cache:
+            tuner.cache[cache_key] = state.published[cache_key] = config
         is_pruned = tuner.early_config_prune and not is_librarys
         is_pruned = is_pruned and (state.options.is_decorated or len(tuner.configs) > 1)
         kept_for = {sizes_of(args, kwargs)} if is_pruned else None

@@ -18,6 +18,7 @@ from tiletune.backends.triton.devices import (
 from tiletune.backends.triton.packing import NotPortableError
 from tiletune.backends.triton.sources import is_interpreted
 from tiletune.backends.triton.tensors import is_torch_tensor
+from tiletune.backends.triton.workload import ALL_DIFFER
 from tiletune.common.errors import (
     InputError,
     MachineError,
@@ -48,13 +49,15 @@ class Choice:
     """The first of Triton's `configs` that fits the GPU is to be launched.
 
     A provisional choice gives way when the call can be measured. `is_put_off` says that it could
-    have been, but for the machine. One that `holds_for_all` calls needs no key.
+    have been, but for the machine. One that `holds_for_all` calls needs no key. One that
+    `replaces_others` ends the use of what the call's Triton key has had so far.
     """
 
     configs: Sequence[Any]
     is_provisional: bool = False
     is_put_off: bool = False
     holds_for_all: bool = False
+    replaces_others: bool = False
     timings: Mapping[Any, Sequence[float]] = field(default_factory=dict)
     measured: int = 0
 
@@ -109,6 +112,9 @@ def choose(live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool
         return choice
     if not is_real and wanted != "serve":
         return replace(choice, is_provisional=True)
+    if tuner.in_use and config_key(tuner.in_use) in tuner.records.harmful:
+        in_use[lineage] = chooser.first
+        return replace(choice, replaces_others=True)
     in_use.setdefault(lineage, chooser.first)
     return choice
 
@@ -178,7 +184,9 @@ class _Chooser:
         live, tuner = self._live, self._tuner
         cause = f"It cannot run on copies, since {error}."
         if may_repeat and live.options.is_plain and tuner.in_use is None:
-            say_unchecked(live.name, f"{cause} Triton's own autotuner takes it.")
+            say_unchecked(
+                live.name, f"{cause} Triton's own autotuner takes it, with many launches."
+            )
             return None
         say_unchecked(live.name, f"{cause} Nothing is timed, and it gets its first config.")
         choices = live.workload.choices
@@ -204,7 +212,8 @@ class _Chooser:
             return
         raise NoResultError(
             f"{live.name}: {dispute}\nGive reference=, or name the outputs that depend on the "
-            f"config in ignore=[...]. If this is rounding, give atol= and rtol=. {_STORED}"
+            "config in ignore=[...], such as an argmax of ties. If this is rounding, give atol= "
+            f"and rtol=. {_STORED}"
         )
 
     def _checked(self, config: Config) -> Choice:
@@ -214,8 +223,17 @@ class _Chooser:
         remark = tuner.unprotected and (
             f"It is tuned in this process, on the call's own data only. {tuner.unprotected}"
         )
+        checks = own.verdict.checks if own.verdict else None
+        if doubted := [
+            n for n, why in (checks.skipped_inputs if checks else {}).items() if why == ALL_DIFFER
+        ]:
+            remark = f"On made-up {' and '.join(doubted)} inputs, no finalist agrees with it."
         if live.workload.signature.has_reference:
             against = "the reference"
+        elif any(each.mismatch and each.mismatch.kind == "values" for each in own.trials):
+            against = (
+                "the majority of the configs, which may share a bug that reference= would show"
+            )
         elif len(own.passed) > 1 or tuner.incumbent == config:
             against = "the other configs"
         else:
@@ -225,7 +243,7 @@ class _Chooser:
         elif against:
             say_checked(live.name, against, news, remark)
         elif any(each.status is not Status.COMPILE_FAILED for each in news if not each.time_ms):
-            reason = "Its config writes only its outputs, and no other is left to compare it with."
+            reason = "Only one config is left, and there is no reference to compare it with."
             say_unchecked(live.name, f"{reason} {remark}".strip(), news)
         timings = {
             live.triton_config(each.config): (
@@ -288,13 +306,12 @@ class _Chooser:
         return self._choice(guesses)
 
     def _give_up(self, reason: str) -> None:
-        name = self._live.name
-        cure = (
-            ""
-            if self._live.options.is_decorated
-            else f" install(skip=[{name!r}]) leaves it to Triton."
+        live = self._live
+        skip = f" install(skip=[{live.name!r}]) leaves the kernel to Triton."
+        raise NoResultError(
+            f"{reason}\nNothing was launched. {_STORED} A call with other sizes or indices is "
+            f"tuned afresh too.{'' if live.options.is_decorated else skip}"
         )
-        raise NoResultError(f"{reason}\nNothing was launched. {_STORED}{cure}")
 
     def _choice(self, configs: Sequence[Config]) -> Choice:
         self.first = configs[0]

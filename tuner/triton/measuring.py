@@ -32,7 +32,7 @@ from tiletune.search.budget import Budget
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.spaces.config import Config
-from tiletune.spaces.outcomes import Judged
+from tiletune.spaces.outcomes import Judged, Status
 from tiletune.triton import databases, planning
 from tiletune.triton.live_calls import LiveCall
 from tiletune.triton.room import Room, admits_child
@@ -101,7 +101,25 @@ class CallTuner:
         return planning.config_of_key(self.records, self.in_use)
 
     def plan(self) -> planning.Plan | None:
-        return planning.plan(self.records, self.incumbent, self._live.options.timeout)
+        if plan := planning.plan(self.records, self.incumbent, self._live.options.timeout):
+            return plan
+        has_failed = any(e.status is not Status.COMPILE_FAILED for e in self.records.own.trials)
+        if has_failed and not self.records.own.passed:
+            return planning.plan_again(self.records, self._call_mark)
+        return None
+
+    @cached_property
+    def _call_mark(self) -> str:
+        """What decides where this call reads and writes. Finding it waits for the stream."""
+        from tiletune.backends.triton.pieces import digest
+
+        named = self._live.call.named
+        tensors = {n: e for n, e in named_tensors(named).items() if is_torch_tensor(e)}
+        return fingerprint(
+            {name: each for name, each in named.items() if type(each) is int},
+            {name: [*each.shape, *each.stride()] for name, each in tensors.items()},
+            [digest(e.detach()) for name, e in tensors.items() if name in self.effects.steering],
+        )
 
     @cached_property
     def effects(self) -> Effects:
@@ -117,6 +135,8 @@ class CallTuner:
         databases.prepare_to_write()
         _this_thread.is_measuring = True
         try:
+            # Before any lock is taken.
+            _ = self._call_mark
             self._measure()
         except LockTimeoutError as error:
             raise MachineError(str(error)) from None
@@ -243,6 +263,7 @@ class CallTuner:
             workload = replace(
                 plan.workload,
                 choices=choices,
+                marks=[*plan.workload.marks, self._call_mark],
                 starts=[each for each in plan.workload.starts if each in choices.space],
                 baselines=[
                     e for e in plan.workload.baselines if config_key(e) not in (excluded or ())
@@ -253,6 +274,7 @@ class CallTuner:
             settings = Settings(
                 db=databases.location(),
                 timeout=self._live.options.timeout,
+                retry=plan.retries,
                 warm_start=not choices.is_one_check,
             )
             try:

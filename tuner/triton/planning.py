@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tiletune.backends.triton.workload import DISPUTED, TritonWorkload
+from tiletune.backends.triton.workload import DISPUTED, FOLLOWS, TritonWorkload
 from tiletune.db.records import config_key
 from tiletune.search.retries import due_for_retry
 from tiletune.search.settings import Settings
@@ -23,6 +23,7 @@ class Plan:
 
     workload: TritonWorkload
     trials: int
+    retries: bool = False
 
 
 def trials_for_new_size(budget: int, known_sizes: int) -> int:
@@ -34,12 +35,13 @@ def config_of_key(records: Records, in_use: Config | None) -> Config | None:
     """What other specialisations of this call's Triton key launch, in this process or before it."""
     choices, leader = records.workload.choices, records.leader
     wanted = {choices.reach, *map(config_key, choices.listed)}
-    return in_use or (leader.winner if wanted <= leader.offered else None)
+    found = (in_use, leader.winner if wanted <= leader.offered else None)
+    return next((each for each in found if each and config_key(each) not in records.harmful), None)
 
 
 def plan(records: Records, incumbent: Config | None, timeout: float | str | None) -> Plan | None:
     """None if what is stored will do. The key's `incumbent` gives way only if it fails."""
-    own, workload = records.own, replace(records.workload, follows=incumbent is not None)
+    own, workload = records.own, replace(records.workload, marks=[FOLLOWS] if incumbent else [])
     if DISPUTED in own.last_offer and not records.dispute:
         # The list has changed since its configs disagreed.
         starts = workload.choices.listed[: workload.choices.budget]
@@ -63,6 +65,15 @@ def plan(records: Records, incumbent: Config | None, timeout: float | str | None
         return None
     starts = [*starts, *filter(None, [records.leader.winner])]
     return Plan(replace(workload, starts=starts, baselines=_baselines(records)), trials)
+
+
+def plan_again(records: Records, call_mark: str) -> Plan | None:
+    """If every config failed, the fault may have been that call's, such as too short an output."""
+    own, workload = records.own, records.workload
+    if call_mark in own.offered:
+        return None
+    again = replace(workload, baselines=workload.choices.listed)
+    return Plan(again, len(own.trials) + 1, retries=True)
 
 
 def _search(records: Records) -> tuple[Sequence[Config], int]:

@@ -10,9 +10,9 @@ from tiletune.backends.interface import Device
 from tiletune.backends.triton.workload import FOLLOWS, TritonWorkload, kernel_hash
 from tiletune.db.database import Database
 from tiletune.db.lineages import finished_offers, latest_verdicts, lineage_setups
-from tiletune.db.outcomes import Outcome, find_outcomes
+from tiletune.db.outcomes import Outcome, find_outcomes, is_dangerous
 from tiletune.db.queries import Selection, find_setups, setup_trials
-from tiletune.db.records import Setup, StoredSetup, Trial, Verdict
+from tiletune.db.records import Setup, StoredSetup, Trial, Verdict, config_key
 from tiletune.execution.groups import local_group
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
@@ -21,6 +21,7 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.outcomes import Status
 from tiletune.triton import databases
+from tiletune.workloads.triton_calls.choices import without
 
 _RANKED = 8
 
@@ -75,7 +76,8 @@ class Peers:
 class Records:
     """`own` has the workload's results.
 
-    `leader` has those that decided this call's Triton key, if another specialisation's did. Only
+    `leader` has those that decided this call's Triton key, if another specialisation's did.
+    `harmful` are the keys of configs that faulted or wrote astray under that key. Only
     `peers` and `predict` read more of the database as it gains sizes.
     """
 
@@ -84,6 +86,7 @@ class Records:
         setup = TuningTask(workload, local_group([device]), Settings()).setup
         self.setup = replace(setup, source_hash=workload.source_hash)
         self.own, self.leader = Stored(), Stored()
+        self.harmful: set[str] = set()
         with databases.reading() as database:
             if database:
                 self._read(database)
@@ -101,6 +104,9 @@ class Records:
         ids = {each.setup.source_hash: id for id, each in siblings.items()}
         offers, verdicts = finished_offers(database, siblings), latest_verdicts(database, siblings)
 
+        latest = {each.setup.variant: id for id, each in siblings.items()}
+        self._leave_out_harmful(database, [i for v, i in latest.items() if v != self.setup.variant])
+
         def read(id: int | None) -> Stored:
             if id is None:
                 return Stored()
@@ -113,17 +119,25 @@ class Records:
             )
 
         self.own = read(ids.get(self.workload.source_hash))
-        latest = {each.setup.variant: id for id, each in siblings.items()}.values()
+        self.harmful |= {config_key(each.config) for each in self.own.trials if is_dangerous(each)}
         key = self.workload.key_mark
         leading = (
             id
             for id in verdicts
-            if id in latest
+            if id in latest.values()
             and any(key in each and FOLLOWS not in each for each in offers.get(id, ()))
         )
         leader = next(leading, None)
         if leader is not None and siblings[leader].setup.variant != self.setup.variant:
             self.leader = read(leader)
+
+    def _leave_out_harmful(self, database: Database, others: Sequence[int]) -> None:
+        """A key covers sizes that were never tried, so harm at one of them may recur at any."""
+        failures = find_outcomes(database, others) if others else []
+        harmful = {config_key(each.config) for each in failures if is_dangerous(each)}
+        # If all did harm, that call was at fault, and this one is left to show what it does.
+        if (choices := without(self.workload.choices, harmful)).listed:
+            self.workload, self.harmful = replace(self.workload, choices=choices), harmful
 
     @property
     def dispute(self) -> str:

@@ -1,11 +1,12 @@
 """The one thing that is said of a kernel: what was left out, and whether its answer was checked."""
 
+import logging
 from collections.abc import Sequence
 
 from tiletune.db.records import Trial
 from tiletune.spaces.config import format_config
 from tiletune.spaces.outcomes import Status
-from tiletune.triton.notices import log, warn_once
+from tiletune.triton.notices import warn_once
 
 # One that does not fit the GPU is usual, and is passed over.
 _FAULTS = {
@@ -20,10 +21,8 @@ def say_checked(kernel: str, against: str, trials: Sequence[Trial], remark: str 
     """It is a warning only if there is more to say."""
     more = [*_left_out(kernel, trials), *filter(None, [remark])]
     text = "\n".join([f"{kernel}: the answer that you get was checked against {against}.", *more])
-    if more:
-        warn_once(("checked", kernel), text)
-    else:
-        log.info("tiletune: %s", text)
+    level = logging.WARNING if more else logging.INFO
+    warn_once((level, kernel), text, level)
 
 
 def say_unchecked(kernel: str, reason: str, trials: Sequence[Trial] = ()) -> None:

@@ -318,3 +318,27 @@ def test_a_thread_that_tunes_holds_no_other_threads_known_call_up(monkeypatch):
     other.start()
     assert adds_once(known, 200)
     assert count(shape="200") == 2
+
+
+def test_a_config_that_does_harm_under_a_key_is_dropped_for_all_of_it():
+    def copied(kernel, n):
+        pool = torch.zeros(n + 64)
+        kernel[grid](torch.ones(n), pool[:n], n)
+        return pool.sum().item() == n, kernel.best_config.kwargs["BLOCK"]
+
+    def new_kernel():
+        return autotune(configs(4, 8, 64), [], do_bench=time_by_block)(unmasked_copy)
+
+    kernel = new_kernel()
+    assert [copied(kernel, n)[1] for n in (128, 40, 48, 128)] == [64, 8, 8, 8]
+    assert copied(new_kernel(), 48) == (True, 8)
+
+
+def test_one_bad_call_does_not_bar_the_good_ones_after_it():
+    kernel = adder(32, 64)
+    for _ in range(2):
+        with pytest.raises(tiletune.NoResultError, match="wrote outside"):
+            kernel[grid](torch.ones(100), torch.ones(90), 100)
+    assert len(tiletune.runs()) == 1
+    assert adds_once(kernel)
+    assert set(statuses().values()) == {"ok"}

@@ -107,12 +107,13 @@ def test_finalists_meet_other_signs_even_if_the_first_config_has_the_bug(referen
     assert (wrong.config["BLOCK"], wrong.mismatch.inputs) == (64, "wide-range")
 
 
-def test_inputs_that_no_config_is_meant_for_do_not_count():
+def test_inputs_that_no_config_is_meant_for_do_not_count(said):
     kernel = autotune(configs((64, 2), (128, 2)), ["n"], reference=lambda x: 2 * x)(double)
     kernel[(1,)](torch.rand(64), torch.empty(64), 64)
     checks = tiletune.best()[0].verdict.checks
     assert (checks.other_inputs, checks.unchecked) == ((), "")
     assert "No finalist agrees" in checks.skipped_inputs["negative"]
+    assert "and negative inputs, no finalist agrees" in said()[0]
 
 
 @triton.jit
@@ -352,3 +353,43 @@ def test_a_type_that_a_config_names_sets_the_tolerance():
 
     square[(1,)](torch.rand(64), torch.empty(64))
     assert (count(status="ok"), tiletune.best()[0].unchecked) == (2, "")
+
+
+def test_floats_that_decide_an_address_are_not_made_up(said):
+    @autotune(configs(16, 32), ["n"])
+    @triton.jit
+    def histogram(x, bins, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.atomic_add(bins + (8 * tl.load(x + at)).to(tl.int32), 1)
+
+    x, bins = torch.rand(64), torch.zeros(8, dtype=torch.int32)
+    histogram[grid](x, bins, 64)
+    assert bins.tolist() == torch.histc(x, 8, 0, 1).tolist()
+    assert (wrong_blocks(), said()) == (set(), [])
+
+
+@triton.jit
+def padded_max(x, out, n, BLOCK: tl.constexpr):
+    """Its padding of zeros is wrong for negative numbers, unless the block divides `n`."""
+    best = tl.full((BLOCK,), -float("inf"), tl.float32)
+    for start in range(0, n, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        best = tl.maximum(best, tl.load(x + at, at < n, 0.0))
+    tl.store(out, tl.max(best))
+
+
+def test_an_answer_that_equals_the_outputs_zeros_hides_no_disagreement():
+    kernel = autotune(configs(16, 8), ["n"])(padded_max)
+    with pytest.raises(tiletune.NoResultError, match="disagree"):
+        kernel[(1,)](-1 - torch.rand(40), torch.zeros(1), 40)
+
+
+def test_the_largest_camp_is_no_majority():
+    with pytest.raises(tiletune.NoResultError, match="disagree"):
+        summed(autotune(configs(8, 16, 32, 64), ["n"])(sum_blocks), torch.rand(88))
+
+
+def test_integers_that_are_all_zero_hide_no_dropped_tail():
+    kernel = autotune(configs(16, 64), ["n"], reference=lambda x: x.sum())(sum_blocks)
+    summed(kernel, torch.zeros(112, dtype=torch.int32))
+    assert wrong_blocks() == {64}

@@ -88,7 +88,7 @@ def test_a_module_that_overwrites_an_input_spoils_the_runner(cpu):
     recipe = replace(program.recipe({"source": "compiler"}), module=module)
     failure = wrong_result_of(load(program.problem_loader("warm")(cpu), recipe))
     assert failure.corrupts
-    assert "'a' was overwritten" in failure.log
+    assert "wrote to its input 'a'" in failure.log
 
 
 def test_a_module_may_allocate_its_own_results(cpu):

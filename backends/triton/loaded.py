@@ -90,7 +90,9 @@ class LoadedCall(LoadedProblem):
             self.rig.call.launcher(config, warmup=True)()
             floats = self.rig.effects_of(config).floats
         if self._gpu is None and "bf16" in floats:
-            raise InputError(UNRELIABLE_BF16)
+            if config == self._baselines[0]:
+                raise InputError(UNRELIABLE_BF16)
+            raise CandidateError(Status.COMPILE_FAILED, UNRELIABLE_BF16)
 
     def build_baseline(self, number: int) -> bool:
         try:

@@ -18,7 +18,6 @@ from tiletune.backends.triton.devices import (
 from tiletune.backends.triton.packing import NotPortableError
 from tiletune.backends.triton.sources import is_interpreted
 from tiletune.backends.triton.tensors import is_torch_tensor
-from tiletune.backends.triton.workload import ALL_DIFFER
 from tiletune.common.errors import (
     InputError,
     MachineError,
@@ -33,10 +32,10 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Judged, Status
 from tiletune.triton import databases
 from tiletune.triton.live_calls import LiveCall
-from tiletune.triton.measuring import CallTuner, CannotTryError, is_measuring
+from tiletune.triton.measuring import CallTuner, CannotTryError, NoRoomError, is_measuring
 from tiletune.triton.notices import log, warn_once
 from tiletune.triton.options import mode
-from tiletune.triton.summaries import say_checked, say_unchecked
+from tiletune.triton.summaries import say_how_checked, say_unchecked
 from tiletune.workloads.triton_calls import files
 
 _STORED = (
@@ -97,9 +96,7 @@ def choose(live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool
     except InputError:
         raise
     except Exception as error:
-        say_unchecked(live.name, f"It gets its first config. {_describe(live, error)}")
-        listed = live.listed if live.options.is_plain else live.allowed_configs()
-        return Choice(listed, is_provisional=not is_real)
+        return _without_records(live, error, is_real=is_real)
     if live.has_one_config and not tuner.records.peers.failures:
         return Choice(live.listed, holds_for_all=True)
     lineage = tuner.records.setup.lineage
@@ -117,6 +114,18 @@ def choose(live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool
         return replace(choice, replaces_others=True)
     in_use.setdefault(lineage, chooser.first)
     return choice
+
+
+def _without_records(live: LiveCall, error: Exception, *, is_real: bool) -> Choice | None:
+    """As on a device that tiletune does not know."""
+    if live.has_one_config:
+        return Choice(live.listed, holds_for_all=True)
+    if live.bears_repeats and live.options.is_plain and is_real and mode() == "tune":
+        say_unchecked(live.name, f"Triton's own autotuner takes it. {_describe(live, error)}")
+        return None
+    say_unchecked(live.name, f"It gets its first config. {_describe(live, error)}")
+    listed = live.listed if live.options.is_plain else live.allowed_configs()
+    return Choice(listed, is_provisional=not is_real)
 
 
 def _describe(live: LiveCall, error: Exception) -> str:
@@ -137,7 +146,7 @@ class _Chooser:
         try:
             for name, tensor in named_tensors(live.call.named).items():
                 if not is_torch_tensor(tensor):
-                    raise CannotTryError(f"{name} is not a tensor of PyTorch's")
+                    raise NotPortableError(f"{name} is not a tensor of PyTorch's.")
             if not self._has_no_choice:
                 self._tuner.require_trials()
                 files.save(live.workload, live.offer, live.call)
@@ -156,8 +165,10 @@ class _Chooser:
             elif not tuner.records.own.passed:
                 tuner.require_trials()
         except CannotTryError as error:
-            return self._without_trials(error, may_repeat=live.bears_repeats)
+            return None if self._leaves_to_triton(str(error)) else self._without_trials(error)
         except MachineError as error:
+            if isinstance(error, NoRoomError) and self._leaves_to_triton(str(error)):
+                return None
             choice = self._conclude(f"It will be tuned at a later call. {error}")
             return replace(choice, is_provisional=True, is_put_off=True)
         except (InputError, NoResultError):
@@ -177,21 +188,31 @@ class _Chooser:
             try:
                 tuner.require_trials()
             except CannotTryError as error:
-                return self._without_trials(error, may_repeat=False)
+                return self._without_trials(error)
             raise
 
-    def _without_trials(self, error: CannotTryError, *, may_repeat: bool) -> Choice | None:
-        live, tuner = self._live, self._tuner
-        cause = f"It cannot run on copies, since {error}."
-        if may_repeat and live.options.is_plain and tuner.in_use is None:
-            say_unchecked(
-                live.name, f"{cause} Triton's own autotuner takes it, with many launches."
-            )
-            return None
-        say_unchecked(live.name, f"{cause} Nothing is timed, and it gets its first config.")
+    def _harmful(self) -> set[str]:
+        failures = self._tuner.records.peers.failures
+        return {config_key(each.config) for each in failures if is_dangerous(each)}
+
+    def _leaves_to_triton(self, cause: str) -> bool:
+        """Triton's autotuner knows no rules, and launches every config many times."""
+        live = self._live
+        if not (live.bears_repeats and live.options.is_plain):
+            return False
+        if self._tuner.in_use is not None or self._harmful():
+            return False
+        say_unchecked(live.name, f"{cause} Triton's own autotuner takes it, with many launches.")
+        return True
+
+    def _without_trials(self, error: CannotTryError) -> Choice:
+        live, in_use, harmful = self._live, self._tuner.in_use, self._harmful()
+        say_unchecked(live.name, f"{error} Nothing is timed, and it gets its first config.")
         choices = live.workload.choices
-        in_use = [each for each in [tuner.in_use] if each and each in choices.space]
-        return self._choice([*in_use, *choices.listed])
+        configs = (
+            [in_use, *choices.listed] if in_use and in_use in choices.space else choices.listed
+        )
+        return self._choice([e for e in configs if config_key(e) not in harmful] or configs)
 
     def _conclude(self, hindrance: str = "") -> Choice:
         """`hindrance` says why the call has not been measured, if it was meant to be."""
@@ -219,32 +240,14 @@ class _Chooser:
     def _checked(self, config: Config) -> Choice:
         live, tuner = self._live, self._tuner
         own = tuner.records.own
-        news = own.trials if tuner.measured else ()
-        remark = tuner.unprotected and (
-            f"It is tuned in this process, on the call's own data only. {tuner.unprotected}"
+        say_how_checked(
+            live.name,
+            own,
+            has_reference=live.workload.signature.has_reference,
+            is_followed=tuner.incumbent == config,
+            is_new=bool(tuner.measured),
+            unprotected=tuner.unprotected,
         )
-        checks = own.verdict.checks if own.verdict else None
-        if doubted := [
-            n for n, why in (checks.skipped_inputs if checks else {}).items() if why == ALL_DIFFER
-        ]:
-            remark = f"On made-up {' and '.join(doubted)} inputs, no finalist agrees with it."
-        if live.workload.signature.has_reference:
-            against = "the reference"
-        elif any(each.mismatch and each.mismatch.kind == "values" for each in own.trials):
-            against = (
-                "the majority of the configs, which may share a bug that reference= would show"
-            )
-        elif len(own.passed) > 1 or tuner.incumbent == config:
-            against = "the other configs"
-        else:
-            against = ""
-        if own.unchecked:
-            say_unchecked(live.name, f"{own.unchecked} {remark}".strip(), news)
-        elif against:
-            say_checked(live.name, against, news, remark)
-        elif any(each.status is not Status.COMPILE_FAILED for each in news if not each.time_ms):
-            reason = "Only one config is left, and there is no reference to compare it with."
-            say_unchecked(live.name, f"{reason} {remark}".strip(), news)
         timings = {
             live.triton_config(each.config): (
                 np.quantile(each.samples_ms, (0.5, 0.2, 0.8)).tolist()

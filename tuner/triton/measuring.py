@@ -66,6 +66,10 @@ class CannotTryError(TiletuneError):
     """No trial can be kept from the caller's data. The message says why."""
 
 
+class NoRoomError(MachineError):
+    """Nor can one just now, for lack of memory."""
+
+
 def is_measuring() -> bool:
     """A reference or a hook that runs in this process may call autotuned kernels itself."""
     return bool(getattr(_this_thread, "is_measuring", False))
@@ -127,7 +131,7 @@ class CallTuner:
 
     def require_trials(self) -> None:
         if self.effects.loads_pointers:
-            raise CannotTryError("it works through the addresses of other tensors")
+            raise CannotTryError("It works through the addresses of other tensors, not copies.")
 
     def measure(self) -> None:
         """Raises MachineError if the machine allows no trials just now."""
@@ -226,7 +230,7 @@ class CallTuner:
             return
         packed, layout = pack(call, margin=self._margin(), in_place=True)
         for name in self.effects.written - packed.arguments.keys():
-            raise CannotTryError(f"it writes {name}, which is not a tensor of PyTorch's")
+            raise CannotTryError(f"It writes {name}, a tensor whose extent is unknown.")
         room, here = Room(layout, self._written(packed)), unprotected_group(self._device)
         memory = [layout.memory(number) for number in range(len(layout.regions))]
 
@@ -242,9 +246,9 @@ class CallTuner:
         hooks = (call.pre_hook, call.post_hook, *(hook for _, hook in call.listed))
         has_python = any((call.checking.reference, *hooks))
         if not room.for_saving(everything=has_python):
-            raise MachineError("There is no room even to save what it writes.")
+            raise NoRoomError("There is no room even to save what it writes.")
         if any(len(each) > 1 for each in memory):
-            raise CannotTryError("its arguments lie in storages that overlap")
+            raise CannotTryError("Its arguments lie in storages that overlap.")
         _lend([Lent(each[0][1]) for each in memory], follow, saves_all=has_python)
 
     def _follow_plans(

@@ -1,12 +1,14 @@
 """The one thing that is said of a kernel: what was left out, and whether its answer was checked."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from tiletune.backends.triton.workload import ALL_DIFFER
 from tiletune.db.records import Trial
 from tiletune.spaces.config import format_config
 from tiletune.spaces.outcomes import Status
 from tiletune.triton.notices import warn_once
+from tiletune.triton.stored import Stored
 
 # One that does not fit the GPU is usual, and is passed over.
 _FAULTS = {
@@ -17,12 +19,48 @@ _FAULTS = {
 _MAX_CAUSE_LETTERS = 200
 
 
-def say_checked(kernel: str, against: str, trials: Sequence[Trial], remark: str = "") -> None:
-    """It is a warning only if there is more to say."""
-    more = [*_left_out(kernel, trials), *filter(None, [remark])]
-    text = "\n".join([f"{kernel}: the answer that you get was checked against {against}.", *more])
-    level = logging.WARNING if more else logging.INFO
-    warn_once((level, kernel), text, level)
+def say_how_checked(
+    kernel: str,
+    own: Stored,
+    *,
+    has_reference: bool,
+    is_followed: bool,
+    is_new: bool,
+    unprotected: str,
+) -> None:
+    """`is_followed` says that the config was chosen among others for another specialisation.
+
+    What was left out is told only if that `is_new`. It is a warning only if there is more to say.
+    """
+    news, remarks = own.trials if is_new else (), [*_remarks(own, unprotected)]
+    more = [*_left_out(kernel, news), *remarks]
+    if own.unchecked:
+        say_unchecked(kernel, " ".join([own.unchecked, *remarks]), news)
+    elif has_reference or is_followed or len(own.passed) > 1:
+        against = "the reference" if has_reference else _other_configs(own)
+        text = "\n".join(
+            [f"{kernel}: the answer that you get was checked against {against}.", *more]
+        )
+        level = logging.WARNING if more else logging.INFO
+        warn_once((level, kernel), text, level)
+    elif more:
+        reason = "Only one config is left, and there is no reference to compare it with."
+        say_unchecked(kernel, " ".join([reason, *remarks]), news)
+
+
+def _other_configs(own: Stored) -> str:
+    if any(each.mismatch and each.mismatch.kind == "values" for each in own.trials):
+        return "the majority of the configs, which may share a bug that reference= would show"
+    return "the other configs"
+
+
+def _remarks(own: Stored, unprotected: str) -> Iterator[str]:
+    if unprotected:
+        yield f"It is tuned in this process, on the call's own data only. {unprotected}"
+    checks = own.verdict.checks if own.verdict else None
+    skipped = checks.skipped_inputs if checks else {}
+    if doubted := [name for name, reason in skipped.items() if reason == ALL_DIFFER]:
+        yield f"On made-up {' and '.join(doubted)} inputs, no finalist agrees with it."
 
 
 def say_unchecked(kernel: str, reason: str, trials: Sequence[Trial] = ()) -> None:

@@ -342,3 +342,11 @@ def test_one_bad_call_does_not_bar_the_good_ones_after_it():
     assert len(tiletune.runs()) == 1
     assert adds_once(kernel)
     assert set(statuses().values()) == {"ok"}
+
+
+def test_with_no_room_at_all_triton_takes_a_kernel_that_restores_its_values(monkeypatch, said):
+    without_room(monkeypatch, "for_child", "for_copies", "for_saving")
+    kernel = adder(32, 64, restore_value=["y_ptr"])
+    assert adds_once(kernel)
+    assert kernel.best_config is kernel.configs[1]
+    assert "Triton's own autotuner takes it" in said()[0]

@@ -21,10 +21,14 @@ class Blindness:
     def of(cls, expected: Mapping[str, Expected], before: Mapping[str, Array]) -> "Blindness":
         """`before` has what the outputs hold at the launch. One that it lacks holds poison."""
         reasons = {name: why for name, each in expected.items() if (why := _why_blind(each))}
-        is_idle = expected.keys() <= before.keys() and all(
-            each.compare(name, before[name]) is None for name, each in expected.items()
-        )
-        return cls(reasons, bool(expected) and is_idle)
+        given = {name: each for name, each in expected.items() if name in before}
+        idle = [name for name, each in given.items() if each.compare(name, before[name]) is None]
+        is_idle = bool(expected) and len(idle) == len(expected)
+        for name in () if is_idle else idle:
+            was, values = before[name].reshape(-1), expected[name].values.reshape(-1)
+            if ((was != values.astype(was.dtype)) & (was == was)).any():
+                reasons.setdefault(name, "is within the tolerance of its first contents")
+        return cls(reasons, is_idle)
 
 
 def _why_blind(expected: Expected) -> str:

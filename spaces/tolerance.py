@@ -202,8 +202,10 @@ def require_valid_limits(atol: Limit, rtol: Limit, outputs: Collection[str] | No
 def is_mostly_not_finite(expected: Values) -> bool:
     """One NaN or infinity among the inputs can swallow any mistake in the rest.
 
-    A causal mask of -inf covers half of an output, so the line is drawn well above that.
+    Minus infinity beside numbers is a mask, however much it covers.
     """
+    if (expected < math.inf).all() and (expected > -math.inf).any():
+        return False
     return _mean(1.0 * ~(abs(expected) < math.inf)) > 0.75
 
 

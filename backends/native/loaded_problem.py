@@ -274,7 +274,7 @@ class NativeProblem(LoadedProblem):
             self._skipped[kind] = f"The default config is wrong on them. {fault}"
             return None
         if unread := self._unread(other, contents):
-            self._skipped[kind] = f"The default config does not read {unread!r}, and others may."
+            self._skipped[kind] = f"The default config's answer does not depend on {unread!r}."
             return None
         return contents
 

@@ -296,8 +296,11 @@ class Answer:
             return "No output is compared."
         if self.is_mostly_not_finite():
             return "Its answer is mostly NaN or infinite."
-        if all(each.is_idle() for each in self.outputs):
+        idle = [each for each in self.outputs if each.is_idle()]
+        if len(idle) == len(self.outputs):
             return "A kernel that did nothing would pass."
+        for output in (each for each in idle if not same_bits(each.start, each.expected)):
+            return f"A kernel that left {output.name} as it was would pass."
         return "Its answer jumps when the inputs move by a rounding." if self.jumps else ""
 
 

@@ -210,3 +210,8 @@ def test_a_mismatch_counts_all_chunks_and_names_the_worst_element():
 def test_a_bad_limit_is_refused(atol, words):
     with pytest.raises(InputError, match=words):
         tolerance.require_valid_limits(atol, None, ["y"])
+
+
+def test_a_mask_of_any_size_leaves_a_check_that_can_tell():
+    assert not tolerance.is_mostly_not_finite(flat([-np.inf] * 9 + [1]))
+    assert tolerance.is_mostly_not_finite(flat([-np.inf] * 9))

@@ -98,7 +98,7 @@ def _kernel(
     needs = [
         a for word, a in ((HOOKS, "config_hook"), (PRUNING, "prune_configs_by")) if word in offered
     ]
-    notes += [f"{name} was tuned with hooks or pruning, so it needs {each}=." for each in needs]
+    notes += [f"{name} was tuned with hooks, rules or pruning, so it needs {e}=." for e in needs]
     remarks = {} if objective == LEAST_TIME else {"objective": str(objective)}
     if unchecked := next(filter(None, (each.unchecked for each in current)), ""):
         remarks["checked_against"] = "unchecked"

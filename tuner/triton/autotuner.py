@@ -1,5 +1,6 @@
 """The `Autotuner` that users get, and its path for calls that it has met before."""
 
+import atexit
 import os
 import threading
 import time
@@ -27,6 +28,7 @@ _stock_run = stock.Autotuner.run
 _DOES_NOT_FIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 _MAX_PRUNED_SIZES = 4096
 _installation = Installation()
+atexit.register(lambda: _installation.warn_of_unmet())
 # The interpreter patches Triton's language, so it can run only one kernel at a time.
 _interpreter = threading.RLock()
 

@@ -12,6 +12,7 @@ from tiletune.common.errors import InputError, choose, located, unknown
 from tiletune.search.settings import Settings
 from tiletune.spaces.config import Value
 from tiletune.spaces.tolerance import Limit
+from tiletune.triton.notices import warn_once
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.search_space import make_parameters, name_rules
 from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS, Objects, encode_value
@@ -107,6 +108,7 @@ class Installation:
     ignore: Mapping[str, Sequence[str]] = field(default_factory=dict)
     skip: Sequence[str] = ()
     strict: bool = False
+    met: set[str] = field(default_factory=set, compare=False)
 
     def __post_init__(self) -> None:
         for name in ("reference", "ignore"):
@@ -116,7 +118,17 @@ class Installation:
             self, "skip", [self.skip] if isinstance(self.skip, str) else [*self.skip]
         )
 
+    def warn_of_unmet(self) -> None:
+        """A kernel may be defined at any time, so a misspelt name shows only at the end."""
+        if self.met and (unmet := {*self.reference, *self.ignore, *self.skip} - self.met):
+            warn_once(
+                "unmet",
+                f"install() names {', '.join(sorted(unmet))}, which no call had. The kernels "
+                f"were: {', '.join(sorted(self.met))}.",
+            )
+
     def options_for(self, kernel: str, arguments: Sequence[str], configs: Sequence[Any]) -> Options:
+        self.met.add(kernel)
         given: dict[str, Any] = {
             "reference": self.reference.get(kernel),
             "ignore": self.ignore.get(kernel),

@@ -243,3 +243,15 @@ def test_an_output_that_a_later_step_only_reads_is_scratch():
         steps=[tiletune.Step("stage"), tiletune.Step("k")],
     )
     assert outcome(tuned)[1] == [OK, OK, WRONG, WRONG]
+
+
+def test_one_output_whose_step_is_within_the_tolerance_leaves_the_winner_unchecked():
+    def reference(z, y, x):
+        return {"z": z + x, "y": y * F32(1.0000005)}
+
+    arrays = {name: uniform(SIZE) for name in "zyx"}
+    fields = {"outputs": (), "in_place": ["z", "y"], "reference": reference}
+    result, _ = outcome(
+        kernel("z[i] += x[i]; y[i] *= 1.0000005f;", "z[i] += x[i];", **arrays, **fields)
+    )
+    assert "'y' is within the tolerance of its first contents" in result.checks.unchecked

@@ -393,3 +393,12 @@ def test_integers_that_are_all_zero_hide_no_dropped_tail():
     kernel = autotune(configs(16, 64), ["n"], reference=lambda x: x.sum())(sum_blocks)
     summed(kernel, torch.zeros(112, dtype=torch.int32))
     assert wrong_blocks() == {64}
+
+
+def test_a_name_that_install_never_meets_is_warned_of(said):
+    from tiletune.triton import autotuner
+
+    install(skip=["with_a_note", "with_a_nose"])
+    assert noted(triton.autotune(configs(8, 16), [], do_bench=time_by_block))
+    autotuner._installation.warn_of_unmet()
+    assert "names with_a_nose, which no call had" in said()[0]

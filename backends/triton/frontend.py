@@ -79,7 +79,9 @@ def _specialise(call: Call, config: Config) -> tuple[Any, dict[str, Any]]:
     for wrapper in wrappers:
         for name, heuristic in getattr(wrapper, "values", {}).items():
             real[name] = arguments[name] = heuristic(real | descriptors)
-    return function, {name: arguments[name] for name in function.arg_names if name in arguments}
+    # Gluon's layouts are checked against these two.
+    wanted = (*function.arg_names, "num_warps", "num_ctas")
+    return function, {name: arguments[name] for name in wanted if name in arguments}
 
 
 def _compile(function: Any, arguments: Mapping[str, Any]) -> Effects:
@@ -88,8 +90,8 @@ def _compile(function: Any, arguments: Mapping[str, Any]) -> Effects:
 
     device = triton.runtime.driver.active.get_current_device()
     *_, target, backend, binder = function.device_caches[device]
-    bound, specialisation, _ = binder(**arguments)
-    options, signature, constants, _ = function._pack_args(backend, {}, bound, specialisation, {})
+    bound, specialisation, rest = binder(**arguments)
+    options, signature, constants, _ = function._pack_args(backend, rest, bound, specialisation, {})
     source = function.ASTSource(function, signature, constants)
     tensors = [*named_tensors({n: v for n, v in bound.items() if signature[n] != "constexpr"})]
     key = source.hash(), str(signature), target

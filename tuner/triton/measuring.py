@@ -135,8 +135,8 @@ class CallTuner:
 
     def measure(self) -> None:
         """Raises MachineError if the machine allows no trials just now."""
-        self.require_trials()
         databases.prepare_to_write()
+        self.require_trials()
         _this_thread.is_measuring = True
         try:
             # Before any lock is taken.

@@ -100,6 +100,12 @@ def test_the_oldest_triton_compiles_for_amd_without_torch(tmp_path):
     assert "1 passed" in python("-m", "pytest", *options, test, cwd=ROOT, PYTHONPATH=oldest).stdout
 
 
+def test_the_oldest_triton_tells_what_a_kernel_does(tmp_path):
+    options = ["-q", "--basetemp", tmp_path, "-p", "no:cacheprovider"]
+    test = CHECKS.parent / "test_effects.py"
+    assert "skipped" not in python("-m", "pytest", *options, test, cwd=ROOT, oldest=True).stdout
+
+
 def test_eight_ranks_of_an_unedited_script_tune_once_and_agree(folder):
     (folder / "train.py").write_text(UNEDITED)
     forked = python("-m", "tiletune.triton", "train.py", "fork", 8)

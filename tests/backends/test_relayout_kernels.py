@@ -1,6 +1,7 @@
 """The relayout's kernels, on OpenCL and in the CUDA emulator."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +19,10 @@ EXPANDED = {"reshape_expansion": True}
 
 @pytest.fixture(scope="module", params=["opencl", "cuda"])
 def harness(request):
-    with open_harness(request.param) as opened:
+    # On a Zen 3, which lacks AVX-512, PoCL 3.0's loops over work-items spoil one of these kernels.
+    is_affected = "avx512f" not in Path("/proc/cpuinfo").read_text()
+    settings = {"POCL_WORK_GROUP_METHOD": "repl"} if is_affected else {}
+    with open_harness(request.param, **settings) as opened:
         yield opened
 
 

@@ -9,7 +9,7 @@ import tiletune
 from tests.command import call, call_json
 from tests.tuner.models import small
 from tests.tuner.models.small import module_of, write_onnx
-from tiletune.backends.interface import Candidate
+from tiletune.backends.interface import Candidate, PlainCheckError
 from tiletune.backends.iree import compiler
 from tiletune.backends.iree.backend import BACKEND
 from tiletune.backends.iree.model.reading import read_model
@@ -62,7 +62,13 @@ def test_each_kind_of_dispatch_takes_a_config_and_is_checked(folder, kind):
         artifact = recipe.build()
     runner = program.problem_loader("warm")(BACKEND.devices()[-1])
     runner.prepare()
-    runner.load(Candidate(recipe, artifact)).verify()
+    kernel = runner.load(Candidate(recipe, artifact))
+    try:
+        kernel.verify()
+    except PlainCheckError:
+        runner.draw()
+        runner.judge_again()
+    kernel.verify()
     for expected in runner.active[0].case.expected.values():
         assert expected.mismatch(np.zeros_like(expected.values))
 

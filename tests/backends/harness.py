@@ -3,6 +3,7 @@
 import os
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +27,13 @@ def cuda_environment(launcher="bindings", **settings):
     from tests.stand_ins.cuda import environment
 
     return environment() | chosen
+
+
+def relayout_environment():
+    """On a Zen 3, which lacks AVX-512, PoCL 3.0's loops over work-items spoil some f16 configs."""
+    cpu = Path("/proc/cpuinfo")
+    is_affected = cpu.exists() and "avx512f" not in cpu.read_text()
+    return {"POCL_WORK_GROUP_METHOD": "repl"} if is_affected else {}
 
 
 def build_for(target, workload, config=None, backend="cuda"):

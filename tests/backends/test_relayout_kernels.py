@@ -1,11 +1,10 @@
 """The relayout's kernels, on OpenCL and in the CUDA emulator."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from tests.backends.harness import open_harness
+from tests.backends.harness import open_harness, relayout_environment
 from tests.spaces.random_chains import random_chain
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
@@ -19,10 +18,7 @@ EXPANDED = {"reshape_expansion": True}
 
 @pytest.fixture(scope="module", params=["opencl", "cuda"])
 def harness(request):
-    # On a Zen 3, which lacks AVX-512, PoCL 3.0's loops over work-items spoil one of these kernels.
-    is_affected = "avx512f" not in Path("/proc/cpuinfo").read_text()
-    settings = {"POCL_WORK_GROUP_METHOD": "repl"} if is_affected else {}
-    with open_harness(request.param, **settings) as opened:
+    with open_harness(request.param, **relayout_environment()) as opened:
         yield opened
 
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import tiletune
+from tests.backends.harness import relayout_environment
 from tests.command import call, call_json, run
 
 REDUCTION = ("reduction", "--shape", "33x1000")
@@ -52,7 +53,9 @@ def test_the_whole_way_of_one_run(folder):
         "relayout --shape 12x40 --to f16 --chain 'reshape 12x5x8; transpose 2,0,1'",
     ],
 )
-def test_each_operation_gets_a_verified_winner_that_exports(folder, problem):
+def test_each_operation_gets_a_verified_winner_that_exports(folder, problem, monkeypatch):
+    for name, value in relayout_environment().items() if "relayout" in problem else ():
+        monkeypatch.setenv(name, value)
     result = call_json("tune", *shlex.split(problem), "--budget", 3)
     assert [each["status"] for each in result["trials"]] == ["ok"] * 3
     tiletune.export("out.json")

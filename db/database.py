@@ -51,7 +51,8 @@ class Database:
             raise
 
     def _prepare(self, *, create: bool, leave_unchanged: bool) -> None:
-        revision = self.read(self._revision)
+        # Another process may make the schema between the queries for tables and for views.
+        revision = self.read(self._revision, whole=True)
         if revision is None and not create:
             raise InputError(
                 f"{self.name} is empty. `tiletune tune` or `tiletune import` fills it."

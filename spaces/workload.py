@@ -31,6 +31,11 @@ class Problem:
     dtype: str = ""
     options: Mapping[str, Value] = field(default_factory=dict)
 
+    @property
+    def family(self) -> tuple[object, ...]:
+        """Equal for problems that differ only in their extents."""
+        return self.workload, len(self.shape), self.dtype, frozenset(self.options.items())
+
     def __str__(self) -> str:
         options = [f"{name}={value}" for name, value in self.options.items()]
         return " ".join(

@@ -1,7 +1,9 @@
-"""When a search stops, and how far along it is."""
+"""When a search stops, how far along it is, and how several searches share one budget."""
 
+import math
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.workload import Problem
@@ -48,3 +50,35 @@ class Budget:
         if self.trials is not None and seconds_per_trial is not None:
             estimates.append((self.trials - trials) * seconds_per_trial)
         return max(min(estimates), 0.0) if estimates else None
+
+
+def share_out(
+    whole: Budget,
+    trials: int | None,
+    weights: Mapping[int, float],
+    search: Callable[[int, Budget], int],
+    least: int = 1,
+) -> None:
+    """Calls `search` with each key of `weights` in turn, and its share of the trials and the time.
+
+    `search` returns how many trials it has, and what it leaves over goes to those after it. Each
+    gets at least `least` of the `trials`. If they are None, each gets all of `whole.trials`.
+    """
+    waiting = dict(weights)
+    for number, weight in weights.items():
+        share, own, seconds = weight / (sum(waiting.values()) or 1), whole.trials, None
+        if trials is not None:
+            # Rounding first keeps the last bit of a float from costing a trial.
+            own = least + math.ceil(round((trials - least * len(waiting)) * share, 6))
+        if whole.seconds is not None:
+            # Half of the time is shared evenly, since even a short search must start and finish.
+            seconds = (whole.seconds - whole.elapsed) * (share + 1 / len(waiting)) / 2
+        used = search(number, replace(whole, trials=own, seconds=seconds, started=time.monotonic()))
+        if trials is not None and own is not None:
+            trials -= min(used, own)
+        del waiting[number]
+
+
+def weight_after(known_shapes: int) -> float:
+    """The weight of a shape, over that of the first. Each one has less left to find out."""
+    return 2 / (known_shapes + 2)

@@ -1,15 +1,13 @@
-"""The text of kernels and of the Python around them, free of comments, layout and line numbers.
+"""The text of kernels, free of comments, layout and line numbers.
 
 Triton's own key changes when a kernel moves by one line, which would discard its results.
 """
 
 import ast
 import inspect
-import linecache
 import re
 import textwrap
 from collections.abc import Iterator
-from functools import lru_cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -106,34 +104,3 @@ def describe(value: object) -> str:
     if type(value).__name__ == "constexpr":
         return describe(vars(value)["value"])
     return re.sub(r" at 0x[0-9a-f]+", "", str(value))
-
-
-def function_text(function: Any) -> str:
-    """Of a grid, a hook or a reference. Only its name, where it has no source."""
-    if isinstance(function, partial):
-        return function_text(function.func)
-    code = getattr(function, "__code__", None)
-    if code is None:
-        return getattr(function, "__name__", type(function).__name__)
-    # The line of a lambda may also hold the list of configs, so `inspect.getsource` will not do.
-    found = _functions_by_line("".join(linecache.getlines(code.co_filename)))
-    return found.get((code.co_firstlineno, code.co_name), code.co_name)
-
-
-@lru_cache(maxsize=8)
-def _functions_by_line(source: str) -> dict[tuple[int, str], str]:
-    found: dict[tuple[int, str], str] = {}
-    try:
-        nodes = ast.walk(ast.parse(source))
-    except SyntaxError:
-        # The file is being edited while its program runs.
-        return found
-    for node in nodes:
-        if isinstance(node, ast.Lambda):
-            place = node.lineno, "<lambda>"
-        elif isinstance(node, ast.FunctionDef):
-            place = min([node.lineno, *(each.lineno for each in node.decorator_list)]), node.name
-        else:
-            continue
-        found[place] = found.get(place, "") + ast.unparse(node)
-    return found

@@ -13,7 +13,7 @@ from tiletune.spaces.dtypes import Array
 from tiletune.spaces.symbols import UntraceableError, has_symbols
 from tiletune.workloads.kernels.columns import RowByRowError, evaluate_columns
 from tiletune.workloads.kernels.expressions import Expression
-from tiletune.workloads.kernels.function_hash import hash_function
+from tiletune.workloads.kernels.function_identity import function_identity
 from tiletune.workloads.kernels.tracing import Tracer
 
 FormulaLike = int | float | str | Callable[..., Any]
@@ -43,7 +43,7 @@ class Formula:
 
     @property
     def hash(self) -> str:
-        return hash_function(self.function) if self.function else self.text
+        return function_identity(self.function) if self.function else self.text
 
     def value(self, values: Mapping[str, Any]) -> Any:
         with located(self.where):

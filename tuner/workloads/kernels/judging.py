@@ -19,7 +19,7 @@ from tiletune.spaces.buffers import as_pairs
 from tiletune.spaces.config_data import ConfigData, Judgement
 from tiletune.spaces.dtypes import Array
 from tiletune.workloads.kernels.formulas import Formula
-from tiletune.workloads.kernels.function_hash import hash_function, is_installed
+from tiletune.workloads.kernels.function_identity import function_identity, is_installed
 
 ERROR = "error"
 # No output, however wrong, makes a correct function raise one of these.
@@ -64,7 +64,7 @@ class Verifier:
 
     @cached_property
     def hash(self) -> str:
-        return hash_function([self.function, self.answers, self.atol])
+        return function_identity([self.function, self.answers, self.atol])
 
     @cached_property
     def _says_true(self) -> bool:

@@ -15,6 +15,7 @@ from tiletune.spaces.codes import Codec
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.space import Parameter, Rule, Space
 from tiletune.workloads.kernels.formulas import Formula
+from tiletune.workloads.kernels.function_identity import function_identity
 from tiletune.workloads.kernels.search_space import find_default, make_rules
 
 CONFIG_FIELDS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
@@ -70,7 +71,9 @@ class Offer:
                 raise InputError(_ALL_REFUSED)
             listed = [first]
         further = _FURTHER_TRIALS if self.space else 0
-        texts = [sources.function_text(e) if callable(e) else e for e in self.rules.values()]
+        texts = [
+            function_identity(e, "constants") if callable(e) else e for e in self.rules.values()
+        ]
         return Choices(
             space=space,
             listed=listed,

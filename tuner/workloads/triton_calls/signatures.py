@@ -18,7 +18,7 @@ from tiletune.backends.triton.workload import Signature
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.workload import Problem
-from tiletune.workloads.kernels.function_hash import hash_function
+from tiletune.workloads.kernels.function_identity import function_identity
 
 # The option that names the arguments whose values are the shape.
 AXES = "shape_of"
@@ -154,9 +154,15 @@ def _surroundings(call: Call, hooks: object) -> list[object]:
     wrappers = sources.layers(call.kernel)[:-1]
     heuristics = [each for layer in wrappers for each in getattr(layer, "values", {}).values()]
     checking = call.checking
-    functions = [*heuristics, call.grid, call.do_bench]
-    texts = [sources.function_text(each) if callable(each) else "" for each in functions]
-    reference = hash_function(checking.reference, with_data=False)
+    texts = [
+        *(function_identity(each, "constants") for each in heuristics),
+        # The numbers that a grid reads are the call's sizes, and a timer's are no part of a result.
+        *(
+            function_identity(e, "helpers") if callable(e) else ""
+            for e in (call.grid, call.do_bench)
+        ),
+    ]
+    reference = fingerprint(function_identity(checking.reference, "constants"))
     optional = filter(None, [hooks, sorted(checking.ignore)])
     return [texts, reference, checking.atol, checking.rtol, *optional]
 
@@ -166,7 +172,7 @@ def describe_hooks(call: Call, configs: Sequence[tuple[Config, Hook | None]]) ->
     pairs = [*configs, *call.listed]
     around = [call.pre_hook, call.post_hook]
     hashes = {
-        hook: fingerprint(sources.function_text(hook), hash_function(hook, with_data=False))
+        hook: fingerprint(function_identity(hook, "constants"))
         for hook in {*around, *(hook for _, hook in pairs)}
         if hook
     }

@@ -7,24 +7,30 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from tiletune.backends.triton.workload import HOOKS, PRUNING, kernel_hash
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.common.hashing import canonical_json
-from tiletune.db.database import Database
 from tiletune.db.outcomes import unsafe_configs
-from tiletune.db.queries import Selection, config_times, find_best, find_runs, find_setups
+from tiletune.db.queries import Selection, find_best, find_runs, find_setups
 from tiletune.db.records import Best, Setup, config_key
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import render_template
-from tiletune.selectors.covering import fit_cover
 from tiletune.selectors.families import common_objective
+from tiletune.selectors.fitting import DEPTH, MAX_CONFIGS
 from tiletune.selectors.selector import Leaf, Split
+from tiletune.selectors.stored_table import stored_table, with_estimates
+from tiletune.selectors.table import Table
+from tiletune.selectors.tree import UNSERVED, choose_configs
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.objective import LEAST_TIME
 from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS
 from tiletune.workloads.triton_calls.signatures import AXES
 
 _DTYPE = re.compile(r"(fp|bf|u?int)\d+\w*")
+_NEEDS = {HOOKS: "config_hook", PRUNING: "prune_configs_by"}
+_NEAR_ENOUGH = np.log(1.05)
 
 
 def render(request: ExportRequest) -> Export:
@@ -54,39 +60,34 @@ def _kernel(
     database = request.database
     # A config that was wrong for any call is left out, whichever calls the user has selected.
     every_call = Selection(workload=name, backend="triton")
-    setups = find_setups(database, replace(every_call, include_stale=True))
-    used_at = {each.id: each.used_at for each in setups}
-    source = kernel_hash(max(winners, key=lambda each: used_at[each.setup_id]).setup)
+    setups = {
+        each.id: each for each in find_setups(database, replace(every_call, include_stale=True))
+    }
+    winners = sorted(winners, key=lambda each: setups[each.setup_id].used_at)
+    source = kernel_hash(winners[-1].setup)
     current = [each for each in winners if kernel_hash(each.setup) == source]
     if len(current) < len(winners):
         notes.append(f"Left out {len(winners) - len(current)} calls of {name} with another source.")
     objective = common_objective(current, name)
-    places: dict[str, int] = {}
-    measure = "time" if objective == LEAST_TIME else objective.metric
-    configs: list[str] = []
-    selectors = []
-    safe_among: set[int] = set()
-    for family in _families(sorted(current, key=lambda each: used_at[each.setup_id])):
+    peers = [e for e in setups.values() if kernel_hash(e.setup) == source and not e.stale]
+    unsafe = {
+        device: unsafe_configs(database, [e.id for e in peers if e.setup.device == device])
+        for device in {each.setup.device for each in current}
+    }
+    configs: list[Config] = []
+    tables, selectors = [], []
+    for family in _families(current):
         setup = family[-1].setup
-        peers = [
-            each.id
-            for each in setups
-            if (each.setup.device, kernel_hash(each.setup), each.stale)
-            == (setup.device, source, False)
-        ]
-        safe_among.update(peers)
-        if not (cover := fit_cover(database, family, unsafe_configs(database, peers))):
+        tables.append(stored_table(database, family, unsafe[setup.device]))
+        if not tables[-1].configs:
             notes.append(f"Left out {_title(setup)}: each config is wrong for some other call.")
             continue
-        for config in (each for each in cover.configs if config_key(each) not in places):
-            places[config_key(config)] = len(configs)
-            configs.append(_config_code(config))
-        order = [places[config_key(each)] for each in cover.configs]
-        tuned = {shape: [order[e] for e in ranked] for shape, ranked in cover.tuned.items()}
-        selectors.append(_conditions(setup) | {"tuned": tuned, "tree": _tree(cover.tree, order)})
+        selector, size, slowdown = _selector(tables[-1], configs)
+        selectors.append(_conditions(setup) | selector)
+        measure = "time" if objective == LEAST_TIME else objective.metric
         notes.append(
-            f"{_title(setup)}: {len(order)} configs for {len(tuned)} shapes, at worst "
-            f"{cover.slowdown:.2f}x the winner's {measure}."
+            f"{_title(setup)}: {size} configs for {len(selector['tuned'])} shapes, at worst "
+            f"{slowdown:.2f}x the winner's {measure}."
             + " These times are emulated, and no GPU uses them."
             * (setup.device_kind == "emulated")
         )
@@ -95,19 +96,17 @@ def _kernel(
     ids = {each.setup_id for each in current}
     runs = (each for each in find_runs(database, every_call) if each.setup_id in ids)
     offered = {word for run in runs for word in (run.space or {}).get("offered", ())}
-    needs = [
-        a for word, a in ((HOOKS, "config_hook"), (PRUNING, "prune_configs_by")) if word in offered
-    ]
+    needs = [argument for word, argument in _NEEDS.items() if word in offered]
     notes += [f"{name} was tuned with hooks, rules or pruning, so it needs {e}=." for e in needs]
     remarks = {} if objective == LEAST_TIME else {"objective": str(objective)}
     if unchecked := next(filter(None, (each.unchecked for each in current)), ""):
         remarks["checked_against"] = "unchecked"
         notes.append(f"{name} is unchecked for some calls. {unchecked}")
-    barred = unsafe_configs(database, safe_among) | places.keys()
-    spares = _by_merit(database, current, barred) if PRUNING in offered else []
+    barred = set(map(config_key, configs)).union(*unsafe.values())
+    spares = _by_merit(tables, barred) if PRUNING in offered else []
     return {
         "name": name,
-        "configs": configs,
+        "configs": [*map(_config_code, configs)],
         "spares": [*map(_config_code, spares)],
         "selectors": selectors,
         "needs": needs,
@@ -115,15 +114,46 @@ def _kernel(
     }
 
 
-def _by_merit(database: Database, winners: Sequence[Best], barred: set[str]) -> list[Config]:
+def _selector(table: Table, configs: list[Config]) -> tuple[dict[str, Any], int, float]:
+    """Adds its configs to `configs`. Also gives their number, and the worst tuned shape's slowdown.
+
+    A tuned shape gets only configs that have passed there. The tree ranks all for any other.
+    """
+    columns = _few_configs(table)
+    few, costs = with_estimates(table, columns), table.costs[:, columns]
+    tree = few.fit(range(len(few.shapes)), len(columns), DEPTH if few.shapes[0] else 0)[1]
+    configs += [each for each in few.configs if each not in configs]
+    order = [configs.index(each) for each in few.configs]
+    rows = {e: row for e, row in zip(few.shapes, costs, strict=True) if np.isfinite(row).any()}
+    tuned = {
+        shape: [order[each] for each in np.argsort(row)[: np.isfinite(row).sum()]]
+        for shape, row in rows.items()
+    }
+    slowdown = float(np.exp(max(map(np.nanmin, rows.values()))))
+    return {"tuned": tuned, "tree": _tree(tree, order)}, len(columns), slowdown
+
+
+def _few_configs(table: Table) -> list[int]:
+    """Enough to come near the winner at each shape, or past the usual number, to serve each."""
+    costs = np.where(np.isfinite(table.costs), table.costs.clip(max=UNSERVED / 2), np.inf)
+    columns = choose_configs(costs, range(len(table.configs)), None, len(table.configs))
+    near = costs.min(axis=1) + _NEAR_ENOUGH
+    for count in range(1, len(columns)):
+        best = costs[:, columns[:count]].min(axis=1)
+        if (best <= (near if count < MAX_CONFIGS else near + UNSERVED)).all():
+            return columns[:count]
+    return columns
+
+
+def _by_merit(tables: Sequence[Table], barred: set[str]) -> list[Config]:
     """The other configs that have passed, by the nearest that each came to a winner."""
-    slowdowns = [
-        (time_ms / best.verdict.best_ms, config_key(config), config)
-        for best in winners
-        for config, time_ms in config_times(database, best.setup_id)
-        if time_ms and config_key(config) not in barred
+    merits = [
+        (np.nanmin(costs), config_key(config), config)
+        for table in tables
+        for config, costs in zip(table.configs, table.costs.T, strict=True)
     ]
-    return list({key: config for _, key, config in sorted(slowdowns, key=lambda e: e[:2])}.values())
+    ranked = sorted(merits, key=lambda each: each[:2])
+    return list({key: config for _, key, config in ranked if key not in barred}.values())
 
 
 def _title(setup: Setup) -> str:

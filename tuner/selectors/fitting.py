@@ -23,7 +23,6 @@ from tiletune.search.task import TuningTask
 from tiletune.selectors.changes import ChangeDetector, State, left_out
 from tiletune.selectors.families import Family, common_objective, find_families
 from tiletune.selectors.guards import Guards, allows
-from tiletune.selectors.imported import imported_table
 from tiletune.selectors.record import TrackRecord
 from tiletune.selectors.revising import (
     track_record,
@@ -33,6 +32,7 @@ from tiletune.selectors.revising import (
     without_shapes,
 )
 from tiletune.selectors.selector import Option, Selector
+from tiletune.selectors.stored_table import imported_table
 from tiletune.selectors.table import Table, TunedShape, measure_table, winning_candidates
 from tiletune.selectors.tree import renumbered
 from tiletune.spaces.config import COMPILERS_CHOICE, Config, is_compilers_choice

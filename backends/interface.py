@@ -35,20 +35,35 @@ class CandidateError(Exception):
     """The candidate is at fault, and the search goes on.
 
     After a `runtime_failed`, or where `corrupts` is set, the device's process is replaced.
-    `mismatch` says how the outputs of a `wrong_result` are wrong.
+    `mismatch` says how the outputs of a `wrong_result` are wrong, and `timeout_s` is the limit
+    that a `timeout` ran out of.
     """
 
     def __init__(
-        self, status: Status, log: str, corrupts: bool = False, *, mismatch: Mismatch | None = None
+        self,
+        status: Status,
+        log: str,
+        corrupts: bool = False,
+        *,
+        mismatch: Mismatch | None = None,
+        timeout_s: float | None = None,
     ) -> None:
         super().__init__(status, log, corrupts)
         self.mismatch = mismatch
+        self.timeout_s = timeout_s
         self.status = status
         self.log = log
         self.corrupts = corrupts
 
     def __str__(self) -> str:
         return f"{self.status}: {self.log}"
+
+    def after(self, remark: str) -> "CandidateError":
+        """The same failure, with a line before its log."""
+        log = f"{remark}\n{self.log}"
+        return CandidateError(
+            self.status, log, self.corrupts, mismatch=self.mismatch, timeout_s=self.timeout_s
+        )
 
 
 def wrong_result(mismatch: Mismatch, *, corrupts: bool = False) -> CandidateError:

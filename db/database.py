@@ -3,11 +3,11 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
 
@@ -114,6 +114,9 @@ class Database:
     def read(self, action: Callable[[sa.Connection], Result], *, whole: bool = False) -> Result:
         """With `whole`, all of the action's queries see one state of the database."""
         return self._transact(engines.with_snapshot(self.engine) if whole else self.engine, action)
+
+    def fetch(self, query: sa.Executable) -> Sequence[sa.Row[Any]]:
+        return self.read(lambda connection: connection.execute(query).all())
 
     def write(self, action: Callable[[sa.Connection], Result]) -> Result:
         """One transaction. The action must be safe to repeat, since a lost connection reruns it."""

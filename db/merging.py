@@ -72,30 +72,12 @@ def _add(
     insert_new(writer, table, batch)
     if table is schema.setups:
         _keep_latest_use(writer, batch)
-    elif table is schema.trials:
-        _fill_in_keys(writer, batch)
 
 
 def _keep_latest_use(writer: sa.Connection, rows: list[dict[str, Any]]) -> None:
     """The time of last use decides which of a variant's setups are stale."""
     setups = schema.setups
     for row in rows:
-        same = setups.update().where(setups.c.key == row["key"])
-        writer.execute(same.where(setups.c.used_at < row["used_at"]).values(used_at=row["used_at"]))
-        if row["variant"]:
-            writer.execute(same.values(variant=row["variant"]))
-
-
-def _fill_in_keys(writer: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    """Both databases may hold a trial of the first release, which only one has keyed since."""
-    trials = schema.trials
-    names = ("run_id", "setup_id", "config_key")
-    update = trials.update().where(
-        trials.c.key == "", *(trials.c[name] == sa.bindparam(f"its_{name}") for name in names)
-    )
-    keyed = [row for row in rows if row["key"]]
-    of_setups = trials.c.setup_id.in_({row["setup_id"] for row in keyed})
-    if writer.scalar(sa.select(sa.exists().where(of_setups, trials.c.key == ""))):
-        writer.execute(
-            update, [{"key": e["key"]} | {f"its_{n}": e[n] for n in names} for e in keyed]
-        )
+        is_older = (setups.c.key == row["key"]) & (setups.c.used_at < row["used_at"])
+        latest = {name: row[name] for name in ("used_at", "variant")}
+        writer.execute(setups.update().where(is_older).values(latest))

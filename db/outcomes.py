@@ -6,6 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from tiletune.db.database import Database
+from tiletune.db.queries import among
 from tiletune.db.records import config_key
 from tiletune.db.schema import trials
 from tiletune.spaces.config import Config
@@ -29,16 +30,14 @@ def find_outcomes(
     database: Database, setup_ids: Iterable[int], passes_of: Iterable[Config] = ()
 ) -> list[Outcome]:
     """Every failure in these setups, and the passes of the configs `passes_of`."""
-    # Written into the statement, since the number of bound values is limited.
-    ids = sa.bindparam(None, list(setup_ids), sa.Integer, expanding=True, literal_execute=True)
     is_wanted = trials.c.config_key.in_([config_key(each) for each in passes_of])
     failures = [each.value for each in Status if each is not Status.OK]
     query = (
         sa.select(trials.c.setup_id, trials.c.config, trials.c.status, trials.c.mismatch)
-        .where(trials.c.setup_id.in_(ids), trials.c.status.in_(failures) | is_wanted)
+        .where(among(trials.c.setup_id, setup_ids), trials.c.status.in_(failures) | is_wanted)
         .order_by(trials.c.id)
     )
-    found = database.read(lambda connection: connection.execute(query).all())
+    found = database.fetch(query)
     return [
         Outcome(
             row.setup_id,

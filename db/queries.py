@@ -13,19 +13,13 @@ from tiletune.common.errors import InputError
 from tiletune.db import rows
 from tiletune.db.database import Database
 from tiletune.db.records import Best, Run, StoredSetup, StoredTrial, Trial, Verdict
-from tiletune.db.schema import runs, setups, trials, verdicts
+from tiletune.db.schema import runs, setups, superseded, trials, verdicts
 from tiletune.db.variants import pick_variant
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.objective import LEAST_TIME, Objective, parse_objective
 from tiletune.spaces.outcomes import Status
 
-_newer = setups.alias("newer")
-_is_stale = sa.exists().where(
-    _newer.c.lineage == setups.c.lineage,
-    _newer.c.used_at > setups.c.used_at,
-    # A setup from before variants had names may be an older version of any of them.
-    (setups.c.variant == _newer.c.variant) | (setups.c.variant == ""),
-)
+_is_stale = sa.exists().where(superseded.c.setup_id == setups.c.id)
 VERDICTS = sa.select(verdicts, runs.c.objective).join(runs, runs.c.id == verdicts.c.run_id)
 
 
@@ -70,7 +64,7 @@ def find_setups(database: Database, selection: Selection) -> list[StoredSetup]:
         query = query.where(~_is_stale)
     found = [
         StoredSetup(row.id, rows.read_setup(row), bool(row.stale), row.used_at)
-        for row in _fetch(database, query)
+        for row in database.fetch(query)
         if all(
             str(row.options.get(name)).lower() == str(wanted).lower()
             for name, wanted in selection.options.items()
@@ -79,13 +73,19 @@ def find_setups(database: Database, selection: Selection) -> list[StoredSetup]:
     return found if selection.variant is None else pick_variant(found, selection.variant)
 
 
-def _fetch(database: Database, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
-    return database.read(lambda connection: connection.execute(query).all())
+def latest_among(database: Database, found: Sequence[StoredSetup]) -> list[StoredSetup]:
+    """Those that no other one of them makes stale."""
+    ids = [each.id for each in found]
+    pairs = superseded.select().where(*(among(column, ids) for column in superseded.c))
+    outdated = {row.setup_id for row in database.fetch(pairs)}
+    return [each for each in found if each.id not in outdated]
 
 
-def _among(column: sa.Column[Any], found: Iterable[int]) -> sa.ColumnElement[bool]:
+def among(column: sa.ColumnElement[Any], found: Iterable[int]) -> sa.ColumnElement[bool]:
     # Written into the statement, since the number of bound values is limited.
-    return column.in_(sa.bindparam(None, list(found), expanding=True, literal_execute=True))
+    return column.in_(
+        sa.bindparam(None, list(found), sa.Integer, expanding=True, literal_execute=True)
+    )
 
 
 def _by_id(database: Database, selection: Selection) -> dict[int, StoredSetup]:
@@ -95,14 +95,14 @@ def _by_id(database: Database, selection: Selection) -> dict[int, StoredSetup]:
 def find_runs(database: Database, selection: Selection, id: int | None = None) -> list[Run]:
     found = _by_id(database, selection)
     measured = sa.select(sa.func.count()).where(trials.c.run_id == runs.c.id).scalar_subquery()
-    query = sa.select(runs, measured.label("measured")).where(_among(runs.c.setup_id, found))
+    query = sa.select(runs, measured.label("measured")).where(among(runs.c.setup_id, found))
     return [
         Run(
             setup=found[row.setup_id].setup,
             stale=found[row.setup_id].stale,
             **{key: value for key, value in row._asdict().items() if key != "uid"},
         )
-        for row in _fetch(database, query.where(_has_id(runs.c.id, id)).order_by(runs.c.id))
+        for row in database.fetch(query.where(_has_id(runs.c.id, id)).order_by(runs.c.id))
     ]
 
 
@@ -145,7 +145,7 @@ def find_trials(
 ) -> list[StoredTrial]:
     found = _by_id(database, selection)
     query = trials.select().where(
-        _among(trials.c.setup_id, found),
+        among(trials.c.setup_id, found),
         _has_id(trials.c.run_id, run),
         _has_id(trials.c.id, id),
         _has_values(database, trials.c.config, config or {}),
@@ -160,7 +160,7 @@ def find_trials(
             stale=found[row.setup_id].stale,
             **rows.trial_fields(row),
         )
-        for row in _fetch(database, query.order_by(trials.c.id).limit(limit))
+        for row in database.fetch(query.order_by(trials.c.id).limit(limit))
     ]
 
 
@@ -168,7 +168,7 @@ def setup_trials(database: Database, setup_id: int, *, until_run: int | None = N
     query = trials.select().where(trials.c.setup_id == setup_id).order_by(trials.c.id)
     if until_run is not None:
         query = query.where(trials.c.run_id <= until_run)
-    return [Trial(**rows.trial_fields(row)) for row in _fetch(database, query)]
+    return [Trial(**rows.trial_fields(row)) for row in database.fetch(query)]
 
 
 def find_best(
@@ -180,12 +180,12 @@ def find_best(
 ) -> list[Best]:
     """With `config`, the best that has these values. With `run`, as things stood at its end."""
     found = _by_id(database, selection)
-    query = VERDICTS.where(_among(verdicts.c.setup_id, found))
+    query = VERDICTS.where(among(verdicts.c.setup_id, found))
     if selection.objective:
         query = query.where(runs.c.objective == str(selection.objective))
     if run and run.ended_at:
         query = query.where(verdicts.c.decided_at <= run.ended_at)
-    decided = {row.setup_id: row for row in _fetch(database, query.order_by(verdicts.c.decided_at))}
+    decided = {row.setup_id: row for row in database.fetch(query.order_by(verdicts.c.decided_at))}
     wanted = (config or {}).items()
     latest = {id: row for id, row in decided.items() if wanted <= row.best_config.items()}
     others = found.keys() - latest.keys()
@@ -213,9 +213,9 @@ def find_best(
 
 
 def _last_objectives(database: Database, setup_ids: Iterable[int]) -> dict[int, str]:
-    query = sa.select(runs.c.setup_id, runs.c.objective).where(_among(runs.c.setup_id, setup_ids))
+    query = sa.select(runs.c.setup_id, runs.c.objective).where(among(runs.c.setup_id, setup_ids))
     return {
-        row.setup_id: row.objective for row in _fetch(database, query.order_by(runs.c.started_at))
+        row.setup_id: row.objective for row in database.fetch(query.order_by(runs.c.started_at))
     }
 
 
@@ -231,11 +231,11 @@ def _leading_trials(
         )
         ranked = [
             (cost, row.time_ms, row.id)
-            for row in _fetch(database, query)
+            for row in database.fetch(query)
             if (cost := objectives[id].cost(row.time_ms, row.metrics)) is not None
         ]
         if ranked:
-            (row,) = _fetch(database, trials.select().where(trials.c.id == min(ranked)[-1]))
+            (row,) = database.fetch(trials.select().where(trials.c.id == min(ranked)[-1]))
             leading[id] = _unconfirmed(row, objectives[id])
     return leading
 
@@ -260,17 +260,17 @@ def _fastest_trials(database: Database, found: Iterable[int], config: Config) ->
         .limit(1)
         .scalar_subquery()
     )
-    winners = sa.select(fastest).select_from(setups).where(_among(setups.c.id, found))
+    winners = sa.select(fastest).select_from(setups).where(among(setups.c.id, found))
     return {
         row.setup_id: _unconfirmed(row, LEAST_TIME)
-        for row in _fetch(database, trials.select().where(trials.c.id.in_(winners)))
+        for row in database.fetch(trials.select().where(trials.c.id.in_(winners)))
     }
 
 
 def config_times(database: Database, setup_id: int) -> list[tuple[Config, float | None]]:
     """Each config of a setup with its time, which is None for a failure."""
     query = sa.select(trials.c.config, trials.c.time_ms).where(trials.c.setup_id == setup_id)
-    return [(row.config, row.time_ms) for row in _fetch(database, query.order_by(trials.c.id))]
+    return [(row.config, row.time_ms) for row in database.fetch(query.order_by(trials.c.id))]
 
 
 def config_losses(
@@ -283,7 +283,7 @@ def config_losses(
     if objective == LEAST_TIME:
         return config_times(database, setup_id)
     query = sa.select(trials.c.config, trials.c.time_ms, trials.c.metrics).order_by(trials.c.id)
-    found = _fetch(database, query.where(trials.c.setup_id == setup_id))
+    found = database.fetch(query.where(trials.c.setup_id == setup_id))
     values = [objective.value(row.time_ms, row.metrics) for row in found]
     if not (known := [each for each in values if each is not None]):
         return []
@@ -298,6 +298,6 @@ def config_losses(
 def count_passes(database: Database, setup_ids: Sequence[int]) -> dict[int, int]:
     """How many trials passed, for each of these setups that has any."""
     query = sa.select(trials.c.setup_id, sa.func.count().label("passes")).group_by("setup_id")
-    passed = query.where(_among(trials.c.setup_id, setup_ids), trials.c.status == Status.OK.value)
-    found = database.read(lambda connection: connection.execute(passed).all())
+    passed = query.where(among(trials.c.setup_id, setup_ids), trials.c.status == Status.OK.value)
+    found = database.fetch(passed)
     return {row.setup_id: row.passes for row in found}

@@ -28,8 +28,7 @@ class Setup:
 
     `parameters` (the searched names), `origin` (the workload's file, if it has one) and
     `checked_against` describe the setup, and are no part of its key. `variant` tells apart the
-    builds of one user's kernel that are current side by side. It is empty for built-in operations,
-    and for what tiletune 0.1.0 stored.
+    builds of one user's kernel that are current side by side. It is empty for built-in operations.
     """
 
     problem: Problem
@@ -88,6 +87,7 @@ class Trial:
     `metrics` is what else was measured or computed, and `resources` what the build uses, such as
     registers. `digest` is equal for trials that ran the same binary in the same way. `mismatch`
     says how a `wrong_result` is wrong, unless a user's `verify` or a recording refused it.
+    `timeout_s` is the limit that a `timeout` ran out of.
     """
 
     config: Config
@@ -101,6 +101,7 @@ class Trial:
     measure_ms: float | None = None
     log: str = ""
     mismatch: Mismatch | None = None
+    timeout_s: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,8 +118,8 @@ class Verdict:
 
     `interval` is the 95% confidence interval of the speed-up of the best config other than the
     default. Where that shows no gain, the default is the winner. `basis` identifies the trials
-    that the finalists were drawn from. `checks` is None for recorded times, and for a winner that
-    is unchecked or was stored with database revision 0001.
+    that the finalists were drawn from. `checks` is None where none are on record, as for recorded
+    times and unchecked kernels.
 
     The winner is the best by `objective`. Where that is not the time, the finals' interval is
     `gain_interval`, and `interval` is None unless a tie was settled by time. The metrics are those

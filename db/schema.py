@@ -66,6 +66,9 @@ setups = sa.Table(
     sa.Column("variant", _TEXT, nullable=False, server_default=""),
 )
 
+# A view, with a row for each setup and each newer one that makes it stale.
+superseded = sa.table("superseded", sa.column("setup_id"), sa.column("newer_id"))
+
 runs = sa.Table(
     "runs",
     metadata,
@@ -103,12 +106,14 @@ trials = sa.Table(
     sa.Column("build_ms", _NUMBER),
     sa.Column("measure_ms", _NUMBER),
     sa.Column("log", _TEXT, nullable=False),
-    # A hash of what the trial built, launched and checked. Empty for imports, and before 0003.
+    # A hash of what the trial built, launched and checked. Empty where that is not known.
     sa.Column("key", _TEXT, nullable=False, server_default=""),
     # By name, what was measured or computed besides time.
     sa.Column("metrics", _json(of_type(dict[str, float])), nullable=False, server_default="{}"),
     # How a wrong result is wrong, as `Mismatch.as_json` gives it.
     sa.Column("mismatch", _json(check_mismatch, optional=True)),
+    # The limit in seconds that a timeout ran out of.
+    sa.Column("timeout_s", _NUMBER),
     sa.UniqueConstraint("setup_id", "config_key", name="uq_trials_config"),
     sa.Index("ix_trials_fastest", "setup_id", "status", "time_ms"),
 )

@@ -1,6 +1,5 @@
-"""Reads and writes the keys that say what each stored trial built, launched and checked."""
+"""Reads the keys that say what each stored trial built, launched and checked."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -13,36 +12,29 @@ from tiletune.spaces.config import Config
 
 
 class KeyedTrial(NamedTuple):
-    """`key` is empty for a trial that tiletune 0.1.0 stored."""
-
-    id: int
     config: Config
     key: str
-    time_ms: float | None
 
 
 def other_sources(database: Database, setup: Setup) -> dict[int, Setup]:
     """By id, the stored setups that are like this one in all but source. The latest comes first."""
     query = setups.select().where(
         setups.c.lineage == setup.lineage,
-        setups.c.variant.in_(("", setup.variant)),
+        setups.c.variant == setup.variant,
         setups.c.compiler == setup.compiler,
         setups.c.driver == setup.driver,
     )
-    latest_first = query.order_by(setups.c.used_at.desc())
-    found = database.read(lambda connection: connection.execute(latest_first).all())
+    found = database.fetch(query.order_by(setups.c.used_at.desc()))
     units = setup.target.compute_units
     return {e.id: rows.read_setup(e) for e in found if e.target_limits["compute_units"] == units}
 
 
 def keyed_trials(database: Database, setup_id: int) -> list[KeyedTrial]:
-    query = sa.select(trials.c.id, trials.c.config, trials.c.key, trials.c.time_ms)
-    query = query.where(trials.c.setup_id == setup_id).order_by(trials.c.id)
-    return database.read(lambda connection: [KeyedTrial(*e) for e in connection.execute(query)])
+    query = sa.select(trials.c.config, trials.c.key).where(trials.c.setup_id == setup_id)
+    return [KeyedTrial(e.config, e.key) for e in database.fetch(query.order_by(trials.c.id))]
 
 
-def add_keys(database: Database, keys: Mapping[int, str]) -> None:
-    """`keys` are by the trials' ids."""
-    update = trials.update().where(trials.c.id == sa.bindparam("trial"))
-    values = [{"trial": id, "key": key} for id, key in keys.items()]
-    database.write(lambda connection: connection.execute(update, values))
+def has_keys(database: Database, setup_id: int) -> bool:
+    """Without them, nothing shows what a setup's trials ran."""
+    keyed = sa.select(trials.c.id).where(trials.c.setup_id == setup_id, trials.c.key != "")
+    return bool(database.fetch(keyed.limit(1)))

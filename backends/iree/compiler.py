@@ -210,7 +210,7 @@ def _run(command: list[str], folder: Path, timeout: float) -> str:
         )
     except subprocess.TimeoutExpired:
         message = f"iree-compile did not finish in {timeout:g} s."
-        raise CandidateError(Status.TIMEOUT, message) from None
+        raise CandidateError(Status.TIMEOUT, message, timeout_s=timeout) from None
     # A line that prints the target's attributes runs to thousands of characters.
     lines = (line[:_MAX_LINE_CHARACTERS] for line in process.stderr.splitlines())
     log = "".join(f"{line}\n" for line in lines)[:_MAX_LOG_CHARACTERS]

@@ -18,9 +18,6 @@ from tests.command import call_json
 from tests.compatibility import built_ins, surface
 from tests.compatibility.surface import RELEASED
 from tests.compatibility.workloads import WORKLOADS, shift_by_default_argument
-from tiletune.backends import load_backend
-from tiletune.spaces.operations import make_operation
-from tiletune.spaces.targets import TARGETS
 
 
 def write_results():
@@ -38,12 +35,6 @@ def write_results():
 
 def write_built_ins():
     described = {name: built_ins.describe(name) for name in built_ins.PROBLEMS}
-    hashes = described["source_hashes"] = {}
-    for backend, target in (("cuda", "sm_90"), ("opencl", "cpu")):
-        for name in ("matmul", "reduction", "relayout", "scatter"):
-            operation = make_operation(name, None, None, None)
-            program = load_backend(backend).program(operation, TARGETS[target], None)
-            hashes[f"{backend} {name}"] = program.source_hash
     (RELEASED / "built_ins.json").write_text(json.dumps(described, indent=1) + "\n")
 
 

@@ -1,28 +1,20 @@
-"""After an upgrade, what the release measured is reused, and only where nothing has changed."""
+"""What a release measured stays. It is reused where its keys show that nothing has changed."""
 
+import gzip
 import json
-from dataclasses import replace
-from unittest import mock
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 
 import tiletune
+from tests.command import call, call_json
 from tests.compatibility import built_ins, surface
-from tests.compatibility.workloads import WORKLOADS, shift_by_default_argument, shift_kernel
-from tests.stand_ins.studies import pretend_to_tune
-from tiletune.backends import load_backend
+from tests.compatibility.workloads import WORKLOADS, shift_kernel
+from tests.db.test_files import FIXTURES
+from tests.stand_ins.studies import count_reused, tune_unmeasured
 from tiletune.backends.interface import Device
-from tiletune.backends.iree import compiler as iree_compiler
-from tiletune.db import rows, schema
-from tiletune.db.database import Database
-from tiletune.execution.groups import local_group
-from tiletune.search.settings import Settings
-from tiletune.search.task import TuningTask
-from tiletune.spaces.operations import make_operation
-from tiletune.spaces.targets import TARGETS
-from tiletune.workloads.first_release import FirstRelease
-from tiletune.workloads.loading import load_workloads
 
 BUILT_INS = json.loads((surface.RELEASED / "built_ins.json").read_text())
 
@@ -32,155 +24,107 @@ def _released_files(folder):
     surface.unpack(folder)
 
 
-@pytest.fixture
-def stored():
-    return [each.setup for each in tiletune.best()]
+def open_fixture(revision):
+    Path("tiletune.db").write_bytes(gzip.decompress((FIXTURES / f"{revision}.db.gz").read_bytes()))
 
 
-@pytest.fixture
-def resumed(stored, monkeypatch):
-    """The setup that a workload would resume on the machine that wrote the database, or None."""
-    compiler = next(each.compiler for each in stored if each.backend == "iree")
-    monkeypatch.setattr(iree_compiler, "describe_compiler", lambda: compiler.partition(" --")[0])
-    monkeypatch.setattr(
-        iree_compiler, "host_cpu_identity", lambda: compiler.split("host: ")[1][:-1]
-    )
-
-    def find(workload, shape=None, backend="opencl"):
-        then = next(each for each in stored if each.backend == backend)
-        about = {"name": then.device, "kind": "cpu", "driver": then.driver, "target": then.target}
-        site = local_group([Device(backend=backend, index=0, memory_bytes=2**30, **about)], None)
-        (loaded,) = load_workloads(workload, shape, None, None, backend)
-        with Database() as database:
-            key = TuningTask(loaded, site, Settings()).identity.find(database).key
-        return next((each for each in stored if each.key == key), None)
-
-    return find
+def as_then():
+    """The device that the database was written on."""
+    then = next(each.setup for each in tiletune.best() if each.setup.backend == "opencl")
+    about = {"name": then.device, "kind": "cpu", "driver": then.driver, "target": then.target}
+    return Device(backend="opencl", index=0, memory_bytes=2**30, **about)
 
 
-@pytest.fixture
-def _measured_here():
-    """Renames the database's OpenCL device to this machine's."""
-    here = tiletune.devices("opencl").devices[0]
-    with Database() as database, database.engine.begin() as connection:
-        for row in connection.execute(sa.select(schema.setups)).all():
-            then = rows.read_setup(row)
-            if then.backend == "opencl":
-                compiler = then.compiler.replace(then.driver, here.driver)
-                compiler = compiler.replace(then.device, here.name)
-                named = {"device": here.name, "driver": here.driver, "compiler": compiler}
-                now = rows.setup_row(replace(then, target=here.target, **named))
-                connection.execute(schema.setups.update().filter_by(id=row.id).values(now))
-
-
-def test_stored_keys_are_still_their_setups_keys(stored):
+def test_stored_keys_are_still_their_setups_keys():
     table = tiletune.sql("SELECT key, lineage FROM setups")
-    assert set(table.rows) >= {(each.key, each.lineage) for each in stored}
-
-
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_an_unchanged_workload_resumes_its_results(resumed, name):
-    workload, request = WORKLOADS[name]
-    for shape in request["shapes"] or [None]:
-        assert resumed(workload, shape, request["backend"])
-
-
-def test_an_unchanged_model_resumes_its_results(resumed):
-    assert resumed("model.mlir", backend="iree").problem.workload == "model.mlir"
-
-
-@pytest.mark.parametrize(
-    ("file", "old", "new"),
-    [
-        ("scale.h", "factor *", "factor +"),
-        ("scale.cl", "++k", "k += 2"),
-        ("reference.py", "factor * x", "factor + x"),
-        ("job.toml", 'block_size_x * items"]', 'block_size_x"]'),
-        ("job.toml", "1e-5", "1e-9"),
-        ("job.toml", '"float"', '"double"'),
-    ],
-)
-def test_a_changed_job_does_not(folder, resumed, file, old, new):
-    (folder / file).write_text((folder / file).read_text().replace(old, new))
-    assert resumed("job.toml") is None
-
-
-def test_a_job_that_has_dropped_a_parameter_does_not(folder, resumed):
-    """The source could give the macro a value of its own, so the old hash is no proof."""
-    job = (folder / "job.toml").read_text()
-    job = job.replace("block_size_x = [16, 32]", "").replace("block_size_x = 32", "")
-    with mock.patch.object(FirstRelease, "stands_for", return_value=True):
-        assert resumed("job.toml")
-        (folder / "job.toml").write_text(job.replace("block_size_x", "32"))
-        assert resumed("job.toml") is None
+    assert set(table.rows) >= {(each.setup.key, each.setup.lineage) for each in tiletune.best()}
 
 
 @pytest.mark.parametrize("name", built_ins.PROBLEMS)
 def test_a_built_in_still_builds_launches_and_checks_what_it_did(name):
-    """If this fails on purpose, first_release.py must stop recognising that operation.
-
-    If it is the case that changed, raise the operation's `case_hash` too.
-    """
+    """If the case has changed on purpose, raise the operation's `case_hash`."""
     assert built_ins.describe(name, BUILT_INS[name]) == BUILT_INS[name]
 
 
-@pytest.mark.parametrize("backend", ["cuda", "opencl"])
-@pytest.mark.parametrize("name", ["matmul", "reduction", "relayout", "scatter"])
-def test_every_built_in_kernel_is_recognised(stored, backend, name):
-    target = TARGETS["sm_90" if backend == "cuda" else "cpu"]
-    workload = make_operation(name, None, None, None)
-    program = load_backend(backend).program(workload, target, None)
-    release = FirstRelease(workload, program, replace(stored[0], backend=backend))
-    assert release.stands_for(BUILT_INS["source_hashes"][f"{backend} {name}"])
-    assert not release.stands_for("an edited kernel's hash")
+def test_results_with_keys_are_reused_with_their_verdict():
+    open_fixture("0005")
+    before = tiletune.best()[0]
+    about = {"shape": "64x512", "cache": before.setup.timing, "device": as_then()}
+    result = tune_unmeasured("reduction", budget=1, **about)
+    assert (result.setup.key, result.measured) == (before.setup.key, 0)
+    assert (result.best.time_ms, result.checks) == (before.verdict.best_ms, before.verdict.checks)
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("_measured_here")
-@pytest.mark.parametrize("name", ["job", "kernel"])
-def test_a_tune_measures_nothing_and_keeps_the_winner(name):
-    before = tiletune.best()
-    workload, request = WORKLOADS[name]
-    (result,) = tiletune.sweep(workload, **request)
-    assert (result.measured, len(result.trials)) == (0, 2)
-    assert [(e.setup.key, e.verdict.best_config, e.verdict.best_ms) for e in tiletune.best()] == [
-        (e.setup.key, e.verdict.best_config, e.verdict.best_ms) for e in before
-    ]
+def test_a_verdict_with_no_checks_is_not_upheld():
+    open_fixture("0005")
+    with closing(sqlite3.connect("tiletune.db")) as connection, connection:
+        connection.execute("UPDATE verdicts SET checks = 'null'")
+    about = {"shape": "64x512", "cache": tiletune.best()[0].setup.timing, "device": as_then()}
+    result = tune_unmeasured("reduction", budget=1, **about)
+    assert (result.measured, result.best.time_ms) == (0, 1.0)
 
 
-@pytest.mark.usefixtures("_measured_here")
-def test_once_resumed_old_results_are_known_by_their_values():
-    rewritten = shift_kernel(grid=["256 // block_size_x"])
-    tiletune.merge("tiletune.db", db="copy.db")
-    assert pretend_to_tune(shift_kernel()) == 2
-    tiletune.merge("tiletune.db", db="copy.db")
-    for db in ("tiletune.db", "copy.db"):
-        assert [
-            each.setup.variant for each in tiletune.best(shape=256, workload="shift", db=db)
-        ] == ["T=int i32"]
-        assert pretend_to_tune(rewritten, db=db) == 2
+def test_results_without_keys_show_in_every_query():
+    winners = json.loads(Path("best.json").read_text())
+    names = {each["workload"] for each in winners}
+    for command in ("best", "runs", "trials"):
+        assert {each["workload"] for each in call_json(command)} == names
+    assert {name for (name,) in tiletune.sql("SELECT workload FROM v_best").rows} == names
+    report = tiletune.report()
+    assert all(name in report for name in names)
+    tiletune.merge("tiletune.db", db="merged.db")
+    pairs = tiletune.compare("db=tiletune.db", "db=merged.db")
+    assert {each.first.setup.problem.workload for each in pairs} == names
+    assert {each.outcome for each in pairs} == {"same"}
 
 
-@pytest.mark.usefixtures("_measured_here")
-def test_a_changed_kernel_makes_its_old_results_stale_until_they_are_resumed():
-    def stale():
-        return [each.stale for each in tiletune.best("shift", shape=256, include_stale=True)]
-
-    assert pretend_to_tune(shift_kernel(defines={"T": "unsigned"})) == 0
-    assert stale() == [True, False]
-    assert pretend_to_tune(shift_kernel()) == 2
-    assert stale() == [False, False]
+def test_results_without_keys_give_a_warm_start():
+    open_fixture("0001")
+    result = tune_unmeasured("reduction", shape="64x512", sampler=None, budget=2, device=as_then())
+    assert result.measured == 2
+    assert "trials of reduction 64x512" in result.warm_start[0]
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("_measured_here")
-@pytest.mark.parametrize(("threads", "has_winner"), [(256, True), (128, False)])
-def test_a_change_that_the_release_could_not_see_gives_no_winner(threads, has_winner):
-    result = tiletune.tune(shift_by_default_argument(threads), budget=2)
-    assert (result.measured, bool(result.best)) == (0, has_winner)
+@pytest.mark.parametrize("name", ["matmul", "job", "kernel"])
+def test_results_without_keys_are_measured_again_and_go_stale(name):
+    def stored():
+        return {
+            each.id: (each.config, each.time_ms) for each in tiletune.trials(include_stale=True)
+        }
+
+    before, (workload, request) = stored(), WORKLOADS[name]
+    about = {"shape": next(iter(request["shapes"]), None), "device": as_then(), "budget": 2}
+    result = tune_unmeasured(workload, **about)
+    assert (result.measured, count_reused(workload, **about)) == (2, 2)
+    assert stored().items() > before.items()
+    found = tiletune.best(include_stale=True)
+    assert [e.stale for e in found if e.setup.lineage == result.setup.lineage] == [True, False]
+    assert len(tiletune.sql("SELECT * FROM v_best WHERE stale").rows) == 1
 
 
-@pytest.mark.usefixtures("_measured_here")
-def test_failures_are_not_reused_where_the_release_could_not_see_a_change():
-    assert {each.status for each in tiletune.trials("shift", shape=1024)} == {"wrong_result"}
-    assert pretend_to_tune(shift_by_default_argument(256, size=1024)) == 0
+def test_compare_holds_a_kernels_old_winner_against_its_new_one():
+    tiletune.merge("tiletune.db", db="old.db")
+    tune_unmeasured(shift_kernel(), device=as_then())
+    (pair,) = tiletune.compare("db=old.db", "db=tiletune.db", workload="shift", shape=256)
+    assert (pair.first.setup.variant, pair.second.setup.variant) == ("", "T=int i32")
+
+
+def test_an_export_gives_a_winner_without_keys_and_not_its_launch():
+    export = tiletune.export("out.json", workload="reduction")
+    defaults = tiletune.load_defaults("out.json")
+    assert len(json.loads(export.text)["winners"]) == 3
+    assert defaults.select("reduction", (64, 512)).config
+    assert defaults.plan("reduction", (64, 512)) is None
+    assert any("do not record what was built" in each for each in export.notes)
+
+
+def test_a_job_without_keys_gets_its_defaults_once_it_is_tuned_again():
+    with closing(sqlite3.connect("tiletune.db")) as connection, connection:
+        connection.execute("UPDATE setups SET origin = 'job.toml' WHERE workload = 'scale'")
+    assert len(json.loads(tiletune.export(workload="scale", format="json").text)["winners"]) == 1
+    refused = call("export", "scale", "--format", "python")
+    assert refused.returncode
+    assert "Tune it again" in refused.stderr
+    tune_unmeasured("job.toml", device=as_then())
+    tiletune.export("out.json", workload="scale")
+    assert tiletune.load_defaults("out.json").plan("scale", (1024,))

@@ -2,17 +2,12 @@
 
 import math
 import pickle
-from pathlib import Path
-
-import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
 
 import tiletune
 from tests.command import call, call_json
 from tests.db.test_contract import SETUP
 from tiletune.backends.interface import wrong_result
-from tiletune.db import migrations, rows, schema
+from tiletune.db import migrations
 from tiletune.db.database import Database
 from tiletune.db.records import Trial, Verdict
 from tiletune.db.run_writer import RunWriter
@@ -39,6 +34,14 @@ def store(db, trials, verdict=None):
             writer.add_trial(trial)
         if verdict:
             writer.add_verdict(verdict)
+
+
+def as_of_revision_0005(db):
+    with Database(db) as database, database.engine.begin() as connection:
+        connection.exec_driver_sql("DROP VIEW superseded")
+        for column in ("mismatch", "timeout_s"):
+            connection.exec_driver_sql(f"ALTER TABLE trials DROP COLUMN {column}")
+        connection.exec_driver_sql(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '0005'")
 
 
 def wrong(number, **fields):
@@ -74,14 +77,20 @@ def test_the_migration_reads_the_logs_of_earlier_trials(db):
         "verify refuses the outputs.": None,
     }
     store(db, [wrong(number, log=log) for number, log in enumerate(logs)])
-    with Database(db) as database, database.engine.begin() as connection:
-        connection.exec_driver_sql("ALTER TABLE trials DROP COLUMN mismatch")
-        connection.exec_driver_sql(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '0005'")
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(Path(migrations.__file__).parent))
-        command.upgrade(config, "0006")
-        found = connection.execute(sa.select(schema.trials).order_by(schema.trials.c.id))
-        assert [rows.trial_fields(row)["mismatch"] for row in found] == list(logs.values())
+    as_of_revision_0005(db)
+    assert [each.mismatch for each in tiletune.trials(db=db)] == list(logs.values())
+
+
+def test_the_migration_reads_the_limits_of_earlier_timeouts(db):
+    logs = {
+        "No answer in 12.5 s.\nIts last words.": 12.5,
+        "iree-compile did not finish in 1e-05 s.": 1e-5,
+        "A recording says so.": None,
+    }
+    timeouts = (Trial(config={"tile": log}, status=Status.TIMEOUT, log=log) for log in logs)
+    store(db, timeouts)
+    as_of_revision_0005(db)
+    assert [each.timeout_s for each in tiletune.trials(db=db)] == list(logs.values())
 
 
 def test_a_winner_whose_check_could_not_tell_is_shown_as_unchecked(folder):

@@ -1,34 +1,67 @@
-"""Finds a workload's setup as `tune` does, and fills it with made-up times in place of a search."""
+"""Runs the real tuning task with an executor that compiles nothing and makes its times up."""
 
+from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import cache
 
 import tiletune
-from tiletune.db.database import Database
-from tiletune.db.records import Trial, Verdict
-from tiletune.db.run_writer import RunWriter
-from tiletune.execution.groups import local_group
+from tiletune.backends.interface import Artifact, Candidate, LoadedKernel, LoadedProblem
+from tiletune.execution.builder import Build
+from tiletune.execution.executor import DeviceGroup, InlineExecutor
 from tiletune.search.planning import read_request
 from tiletune.search.task import TuningTask
-from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.outcomes import Status
+
+
+def _candidate(recipe):
+    return Candidate(recipe, Artifact(files={"key": recipe.key.encode()}, binary_name="key"))
+
+
+@dataclass
+class _Kernel(LoadedKernel):
+    time_ms: float
+
+    def launch(self):
+        return self.time_ms
+
+    def checked_launch(self):
+        return self.time_ms, ()
+
+
+@dataclass
+class _Problem(LoadedProblem):
+    fastest: str
+
+    def load(self, candidate):
+        return _Kernel(1.0 if candidate.digest == self.fastest else 2.0)
+
+
+class _Executor(InlineExecutor):
+    def build(self, recipe):
+        built = Future()
+        built.set_result(Build(_candidate(recipe).artifact, 0.0))
+        return built
 
 
 @cache
-def _devices(backend):
-    return tiletune.devices(backend).devices[:1]
+def _device(backend):
+    return tiletune.devices(backend).devices[0]
 
 
-def pretend_to_tune(workload, *, shape=None, backend="opencl", db=None):
-    """Gives a trial to each of up to eight legal configs. Returns how many were stored already."""
-    (loaded,), settings = read_request(workload, [shape], None, None, {"backend": backend})
-    study = TuningTask(loaded, local_group(_devices(backend), None), settings)
-    with Database(db, create=True) as database:
-        identity, legal = study.identity, enumerate_legal(study.program.space)
-        about = {"sampler": "test", "seed": 0, "budget": None, "trial_key": identity.trial_key}
-        writer = RunWriter(database, identity.claim(database), **about)
-        reused = [each for each in writer.earlier_trials() if identity.admits(each.config)]
-        for place, config in enumerate(legal.sample(min(legal.count, 8), seed=0)):
-            writer.add_trial(Trial(config=config, status=Status.OK, time_ms=2.0 + place))
-        writer.add_verdict(Verdict(best_config=study.program.default, best_ms=1.0))
-        writer.end("finished")
-    return len(reused)
+def tune_unmeasured(workload, *, shape=None, backend="opencl", device=None, **settings):
+    """Tries up to eight legal configs. All of them pass, and the default wins."""
+    settings = {"backend": backend, "sampler": "random", "budget": 8, **settings}
+    (loaded,), settings = read_request(workload, [shape], None, None, settings)
+    device = device or _device(backend)
+
+    def open_executor(_load_problem, _timeout):
+        default = _candidate(task.program.recipe(task.program.default))
+        return _Executor(device, lambda _: _Problem(default.digest))
+
+    task = TuningTask(loaded, DeviceGroup(device, open_executor), settings)
+    return task.tune(settings.start_budget())
+
+
+def count_reused(workload, **request):
+    """As `tune_unmeasured`. Returns how many of the trials were stored already."""
+    result = tune_unmeasured(workload, **request)
+    return len(result.trials) - result.measured

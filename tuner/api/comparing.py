@@ -103,23 +103,25 @@ def _contenders(side: Side, selection: queries.Selection, db: Location) -> dict[
         objective = selection.objective or LEAST_TIME
         narrowed = replace(narrowed, objective=objective)
         winners = {e.setup_id: e.verdict for e in queries.find_best(database, narrowed, run=run)}
-        for stored in sorted(queries.find_setups(database, narrowed), key=lambda e: e.used_at):
-            if run is None or run.setup.key == stored.setup.key:
-                of_problem = found.setdefault(str(stored.setup.problem), {})
-                lineage = stored.setup.lineage
-                if stored.setup.variant:
-                    # This one makes stale what was stored before variants had names.
-                    of_problem.pop((lineage, ""), None)
-                of_problem[lineage, stored.setup.variant] = Contender(
-                    stored.setup, winners.get(stored.id)
-                )
+        setups = [
+            each
+            for each in queries.find_setups(database, narrowed)
+            if run is None or run.setup.key == each.setup.key
+        ]
+        for stored in sorted(queries.latest_among(database, setups), key=lambda e: e.used_at):
+            setup = stored.setup
+            of_problem = found.setdefault(str(setup.problem), {})
+            of_problem[setup.lineage, setup.variant] = Contender(setup, winners.get(stored.id))
     if not found:
         raise InputError(f"No result matches the side {str(side).strip()!r}.")
     return found
 
 
 def _pairs(ours: _ByLineage, theirs: _ByLineage) -> list[tuple[Contender, Contender]]:
-    """Where a side has several devices or variants, each is held against itself."""
+    """Where a side has several devices or variants, each is held against itself.
+
+    A result that names no variant, as an import may not, is held against all of them.
+    """
     if len(ours) == len(theirs) == 1:
         return [(*ours.values(), *theirs.values())]  # type: ignore[list-item]
     if shared := [lineage for lineage in ours if lineage in theirs]:

@@ -32,7 +32,7 @@ class ChildDiedError(TiletuneError):
 
 
 class ChildTimeoutError(ChildDiedError):
-    pass
+    seconds: float | None = None
 
 
 class ChildKilledError(ChildDiedError, MachineError):
@@ -109,7 +109,9 @@ class Child:
             self._connection.send_bytes(cloudpickle.dumps((function, arguments)))
             if not self._connection.poll(timeout):
                 self.stop()
-                raise ChildTimeoutError(f"No answer in {timeout:g} s.\n{self.output()}".strip())
+                hang = ChildTimeoutError(f"No answer in {timeout:g} s.\n{self.output()}".strip())
+                hang.seconds = timeout
+                raise hang
             result, error = cloudpickle.loads(self._connection.recv_bytes())
         except (EOFError, OSError):
             self.stop()

@@ -285,9 +285,9 @@ class Runner:
                 for number in range(len(contestants)):
                     self._checked(session, partial(session.verify, contestants.start(number), name))
             except CandidateError as error:
-                log = f"On the {name} inputs, not those that it was timed on:\n{error.log}"
-                mismatch = error.mismatch and replace(error.mismatch, inputs=name)
-                raise CandidateError(error.status, log, error.corrupts, mismatch=mismatch) from None
+                error.mismatch = error.mismatch and replace(error.mismatch, inputs=name)
+                remark = f"On the {name} inputs, not those that it was timed on:"
+                raise error.after(remark) from None
         session.use_inputs(None)
 
     def _confirm(self, session: DeviceSession, digest: str, launches: int) -> Checks | None:

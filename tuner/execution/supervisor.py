@@ -138,7 +138,7 @@ class Supervisor:
             if self._closed.is_set():
                 raise CancelledError from None
             if isinstance(error, ChildTimeoutError):
-                raise CandidateError(Status.TIMEOUT, str(error)) from None
+                raise CandidateError(Status.TIMEOUT, str(error), timeout_s=error.seconds) from None
             if doubt:
                 return self._attempt(work)
             raise CandidateError(self._crash, str(error)) from None

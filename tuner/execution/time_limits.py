@@ -1,6 +1,5 @@
 """How long a build, a launch or a wait may take."""
 
-import re
 from dataclasses import dataclass
 
 from tiletune.execution.locks import LONGEST_WAIT_SECONDS
@@ -13,7 +12,6 @@ MIN_LAUNCH_SECONDS = 10.0
 _SHORTEST_WAIT_SECONDS = 15.0
 _SLOWDOWN_ALLOWED = 20
 _EXTENSION = 3
-_STATED_LIMIT = re.compile(r"(?:No answer|did not finish) in ([\d.e+-]+) s")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +55,3 @@ class LaunchLimit:
 
     def note_hang(self) -> None:
         self._has_seen_a_hang = True
-
-
-def stated_limit(log: str) -> float:
-    """The limit in seconds that a timeout's log names. Infinite if it names none."""
-    found = _STATED_LIMIT.search(log)
-    return float(found[1]) if found else float("inf")

@@ -118,19 +118,6 @@ def with_todays_metrics(verdict: Verdict, history: TrialHistory) -> Verdict:
     )
 
 
-def check_again(
-    program: Program, executor: Executor, history: TrialHistory, stored: Verdict
-) -> Verdict | None:
-    """Checks a winner that was stored without checks. It keeps its place if it passes."""
-    winner = history.find(stored.best_config)
-    if winner:
-        outcome = _race(program, executor, [winner], None, Contest())
-        if not isinstance(outcome, Disqualified):
-            return with_todays_metrics(replace(stored, checks=outcome.checks), history)
-        history.disqualify(winner, outcome.error)
-    return decide(program, executor, history, None)
-
-
 def _finalists(
     history: TrialHistory,
     default: Config | None,

@@ -108,18 +108,10 @@ class TrialHistory:
         self, finalist: Trial, error: CandidateError, when: str = "as a finalist"
     ) -> None:
         """Fails a trial that had passed, and its twins."""
-        log = f"Passed in the search, and failed {when}.\n{error.log}"
+        error = error.after(f"Passed in the search, and failed {when}.")
         for key, trial in self._trials.items():
             if trial is finalist or (finalist.digest and trial.digest == finalist.digest):
-                failed = replace(
-                    trial,
-                    status=error.status,
-                    time_ms=None,
-                    samples_ms=(),
-                    metrics={},
-                    log=log,
-                    mismatch=error.mismatch,
-                )
+                failed = as_failed(replace(trial, metrics={}), error)
                 self._trials[key] = failed
                 self._writer.disqualify(failed)
 
@@ -129,6 +121,18 @@ class TrialHistory:
             return False
         failures = {failure_kind(trial) for trial in self._trials.values()}
         return self.best_ms is None and len(failures) == 1 and all(log for _, log in failures)
+
+
+def as_failed(trial: Trial, error: CandidateError) -> Trial:
+    return replace(
+        trial,
+        status=error.status,
+        time_ms=None,
+        samples_ms=(),
+        log=error.log,
+        mismatch=error.mismatch,
+        timeout_s=error.timeout_s,
+    )
 
 
 def failure_kind(trial: Trial) -> tuple[Status, str]:

@@ -16,7 +16,7 @@ from tiletune.execution.executor import Executor
 from tiletune.execution.runner import NO_EXTRAS, Extras, Measurement
 from tiletune.execution.supervisor import UnmeasuredError
 from tiletune.search.budget import Budget
-from tiletune.search.history import TrialHistory
+from tiletune.search.history import TrialHistory, as_failed
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.outcomes import Status
 
@@ -141,8 +141,8 @@ class SearchLoop:
 
     def _accept_build(self, config: Config, recipe: Recipe, build: Build) -> None:
         if isinstance(build.outcome, CandidateError):
-            status, why = build.outcome.status, build.outcome.log
-            self._record(Trial(config=config, status=status, log=why, build_ms=build.milliseconds))
+            trial = Trial(config=config, status=Status.OK, build_ms=build.milliseconds)
+            self._record(as_failed(trial, build.outcome))
             return
         candidate = Candidate(recipe, build.outcome)
         built = _Built(config, candidate, candidate.digest, build.milliseconds)
@@ -195,5 +195,5 @@ def _measured_trial(built: _Built, measurement: Measurement) -> Trial:
         log=artifact.log,
     )
     if isinstance(outcome, CandidateError):
-        return replace(trial, status=outcome.status, log=outcome.log, mismatch=outcome.mismatch)
+        return as_failed(trial, outcome)
     return replace(trial, time_ms=typical_time(outcome), samples_ms=outcome)

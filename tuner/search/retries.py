@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tiletune.db.records import Trial
-from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS, MIN_LAUNCH_SECONDS, stated_limit
+from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS, MIN_LAUNCH_SECONDS
 from tiletune.search.history import failure_kind
 from tiletune.search.settings import Settings
 from tiletune.spaces.config import Config
@@ -21,7 +21,7 @@ def due_for_retry(
         # Only a trial that was built has a digest.
         automatic = MIN_LAUNCH_SECONDS if trial.digest else DEFAULT_BUILD_SECONDS
         limit = settings.timeout_seconds or automatic
-        return trial.status is Status.TIMEOUT and limit > stated_limit(trial.log)
+        return trial.timeout_s is not None and limit > trial.timeout_s
 
     return [trial for trial in trials if trial.status is not Status.OK and is_due(trial)]
 

@@ -17,7 +17,7 @@ from tiletune.execution import conditions, power
 from tiletune.execution.executor import DeviceGroup, Executor
 from tiletune.execution.runner import Extras
 from tiletune.search.budget import Budget, Progress
-from tiletune.search.finals import basis_of, check_again, decide, retime, with_todays_metrics
+from tiletune.search.finals import basis_of, decide, retime, with_todays_metrics
 from tiletune.search.history import TrialHistory
 from tiletune.search.identity import Identity
 from tiletune.search.loop import Proposals, SearchLoop
@@ -205,12 +205,9 @@ class TuningTask:
             return [each and each / best_ms for each in times[: len(configs)]]
 
     def _stands(self, verdict: Verdict | None, history: TrialHistory) -> bool:
-        """Whether a stored verdict is of these very trials, and its winner has been checked."""
-        return (
-            verdict is not None
-            and verdict.basis == basis_of(history, self.program.default, self._ranking)
-            and (verdict.checks is not None or self._backend.replays or self.setup.is_unchecked)
-        )
+        """Whether a stored verdict is of these very trials."""
+        basis = basis_of(history, self.program.default, self._ranking)
+        return verdict is not None and verdict.basis == basis
 
     def _settle(
         self, executor: Executor, writer: RunWriter, history: TrialHistory
@@ -222,11 +219,8 @@ class TuningTask:
         if verdict and self._stands(verdict, history):
             return self._uphold(verdict, writer, history)
         self._require_values(history, 1)
-        if verdict and verdict.basis == basis_of(history, self.program.default, self._ranking):
-            verdict = check_again(self.program, executor, history, verdict)
-        else:
-            starts = [*self.starts.configs, *self.program.starts]
-            verdict = decide(self.program, executor, history, verdict, starts)
+        starts = [*self.starts.configs, *self.program.starts]
+        verdict = decide(self.program, executor, history, verdict, starts)
         # The finals' own checks may have raised the doubt.
         if self.workload.reconsidered(history.trials):
             return None

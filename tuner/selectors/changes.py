@@ -11,6 +11,7 @@ from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_setups
 from tiletune.db.records import Best, Setup
+from tiletune.db.trial_keys import has_keys
 from tiletune.search.identity import Identity
 from tiletune.selectors.run_history import setups_before_last_edit
 from tiletune.spaces.shapes import Shape
@@ -21,7 +22,7 @@ from tiletune.workloads.loading import WorkloadLike, load_workloads, rebuild_wor
 class State(Enum):
     UNCHANGED = auto()
     CHANGED = auto()
-    # The kernel loads, but its hashes prove nothing either way.
+    # The stored keys prove nothing either way.
     UNCERTAIN = auto()
     # The kernel is defined in Python and was not passed, or its file is gone or describes another.
     NOT_AVAILABLE = auto()
@@ -43,7 +44,7 @@ _EDITED_AT_ANOTHER_SHAPE = Finding(
 )
 _NO_KEYS = Finding(
     State.UNCERTAIN,
-    "it may have changed since tiletune 0.1.0 tuned it. Tune it again.",
+    "its results do not record what was built and launched. Tune it again.",
 )
 _NOT_REPEATABLE = Finding(
     State.UNCERTAIN,
@@ -90,10 +91,7 @@ class ChangeDetector:
         if not load_backend(setup.backend).checked_at_export:
             return Finding(State.UNCHANGED)
         identity = _identity(setup, workload)
-        matches = identity.matches(self.database, best.setup_id)
-        if matches is None:
-            return _NO_KEYS
-        if matches:
+        if identity.matches(self.database, best.setup_id):
             return Finding(State.UNCHANGED)
         again = _identity(setup, rebuild_workload(setup, self.given))
         return _DIFFERENT_KEYS if again.shared_hash == identity.shared_hash else _NOT_REPEATABLE
@@ -102,6 +100,8 @@ class ChangeDetector:
         setup = best.setup
         if setup.device_kind == "imported":
             return Finding(State.UNCHANGED)
+        if not has_keys(self.database, best.setup_id):
+            return _NO_KEYS
         if find_backend(setup.backend) is None:
             return Finding(State.NOT_AVAILABLE)
         has_file = self.given is None and Path(setup.origin).is_file()
@@ -127,7 +127,7 @@ class ChangeDetector:
         if not today.is_users_kernel:
             return Finding(State.NOT_AVAILABLE)
         name, variant = today.problem.workload, today.variant
-        if name == setup.problem.workload and setup.variant in ("", variant):
+        if (name, variant) == (setup.problem.workload, setup.variant):
             return _unusable(error)
         from_file = find_setups(self.database, Selection(workload=setup.origin))
         if any((e.setup.problem.workload, e.setup.variant) == (name, variant) for e in from_file):

@@ -1,6 +1,6 @@
 """Groups winners into the families that each get a selector."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tiletune.backends import find_backend
@@ -34,7 +34,7 @@ class Family:
     def without(self, outdated: Sequence[Best]) -> "Family":
         ids = {each.setup_id for each in outdated}
         winners = [each for each in self.winners if each.setup_id not in ids]
-        setups = sorted((each.setup for each in winners), key=lambda each: bool(each.variant))
+        setups = [each.setup for each in winners]
         setup = setups[-1] if setups and self.setup not in setups else self.setup
         return Family(winners, setup, [each.setup.problem.shape for each in outdated])
 
@@ -66,7 +66,7 @@ class Family:
             (ours.workload, len(ours.shape)) == (theirs.workload, len(theirs.shape))
             and backend is not None
             and backend.accepts(workload)
-            and self.setup.variant in ("", workload.variant)
+            and self.setup.variant == workload.variant
         )
 
     def __str__(self) -> str:
@@ -86,7 +86,7 @@ def common_objective(winners: Sequence[Best], title: str) -> Objective:
 
 
 def find_families(database: Database, selection: Selection) -> list[Family]:
-    groups: dict[str, list[Best]] = {}
+    groups: dict[tuple[str, str], list[Best]] = {}
     found = [each for each in find_best(database, selection) if _can_be_fitted(each.setup)]
     tuned = {each.setup.problem.workload for each in found if each.confirmed}
     for best in sorted(found, key=lambda each: not each.stale):
@@ -94,13 +94,14 @@ def find_families(database: Database, selection: Selection) -> list[Family]:
         # Where a workload has also been tuned, its imports would make its short names ambiguous.
         is_only_imported = best.setup.problem.workload not in tuned
         if best.confirmed or (best.setup.device_kind == "imported" and is_only_imported):
-            groups.setdefault(canonical_json([*map(described.get, _SHARED), rank]), []).append(best)
+            shared = canonical_json([*map(described.get, _SHARED), rank])
+            groups.setdefault((shared, best.setup.variant), []).append(best)
     used_at = {each.id: each.used_at for each in find_setups(database, selection)}
     families = []
-    for members in (each for _, group in sorted(groups.items()) for each in _by_variant(group)):
+    for _, members in sorted(groups.items()):
         by_shape = {each.setup.problem.shape: each for each in members}
         winners = [by_shape[shape] for shape in sorted(by_shape)]
-        last = max(winners, key=lambda each: (bool(each.setup.variant), used_at[each.setup_id]))
+        last = max(winners, key=lambda each: used_at[each.setup_id])
         if last.confirmed or len(winners) > 1:
             families.append(Family(winners, last.setup))
     return families
@@ -109,10 +110,3 @@ def find_families(database: Database, selection: Selection) -> list[Family]:
 def _can_be_fitted(setup: Setup) -> bool:
     backend = find_backend(setup.backend)
     return backend is None or backend.fits_selectors
-
-
-def _by_variant(winners: Sequence[Best]) -> Iterator[list[Best]]:
-    """What was stored before variants had names may be any of them. The fit finds out which."""
-    unnamed = [each for each in winners if not each.setup.variant]
-    for variant in sorted({each.setup.variant for each in winners} - {""}) or [""]:
-        yield unnamed + [each for each in winners if variant and each.setup.variant == variant]

@@ -280,9 +280,7 @@ class Fitter:
         pairs, changes = [], []
         for best, workload in zip(family.winners, workloads, strict=True):
             task = TuningTask(workload, devices, settings)
-            if family.setup.variant in ("", task.setup.variant) and (
-                self.include_stale or best.setup.key == task.identity.find(self.database).key
-            ):
+            if self.include_stale or best.setup.key == task.identity.find(self.database).key:
                 pairs.append((best, task))
             else:
                 changes.append(_what_changed(best.setup, task.setup))

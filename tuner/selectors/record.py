@@ -41,10 +41,7 @@ class TrackRecord:
         return (
             len(other.problem.shape) == len(problem.shape)
             and replace(other.problem, shape=problem.shape) == problem
-            # What tiletune 0.1.0 stored has no variant, and may be of any.
-            and (
-                other.variant == self._setup.variant or not (other.variant and self._setup.variant)
-            )
+            and other.variant == self._setup.variant
         )
 
     def _is_here(self, setup: Setup) -> bool:

@@ -108,7 +108,7 @@ class Selector(BaseModel):
 
 def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
     """For each selector, its full name and then the shorter ones that mean nothing else here."""
-    spellings = [_spellings(_with_variant(each, selectors)) for each in selectors]
+    spellings = [_spellings(each) for each in selectors]
     meanings: dict[str, set[str]] = {}
     for names in spellings:
         for name in names:
@@ -122,12 +122,3 @@ def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
 def _spellings(selector: Selector) -> list[str]:
     backend, title, problem = selector.backend, selector.title, selector.problem
     return [f"{backend} {title}", title, f"{backend} {problem}", problem, selector.workload]
-
-
-def _with_variant(selector: Selector, others: Sequence[Selector]) -> Selector:
-    """What tiletune 0.1.0 stored has no variant. Where there is only one, it is taken as that."""
-    problem = (selector.backend, selector.problem)
-    variants = {each.variant for each in others if (each.backend, each.problem) == problem} - {""}
-    return (
-        selector.model_copy(update={"variant": min(variants)}) if len(variants) == 1 else selector
-    )

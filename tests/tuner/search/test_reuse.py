@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tiletune
-from tests.stand_ins.studies import pretend_to_tune
+from tests.stand_ins.studies import count_reused, tune_unmeasured
 from tiletune.common.source_text import without_comments
 from tiletune.spaces.iree import attributes
 from tiletune.spaces.operations.reduction.operation import Reduction
@@ -118,27 +118,27 @@ HARMLESS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_is_measured_afresh_and_can_be_undone(folder, change):
-    assert pretend_to_tune(kernel()) == 0
-    assert pretend_to_tune(kernel(**CHANGES[change])) == 0
+    assert count_reused(kernel()) == 0
+    assert count_reused(kernel(**CHANGES[change])) == 0
     assert [each.stale for each in tiletune.best(include_stale=True)] == [True, False]
-    assert pretend_to_tune(kernel()) == 4
+    assert count_reused(kernel()) == 4
     assert [each.stale for each in tiletune.best(include_stale=True)] == [False, True]
-    assert pretend_to_tune(kernel(**CHANGES[change])) == 4
+    assert count_reused(kernel(**CHANGES[change])) == 4
     assert len(tiletune.trials()) == 8
 
 
 @pytest.mark.parametrize("change", HARMLESS)
 def test_a_harmless_change_keeps_the_results(folder, change):
-    pretend_to_tune(kernel())
-    assert pretend_to_tune(kernel(**HARMLESS[change])) == 4
+    tune_unmeasured(kernel())
+    assert count_reused(kernel(**HARMLESS[change])) == 4
     assert len(tiletune.best(include_stale=True)) == 1
 
 
 @pytest.mark.parametrize(("fixed", "kept"), [(["x"], 4), ([], 0)])
 def test_expected_arrays_are_the_same_as_a_reference_only_for_fixed_inputs(folder, fixed, kept):
-    pretend_to_tune(kernel(fixed_inputs=fixed))
+    tune_unmeasured(kernel(fixed_inputs=fixed))
     given = kernel(fixed_inputs=fixed, reference=None, expected=[2 * X, None, None])
-    assert pretend_to_tune(given) == kept
+    assert count_reused(given) == kept
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_expected_arrays_are_the_same_as_a_reference_only_for_fixed_inputs(folde
     ],
 )
 def test_a_formula_is_known_by_its_values(folder, make):
-    reused = [pretend_to_tune(kernel(grid=[make(threads)])) for threads in (256, 128, 256)]
+    reused = [count_reused(kernel(grid=[make(threads)])) for threads in (256, 128, 256)]
     assert reused == [0, 0, 4]
 
 
@@ -172,7 +172,7 @@ def test_an_imported_helper_of_a_jobs_reference_counts(folder, monkeypatch):
     for body in ("2 * x", "x + x  # The same.", "3 * x", "3 * abs(x)"):
         (folder / "scaling_helper.py").write_text(f"def scaled(x):\n    return {body}\n")
         importlib.invalidate_caches()
-        reused.append(pretend_to_tune("job.toml"))
+        reused.append(count_reused("job.toml"))
         del sys.modules["scaling_helper"]
     assert reused == [0, 1, 0, 0]
 
@@ -181,74 +181,76 @@ def test_a_header_counts_and_its_comments_do_not(folder):
     reused = []
     for text in ("#define F 2\n", "// A factor.\n#define F 2\n", "#define F 3\n"):
         (folder / "factor.h").write_text(text)
-        reused.append(pretend_to_tune(kernel(f'#include "factor.h"\n{SOURCE}')))
+        reused.append(count_reused(kernel(f'#include "factor.h"\n{SOURCE}')))
     assert reused == [0, 4, 0]
 
 
 def test_with_no_reference_another_default_is_another_answer(folder):
     defaults = ({}, {"items": 1}, {"items": 2})
-    reused = [pretend_to_tune(kernel(reference=None, default=each)) for each in defaults]
+    reused = [count_reused(kernel(reference=None, default=each)) for each in defaults]
     assert reused == [0, 4, 0]
 
 
 def test_with_no_reference_an_empty_output_may_hold_anything(folder):
     outputs = (ARGUMENTS | {"y": np.full_like(X, garbage)} for garbage in (1, 2))
-    assert [pretend_to_tune(kernel(reference=None, arguments=each)) for each in outputs] == [0, 4]
+    assert [count_reused(kernel(reference=None, arguments=each)) for each in outputs] == [0, 4]
 
 
 @pytest.mark.parametrize("change", ["grid", "grid of all but the default", "reference"])
 def test_a_merge_keeps_two_versions_apart(db, change):
     versions = (kernel(), kernel(**CHANGES[change]))
     for name, version in zip(("a.db", "b.db"), versions, strict=True):
-        pretend_to_tune(version, db=name)
+        tune_unmeasured(version, db=name)
     assert tiletune.merge("a.db", "b.db", db=db)["trials"] == 8
     assert not any(tiletune.merge("b.db", "a.db", db=db).values())
     assert [each.stale for each in tiletune.best(db=db, include_stale=True)] == [True, False]
-    assert [pretend_to_tune(each, db=db) for each in versions] == [4, 4]
+    assert [count_reused(each, db=db) for each in versions] == [4, 4]
 
 
 def test_a_merge_unites_one_version_however_it_was_written(db):
-    pretend_to_tune(kernel(rules=["items == 1"]), db="a.db")
-    pretend_to_tune(kernel(grid=[by_partial(256)]), db="b.db")
+    tune_unmeasured(kernel(rules=["items == 1"]), db="a.db")
+    tune_unmeasured(kernel(grid=[by_partial(256)]), db="b.db")
     added = tiletune.merge("a.db", "b.db", db=db)
     assert (added["setups"], added["trials"]) == (1, 4)
-    assert pretend_to_tune(kernel(), db=db) == 4
+    assert count_reused(kernel(), db=db) == 4
 
 
 def test_a_change_hidden_by_a_narrower_space_shows_when_it_widens(folder):
     changed = CHANGES["grid of all but the default"]
-    pretend_to_tune(kernel())
-    assert pretend_to_tune(kernel(rules=["items == 1"], **changed)) == 2
-    assert pretend_to_tune(kernel(**changed)) == 0
+    tune_unmeasured(kernel())
+    assert count_reused(kernel(rules=["items == 1"], **changed)) == 2
+    assert count_reused(kernel(**changed)) == 0
 
 
 def test_a_formula_is_not_asked_about_configs_that_left_the_space(folder):
-    pretend_to_tune(kernel())
+    tune_unmeasured(kernel())
     grid = [lambda block_size_x, items: {16: 16}[block_size_x] // items]
     narrowed = {"block_size_x": [16], "items": [1, 2]}
-    assert pretend_to_tune(kernel(parameters=narrowed, grid=grid)) == 2
+    assert count_reused(kernel(parameters=narrowed, grid=grid)) == 2
 
 
 def test_a_notice_says_why_nothing_is_reused(folder, caplog):
     caplog.set_level("INFO", "tiletune")
     for _ in range(2):
-        pretend_to_tune(kernel())
+        tune_unmeasured(kernel())
     assert "stale" not in caplog.text
-    pretend_to_tune(kernel(atol=1))
+    tune_unmeasured(kernel(atol=1))
     assert "scale 256 f32 differ" in caplog.text
 
 
 def test_a_built_in_is_known_by_its_plans_and_the_version_of_its_case(folder, monkeypatch):
     def tune():
-        return pretend_to_tune("reduction", shape="16x512")
+        return count_reused("reduction", shape="16x512")
 
     def with_another_macro(*arguments):
         found = plan(*arguments)
         return replace(found, defines={**found.defines, "MORE": 1})
 
     plan = Reduction.plan
-    monkeypatch.setattr(Reduction, "case", lambda self: pytest.fail("The data are not needed."))
-    assert [tune(), tune()] == [0, 8]
+    assert tune() == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(Reduction, "case", lambda self: pytest.fail("The data are not needed."))
+        assert tune() == 8
     monkeypatch.setattr(Reduction, "plan", lambda *arguments: plan(*arguments))
     assert tune() == 8
     monkeypatch.setattr(Reduction, "plan", with_another_macro)
@@ -260,7 +262,7 @@ def test_a_built_in_is_known_by_its_plans_and_the_version_of_its_case(folder, mo
 @pytest.mark.slow
 def test_an_iree_config_is_known_by_what_the_compiler_is_told(folder, monkeypatch):
     def tune():
-        return pretend_to_tune("matmul", shape="32x32x32", backend="iree")
+        return count_reused("matmul", shape="32x32x32", backend="iree")
 
     assert [tune(), tune()] == [0, 8]
     entries = attributes._entries

@@ -8,7 +8,7 @@ import pytest
 
 import tiletune
 from tests.command import call, call_json
-from tests.stand_ins.studies import pretend_to_tune
+from tests.stand_ins.studies import count_reused, tune_unmeasured
 from tiletune.db.database import Database
 from tiletune.search.warm_start import find_related
 from tiletune.spaces.dtypes import DTYPES
@@ -78,7 +78,7 @@ def test_a_variants_name(name, defines, flags, types, variant):
     ids=["define", "flag", "template", "dtype"],
 )
 def test_neither_variant_evicts_the_other(db, other):
-    reused = [pretend_to_tune(each, db=db) for each in (kernel(), kernel(**other)) * 2]
+    reused = [count_reused(each, db=db) for each in (kernel(), kernel(**other)) * 2]
     assert reused == [0, 0, 5, 5]
     assert len(set(variants(db=db))) == 2
     for view in ("v_best", "v_runs", "v_trials"):
@@ -88,7 +88,7 @@ def test_neither_variant_evicts_the_other(db, other):
 
 def test_a_new_version_makes_only_its_own_variant_stale(db):
     for each in (kernel(), integers(), kernel(atol=1)):
-        pretend_to_tune(each, db=db)
+        tune_unmeasured(each, db=db)
     found = [(each.setup.variant, each.stale) for each in tiletune.best(db=db, include_stale=True)]
     assert found == [("T=float f32", True), ("T=int i32", False), ("T=float f32", False)]
     stale = tiletune.sql("SELECT variant FROM v_best WHERE stale", db=db)
@@ -97,7 +97,7 @@ def test_a_new_version_makes_only_its_own_variant_stale(db):
 
 def test_a_filter_picks_a_variant_by_its_words(folder):
     for each in (kernel(), integers(), kernel("int4", np.int32), kernel(flags=["-DFAST"])):
-        pretend_to_tune(each)
+        tune_unmeasured(each)
     assert variants(variant="T=int") == ["T=int i32"]
     assert variants(variant="i32") == ["T=int i32", "T=int4 i32"]
     assert variants(variant="f32 T=float") == ["T=float f32"]
@@ -111,7 +111,7 @@ def test_a_filter_picks_a_variant_by_its_words(folder):
 
 def test_a_warm_start_prefers_its_own_variant(folder):
     for each in (kernel(size=128), integers(), kernel()):
-        pretend_to_tune(each)
+        tune_unmeasured(each)
     with Database() as database:
         nearest, other = find_related(database, tiletune.runs()[-1].setup)[0]
     assert "scale 128 T=float f32" in nearest
@@ -122,7 +122,7 @@ def test_a_warm_start_prefers_its_own_variant(folder):
 def test_compare_holds_each_variant_against_itself(folder):
     for db in ("before.db", "after.db"):
         for each in (kernel(), integers()):
-            pretend_to_tune(each, db=db)
+            tune_unmeasured(each, db=db)
     pairs = tiletune.compare("db=before.db", "db=after.db")
     assert [(each.first.setup.variant, each.second.setup.variant) for each in pairs] == [
         ("T=float f32", "T=float f32"),
@@ -132,7 +132,7 @@ def test_compare_holds_each_variant_against_itself(folder):
 
 def test_each_variant_has_its_own_defaults_and_its_own_name(folder):
     for each in (kernel(), integers()):
-        pretend_to_tune(each)
+        tune_unmeasured(each)
     for each, variant in ((kernel(), "T=float f32"), (integers(), "T=int i32")):
         assert [selector.variant for selector in tiletune.fit_defaults(each)] == [variant]
     (note,) = (each for each in tiletune.export("both.json").notes if "variants" in each)
@@ -152,7 +152,7 @@ def test_each_variant_has_its_own_defaults_and_its_own_name(folder):
 @pytest.mark.parametrize("way", ["csv", "listing", "t4", "merge"])
 def test_variants_stay_apart_in_another_database(folder, way):
     for each in (kernel(), integers()):
-        pretend_to_tune(each)
+        tune_unmeasured(each)
     if way == "merge":
         tiletune.merge("tiletune.db", db="other.db")
     elif way == "t4":
@@ -183,7 +183,7 @@ def test_a_tables_own_column_called_variant_is_a_parameter(folder):
 
 def test_a_variants_text_stays_text_in_a_header(folder):
     odd = kernel(defines={"T": "float", "NOTE": '"*/ \\" %s"'})
-    pretend_to_tune(odd)
+    tune_unmeasured(odd)
     tiletune.fit_defaults(odd)
     tiletune.export("defaults.h", format="c-header")
     subprocess.run(["c++", "-fsyntax-only", "-Werror", "-x", "c++", "defaults.h"], check=True)
@@ -193,7 +193,7 @@ def test_a_job_file_that_became_another_variant_does_not_speak_for_the_old_one(f
     (folder / "scale.cl").write_text(SOURCE)
     for c_type, dtype, block in (("float", "f32", 2), ("int", "i32", 8)):
         (folder / "job.toml").write_text(JOB.format(c_type=c_type, dtype=dtype, block=block))
-        pretend_to_tune("job.toml")
+        tune_unmeasured("job.toml")
     export = tiletune.export("defaults.json")
     assert any("no longer describes scale 64 T=float f32" in note for note in export.notes)
     assert [each.variant for each in tiletune.load_defaults("defaults.json").selectors] == [

@@ -8,10 +8,7 @@ import pytest
 
 import tiletune
 from tests.command import call
-from tests.compatibility import surface
-from tests.stand_ins.studies import pretend_to_tune
-from tiletune.db import schema
-from tiletune.db.database import Database
+from tests.stand_ins.studies import tune_unmeasured
 
 SOURCE = """
 #include "factor.h"
@@ -61,7 +58,7 @@ def edit(folder):
 
 def tune_without_measuring(workload="job.toml", shape=256):
     """Stores trials with real keys, and the selector that `tune` leaves behind."""
-    pretend_to_tune(workload, shape=shape)
+    tune_unmeasured(workload, shape=shape)
     tiletune.fit_defaults(workload, shape=[shape])
 
 
@@ -110,7 +107,7 @@ def python_kernel(**fields):
     ids=lambda change: change[2],
 )
 def test_an_edited_job_is_refused_until_the_edit_is_undone(edit, change, has_selector):
-    (tune_without_measuring if has_selector else pretend_to_tune)("job.toml")
+    (tune_without_measuring if has_selector else tune_unmeasured)("job.toml")
     before = [tiletune.export(format=each).text for each in FORMATS]
     file, old, new = change
     edit(file, old, new)
@@ -133,7 +130,7 @@ def test_an_edit_that_changes_no_value_is_exported(edit):
 
 def test_a_grid_that_differs_at_one_tuned_shape_is_not_exported_for_it(edit):
     for size in (512, 256):
-        pretend_to_tune("job.toml", shape=size)
+        tune_unmeasured("job.toml", shape=size)
     edit("job.toml", "n // block_size_x", "256 // block_size_x")
     shapes, defaults, notes = exported()
     assert (shapes, grid_at(defaults, 256), grid_at(defaults, 512)) == (["256"], 32, None)
@@ -151,7 +148,7 @@ def test_include_stale_gives_the_launch_that_was_verified(edit):
 
 
 def test_a_default_that_was_never_run_is_no_fallback(edit):
-    pretend_to_tune("job.toml")
+    tune_unmeasured("job.toml")
     edit("job.toml", "[8, 16]", "[8, 16, 32]\n[default]\nblock_size_x = 32")
     (selector,) = exported()[1].selectors
     assert [each.config["block_size_x"] for each in selector.configs] == [8]
@@ -189,7 +186,7 @@ def test_a_job_that_does_not_load_fails_the_export_with_its_own_error(folder, ed
 
 
 def test_best_warns_of_a_job_that_does_not_load(edit, caplog):
-    pretend_to_tune("job.toml")
+    tune_unmeasured("job.toml")
     edit("job.toml", "atol", "atoll")
     assert len(tiletune.best()) == 1
     assert "atoll" in caplog.text
@@ -197,7 +194,7 @@ def test_best_warns_of_a_job_that_does_not_load(edit, caplog):
 
 def test_a_shape_that_the_job_no_longer_allows_does_not_stop_the_others(edit):
     for size in (64, 256):
-        pretend_to_tune("job.toml", shape=size)
+        tune_unmeasured("job.toml", shape=size)
     edit("job.toml", "[8, 16]", '[8, 16]\n[rules]\nlarge = "n > 8 * block_size_x"')
     assert exported()[0] == ["256"]
 
@@ -205,7 +202,7 @@ def test_a_shape_that_the_job_no_longer_allows_does_not_stop_the_others(edit):
 @pytest.mark.parametrize("is_job_gone", [False, True])
 def test_a_shape_that_was_not_tuned_after_an_edit_is_left_out(folder, edit, is_job_gone):
     for size in (256, 512):
-        pretend_to_tune("job.toml", shape=size)
+        tune_unmeasured("job.toml", shape=size)
     edit("k.cl", "FACTOR *", "1 * FACTOR *")
     tune_without_measuring()
     assert [each.setup.problem.shape for each in tiletune.best()] == [(256,)]
@@ -230,7 +227,7 @@ def test_a_shape_that_was_not_tuned_after_an_edit_is_left_out(folder, edit, is_j
 def test_the_runs_show_which_shapes_of_a_python_kernel_are_out_of_date(history, current):
     for run in history.split():
         kernel = python_kernel(atol="abc".index(run[-1]))
-        pretend_to_tune(kernel, shape=int(run[:-1]))
+        tune_unmeasured(kernel, shape=int(run[:-1]))
     assert exported()[0] == current
 
 
@@ -261,18 +258,3 @@ def test_a_reference_that_differs_on_every_run_keeps_the_verified_launch(edit):
     _, defaults, notes = exported()
     assert grid_at(defaults, 256) == 32
     assert "from run to run" in notes
-
-
-def test_a_job_of_the_first_release_exports_its_launch_only_if_unchanged(folder, edit):
-    surface.unpack(folder)
-    with Database() as database, database.engine.begin() as connection:
-        is_job = schema.setups.c.origin.endswith("job.toml")
-        connection.execute(schema.setups.update().where(is_job).values(origin="job.toml"))
-    (best,) = (each for each in tiletune.best() if each.setup.origin.endswith("job.toml"))
-    name, (size,) = best.setup.problem.workload, best.setup.problem.shape
-    assert grid_at(exported(workload=name)[1], size, name)
-    edit("job.toml", 'block_size_x * items"]', 'block_size_x * items * 2"]')
-    _, defaults, notes = exported(workload=name)
-    assert defaults.select(name, (size,)).config == best.verdict.best_config
-    assert grid_at(defaults, size, name) is None
-    assert "tiletune 0.1.0" in notes

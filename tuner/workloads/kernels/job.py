@@ -329,7 +329,7 @@ class JobWorkload(KernelWorkload):
     @cached_property
     def variant(self) -> str:
         job = self.job
-        # Without a name it would be taken for a result of the first release.
+        # Exports tell users' kernels from built-in operations by their having a variant.
         name = name_variant(job.kernel, job.defines, job.source.flags, self.buffers()) or "any"
         return name if job.is_checked else f"{name} unchecked"
 

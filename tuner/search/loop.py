@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 from tiletune.backends.interface import Candidate, CandidateError, MisfitError, Program, Recipe
 from tiletune.common.errors import InputError, MachineError
@@ -17,6 +17,7 @@ from tiletune.execution.runner import NO_EXTRAS, Extras, Measurement
 from tiletune.execution.supervisor import UnmeasuredError
 from tiletune.search.budget import Budget
 from tiletune.search.history import TrialHistory, as_failed
+from tiletune.search.proposals import Proposals
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.outcomes import Status
 
@@ -24,18 +25,6 @@ log = logging.getLogger("tiletune")
 
 # One config may want more memory than is free. Several in a row mean that the machine is short.
 _MAX_SKIPPED_IN_A_ROW = 3
-
-
-class Proposals(Protocol):
-    def ask(self) -> Config | None: ...
-
-    def reserve(self, config: Config) -> None: ...
-
-    def tell(self, trial: Trial) -> None: ...
-
-    def skip(self, config: Config) -> None: ...
-
-    def converged(self) -> bool: ...
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import CandidateError, Device
-from tiletune.backends.iree.calls import Call, Signature
+from tiletune.backends.iree.calls import FunctionCall, FunctionSignature
 from tiletune.backends.iree.compiler import BINARY_NAME, describe_compiler
 from tiletune.backends.iree.host import host_cpu_identity
 from tiletune.backends.iree.loaded import IreeKernel, IreeProblem
@@ -122,7 +122,9 @@ def time_problem(
 ) -> list[float | str]:
     """Each candidate's median in milliseconds, or what went wrong."""
     operation = operation_of(entry.problem)
-    runner = IreeProblem([Call(Signature(operation.buffers()), operation.case())], device)
+    runner = IreeProblem(
+        [FunctionCall(FunctionSignature(operation.buffers()), operation.case())], device
+    )
     results: dict[int, float | str] = {}
     verified = {}
     for index, binary in enumerate(binaries):

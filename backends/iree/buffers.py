@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tiletune.backends.answers import Answer
-from tiletune.backends.iree.calls import Call
+from tiletune.backends.iree.calls import FunctionCall
 from tiletune.backends.iree.devices import import_runtime
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.verification import Case, as_bytes
@@ -40,8 +40,8 @@ class DeviceMemory:
         done.wait(1)
 
 
-class LoadedCall:
-    def __init__(self, call: Call, memory: DeviceMemory) -> None:
+class CallBuffers:
+    def __init__(self, call: FunctionCall, memory: DeviceMemory) -> None:
         self.name, self.signature, self._memory = call.name, call.signature, memory
         self.set_case(call.case)
         arguments = self.signature.arguments

@@ -7,7 +7,7 @@ from tiletune.spaces.workload import Buffer
 
 
 @dataclass(frozen=True)
-class Signature:
+class FunctionSignature:
     """The function takes the buffers in order, and returns the `output` and `inout` ones in order.
 
     With `outputs_in_place`, results are written to their own arguments (`iree.abi.output`), so
@@ -31,10 +31,10 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     """A call that is not `timed` is only checked. `name` is distinct among a problem's calls."""
 
-    signature: Signature
+    signature: FunctionSignature
     case: Case
     name: str = "first"
     timed: bool = True

@@ -18,8 +18,8 @@ from tiletune.backends.interface import (
     LoadedProblem,
     wrong_result,
 )
-from tiletune.backends.iree.buffers import DeviceMemory, LoadedCall
-from tiletune.backends.iree.calls import Call
+from tiletune.backends.iree.buffers import CallBuffers, DeviceMemory
+from tiletune.backends.iree.calls import FunctionCall
 from tiletune.backends.iree.devices import import_runtime, open_device
 from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.spaces.baselines import only_nan
@@ -48,7 +48,7 @@ class IreeProblem(LoadedProblem):
 
     def __init__(
         self,
-        calls: Sequence[Call],
+        calls: Sequence[FunctionCall],
         device: Device,
         baseline: bytes = b"",
         parameters: Sequence[tuple[str, str]] = (),
@@ -61,7 +61,7 @@ class IreeProblem(LoadedProblem):
         self.modules = [self.runtime.create_hal_module(self.instance, opened)]
         if providers := _parameter_providers(parameters):
             self.modules.append(self.runtime.create_io_parameters_module(self.instance, *providers))
-        self._calls = {each.name: LoadedCall(each, self.memory) for each in calls}
+        self._calls = {each.name: CallBuffers(each, self.memory) for each in calls}
         self._timed = [self._calls[each.name] for each in calls if each.timed]
         self._skipped: dict[str, str] = {}
         self.active = self._timed
@@ -73,7 +73,7 @@ class IreeProblem(LoadedProblem):
     def _default(self) -> "IreeKernel":
         return IreeKernel(self, self._baseline)
 
-    def _learn_answers(self, calls: Sequence[LoadedCall]) -> None:
+    def _learn_answers(self, calls: Sequence[CallBuffers]) -> None:
         unknown = [each for each in calls if each.case.compared.keys() - each.case.expected.keys()]
         for call in unknown:
             call.set_case(call.case.with_baseline(self._default.outputs(call)))
@@ -88,9 +88,11 @@ class IreeProblem(LoadedProblem):
                     answers[name].settle(drawn)
         return True
 
-    def _default_outputs(self, call: LoadedCall, moved: Mapping[str, Array]) -> dict[str, Array]:
+    def _default_outputs(self, call: CallBuffers, moved: Mapping[str, Array]) -> dict[str, Array]:
         case = Case({**call.case.inputs, **moved}, {})
-        return self._default.outputs(LoadedCall(Call(call.signature, case, call.name), self.memory))
+        return self._default.outputs(
+            CallBuffers(FunctionCall(call.signature, case, call.name), self.memory)
+        )
 
     def judge_again(self) -> None:
         judge_again([each for call in self.active for each in call.answers.values()])
@@ -154,7 +156,7 @@ class IreeKernel(LoadedKernel):
         self._times: dict[str, list[float]] = defaultdict(list)
         self._last_results: dict[str, dict[str, Any]] = {}
 
-    def _invoke(self, call: LoadedCall) -> tuple[float, dict[str, Any]]:
+    def _invoke(self, call: CallBuffers) -> tuple[float, dict[str, Any]]:
         """Calls the function and waits for the device. Returns the ms and the result buffers."""
         runtime, signature = self._problem.runtime, call.signature
         function = self._module.lookup_function(signature.function)
@@ -181,11 +183,11 @@ class IreeKernel(LoadedKernel):
         parts = (name for name in self._problem.timed_parts() if name in self._times)
         return {f"{name}_ms": statistics.median(self._times[name]) for name in parts}
 
-    def outputs(self, call: LoadedCall | None = None) -> dict[str, Array]:
+    def outputs(self, call: CallBuffers | None = None) -> dict[str, Array]:
         """Poisons the outputs, runs once, and returns the results."""
         return self._poison_and_run(call or self._problem.active[0])[1]
 
-    def _poison_and_run(self, call: LoadedCall) -> tuple[float, dict[str, Array]]:
+    def _poison_and_run(self, call: CallBuffers) -> tuple[float, dict[str, Array]]:
         if call.signature.outputs_in_place:
             call.poison(call.storage)
         else:
@@ -224,7 +226,7 @@ class IreeKernel(LoadedKernel):
         """IREE allocates the buffers itself, so they have no canaries around them."""
 
 
-def _check(call: LoadedCall, outputs: dict[str, Array]) -> list[int]:
+def _check(call: CallBuffers, outputs: dict[str, Array]) -> list[int]:
     checksums = {name: checksum(outputs[name]) for name in call.answers}
     for name, answer in call.answers.items():
         if fault := answer.fault(checksums[name], partial(outputs.__getitem__, name)):

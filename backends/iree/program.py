@@ -11,7 +11,7 @@ from tiletune.backends.interface import (
     ProblemLoader,
     Program,
 )
-from tiletune.backends.iree.calls import Call, Signature
+from tiletune.backends.iree.calls import FunctionCall, FunctionSignature
 from tiletune.backends.iree.compiler import compile_module, describe_build
 from tiletune.backends.iree.guards import Form, lone_root_guard
 from tiletune.backends.iree.loaded import IreeProblem
@@ -42,14 +42,14 @@ class IreeProgram(Program):
     module: str
     root: RootOp
     matcher: str
-    signature: Signature
+    signature: FunctionSignature
     case: Callable[[], Case]
     case_hash: str
     target: Target
     flags: tuple[str, ...] = ()
     repeats: int = 1
     forms: tuple[Form, ...] = ()
-    other_calls: Callable[[], Sequence[Call]] = tuple
+    other_calls: Callable[[], Sequence[FunctionCall]] = tuple
     gains_batch_loop: bool = False
 
     @cached_property
@@ -178,5 +178,5 @@ class IreeProgram(Program):
             )
         case = self.case()
         baseline = self.recipe(COMPILERS_CHOICE).build().binary if case.compared else b""
-        calls = [Call(self.signature, case, "sizes1"), *self.other_calls()]
+        calls = [FunctionCall(self.signature, case, "sizes1"), *self.other_calls()]
         return partial(IreeProblem, calls, baseline=baseline)

@@ -6,7 +6,7 @@ microseconds. The compiler can repeat each dispatch within one call, which divid
 
 import math
 
-from tiletune.backends.iree.calls import Signature
+from tiletune.backends.iree.calls import FunctionSignature
 from tiletune.spaces.targets import Target
 
 _WANTED_SECONDS = 1e-3
@@ -16,7 +16,7 @@ _CPU_RATES = (1e11, 5e10)
 _GPU_RATES = (1e14, 2e12)
 
 
-def timing_repeats(iterations: int, signature: Signature, target: Target) -> int:
+def timing_repeats(iterations: int, signature: FunctionSignature, target: Target) -> int:
     """1 for a module that updates a buffer in place, since a repeat would change its result."""
     if signature.with_role("inout"):
         return 1

@@ -17,7 +17,7 @@ from tiletune.common.errors import NoResultError
 
 app = typer.Typer()
 
-Function = Annotated[str | None, text("--function", "NAME", "Only this function of a model.")]
+FunctionName = Annotated[str | None, text("--function", "NAME", "Only this function of a model.")]
 Inputs = Annotated[
     list[str] | None,
     text(
@@ -34,7 +34,7 @@ def _model_options(
     search_flags: Annotated[
         bool, typer.Option("--search-flags", help="First race a model's builds under other flags.")
     ] = False,
-    function: Function = None,
+    function: FunctionName = None,
     inputs: Inputs = None,
     expected_outputs: Annotated[
         list[str] | None,
@@ -82,7 +82,7 @@ def dispatches(
     model: Annotated[Path, typer.Argument(show_default=False)],
     target: flags.Target = None,
     iree_flag: flags.IreeFlags = None,
-    function: Function = None,
+    function: FunctionName = None,
     inputs: Inputs = None,
     json: flags.Json = False,
 ) -> None:

@@ -15,7 +15,7 @@ from tiletune.spaces.targets import Target
 
 
 @dataclass(frozen=True, kw_only=True)
-class Build:
+class SpecBasis:
     """`recorded` are the models whose tuning left a record, and `kept` is the user's own spec."""
 
     flags: tuple[str, ...]
@@ -35,13 +35,13 @@ def _describe(flags: Sequence[str]) -> str:
     return shlex.join(flags) or "no flags"
 
 
-def chosen_build(request: ExportRequest, target: Target) -> Build:
+def chosen_build(request: ExportRequest, target: Target) -> SpecBasis:
     given = request.iree_flags
     wanted = None if given is None else list(read_flags(given, target))
     found = find_best(request.database, request.selection)
     by_origin = {each.setup.origin: each for each in found if each.setup.origin}
     if request.apply_to or not by_origin:
-        return Build(flags=tuple(wanted or ()), results=found)
+        return SpecBasis(flags=tuple(wanted or ()), results=found)
     stored = {
         origin: find_models(request.database, origin, each.setup.target.name)
         for origin, each in by_origin.items()
@@ -62,7 +62,7 @@ def chosen_build(request: ExportRequest, target: Target) -> Build:
         notes.append(
             f"This is the latest tuning, under {_describe(flags)}. --iree-flag picks another."
         )
-    return Build(
+    return SpecBasis(
         flags=tuple(flags),
         results=results,
         models=[Path(origin) for origin in records],

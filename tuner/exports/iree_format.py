@@ -19,7 +19,7 @@ from tiletune.common.errors import InputError, NoResultError
 from tiletune.common.user_files import MODEL_SUFFIXES, read_bytes
 from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Setup
-from tiletune.exports.iree_builds import Build, chosen_build
+from tiletune.exports.iree_builds import SpecBasis, chosen_build
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import fitter_for
 from tiletune.selectors.record import TrackRecord
@@ -135,7 +135,7 @@ def _program(setup: Setup, shape: Shape | None = None) -> IreeProgram:
     return cast(IreeProgram, BACKEND.program(workload, setup.target, None))
 
 
-def _winners(request: ExportRequest, build: Build, notes: list[str]) -> Iterator[_Planned]:
+def _winners(request: ExportRequest, build: SpecBasis, notes: list[str]) -> Iterator[_Planned]:
     if not build.results and build.has_searched_flags:
         return
     winners, objections = exportable_winners(request, build.results)
@@ -209,7 +209,7 @@ def _fitted(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
         raise InputError(f"No operation with results takes the shape {format_shape(shape)}.")
 
 
-def _prove(spec: str, planned: Sequence[_Planned], build: Build, target: Target) -> None:
+def _prove(spec: str, planned: Sequence[_Planned], build: SpecBasis, target: Target) -> None:
     """Compiles with the whole spec, as it is written, since one entry could shadow another."""
     modules = [each.module for each in planned] or list(build.models)
     for module in dict.fromkeys(modules):

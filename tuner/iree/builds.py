@@ -15,7 +15,7 @@ from tiletune.backends.memory import require_fit
 from tiletune.common.hashing import fingerprint
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.executor import DeviceGroup, Executor
-from tiletune.iree.runs import Run
+from tiletune.iree.runs import ModelRun
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ class ModelBuilder:
         return Candidate(IreeRecipe(module="", target=target, compiler=compiler), artifact)
 
     @contextlib.contextmanager
-    def executor(self, runs: Sequence[Run]) -> Iterator[Executor]:
+    def executor(self, runs: Sequence[ModelRun]) -> Iterator[Executor]:
         """Its launches make all of these runs. Raises InputError if the default cannot."""
         calls = [call for run in runs for call in run.calls]
         buffers = [each for call in calls for each in call.signature.buffers]
@@ -72,7 +72,7 @@ class ModelBuilder:
         with contextlib.closing(self.devices.open_executor(load, self.timeout)) as executor:
             yield executor
 
-    def runnable(self, runs: Sequence[Run]) -> list[Run]:
+    def runnable(self, runs: Sequence[ModelRun]) -> list[ModelRun]:
         """Marks each run as not run if the default build, which is its reference, has failed."""
         if isinstance(self.default, Candidate):
             return list(runs)

@@ -15,7 +15,7 @@ from tiletune.execution.estimates import typical_time
 from tiletune.execution.executor import Executor
 from tiletune.execution.runner import Disqualified
 from tiletune.iree.builds import ModelBuilder
-from tiletune.iree.runs import Run
+from tiletune.iree.runs import ModelRun
 from tiletune.iree.whole import default_failure
 from tiletune.spaces.verification import as_bytes
 
@@ -66,7 +66,7 @@ class FlagSearch:
 
 
 def search_basis(
-    builder: ModelBuilder, runs: Sequence[Run], choices: Mapping[str, Sequence[str]]
+    builder: ModelBuilder, runs: Sequence[ModelRun], choices: Mapping[str, Sequence[str]]
 ) -> str:
     """A hash of all that a search's outcome depends on."""
     device, calls = builder.devices.device, [call for run in runs for call in run.calls]
@@ -86,7 +86,7 @@ def search_basis(
 
 
 def search_flags(
-    builder: ModelBuilder, runs: Sequence[Run], choices: Mapping[str, tuple[str, ...]]
+    builder: ModelBuilder, runs: Sequence[ModelRun], choices: Mapping[str, tuple[str, ...]]
 ) -> FlagSearch:
     if not any(run.calls for run in builder.runnable(runs)):
         reason = builder.runnable(runs)[0].not_run

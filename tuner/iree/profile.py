@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tiletune.backends.interface import Candidate, CandidateError
-from tiletune.backends.iree.calls import Call
+from tiletune.backends.iree.calls import FunctionCall
 from tiletune.backends.iree.compiler import describe_build
 from tiletune.backends.iree.loaded import IreeProblem
 from tiletune.backends.iree.model.dispatches import ASSUMED_SIZES
@@ -52,7 +52,9 @@ def time_shares(model: Model, devices: DeviceGroup, timeout: float | None) -> di
     try:
         require_fit([each for found in signatures for each in found.buffers], devices.device)
         calls = [
-            Call(e, Case(compared_case(e, timed, model.lowered.precision).inputs, {}), e.function)
+            FunctionCall(
+                e, Case(compared_case(e, timed, model.lowered.precision).inputs, {}), e.function
+            )
             for e in signatures
         ]
         times = _measure(recipe, calls, devices, timeout)
@@ -64,7 +66,7 @@ def time_shares(model: Model, devices: DeviceGroup, timeout: float | None) -> di
 
 
 def _measure(
-    recipe: IreeRecipe, calls: Sequence[Call], devices: DeviceGroup, timeout: float | None
+    recipe: IreeRecipe, calls: Sequence[FunctionCall], devices: DeviceGroup, timeout: float | None
 ) -> list[float]:
     with contextlib.closing(
         devices.open_executor(partial(IreeProblem, calls), timeout)

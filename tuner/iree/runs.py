@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletune.backends.iree.calls import Call, Signature
+from tiletune.backends.iree.calls import FunctionCall, FunctionSignature
 from tiletune.backends.iree.model.arguments import Tensor, input_sets
 from tiletune.backends.iree.model.dispatches import GIVEN_SIZES
 from tiletune.backends.iree.model.functions import BOUNDARY_DTYPES, Function
@@ -66,12 +66,12 @@ class GivenData:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class ModelRun:
     """The first of `calls` is timed, and the others only checked. With none, `not_run` says why."""
 
     function: str
     inputs: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[FunctionCall, ...] = ()
     not_run: str | None = None
 
     @property
@@ -109,7 +109,7 @@ def given_data(
     return GivenData(function=chosen.name, inputs=sets, expected=expected, tolerance=tolerance)
 
 
-def plan_runs(model: Model, given: GivenData, not_run: str | None) -> list[Run]:
+def plan_runs(model: Model, given: GivenData, not_run: str | None) -> list[ModelRun]:
     """Functions that have something to tune come first. `not_run` is a reason to run none."""
     tunable = {name for group in model.groups for name in group.names}
     symbols = {each.symbol for each in model.lowered.executables if each.executable.name in tunable}
@@ -118,7 +118,7 @@ def plan_runs(model: Model, given: GivenData, not_run: str | None) -> list[Run]:
         is_given = function.name == given.function
         reason = not_run or function.problem
         if reason or (function.is_dynamic and not is_given):
-            runs.append(Run(function=function.name, not_run=reason or NEEDS_SIZES))
+            runs.append(ModelRun(function=function.name, not_run=reason or NEEDS_SIZES))
             continue
         for number, tensors in enumerate(given.inputs if is_given else [()]):
             count = function.result_count
@@ -134,13 +134,13 @@ def _run(
     tensors: Sequence[Tensor],
     expected: Sequence[Tensor],
     tolerance: float | None,
-) -> Run:
+) -> ModelRun:
     sets, name = model.sized.get(function.name, {}), f"{GIVEN_SIZES}{number + 1}"
     static = [tuple(e or 1 for e in each.extents) if each else () for each in function.arguments]
     sized = sets.get(name) or size_function(model.lowered.flow, function, static)
     listed = ", ".join(map(str, tensors))
     if isinstance(sized.results, str):
-        return Run(function=function.name, inputs=listed, not_run=sized.results)
+        return ModelRun(function=function.name, inputs=listed, not_run=sized.results)
     precision = model.lowered.precision
     timed = _call(function, name, sized, tensors, precision, tolerance)
     checked = (
@@ -149,7 +149,7 @@ def _run(
         if not (number or other.startswith(GIVEN_SIZES) or isinstance(each.results, str))
     )
     calls = (_expecting(timed, expected) if expected else timed, *checked)
-    return Run(function=function.name, inputs=listed, calls=calls)
+    return ModelRun(function=function.name, inputs=listed, calls=calls)
 
 
 def _call(
@@ -159,7 +159,7 @@ def _call(
     tensors: Sequence[Tensor],
     precision: np.dtype[Any],
     tolerance: float | None,
-) -> Call:
+) -> FunctionCall:
     assert not isinstance(sized.results, str)
     buffers, inputs = [], {}
     for place, (argument, shape) in enumerate(zip(function.arguments, sized.inputs, strict=True)):
@@ -170,11 +170,11 @@ def _call(
         inputs[buffer.name] = seeded(buffer, below=rows) if values is None else values.view(dtype)
         buffers.append(buffer)
     compared = {each.name: _model_tolerance(each, precision, tolerance) for each in sized.results}
-    signature = Signature((*buffers, *sized.results), function.name, outputs_in_place=False)
-    return Call(signature, Case(inputs, {}, compared), f"{function.name} {name}")
+    signature = FunctionSignature((*buffers, *sized.results), function.name, outputs_in_place=False)
+    return FunctionCall(signature, Case(inputs, {}, compared), f"{function.name} {name}")
 
 
-def _expecting(call: Call, expected: Sequence[Tensor]) -> Call:
+def _expecting(call: FunctionCall, expected: Sequence[Tensor]) -> FunctionCall:
     answers = {}
     for place, (buffer, tensor) in enumerate(zip(call.signature.results, expected, strict=True)):
         # A reference often has more precision than the model.

@@ -23,7 +23,7 @@ from tiletune.iree.checking import dispatches_configured_by
 from tiletune.iree.dispatch_tuning import KEPT, TunedDispatch, nothing_to_tune, tune_dispatches
 from tiletune.iree.flag_search import FlagSearch, search_basis, search_flags
 from tiletune.iree.profile import time_shares
-from tiletune.iree.runs import Run, given_data, plan_runs
+from tiletune.iree.runs import ModelRun, given_data, plan_runs
 from tiletune.iree.whole import WholeModel, harmful_entries, require_default_is_right, time_runs
 from tiletune.search.planning import open_device_groups
 from tiletune.search.settings import Settings
@@ -214,7 +214,9 @@ class _ModelTuning:
         if not (entries and any(each.failure for each in results)):
             return results, {}
         pairs = zip(self._runs, results, strict=True)
-        runnable: list[Run] = [run for run, result in pairs if run.calls and not result.not_run]
+        runnable: list[ModelRun] = [
+            run for run, result in pairs if run.calls and not result.not_run
+        ]
         harmful = harmful_entries(self._builder, runnable, flags, entries)
         rest = [entry for name, entry in entries.items() if name not in harmful]
         return self._time(flags, rest), harmful

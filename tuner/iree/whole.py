@@ -10,7 +10,7 @@ from tiletune.common.errors import BaselineError, InputError, NoResultError
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.runner import Disqualified
 from tiletune.iree.builds import ModelBuilder
-from tiletune.iree.runs import Run
+from tiletune.iree.runs import ModelRun
 from tiletune.spaces.outcomes import Status
 
 log = logging.getLogger("tiletune")
@@ -46,7 +46,7 @@ class WholeModel:
         return self.default_ms / self.tuned_ms if self.default_ms and self.tuned_ms else None
 
 
-def require_default_is_right(builder: ModelBuilder, runs: Sequence[Run]) -> None:
+def require_default_is_right(builder: ModelBuilder, runs: Sequence[ModelRun]) -> None:
     """No config mends a model that the compiler gets wrong, so this comes before any tuning."""
     given = [replace(run, calls=run.calls[:1]) for run in runs if run.has_expected_outputs]
     failure = _failure(builder, given, builder.default) if given else None
@@ -62,7 +62,7 @@ def require_default_is_right(builder: ModelBuilder, runs: Sequence[Run]) -> None
 
 def time_runs(
     builder: ModelBuilder,
-    runs: Sequence[Run],
+    runs: Sequence[ModelRun],
     tuned: Candidate | CandidateError | None,
     entries: int,
 ) -> list[WholeModel]:
@@ -80,7 +80,7 @@ def time_runs(
 
 
 def _time_run(
-    builder: ModelBuilder, run: Run, tuned: Candidate | None, result: WholeModel
+    builder: ModelBuilder, run: ModelRun, tuned: Candidate | None, result: WholeModel
 ) -> WholeModel:
     candidates = [each for each in (builder.default, tuned) if isinstance(each, Candidate)]
     try:
@@ -113,7 +113,7 @@ def default_failure(error: InputError) -> str:
 
 
 def _failure(
-    builder: ModelBuilder, runs: Sequence[Run], build: Candidate | CandidateError
+    builder: ModelBuilder, runs: Sequence[ModelRun], build: Candidate | CandidateError
 ) -> CandidateError | None:
     if isinstance(build, CandidateError) or not runs:
         return build if isinstance(build, CandidateError) else None
@@ -124,7 +124,7 @@ def _failure(
 
 def harmful_entries(
     builder: ModelBuilder,
-    runs: Sequence[Run],
+    runs: Sequence[ModelRun],
     flags: Sequence[str],
     entries: Mapping[str, SpecEntry],
 ) -> dict[str, str]:

@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from tiletune.backends.interface import Device
-from tiletune.backends.iree.calls import Call, Signature
+from tiletune.backends.iree.calls import FunctionCall, FunctionSignature
 from tiletune.backends.iree.guards import Form
 from tiletune.backends.iree.model.isolated import (
     Executable,
-    Plan,
+    SitesByFunction,
     compared_case,
     module_flags,
     module_text,
@@ -95,7 +95,7 @@ class DispatchGroup(Workload):
         return list(distinct.values())
 
     @cached_property
-    def _plan(self) -> Plan:
+    def _plan(self) -> SitesByFunction:
         return {
             name if place else "main": {
                 number: each.sites[name]
@@ -110,10 +110,10 @@ class DispatchGroup(Workload):
         return module_text(self.executables, self._plan)
 
     @cached_property
-    def _signatures(self) -> list[Signature]:
+    def _signatures(self) -> list[FunctionSignature]:
         return [signature_of(function, sites) for function, sites in self._plan.items()]
 
-    def _case(self, signature: Signature | None = None) -> Case:
+    def _case(self, signature: FunctionSignature | None = None) -> Case:
         # Small values would make every row of a softmax nearly flat, and hide mistakes.
         normalises = isinstance(self.root, ReductionRoot) and self.root.shares_rows
         return compared_case(
@@ -123,9 +123,9 @@ class DispatchGroup(Workload):
             as_weights=not normalises,
         )
 
-    def _other_calls(self) -> Sequence[Call]:
+    def _other_calls(self) -> Sequence[FunctionCall]:
         return [
-            Call(signature, self._case(signature), name, timed=name.startswith(GIVEN_SIZES))
+            FunctionCall(signature, self._case(signature), name, timed=name.startswith(GIVEN_SIZES))
             for name, signature in [*zip(self._sizes, self._signatures, strict=True)][1:]
         ]
 

@@ -21,7 +21,7 @@ _KEEPS_VALUES = ("flow.tensor.reshape", "flow.tensor.clone", "flow.tensor.bitcas
 
 
 @dataclass(frozen=True)
-class Argument:
+class ModelInput:
     """None stands for a dynamic extent. `rows` is the size of the table that it indexes, if any."""
 
     extents: tuple[int | None, ...]
@@ -42,7 +42,7 @@ class Function:
     name: str
     body: str
     calls: dict[str, int]
-    arguments: tuple[Argument | None, ...] = ()
+    arguments: tuple[ModelInput | None, ...] = ()
     result_count: int = 0
     problem: str | None = None
 
@@ -100,11 +100,11 @@ def boundary_dtype(tensor_type: Any) -> str:
     return name
 
 
-def _argument(imported: Any, executables: dict[str, Any]) -> Argument:
+def _argument(imported: Any, executables: dict[str, Any]) -> ModelInput:
     declared = imported.attributes["target_encoding"].value
     tables = _tables_indexed_by(imported.results[0], executables)
     rows = min(tables) if tables and all(tables) else None
-    return Argument(mlir.extents_of(declared), boundary_dtype(declared), rows)
+    return ModelInput(mlir.extents_of(declared), boundary_dtype(declared), rows)
 
 
 def _tables_indexed_by(value: Any, executables: dict[str, Any]) -> list[int]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tiletune.backends.iree.calls import Signature
+from tiletune.backends.iree.calls import FunctionSignature
 from tiletune.backends.iree.compiler import AS_FORMED
 from tiletune.backends.iree.flags import dispatch_flags
 from tiletune.backends.iree.model.sizes import Scalar, Site
@@ -39,12 +39,12 @@ class Executable:
 
 
 # For each function of a module, the executables that it calls, by their places, and how.
-Plan = Mapping[str, Mapping[int, Site]]
+SitesByFunction = Mapping[str, Mapping[int, Site]]
 
 
-def signature_of(function: str, sites: Mapping[int, Site]) -> Signature:
+def signature_of(function: str, sites: Mapping[int, Site]) -> FunctionSignature:
     buffers = (each for number, site in sites.items() for each in _numbered(site, number))
-    return Signature(tuple(each for each in buffers if isinstance(each, Buffer)), function)
+    return FunctionSignature(tuple(each for each in buffers if isinstance(each, Buffer)), function)
 
 
 def _numbered(site: Site, number: int) -> list[Buffer | Scalar]:
@@ -60,7 +60,7 @@ def module_flags(executables: Sequence[Executable], model_flags: Sequence[str]) 
     return (*dispatch_flags(model_flags), *([AS_FORMED] if has_unit_extents else []))
 
 
-def module_text(executables: Sequence[Executable], plan: Plan) -> str:
+def module_text(executables: Sequence[Executable], plan: SitesByFunction) -> str:
     texts = (e.text.replace(PLACEHOLDER, f"{PLACEHOLDER}_{n}") for n, e in enumerate(executables))
     functions = (_function(name, sites, executables) for name, sites in plan.items())
     return "\n".join([*texts, *functions])
@@ -112,7 +112,7 @@ def _call(number: int, site: Site, executable: Executable) -> Iterator[str]:
 
 
 def compared_case(
-    signature: Signature,
+    signature: FunctionSignature,
     executables: Sequence[Executable],
     precision: np.dtype[np.generic],
     *,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from tiletune.backends.iree.calls import Signature
+from tiletune.backends.iree.calls import FunctionSignature
 from tiletune.backends.iree.operations.attention import describe_attention
 from tiletune.backends.iree.operations.convolution import describe_convolution
 from tiletune.backends.iree.operations.description import Description, module_text
@@ -37,7 +37,7 @@ def operation_program(workload: Workload, target: Target, *, for_timing: bool) -
         raise unknown("operation of the iree backend", name, _DESCRIBERS)
     operation = cast(Operation, workload)
     description = _DESCRIBERS[name](operation, target)
-    signature = Signature(operation.buffers())
+    signature = FunctionSignature(operation.buffers())
     return IreeProgram(
         module=module_text(signature, description.body),
         root=description.root,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from textwrap import indent
 
-from tiletune.backends.iree.calls import Signature
+from tiletune.backends.iree.calls import FunctionSignature
 from tiletune.backends.iree.matchers import tensor_type
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.iree.root_ops import Loops, RootOp
@@ -73,7 +73,7 @@ def product(op: str, first: Buffer, second: Buffer, result: Buffer) -> str:
     )
 
 
-def module_text(signature: Signature, body: str) -> str:
+def module_text(signature: FunctionSignature, body: str) -> str:
     (result,) = signature.results
     in_place = " {iree.abi.output = 0 : index}"
     arguments = ",\n".join(

@@ -5,7 +5,7 @@ import pytest
 
 from tiletune.backends.interface import Candidate
 from tiletune.backends.iree.backend import BACKEND
-from tiletune.backends.iree.calls import Signature
+from tiletune.backends.iree.calls import FunctionSignature
 from tiletune.backends.iree.matchers import contraction_matcher, indexing_maps
 from tiletune.backends.iree.operations.description import NamedLoops, module_text, product
 from tiletune.backends.iree.program import IreeProgram
@@ -45,7 +45,10 @@ def einsum_program(equation, target):
     rng = np.random.default_rng(0)
     x, y = (rng.integers(-8, 8, each.shape).astype(np.float16) for each in buffers[:2])
     case = Case({"x": x, "y": y}, {"z": Expected(np.einsum(equation, x, y, dtype=np.float64))})
-    maps, signature = indexing_maps(loops.extents, (first, second, result)), Signature(buffers)
+    maps, signature = (
+        indexing_maps(loops.extents, (first, second, result)),
+        FunctionSignature(buffers),
+    )
     return IreeProgram(
         module=module_text(signature, product(f"linalg.contract {maps}", *buffers)),
         root=root,

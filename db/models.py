@@ -1,6 +1,6 @@
 """Keeps what was decided for a whole model, so that an export needs no device."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from tiletune.common.hashing import fingerprint
@@ -15,15 +15,12 @@ from tiletune.db.schema import models
 class ModelRecord:
     """`flags` are the `given_flags`, and any that a search added.
 
-    `search` is that search's outcome, and `search_basis` a hash of all that it depends on.
     `left_out` says, by dispatch, why its winner must stay out of the spec. `kept` is the user's own
     spec, and `failure` says how the tuned build went wrong.
     """
 
     given_flags: list[str]
     flags: list[str]
-    search: dict[str, Any] | None = None
-    search_basis: str = ""
     left_out: dict[str, str] = field(default_factory=dict)
     kept: str = ""
     failure: str | None = None
@@ -43,6 +40,11 @@ def find_models(database: Database, origin: str, target: str) -> list[ModelRecor
     query = models.select().filter_by(origin=origin, target=target)
     latest = query.order_by(models.c.decided_at.desc())
     rows = database.read(lambda connection: connection.execute(latest).all())
-    for row in rows:
-        require(_check_record, row.document)
-    return [ModelRecord(**row.document) for row in rows]
+    return [_record(row.document) for row in rows]
+
+
+def _record(document: dict[str, Any]) -> ModelRecord:
+    """A document may hold more than an export needs."""
+    needed = {e.name: document[e.name] for e in fields(ModelRecord) if e.name in document}
+    require(_check_record, needed)
+    return ModelRecord(**needed)

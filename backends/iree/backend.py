@@ -1,6 +1,5 @@
 """The `iree` backend. Every run loads this module, so it imports the rest only when needed."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,10 +20,10 @@ class IreeBackend(Backend):
     compiler_packages = ("iree-base-compiler",)
 
     def accepts(self, workload: Workload) -> bool:
-        from tiletune.backends.iree.model.dispatches import DispatchGroup, UnreadModel
+        from tiletune.backends.iree.model.dispatches import ModelWorkload
         from tiletune.backends.iree.operations import is_builtin
 
-        return isinstance(workload, DispatchGroup | UnreadModel) or is_builtin(workload)
+        return isinstance(workload, ModelWorkload) or is_builtin(workload)
 
     def builds_for(self, target: Target) -> bool:
         from tiletune.spaces.iree.targets import is_supported
@@ -51,19 +50,17 @@ class IreeBackend(Backend):
         return found
 
     def read_again(self, path: Path, problem: Problem, target: Target) -> Sequence[Workload]:
-        from tiletune.backends.iree.model.reading import read_model
+        from tiletune.backends.iree.model.flag_choices import workloads_like
 
-        flags = shlex.split(str(problem.options.get("flags", "")))
-        function = str(problem.options.get("function", ""))
-        return read_model(path, target, flags, function=function).groups
+        return workloads_like(problem, path, target)
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
-        from tiletune.backends.iree.model.dispatches import DispatchGroup
+        from tiletune.backends.iree.model.dispatches import ModelWorkload
         from tiletune.backends.iree.operations import operation_program
         from tiletune.spaces.iree.targets import compiled_target
 
         compiled = compiled_target(target)
-        if isinstance(workload, DispatchGroup):
+        if isinstance(workload, ModelWorkload):
             return workload.iree_program(compiled, device)
         return operation_program(workload, compiled, for_timing=device is not None)
 

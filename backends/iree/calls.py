@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tiletune.spaces.verification import Case
+from tiletune.common.hashing import fingerprint
+from tiletune.spaces.verification import Case, as_bytes
 from tiletune.spaces.workload import Buffer
 
 
@@ -38,3 +39,11 @@ class FunctionCall:
     case: Case
     name: str = "first"
     timed: bool = True
+
+    @property
+    def digest(self) -> str:
+        """Changes with the function, its inputs, its expected outputs and their tolerance."""
+        case, answers = self.case, self.case.expected.values()
+        tolerances = case.compared, [(each.rtol, each.tolerance) for each in answers]
+        arrays = (*case.inputs.values(), *(each.values for each in answers))
+        return fingerprint(repr((self.signature, tolerances)), *(as_bytes(e).data for e in arrays))

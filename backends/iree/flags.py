@@ -41,13 +41,13 @@ _MODEL_FLAGS = (
 _PREPROCESS = "--iree-preprocessing-pass-pipeline=builtin.module({})"
 _CHANNELS_LAST = _PREPROCESS.format("iree-preprocessing-convert-conv-to-channels-last")
 _IM2COL = "--iree-global-opt-use-im2col-for-convs"
-_DATA_TILING = "--iree-opt-data-tiling"
+DATA_TILING = "--iree-opt-data-tiling"
 _LEVELS = {"O2": ("--iree-opt-level=O2",), "O3": ("--iree-opt-level=O3",)}
-_CPU_CHOICES = {"data tiling": (_DATA_TILING,), **_LEVELS}
+_CPU_CHOICES = {"data tiling": (DATA_TILING,), **_LEVELS}
 _CPU_CONVOLUTION_CHOICES = {
     "channels last": (_CHANNELS_LAST,),
     "channels last, O2": (_CHANNELS_LAST, *_LEVELS["O2"]),
-    "channels last, im2col, data tiling": (_CHANNELS_LAST, _IM2COL, _DATA_TILING),
+    "channels last, im2col, data tiling": (_CHANNELS_LAST, _IM2COL, DATA_TILING),
 }
 _GPU_CHOICES = {
     **_LEVELS,
@@ -141,7 +141,3 @@ def flag_choices(
         choices |= _CPU_CONVOLUTION_CHOICES if is_cpu else _GPU_CONVOLUTION_CHOICES
     taken = set(map(flag_name, given))
     return {name: each for name, each in choices.items() if taken.isdisjoint(map(flag_name, each))}
-
-
-def is_data_tiled(flags: Sequence[str]) -> bool:
-    return any(flag.endswith(("data-tiling", "data-tiling=true")) for flag in flags)

@@ -1,6 +1,7 @@
 """Builds one config, and proves from the IR that the compiler used it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from tiletune.backends.interface import Artifact
 from tiletune.backends.iree.compiler import (
@@ -27,22 +28,24 @@ func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
 class IreeRecipe:
     """With no entries, the compiler makes its own choices.
 
-    With `repeats` above 1, one call of the module runs each dispatch that often.
+    With `repeats` above 1, one call of the module runs each dispatch that often. `kept` is the
+    user's own spec, as `render_spec` takes it. A `module` of bytes is a whole model's file.
     """
 
-    module: str
+    module: str | bytes
     target: Target
     compiler: str
     entries: tuple[SpecEntry, ...] = ()
     flags: tuple[str, ...] = ()
     repeats: int = 1
+    kept: str = ""
 
     @property
     def _spec(self) -> str | None:
         header = [TARGET_LABEL + self.target.name]
-        return render_spec(self.entries, header) if self.entries else None
+        return render_spec(self.entries, header, self.kept) if self.entries or self.kept else None
 
-    @property
+    @cached_property
     def key(self) -> str:
         return fingerprint(self.module, self.compiler, self._spec, self.flags, self.repeats)
 
@@ -51,13 +54,21 @@ class IreeRecipe:
         return f"repeats={self.repeats}"
 
     def build(self, *, timeout: float = TIMEOUT_SECONDS) -> Artifact:
-        spec = self._spec
-        flags = list(self.flags)
+        module, spec, flags = self.module, self._spec, list(self.flags)
         if self.repeats > 1:
             flags.append(f"--iree-hal-benchmark-dispatch-repeat-count={self.repeats}")
-        result = compile_module(self.module, self.target, spec=spec, flags=flags, timeout=timeout)
+        result = compile_module(
+            module,
+            self.target,
+            spec=spec,
+            flags=flags,
+            threads=isinstance(module, bytes),
+            timeout=timeout,
+        )
         require_applied(self.entries, read_dispatches(result.configured))
-        files = {INPUT_NAME: self.module.encode(), BINARY_NAME: result.binary}
+        # A model's weights are in its binary, and would fill the cache twice.
+        files = {INPUT_NAME: module.encode()} if isinstance(module, str) else {}
+        files[BINARY_NAME] = result.binary
         if spec:
             files[SPEC_NAME] = spec.encode()
         return Artifact(files=files, binary_name=BINARY_NAME, log=result.log)

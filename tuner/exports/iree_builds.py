@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tiletune.backends.iree.flags import read_flags
+from tiletune.backends.iree.model.dispatches import flags_of
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.db.models import ModelRecord, find_models
 from tiletune.db.queries import find_best
@@ -27,10 +28,6 @@ class SpecBasis:
     notes: Sequence[str] = ()
 
 
-def _flags_of(best: Best) -> list[str]:
-    return shlex.split(str(best.setup.problem.options.get("flags", "")))
-
-
 def _describe(flags: Sequence[str]) -> str:
     return shlex.join(flags) or "no flags"
 
@@ -49,7 +46,9 @@ def chosen_build(request: ExportRequest, target: Target) -> SpecBasis:
     records = {origin: _record(origin, each, wanted, found) for origin, each in stored.items()}
     flags, kept = _shared(records)
     notes, results = [], []
-    for best in (each for each in found if _flags_of(each) == flags):
+    # What a flag search chose is in the records, and needs no entry.
+    found = [each for each in found if "search" not in each.setup.problem.options]
+    for best in (each for each in found if flags_of(each.setup.problem) == flags):
         left_out = records[best.setup.origin].left_out if best.setup.origin else {}
         if reason := left_out.get(str(best.setup.problem.options.get("dispatch"))):
             notes.append(f"Left out {best.setup.problem}: {reason}")
@@ -77,7 +76,7 @@ def _record(
     origin: str, stored: Sequence[ModelRecord], wanted: list[str] | None, found: Sequence[Best]
 ) -> ModelRecord:
     """The latest under the wanted flags, in any order, with or without those that were searched."""
-    tuned_under = [_flags_of(each) for each in found if each.setup.origin == origin]
+    tuned_under = [flags_of(each.setup.problem) for each in found if each.setup.origin == origin]
     known = [*stored, *(ModelRecord(given_flags=each, flags=each) for each in tuned_under)]
     for record in known:
         if wanted is None or sorted(wanted) in (sorted(record.given_flags), sorted(record.flags)):

@@ -1,80 +1,52 @@
 """Builds a whole model under different flags and specs, and runs the builds on a device."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from tiletune.backends.interface import Artifact, Candidate, CandidateError
-from tiletune.backends.iree.compiler import BINARY_NAME, compile_module, describe_build
+from tiletune.backends.interface import Candidate, CandidateError, ProblemLoader
+from tiletune.backends.iree.compiler import TIMEOUT_SECONDS
 from tiletune.backends.iree.loaded import IreeProblem
-from tiletune.backends.iree.readback import read_dispatches, require_applied
 from tiletune.backends.iree.recipe import IreeRecipe
-from tiletune.backends.iree.spec import SpecEntry, render_spec
+from tiletune.backends.iree.spec import SpecEntry
 from tiletune.backends.memory import require_fit
-from tiletune.common.hashing import fingerprint
 from tiletune.execution.artifact_cache import ArtifactCache
+from tiletune.execution.builder import Builder
 from tiletune.execution.executor import DeviceGroup, Executor
 from tiletune.iree.runs import ModelRun
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelBuilder:
-    """`flags` and `kept`, which is a spec's sequences, are the user's, and make the default."""
+    """`recipe` is that of the default build, which has the user's flags and spec."""
 
-    source: bytes
-    flags: tuple[str, ...]
-    kept: str
+    recipe: IreeRecipe
     parameters: Sequence[tuple[str, str]]
     devices: DeviceGroup
     timeout: float | None
 
     @cached_property
-    def source_hash(self) -> str:
-        return fingerprint(self.source)
-
-    @cached_property
     def default(self) -> Candidate | CandidateError:
-        return self.build(self.flags)
+        return self.build(self.recipe.flags)
 
     def build(
-        self, flags: Sequence[str], entries: Sequence[SpecEntry] = ()
+        self, flags: tuple[str, ...], entries: Iterable[SpecEntry] = ()
     ) -> Candidate | CandidateError:
-        target = self.devices.device.target
-        spec = render_spec(entries, kept=self.kept) if entries or self.kept else None
-        compiler = describe_build(target, flags)
-        cache, key = ArtifactCache(), fingerprint(self.source_hash, compiler, spec)
-        if (artifact := cache.load(key)) is None:
-            try:
-                result = compile_module(self.source, target, spec=spec, flags=flags, threads=True)
-                require_applied(entries, read_dispatches(result.configured))
-            except CandidateError as error:
-                return error
-            artifact = Artifact(files={BINARY_NAME: result.binary}, binary_name=BINARY_NAME)
-            cache.store(key, artifact)
+        recipe = replace(self.recipe, flags=flags, entries=tuple(entries))
+        with contextlib.closing(Builder(ArtifactCache(), TIMEOUT_SECONDS)) as builder:
+            built = builder.build(recipe).outcome
+        if isinstance(built, CandidateError):
+            return built
         # A candidate is sent to the device's process, which has no use for the source.
-        return Candidate(IreeRecipe(module="", target=target, compiler=compiler), artifact)
+        return Candidate(replace(recipe, module=b""), built)
 
-    @contextlib.contextmanager
-    def executor(self, runs: Sequence[ModelRun]) -> Iterator[Executor]:
-        """Its launches make all of these runs. Raises InputError if the default cannot."""
+    def loader(self, runs: Sequence[ModelRun]) -> ProblemLoader:
+        """Its launches make all of these runs. Raises InputError if they do not fit the device."""
         calls = [call for run in runs for call in run.calls]
-        buffers = [each for call in calls for each in call.signature.buffers]
-        require_fit(buffers, self.devices.device)
-        default = self.default
-        baseline = default.artifact.binary if isinstance(default, Candidate) else b""
-        load = partial(
-            IreeProblem,
-            calls,
-            baseline=baseline,
-            parameters=self.parameters,
-        )
-        with contextlib.closing(self.devices.open_executor(load, self.timeout)) as executor:
-            yield executor
+        require_fit([each for e in calls for each in e.signature.buffers], self.devices.device)
+        baseline = self.default.artifact.binary if isinstance(self.default, Candidate) else b""
+        return partial(IreeProblem, calls, baseline=baseline, parameters=self.parameters)
 
-    def runnable(self, runs: Sequence[ModelRun]) -> list[ModelRun]:
-        """Marks each run as not run if the default build, which is its reference, has failed."""
-        if isinstance(self.default, Candidate):
-            return list(runs)
-        reason = f"the default build fails. {self.default}"
-        return [replace(each, calls=(), not_run=each.not_run or reason) for each in runs]
+    def executor(self, runs: Sequence[ModelRun]) -> contextlib.closing[Executor]:
+        return contextlib.closing(self.devices.open_executor(self.loader(runs), self.timeout))

@@ -1,31 +1,26 @@
-"""Races whole-model builds under a short list of the compiler's own choices."""
+"""Has the shared search choose a whole model's flags."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from tiletune.backends.interface import Candidate, CandidateError
-from tiletune.backends.iree.compiler import describe_build
-from tiletune.backends.iree.flags import is_data_tiled
-from tiletune.common.errors import InputError, NoResultError
+from tiletune.backends.interface import CandidateError
+from tiletune.backends.iree.compiler import TIMEOUT_SECONDS
+from tiletune.backends.iree.flags import DATA_TILING
+from tiletune.backends.iree.model.flag_choices import FlagChoices
+from tiletune.backends.iree.model.reading import Model
+from tiletune.common.errors import BaselineError, InputError, NoResultError
 from tiletune.common.hashing import fingerprint
-from tiletune.execution.estimates import typical_time
-from tiletune.execution.executor import Executor
-from tiletune.execution.runner import Disqualified
+from tiletune.execution.executor import default_jobs
 from tiletune.iree.builds import ModelBuilder
 from tiletune.iree.runs import ModelRun
-from tiletune.iree.whole import default_failure
-from tiletune.spaces.verification import as_bytes
+from tiletune.search.planning import open_device_groups
+from tiletune.search.result import TuneResult
+from tiletune.search.settings import Settings
+from tiletune.search.task import TuningTask
 
-log = logging.getLogger("tiletune")
-
-DEFAULT = "default"
-# A first time is rough, so builds up to this much slower than the fastest go on to the race.
-_WITHIN_REACH = 1.15
 # A build of a large model takes gigabytes of memory, and uses all cores for part of its time.
 _BUILDS_AT_A_TIME = 2
+_DEFAULT_FAILS = "No flags can be searched, as the default build fails."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,111 +43,66 @@ class FlagSearch:
 
     trials: tuple[FlagTrial, ...]
     winner: str
-    speedup: float = 1.0
-    interval: tuple[float, float] | None = None
-    rival: str | None = None
+    speedup: float
+    interval: tuple[float, float] | None
+    rival: str | None
 
     def flags_of(self, name: str) -> tuple[str, ...]:
         return next(each.flags for each in self.trials if each.name == name)
 
-    def as_document(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def of_document(cls, document: Mapping[str, Any]) -> "FlagSearch":
-        trials = (FlagTrial(**e | {"flags": tuple(e["flags"])}) for e in document["trials"])
-        interval = document["interval"] and tuple(document["interval"])
-        return cls(**{**document, "trials": tuple(trials), "interval": interval})
-
-
-def search_basis(
-    builder: ModelBuilder, runs: Sequence[ModelRun], choices: Mapping[str, Sequence[str]]
-) -> str:
-    """A hash of all that a search's outcome depends on."""
-    device, calls = builder.devices.device, [call for run in runs for call in run.calls]
-    answers = [each for call in calls for each in call.case.expected.values()]
-    arrays = [each for call in calls for each in call.case.inputs.values()]
-    return fingerprint(
-        builder.source_hash,
-        builder.kept,
-        describe_build(device.target, builder.flags),
-        [device.name, device.driver, device.target.compute_units],
-        [repr((call.signature, call.case.compared)) for call in calls],
-        [repr((each.rtol, each.tolerance)) for each in answers],
-        builder.parameters,
-        dict(choices),
-        *(as_bytes(each).data for each in (*arrays, *(answer.values for answer in answers))),
-    )
-
 
 def search_flags(
-    builder: ModelBuilder, runs: Sequence[ModelRun], choices: Mapping[str, tuple[str, ...]]
+    model: Model, builder: ModelBuilder, runs: Sequence[ModelRun], settings: Settings
 ) -> FlagSearch:
-    if not any(run.calls for run in builder.runnable(runs)):
-        reason = builder.runnable(runs)[0].not_run
+    digests = [call.digest for run in runs for call in run.calls]
+    if not digests or isinstance(builder.default, CandidateError):
+        reason = runs[0].not_run or f"the default build fails. {builder.default}"
         raise InputError(f"Searching flags needs a model that runs, and {reason}.")
-    log.info("Building the model with each of: %s.", "; ".join(choices))
-    with ThreadPoolExecutor(_BUILDS_AT_A_TIME) as threads:
-        built = threads.map(lambda flags: builder.build(builder.flags + flags), choices.values())
-        builds = {DEFAULT: builder.default, **dict(zip(choices, built, strict=True))}
-    try:
-        with builder.executor(runs) as executor:
-            trials = _time_roughly(executor, builds, choices)
-            return _race(executor, builds, trials)
-    except InputError as error:
-        raise NoResultError(f"No flags can be searched, as {default_failure(error)}") from None
-
-
-def _time_roughly(
-    executor: Executor,
-    builds: Mapping[str, Candidate | CandidateError],
-    choices: Mapping[str, tuple[str, ...]],
-) -> dict[str, FlagTrial]:
-    trials = {}
-    for name, build in builds.items():
-        is_built = isinstance(build, Candidate)
-        outcome = executor.measure(build, None).result().outcome if is_built else build  # type: ignore[arg-type]
-        flags = choices.get(name, ())
-        if isinstance(outcome, list):
-            trials[name] = FlagTrial(name=name, flags=flags, time_ms=typical_time(outcome))
-        elif name == DEFAULT:
-            raise InputError(f"\n{outcome}")
-        else:
-            trials[name] = FlagTrial(name=name, flags=flags, failure=str(outcome))
-    return trials
-
-
-def _race(
-    executor: Executor,
-    builds: Mapping[str, Candidate | CandidateError],
-    trials: dict[str, FlagTrial],
-) -> FlagSearch:
-    while True:
-        times = {name: each.time_ms for name, each in trials.items() if each.time_ms}
-        tunable = {name: ms for name, ms in times.items() if not is_data_tiled(trials[name].flags)}
-        reach = _WITHIN_REACH * min(tunable.values())
-        distinct: dict[str, tuple[str, Candidate]] = {}
-        for name, build in builds.items():
-            is_close = name == DEFAULT or tunable.get(name, 2 * reach) <= reach
-            if is_close and isinstance(build, Candidate):
-                distinct.setdefault(build.digest, (name, build))
-        names, candidates = zip(*distinct.values(), strict=True)
-        race = executor.race(candidates, 0).result() if len(names) > 1 else None
-        if not isinstance(race, Disqualified):
-            break
-        if not race.number:
-            raise InputError(f"\n{race.error}")
-        loser = trials[names[race.number]]
-        trials[loser.name] = FlagTrial(name=loser.name, flags=loser.flags, failure=str(race.error))
-    winner, speedup = DEFAULT, 1.0
-    if race and race.baseline_samples:
-        winner = names[race.winner]
-        speedup = typical_time(race.baseline_samples) / typical_time(race.winner_samples)
-    tiled = (name for name in times.keys() - tunable.keys() if times[name] < times[winner])
-    return FlagSearch(
-        trials=tuple(trials.values()),
-        winner=winner,
-        speedup=speedup,
-        interval=race.interval if race else None,
-        rival=min(tiled, key=times.__getitem__, default=None),
+    workload = FlagChoices(
+        model=model,
+        with_data_tiling=True,
+        kept=builder.recipe.kept,
+        load=builder.loader(runs),
+        data_hash=fingerprint(digests, builder.parameters),
+        checked_against="reference" if all(e.has_expected_outputs for e in runs) else "default",
     )
+    winner, result = _tune(workload, settings)
+    by_name, rival = {each.config["choice"]: each for each in result.trials}, None
+    if DATA_TILING in workload.choices[winner]:
+        rival = winner
+        winner, result = _tune(replace(workload, with_data_tiling=False), settings)
+    trials = tuple(
+        FlagTrial(
+            name=name,
+            flags=flags,
+            time_ms=trial.time_ms,
+            failure=None if trial.time_ms else f"{trial.status}: {trial.log}",
+        )
+        for name, flags in workload.choices.items()
+        if (trial := by_name.get(name))
+    )
+    speedup, interval = result.speedup or 1.0, result.interval
+    return FlagSearch(trials=trials, winner=winner, speedup=speedup, interval=interval, rival=rival)
+
+
+def _tune(workload: FlagChoices, settings: Settings) -> tuple[str, TuneResult]:
+    """Every choice is tried, since the user's budget and starts are for the dispatches."""
+    settings = replace(
+        settings,
+        sampler="exhaustive",
+        budget=None,
+        time=None,
+        until_converged=False,
+        start=(),
+        jobs=min(settings.jobs or default_jobs(), _BUILDS_AT_A_TIME),
+        # The usual limit on a build is meant for one kernel.
+        timeout=settings.timeout or TIMEOUT_SECONDS,
+    )
+    try:
+        with open_device_groups(workload, settings) as (devices,):
+            result = TuningTask(workload, devices, settings).tune(settings.start_budget())
+    except BaselineError as error:
+        raise NoResultError(f"{_DEFAULT_FAILS} {error.cause}") from None
+    if not (result.best and result.speedup):
+        raise NoResultError(f"{_DEFAULT_FAILS} {result.trials[0].log}")
+    return str(result.best.config["choice"]), result

@@ -7,27 +7,26 @@ from pathlib import Path
 
 from tiletune.backends import choose_backend
 from tiletune.backends.interface import Candidate
-from tiletune.backends.iree.flags import flag_choices, read_flags
+from tiletune.backends.iree.flags import read_flags
 from tiletune.backends.iree.kept_spec import kept_sequences
 from tiletune.backends.iree.model.arguments import TensorLike, read_parameters, read_tensor
-from tiletune.backends.iree.model.dispatches import UnreadModel
+from tiletune.backends.iree.model.dispatches import ModelWorkload
 from tiletune.backends.iree.model.reading import Model, Skipped, lower_model, read_model
 from tiletune.backends.iree.spec import SpecEntry, render_spec
 from tiletune.common.errors import InputError
 from tiletune.db.database import Database
-from tiletune.db.models import ModelRecord, find_models, store_model
+from tiletune.db.models import ModelRecord, store_model
 from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.runner import Disqualified
 from tiletune.iree.builds import ModelBuilder
 from tiletune.iree.checking import dispatches_configured_by
 from tiletune.iree.dispatch_tuning import KEPT, TunedDispatch, nothing_to_tune, tune_dispatches
-from tiletune.iree.flag_search import FlagSearch, search_basis, search_flags
+from tiletune.iree.flag_search import FlagSearch, search_flags
 from tiletune.iree.profile import time_shares
-from tiletune.iree.runs import ModelRun, given_data, plan_runs
-from tiletune.iree.whole import WholeModel, harmful_entries, require_default_is_right, time_runs
+from tiletune.iree.runs import given_data, plan_runs
+from tiletune.iree.whole import WholeModel, check_whole, require_default_is_right
 from tiletune.search.planning import open_device_groups
 from tiletune.search.settings import Settings
-from tiletune.spaces.iree.root_ops import ConvolutionRoot, WindowRoot
 from tiletune.spaces.outcomes import DeviceKind
 
 log = logging.getLogger("tiletune")
@@ -86,7 +85,7 @@ def tune_model_file(request: ModelRequest, settings: Settings) -> ModelResult:
     if request.tolerance is not None and not 0 <= request.tolerance < 1:
         raise InputError(f"tolerance is a share such as 0.01, and is {request.tolerance}.")
     settings = replace(settings, backend="iree")
-    with open_device_groups(UnreadModel(), settings) as (devices, *others):
+    with open_device_groups(ModelWorkload(), settings) as (devices, *others):
         if others:
             raise InputError("A model is tuned for one kind of device at a time.")
         return _ModelTuning(request, devices, settings).tune()
@@ -114,14 +113,11 @@ class _ModelTuning:
             log.warning("The whole model cannot be checked, as %s.", not_run)
         self._runs = plan_runs(self._model, self._given, not_run)
         self._builder = ModelBuilder(
-            source=lowered.source,
-            flags=flags,
-            kept=kept,
+            recipe=lowered.recipe(kept),
             parameters=parameters,
             devices=devices,
             timeout=settings.timeout_seconds,
         )
-        self._record = ModelRecord(given_flags=list(flags), flags=list(flags), kept=kept)
 
     def _read(self, flags: Sequence[str]) -> Model:
         request, sizes = self._request, self._given.sizes
@@ -129,26 +125,28 @@ class _ModelTuning:
 
     def tune(self) -> ModelResult:
         builder, devices, settings = self._builder, self._devices, self._settings
-        kept = self._kept_dispatches(self._model)
+        model, search, flags = self._model, None, builder.recipe.flags
+        kept = self._kept_dispatches(model)
         require_default_is_right(builder, self._runs)
-        search = self._search_flags() if self._request.search_flags else None
-        flags = builder.flags + (search.flags_of(search.winner) if search else ())
-        model = self._model
-        if flags != builder.flags:
-            model = self._read(flags)
-            kept = self._kept_dispatches(model)
-        self._store(flags=list(flags))
+        if self._request.search_flags:
+            search = search_flags(model, builder, self._runs, settings)
+            log.info("Tuning under the flags: %s.", search.winner)
+            if added := search.flags_of(search.winner):
+                flags += added
+                model = self._read(flags)
+                kept = self._kept_dispatches(model)
+        self._store(flags, {}, None)
         tuned, entries, skipped = tune_dispatches(model, kept, devices, settings)
         log.info("Timing the whole model.")
         shares = time_shares(model, devices, settings.timeout_seconds) if skipped else {}
         if search and search.rival:
-            rival = builder.flags + search.flags_of(search.rival)
+            rival = builder.recipe.flags + search.flags_of(search.rival)
             if self._is_faster(rival, flags, entries):
                 log.info("With %s, the model is faster than with any spec.", search.rival)
                 flags, entries = rival, {}
-        runs, left_out = self._check_whole(flags, entries)
+        runs, left_out = check_whole(builder, self._runs, flags, entries)
         failure = next((each.failure for each in runs if each.failure), None)
-        self._store(flags=list(flags), left_out=left_out, failure=failure)
+        self._store(flags, left_out, failure)
         return ModelResult(
             device=devices.device.name,
             device_kind=devices.device.kind,
@@ -161,67 +159,33 @@ class _ModelTuning:
             left_out=left_out,
         )
 
-    def _store(self, **changes: object) -> None:
-        self._record = replace(self._record, **changes)  # type: ignore[arg-type]
+    def _store(self, flags: Sequence[str], left_out: dict[str, str], failure: str | None) -> None:
+        given = self._builder.recipe
+        record = ModelRecord(
+            given_flags=list(given.flags),
+            flags=list(flags),
+            left_out=left_out,
+            kept=given.kept,
+            failure=failure,
+        )
         with Database(self._settings.db, create=True) as database:
-            store_model(database, self._origin, self._target.name, self._record)
-
-    @property
-    def _origin(self) -> str:
-        return str(self._request.path.resolve())
+            store_model(database, str(self._request.path.resolve()), self._target.name, record)
 
     def _kept_dispatches(self, model: Model) -> frozenset[str]:
         if not (spec := self._request.spec):
             return frozenset()
-        text = render_spec((), kept=self._builder.kept)
+        text = render_spec((), kept=self._builder.recipe.kept)
         found = dispatches_configured_by(text, spec, model.lowered)
         if not found:
             log.warning("%s changes no dispatch of this model, under these flags.", spec)
         return found
 
-    def _search_flags(self) -> FlagSearch:
-        roots = [each.root for each in self._model.groups]
-        has_convolutions = any(isinstance(each, ConvolutionRoot | WindowRoot) for each in roots)
-        choices = flag_choices(self._target, self._builder.flags, has_convolutions=has_convolutions)
-        basis = search_basis(self._builder, self._runs, choices)
-        with Database(self._settings.db, create=True) as database:
-            earlier = find_models(database, self._origin, self._target.name)
-        stored = next((each.search for each in earlier if each.search_basis == basis), None)
-        if stored and not self._settings.retry:
-            search = FlagSearch.of_document(stored)
-        else:
-            search = search_flags(self._builder, self._runs, choices)
-        self._record = replace(self._record, search=search.as_document(), search_basis=basis)
-        log.info("Tuning under the flags: %s.", search.winner)
-        return search
-
     def _is_faster(
-        self, rival: Sequence[str], flags: Sequence[str], entries: Mapping[str, SpecEntry]
+        self, rival: tuple[str, ...], flags: tuple[str, ...], entries: Mapping[str, SpecEntry]
     ) -> bool:
-        builds = self._builder.build(flags, [*entries.values()]), self._builder.build(rival)
-        candidates = [each for each in builds if isinstance(each, Candidate)]
-        if len(candidates) < len(builds):
+        tuned, tiled = self._builder.build(flags, entries.values()), self._builder.build(rival)
+        if not (isinstance(tuned, Candidate) and isinstance(tiled, Candidate)):
             return False
         with self._builder.executor(self._runs) as executor:
-            race = executor.race(candidates, 0).result()
+            race = executor.race([tuned, tiled], 0).result()
         return not isinstance(race, Disqualified) and race.winner == 1
-
-    def _check_whole(
-        self, flags: Sequence[str], entries: Mapping[str, SpecEntry]
-    ) -> tuple[list[WholeModel], dict[str, str]]:
-        """A winner that is right by itself may still break the model, and is then left out."""
-        results = self._time(flags, [*entries.values()])
-        if not (entries and any(each.failure for each in results)):
-            return results, {}
-        pairs = zip(self._runs, results, strict=True)
-        runnable: list[ModelRun] = [
-            run for run, result in pairs if run.calls and not result.not_run
-        ]
-        harmful = harmful_entries(self._builder, runnable, flags, entries)
-        rest = [entry for name, entry in entries.items() if name not in harmful]
-        return self._time(flags, rest), harmful
-
-    def _time(self, flags: Sequence[str], entries: Sequence[SpecEntry]) -> list[WholeModel]:
-        is_tuned = entries or flags != self._builder.flags
-        build = self._builder.build(flags, entries) if is_tuned else None
-        return time_runs(self._builder, self._runs, build, len(entries))

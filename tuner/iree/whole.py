@@ -1,7 +1,7 @@
 """Times a whole model against its default build, and compares the outputs."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tiletune.backends.interface import Candidate, CandidateError
@@ -60,34 +60,46 @@ def require_default_is_right(builder: ModelBuilder, runs: Sequence[ModelRun]) ->
         raise NoResultError(f"IREE's default build of the model fails. {failure}")
 
 
-def time_runs(
+def check_whole(
     builder: ModelBuilder,
     runs: Sequence[ModelRun],
-    tuned: Candidate | CandidateError | None,
-    entries: int,
-) -> list[WholeModel]:
-    """With no tuned build, only the default is timed."""
-    results = []
-    for run in builder.runnable(runs):
-        result = WholeModel(entries=entries, function=run.function, inputs=run.inputs)
-        if isinstance(tuned, CandidateError) and isinstance(builder.default, Candidate):
-            results.append(replace(result, failure=str(tuned)))
-        elif run.not_run or isinstance(tuned, CandidateError):
-            results.append(replace(result, not_run=run.not_run))
-        else:
-            results.append(_time_run(builder, run, tuned, result))
-    return results
+    flags: tuple[str, ...],
+    entries: Mapping[str, SpecEntry],
+) -> tuple[list[WholeModel], dict[str, str]]:
+    """A winner that is right by itself may still break the model. Also returns those, with why."""
+
+    def time_with(chosen: Collection[SpecEntry]) -> list[WholeModel]:
+        is_tuned = chosen or flags != builder.recipe.flags
+        tuned = builder.build(flags, chosen) if is_tuned else None
+        return [_time_run(builder, run, tuned, len(chosen)) for run in runs]
+
+    results = time_with(entries.values())
+    if not (entries and any(each.failure for each in results)):
+        return results, {}
+    ran = [run for run, each in zip(runs, results, strict=True) if run.calls and not each.not_run]
+    harmful = _harmful_entries(builder, ran, flags, entries)
+    return time_with([entry for name, entry in entries.items() if name not in harmful]), harmful
 
 
 def _time_run(
-    builder: ModelBuilder, run: ModelRun, tuned: Candidate | None, result: WholeModel
+    builder: ModelBuilder, run: ModelRun, tuned: Candidate | CandidateError | None, entries: int
 ) -> WholeModel:
-    candidates = [each for each in (builder.default, tuned) if isinstance(each, Candidate)]
+    """With no tuned build, only the default is timed."""
+    result = WholeModel(entries=entries, function=run.function, inputs=run.inputs)
+    if isinstance(default := builder.default, CandidateError):
+        return replace(result, not_run=run.not_run or f"the default build fails. {default}")
+    if isinstance(tuned, CandidateError):
+        return replace(result, failure=str(tuned))
+    if run.not_run:
+        return replace(result, not_run=run.not_run)
     try:
         with builder.executor([run]) as executor:
-            race = executor.race(candidates, 0).result()
+            race = executor.race([default, tuned] if tuned else [default], 0).result()
+    except BaselineError as error:
+        # Its advice, to give another default config, makes no sense for a model.
+        return replace(result, not_run=f"the default build fails. {error.cause}")
     except InputError as error:
-        return replace(result, not_run=default_failure(error))
+        return replace(result, not_run=str(error))
     if isinstance(race, Disqualified):
         if race.number:
             return replace(result, failure=str(race.error))
@@ -105,13 +117,6 @@ def _time_run(
     )
 
 
-def default_failure(error: InputError) -> str:
-    """A runner's advice, to give another default config, makes no sense for a model."""
-    if isinstance(error, BaselineError):
-        return f"the default build fails. {error.cause}"
-    return str(error)
-
-
 def _failure(
     builder: ModelBuilder, runs: Sequence[ModelRun], build: Candidate | CandidateError
 ) -> CandidateError | None:
@@ -122,10 +127,10 @@ def _failure(
     return outcome if isinstance(outcome, CandidateError) else None
 
 
-def harmful_entries(
+def _harmful_entries(
     builder: ModelBuilder,
     runs: Sequence[ModelRun],
-    flags: Sequence[str],
+    flags: tuple[str, ...],
     entries: Mapping[str, SpecEntry],
 ) -> dict[str, str]:
     """Given that all of them together fail, those without which the rest pass, with the failure."""

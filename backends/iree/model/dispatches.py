@@ -5,10 +5,11 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
-from tiletune.backends.interface import Device
+from tiletune.backends.interface import Device, Program
 from tiletune.backends.iree.calls import FunctionCall, FunctionSignature
 from tiletune.backends.iree.guards import Form
 from tiletune.backends.iree.model.isolated import (
@@ -35,12 +36,25 @@ GIVEN_SIZES, ASSUMED_SIZES = "sizes", "assumed"
 _CASE_VERSION = "1"
 
 
-class UnreadModel(Workload):
-    """Stands for a model while a device is chosen, since its dispatches depend on the target."""
+class ModelWorkload(Workload):
+    """Something to tune in a model. By itself, it stands for the model while a device is chosen."""
+
+    def iree_program(self, target: Target, device: Device | None) -> Program:
+        raise NotImplementedError
+
+
+def model_options(function: str | None, flags: Sequence[str]) -> dict[str, Value]:
+    """How a problem's model was read. An option has one value, so the flags are joined."""
+    options = {"function": function, "flags": shlex.join(flags)}
+    return {name: value for name, value in options.items() if value}
+
+
+def flags_of(problem: Problem) -> list[str]:
+    return shlex.split(str(problem.options.get("flags", "")))
 
 
 @dataclass(frozen=True, kw_only=True)
-class DispatchGroup(Workload):
+class DispatchGroup(ModelWorkload):
     """One spec entry matches all of these dispatches, so they are tuned together.
 
     `precision` is the narrowest type in which the root rounds. `flags` and `function` are those
@@ -48,7 +62,6 @@ class DispatchGroup(Workload):
     """
 
     origin: str
-    model: str
     flags: tuple[str, ...]
     function: str | None
     root: RootOp
@@ -80,10 +93,9 @@ class DispatchGroup(Workload):
         digest = fingerprint(self._module if is_static else texts)
         options: dict[str, Value] = {"dispatch": f"{root.kind}_{digest[:6]}"}
         options |= {"loops": root.extents_text} if root.dynamic else {}
-        options |= {"function": self.function} if self.function else {}
-        options |= {"flags": shlex.join(self.flags)} if self.flags else {}
+        options |= model_options(self.function, self.flags)
         shape = () if root.dynamic else root.sizes[self.gains_batch_loop :]
-        return Problem(self.model, shape, root.input_dtype, options)
+        return Problem(Path(self.origin).name, shape, root.input_dtype, options)
 
     @cached_property
     def _sizes(self) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tiletune.backends.interface import CandidateError
-from tiletune.backends.iree.compiler import INPUT_NAME, lower
+from tiletune.backends.iree.compiler import INPUT_NAME, describe_build, lower
 from tiletune.backends.iree.model import mlir
 from tiletune.backends.iree.model.dispatches import ASSUMED_SIZES, GIVEN_SIZES, DispatchGroup
 from tiletune.backends.iree.model.executables import Described, describe_executables
@@ -23,6 +23,7 @@ from tiletune.backends.iree.model.isolated import Executable
 from tiletune.backends.iree.model.mlir import UntunableError
 from tiletune.backends.iree.model.roots import Root
 from tiletune.backends.iree.model.sizes import Site, Sized, known_sites, other_shapes, size_function
+from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.common.errors import InputError, unknown
 from tiletune.spaces.dtypes import DTYPES, is_float
 from tiletune.spaces.iree.root_ops import ReductionRoot
@@ -70,15 +71,25 @@ class Lowered:
             raise unknown("function", name, by_name)
         return by_name[wanted]
 
+    def recipe(self, kept: str) -> IreeRecipe:
+        """That of the whole model's default build."""
+        target, flags = self.target, self.flags
+        compiler = describe_build(target, flags)
+        return IreeRecipe(
+            module=self.source, target=target, compiler=compiler, flags=flags, kept=kept
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
     """`functions` are those that were asked for, and `executables` all that they call.
 
     `sized` has a dynamic function at each set of sizes, by the function's name and the set's.
+    `function` names the one that was chosen among several.
     """
 
     lowered: Lowered
+    function: str | None
     functions: tuple[Function, ...]
     sized: Mapping[str, Mapping[str, Sized]]
     executables: tuple[Executable, ...]
@@ -179,6 +190,7 @@ def read_model(
     groups, skipped = _group(called, lowered, chosen)
     return Model(
         lowered=lowered,
+        function=chosen,
         functions=functions,
         sized=sized,
         executables=tuple(each.executable for each in called),
@@ -239,7 +251,6 @@ def _group(
         key = root.matcher, shares_rows and root.form, ASSUMED_SIZES in executable.sites
         group = groups.get(key) or DispatchGroup(
             origin=str(lowered.path),
-            model=lowered.path.name,
             flags=lowered.flags,
             function=function,
             root=root.op,

@@ -9,6 +9,7 @@ import tiletune
 from tests.command import call, call_json
 from tests.tuner.models import small
 from tiletune.backends.iree import compiler
+from tiletune.backends.iree.model import flag_choices
 from tiletune.backends.iree.model.reading import read_model
 from tiletune.spaces.targets import TARGETS
 
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.slow
 RNG = np.random.default_rng(0)
 X, W = RNG.standard_normal((48, 64), np.float32), RNG.standard_normal((64, 96), np.float32)
 O2 = "--iree-opt-level=O2"
+REPEATED = "--iree-hal-benchmark-dispatch-repeat-count"
 
 
 def built_with_the_flag_file(folder):
@@ -107,20 +109,38 @@ def test_results_hold_only_under_their_flags_and_the_spec_names_them(folder):
     assert tiletune.check_spec("spec.mlir", "m.mlir").flags == (O2,)
 
 
-def test_a_flag_search_drops_wrong_builds_and_exports_the_winner(folder, monkeypatch):
-    repeated = "--iree-hal-benchmark-dispatch-repeat-count"
+def search_among(monkeypatch, choices):
+    """The later flag wins, so a choice of fewer repeats does a part of the default's work."""
+    monkeypatch.setattr(flag_choices, "flag_choices", lambda *_, **__: choices)
+    given = {"iree_flags": [f"{REPEATED}=200"], "inputs": [X, W], "expected_outputs": [X @ W]}
+    return tiletune.tune_model("m.mlir", search_flags=True, budget=1, **given)
+
+
+def test_a_flag_search_drops_wrong_builds_resumes_and_exports_the_winner(folder, monkeypatch):
     choices = {
         "unknown": ("--iree-no-such-flag",),
         "wrong": ("--iree-input-demote-f32-to-f16",),
-        # The later flag wins, so this build does a two-hundredth of the default's work.
-        "less work": (f"{repeated}=1",),
+        "less work": (f"{REPEATED}=1",),
     }
-    monkeypatch.setattr("tiletune.iree.tuning.flag_choices", lambda *_, **__: choices)
     (folder / "m.mlir").write_text(small.matmul())
-    given = {"iree_flags": [f"{repeated}=200"], "inputs": [X, W], "expected_outputs": [X @ W]}
-    found = tiletune.tune_model("m.mlir", search_flags=True, budget=1, **given)
-    failed = [each.name for each in found.flag_search.trials if each.failure]
-    assert (failed, found.flag_search.winner) == (["unknown", "wrong"], "less work")
-    tiletune.export("spec.mlir", format="iree")
-    assert f"{repeated}=1" in (folder / "spec.flags").read_text().split()
+    found, again = (search_among(monkeypatch, choices).flag_search for _ in range(2))
+    failed = [each.name for each in found.trials if each.failure]
+    assert (failed, found.winner) == (["unknown", "wrong"], "less work")
+    assert again == found
+    (stored,) = tiletune.best(options={"search": "flags"})
+    assert (stored.confirmed, stored.verdict.best_config) == (True, {"choice": "less work"})
+    assert not tiletune.export().notes
+    assert not [
+        each for each in tiletune.export("spec.mlir", format="iree").notes if "=flags" in each
+    ]
+    assert f"{REPEATED}=1" in (folder / "spec.flags").read_text().split()
     np.testing.assert_allclose(built_with_the_flag_file(folder).main(X, W), X @ W, atol=1e-4)
+
+
+def test_dispatches_are_tuned_under_other_flags_than_a_data_tiled_winners(folder, monkeypatch):
+    choices = {"fewer": (f"{REPEATED}=40",), "tiled": (f"{REPEATED}=1", "--iree-opt-data-tiling")}
+    (folder / "m.mlir").write_text(small.matmul())
+    found = search_among(monkeypatch, choices)
+    assert (found.flag_search.winner, found.flag_search.rival) == ("fewer", "tiled")
+    assert f"{REPEATED}=40" in found.dispatches[0].result.setup.problem.options["flags"]
+    assert found.flags[1:] == choices["tiled"]

@@ -1,0 +1,46 @@
+"""A database of revision 0005, in which tiletune 0.2.0 searched a model's flags and dispatches.
+
+That release also wrote the specs in released/. The model's last tuning found only flags.
+"""
+
+import contextlib
+import gzip
+import re
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+import tiletune
+
+pytest.importorskip("iree.compiler")
+pytestmark = pytest.mark.slow
+
+RELEASED = Path(__file__).with_name("released")
+REPEATED = "--iree-hal-benchmark-dispatch-repeat-count"
+STRIPPED = "--iree-opt-strip-assertions"
+
+
+@pytest.fixture(autouse=True)
+def _released_files(folder):
+    model = shutil.copy(RELEASED / "searched.mlir", folder.resolve())
+    (folder / "tiletune.db").write_bytes(gzip.decompress((RELEASED / "results.db.gz").read_bytes()))
+    with contextlib.closing(sqlite3.connect("tiletune.db")) as connection, connection:
+        for table in ("setups", "models"):
+            connection.execute(f"UPDATE {table} SET origin = ?", [str(model)])
+
+
+def without_comments(spec):
+    return re.sub(r" *//.*\n", "", spec)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "flags"),
+    [("flags", None, [f"{REPEATED}=8", f"{REPEATED}=1"]), ("dispatches", [STRIPPED], [STRIPPED])],
+)
+def test_a_tuned_model_exports_the_same_flags_and_spec(folder, name, given, flags):
+    exported = tiletune.export("spec.mlir", format="iree", iree_flags=given)
+    released = (RELEASED / f"{name}.spec.mlir").read_text()
+    assert without_comments(exported.text) == without_comments(released)
+    assert [e for e in (folder / "spec.flags").read_text().split() if e in flags] == flags

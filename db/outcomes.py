@@ -26,6 +26,11 @@ def is_dangerous(trial: Judged) -> bool:
     return is_stray or trial.status in (Status.RUNTIME_FAILED, Status.TIMEOUT)
 
 
+def harmful_configs(trials: Iterable[Judged]) -> set[str]:
+    """The keys of those that faulted, hung or wrote out of bounds."""
+    return {config_key(each.config) for each in trials if is_dangerous(each)}
+
+
 def find_outcomes(
     database: Database, setup_ids: Iterable[int], passes_of: Iterable[Config] = ()
 ) -> list[Outcome]:

@@ -44,6 +44,8 @@ class Setup:
     origin: str = ""
     checked_against: str = "reference"
     variant: str = ""
+    # As in `Workload`, and no part of the key either.
+    kernel_hash: str = ""
 
     @property
     def title(self) -> str:

@@ -26,6 +26,7 @@ _SETUP_TEXTS = (
     "origin",
     "checked_against",
     "variant",
+    "kernel_hash",
 )
 _TRIAL_FIELDS = tuple(each.name for each in fields(Trial))
 

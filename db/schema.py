@@ -64,6 +64,7 @@ setups = sa.Table(
     sa.Column("checked_against", _TEXT, nullable=False),
     sa.Column("used_at", _TEXT, nullable=False),
     sa.Column("variant", _TEXT, nullable=False, server_default=""),
+    sa.Column("kernel_hash", _TEXT, nullable=False, server_default=""),
 )
 
 # A view, with a row for each setup and each newer one that makes it stale.

@@ -66,6 +66,11 @@ class Workload:
         return ""
 
     @cached_property
+    def kernel_hash(self) -> str:
+        """Equal for the variants that a JIT compiler specialises from one source. Else empty."""
+        return ""
+
+    @cached_property
     def checked_against(self) -> str:
         """`reference`, `recording`, `unchecked`, or `default` if that config's output is right."""
         return "reference"
@@ -93,7 +98,7 @@ class Workload:
         return self
 
     def reconsidered(self, trials: Sequence[Judged]) -> "Workload | None":
-        """What to tune in its place, if these trials cast doubt on the answer they were held to."""
+        """What to tune in its place, if these trials all failed, or cast doubt on their answer."""
         return None
 
     def unchecked(self) -> "Workload":

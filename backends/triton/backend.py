@@ -47,7 +47,7 @@ class TritonProgram(Program):
 
     @cached_property
     def space(self) -> Space:
-        return self.workload.choices.space
+        return (self.workload.alone or self.workload.choices).space
 
     @cached_property
     def source_hash(self) -> str:
@@ -55,7 +55,7 @@ class TritonProgram(Program):
 
     @cached_property
     def starts(self) -> Sequence[Config]:
-        return self.workload.starts
+        return self.workload.alone.listed if self.workload.alone else self.workload.starts
 
     @cached_property
     def offered(self) -> Sequence[str]:

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 from tiletune.backends.triton.contents import Contents
 from tiletune.backends.triton.evidence import weigh
 from tiletune.backends.triton.packing import PackedCall
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config
-from tiletune.spaces.outcomes import Judged
+from tiletune.spaces.outcomes import Judged, Status
 from tiletune.spaces.space import Space
 from tiletune.spaces.workload import Problem, Workload
 
@@ -26,18 +25,8 @@ ALL_DIFFER = "No finalist agrees with the reference on them."
 _MAX_OVERRULINGS = 3
 
 
-class _HasSource(Protocol):
-    @property
-    def source_hash(self) -> str: ...
-
-
-def kernel_hash(setup: _HasSource) -> str:
-    """The part of a setup's hash that all specialisations share."""
-    return setup.source_hash.partition(":")[0]
-
-
 @dataclass(frozen=True, kw_only=True)
-class Signature:
+class CallSignature:
     """What a call's results are stored under, besides the device and Triton's version.
 
     `variant` is Triton's specialisation.
@@ -65,9 +54,8 @@ class Choices:
     needs: Sequence[str] = ()
 
     @property
-    def is_one_check(self) -> bool:
-        """Whether it has been narrowed to a config that was chosen elsewhere."""
-        return not self.reach
+    def offered(self) -> set[str]:
+        return {self.reach, *map(fingerprint, self.listed)}
 
 
 @dataclass(kw_only=True)
@@ -75,20 +63,22 @@ class TritonWorkload(Workload):
     """The two functions are not called while stored results will do.
 
     The first of `baselines` that runs is what the others are compared with. `marks` are stored with
-    what a run was offered.
+    what a run was offered. `alone` narrows the choices to the config that the call's Triton key has
+    already, and the others are searched only if that one fails.
 
     `overruling` are the configs that evidence has put in the baseline's place, and `dispute` says
     that none could settle it. `circumstances` name what is unusual about the copies, and keep the
     results apart.
     """
 
-    signature: Signature
+    signature: CallSignature
     choices: Choices
     pack: Callable[[], PackedCall]
     contents: Callable[[], Sequence[Contents]]
     baselines: Sequence[Config] = ()
     starts: Sequence[Config] = ()
     marks: Sequence[str] = ()
+    alone: Choices | None = None
     overruling: Sequence[Config] = ()
     dispute: str = ""
     has_new_answer: bool = False
@@ -101,14 +91,26 @@ class TritonWorkload(Workload):
         return f"{self.signature.source_hash}:{own}"
 
     def reconsidered(self, trials: Sequence[Judged]) -> "TritonWorkload | None":
-        choices = self.choices
-        # A config that is checked alone is no evidence against the others.
-        if self.signature.has_reference or self.dispute or choices.is_one_check:
-            return None
-        if (doubt := weigh(trials)) is None:
-            return None
         tried = [each.config for each in trials]
-        untried = [each for each in choices.listed if each not in tried]
+        untried = [each for each in self.choices.listed if each not in tried]
+        has_failed = bool(trials) and all(each.status is not Status.OK for each in trials)
+        rest = [each for each in self.baselines if each not in tried]
+        # A config that is checked alone is no evidence against the others.
+        if self.alone:
+            return replace(self, alone=None, baselines=rest) if has_failed else None
+        if other := self._with_another_answer(trials, untried):
+            return other
+        # A call is given up only when every config of the list has failed.
+        if has_failed and not all(each in self.starts for each in untried):
+            return replace(self, starts=untried, baselines=untried, has_new_answer=False)
+        return None
+
+    def _with_another_answer(
+        self, trials: Sequence[Judged], untried: Sequence[Config]
+    ) -> "TritonWorkload | None":
+        if self.signature.has_reference or self.dispute or (doubt := weigh(trials)) is None:
+            return None
+        choices, tried = self.choices, [each.config for each in trials]
         everything = [*tried, *untried[: max(choices.budget - len(tried), 0)]]
         if not doubt.is_proven and len(everything) > len(tried):
             is_planned = all(each in self.starts for each in everything[len(tried) :])
@@ -137,6 +139,10 @@ class TritonWorkload(Workload):
         return self.signature.variant
 
     @cached_property
+    def kernel_hash(self) -> str:
+        return self.signature.source_hash
+
+    @cached_property
     def checked_against(self) -> str:
         return "reference" if self.signature.has_reference else "default"
 
@@ -152,9 +158,9 @@ class TritonWorkload(Workload):
 
     @property
     def offered(self) -> list[str]:
-        choices, marks = self.choices, [self.key_mark, *self.marks]
+        choices, marks = self.alone or self.choices, [self.key_mark, *self.marks]
         marks += [DISPUTED, self.dispute_mark] if self.dispute else []
-        return [*map(fingerprint, choices.listed), choices.reach, *choices.needs, *marks]
+        return [*sorted(choices.offered), *choices.needs, *marks]
 
     @cached_property
     def packed(self) -> PackedCall:

@@ -41,6 +41,7 @@ def as_of_revision_0005(db):
         connection.exec_driver_sql("DROP VIEW superseded")
         for column in ("mismatch", "timeout_s"):
             connection.exec_driver_sql(f"ALTER TABLE trials DROP COLUMN {column}")
+        connection.exec_driver_sql("ALTER TABLE setups DROP COLUMN kernel_hash")
         connection.exec_driver_sql(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '0005'")
 
 

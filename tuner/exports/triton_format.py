@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletune.backends.triton.workload import HOOKS, PRUNING, kernel_hash
+from tiletune.backends.triton.workload import HOOKS, PRUNING
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.common.hashing import canonical_json
 from tiletune.db.outcomes import unsafe_configs
@@ -64,12 +64,12 @@ def _kernel(
         each.id: each for each in find_setups(database, replace(every_call, include_stale=True))
     }
     winners = sorted(winners, key=lambda each: setups[each.setup_id].used_at)
-    source = kernel_hash(winners[-1].setup)
-    current = [each for each in winners if kernel_hash(each.setup) == source]
+    source = winners[-1].setup.kernel_hash
+    current = [each for each in winners if each.setup.kernel_hash == source]
     if len(current) < len(winners):
         notes.append(f"Left out {len(winners) - len(current)} calls of {name} with another source.")
     objective = common_objective(current, name)
-    peers = [e for e in setups.values() if kernel_hash(e.setup) == source and not e.stale]
+    peers = [e for e in setups.values() if e.setup.kernel_hash == source and not e.stale]
     unsafe = {
         device: unsafe_configs(database, [e.id for e in peers if e.setup.device == device])
         for device in {each.setup.device for each in current}

@@ -52,7 +52,8 @@ def start_sampler(
     from tiletune.sampling.proposer import Leads, Proposer
 
     objective = settings.ranked_by
-    priors, other_shapes = find_related(database, setup, objective) if settings.learns else ({}, [])
+    learns = settings.learns and legal.count > 1
+    priors, other_shapes = find_related(database, setup, objective) if learns else ({}, [])
     if priors:
         others = f", and {len(priors) - 1} more" if len(priors) > 1 else ""
         log.info("Warm start from %s%s.", next(iter(priors)), others)

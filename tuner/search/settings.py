@@ -26,7 +26,7 @@ _MAX_SECONDS = 7 * 24 * 3600
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The keyword arguments of `tune`. docs/getting-started.md describes each."""
+    """The keyword arguments of `tune`. `tiletune.tune` describes each."""
 
     backend: str = "auto"
     device: str | int | Sequence[str | int] | None = None

@@ -70,6 +70,7 @@ class TuningTask:
             origin=_absolute(workload.origin),
             checked_against=workload.checked_against,
             variant=workload.variant,
+            kernel_hash=workload.kernel_hash,
         )
         self.identity = Identity(workload, self.program, self.setup)
         self.starts = fit_starts(settings.start, self.program)
@@ -100,14 +101,16 @@ class TuningTask:
 
     def tune(self, budget: Budget) -> TuneResult:
         """Searches while the budget lasts, then confirms the winner."""
+        measured = 0
         while True:
             with self._open(budget, self._settings.sampler_name) as run:
                 if not (other := run.reconsidered()):
                     run.search()
                     verdict = run.settle()
                     if not (other := run.reconsidered()):
-                        return _result(run, verdict)
-            # The trials have cast doubt on the answer that they were held to.
+                        return _result(run, verdict, measured + run.history.measured)
+            measured += run.history.measured
+            # The trials have shown the workload that it must ask for something else.
             self._adopt(other)
 
     def measure(self, configs: Sequence[Config]) -> list[float | None]:
@@ -185,7 +188,7 @@ def _recording_the_end(writer: RunWriter, history: TrialHistory) -> Iterator[Non
     writer.end("finished")
 
 
-def _result(run: TuningRun, verdict: Verdict | None) -> TuneResult:
+def _result(run: TuningRun, verdict: Verdict | None, measured: int) -> TuneResult:
     default, history = run.program.default, run.history
     default_ms = verdict.default_ms if verdict else None
     default_metrics = verdict.default_metrics if verdict else {}
@@ -198,7 +201,7 @@ def _result(run: TuningRun, verdict: Verdict | None) -> TuneResult:
         default=None if default is None else TimedConfig(default, default_ms, default_metrics),
         speedup=None,
         interval=None,
-        measured=history.measured,
+        measured=measured,
         trials=tuple(history.trials),
         warm_start=run.warm_start,
         run_id=run.writer.run_id,

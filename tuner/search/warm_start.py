@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
-from tiletune.backends import load_backend
+import numpy as np
+
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, config_losses, count_passes, find_setups
 from tiletune.db.records import Setup, StoredSetup
 from tiletune.sampling.prior import OtherShape, Prior
+from tiletune.spaces.config import Config
+from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.objective import LEAST_TIME, Objective
+from tiletune.spaces.space import Space
 
 MAX_SOURCES = 4
 _MIN_PASSED_TRIALS = 5
 _NEAREST, _MOST_SEARCHED, _MAX_OTHER_SHAPES = 8, 16, 64
+_LIKELY_CONFIGS = 8
 _RECORDED = ("replayed", "imported")
 
 
@@ -31,21 +35,42 @@ def find_related(
     related.sort(key=lambda stored: (_distance(setup, stored.setup), -stored.id))
     passes = count_passes(database, [each.id for each in related])
     rich = [each for each in related if passes.get(each.id, 0) >= _MIN_PASSED_TRIALS]
-    others = [each for each in related if _is_other_shape(setup, each) and each.id in passes]
+    others = [each for each in related if _is_other_shape(setup, each)]
     return (
         _priors(database, setup, rich, objective),
         _other_shapes(database, others, passes, objective),
     )
 
 
-def nearest_results(
-    database: Database, setup: Setup, others: Sequence[StoredSetup]
-) -> list[OtherShape]:
-    """Of those among `others` where a config has passed."""
-    passes = count_passes(database, [each.id for each in others])
-    passed = (each for each in others if each.id in passes)
-    nearest_first = sorted(passed, key=lambda stored: _distance(setup, stored.setup))
-    return _other_shapes(database, nearest_first, passes, LEAST_TIME)
+def same_kernel(database: Database, setup: Setup) -> list[StoredSetup]:
+    """The current setups of a JIT kernel's source on this device, at any size and dtype."""
+    found = find_setups(database, Selection(workload=setup.problem.workload, backend=setup.backend))
+    return [
+        each
+        for each in found
+        if (each.setup.device, each.setup.kernel_hash) == (setup.device, setup.kernel_hash)
+    ]
+
+
+def likely_configs(
+    database: Database, setup: Setup, space: Space, among: Sequence[StoredSetup]
+) -> list[Config]:
+    """What a search would try first: configs that passed at other shapes, or else other dtypes."""
+    from tiletune.sampling.across_shapes import likely_winners
+    from tiletune.sampling.candidates import random_candidates
+    from tiletune.sampling.features import Features
+
+    shape = setup.problem.shape
+    alike = [each for each in among if each.setup.problem.family == setup.problem.family]
+    alike = alike or [each for each in among if len(each.setup.problem.shape) == len(shape)]
+    alike.sort(key=lambda stored: _distance(setup, stored.setup))
+    passes = count_passes(database, [each.id for each in alike])
+    if not (others := _other_shapes(database, alike, passes, LEAST_TIME)):
+        return []
+    legal, random = enumerate_legal(space), np.random.default_rng(0)
+    features = Features(space, random_candidates(legal, random))
+    codes = likely_winners(legal, features, shape, others, _LIKELY_CONFIGS, random)
+    return [space.complete(legal.codec.decode(each)) for each in codes]
 
 
 def _priors(
@@ -63,11 +88,12 @@ def _priors(
 
 def _other_shapes(
     database: Database,
-    nearest_first: Sequence[StoredSetup],
+    setups: Sequence[StoredSetup],
     passes: Mapping[int, int],
     objective: Objective,
 ) -> list[OtherShape]:
-    """The very nearest, then those that were searched most, and then the next nearest."""
+    """Of `setups`, nearest first: the very nearest, those searched most, and the next nearest."""
+    nearest_first = [each for each in setups if each.id in passes]
     most_searched = sorted(nearest_first, key=lambda each: -passes[each.id])
     chosen = (*nearest_first[:_NEAREST], *most_searched[:_MOST_SEARCHED], *nearest_first)
     distinct = list({each.id: each for each in chosen}.values())[:_MAX_OTHER_SHAPES]
@@ -82,16 +108,16 @@ def _results(database: Database, stored: StoredSetup, objective: Objective) -> P
 
 
 def _is_other_shape(setup: Setup, stored: StoredSetup) -> bool:
-    shape, other = setup.problem.shape, stored.setup
+    """Another specialisation of the same source counts as one, even at this shape."""
+    other = stored.setup
     if other.variant == setup.variant:
-        is_alike = other.problem.shape != shape
+        is_alike = other.problem.shape != setup.problem.shape
     else:
-        is_alike = load_backend(setup.backend).variants_rank_alike
+        is_alike = bool(setup.kernel_hash) and other.kernel_hash == setup.kernel_hash
     return (
         is_alike
         and not stored.stale
-        and len(other.problem.shape) == len(shape)
-        and replace(other.problem, shape=shape) == setup.problem
+        and other.problem.family == setup.problem.family
         and (other.backend, other.device) == (setup.backend, setup.device)
     )
 

@@ -22,7 +22,7 @@ from tiletune.triton.options import Installation, Options, read_options, require
 from tiletune.workloads.triton_calls.signatures import KernelTraits
 
 if TYPE_CHECKING:
-    from tiletune.triton.choosing import Choice
+    from tiletune.triton.choosing import CallChoice
 
 _stock_run = stock.Autotuner.run
 _DOES_NOT_FIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -59,7 +59,7 @@ class _Known:
 class _Waiting:
     """A provisional choice. After `failures` to measure, the next try is not before `due`."""
 
-    choice: "Choice"
+    choice: "CallChoice"
     failures: int = 0
     due: float = 0.0
 
@@ -164,14 +164,14 @@ def _leave_to_triton(
 def _run_new_call(
     tuner: Any, state: _State, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    from tiletune.triton.choosing import Choice
+    from tiletune.triton.choosing import CallChoice
 
     cache_key = stock_key(tuner, args, kwargs)
     cached = tuner.cache.get(cache_key)
     is_librarys = cached is not None and cached is not state.published.get(cache_key)
     if cached is None and state.published.pop(cache_key, None):
         state.in_use.pop(cache_key, None)
-    choice = Choice([cached]) if is_librarys else _choose(tuner, state, key, args, kwargs)
+    choice = CallChoice([cached]) if is_librarys else _choose(tuner, state, key, args, kwargs)
     if choice is None:
         return _leave_to_triton(tuner, state, args, kwargs)
     for config in choice.configs:
@@ -199,7 +199,7 @@ def _run_new_call(
 
 def _choose(
     tuner: Any, state: _State, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> "Choice | None":
+) -> "CallChoice | None":
     from tiletune.triton.choosing import can_be_measured, choose
     from tiletune.triton.live_calls import LiveCall
 
@@ -224,7 +224,7 @@ def _choose(
     return choice
 
 
-def _announce(tuner: Any, state: _State, choice: "Choice", key: tuple[Any, ...]) -> None:
+def _announce(tuner: Any, state: _State, choice: "CallChoice", key: tuple[Any, ...]) -> None:
     """Through the two channels that Triton's own autotuner has."""
     knobs, best = triton.knobs.autotuning, choice.configs[0]
     if knobs.print and choice.measured:

@@ -25,7 +25,7 @@ from tiletune.common.errors import (
     StorageError,
     TiletuneError,
 )
-from tiletune.db.outcomes import is_dangerous
+from tiletune.db.outcomes import harmful_configs, is_dangerous
 from tiletune.db.records import config_key
 from tiletune.search.result import describe_failure
 from tiletune.spaces.config import Config
@@ -44,7 +44,7 @@ _STORED = (
 
 
 @dataclass(frozen=True)
-class Choice:
+class CallChoice:
     """The first of Triton's `configs` that fits the GPU is to be launched.
 
     A provisional choice gives way when the call can be measured. `is_put_off` says that it could
@@ -82,7 +82,9 @@ def _has_no_memory(tensor: Any) -> bool:
     return bool(tensor.is_meta or type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"))
 
 
-def choose(live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool) -> Choice | None:
+def choose(
+    live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool
+) -> CallChoice | None:
     """None leaves the call to Triton's own autotuner.
 
     `in_use` has what this process launches under the call's Triton key, by device and by the
@@ -97,8 +99,8 @@ def choose(live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool
         raise
     except Exception as error:
         return _without_records(live, error, is_real=is_real)
-    if live.has_one_config and not tuner.records.peers.failures:
-        return Choice(live.listed, holds_for_all=True)
+    if live.has_one_config and not tuner.records.failures:
+        return CallChoice(live.listed, holds_for_all=True)
     lineage = tuner.records.setup.lineage
     tuner.in_use = in_use.get(lineage)
     chooser = _Chooser(live, tuner, is_emulated=is_emulated)
@@ -116,16 +118,16 @@ def choose(live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool
     return choice
 
 
-def _without_records(live: LiveCall, error: Exception, *, is_real: bool) -> Choice | None:
+def _without_records(live: LiveCall, error: Exception, *, is_real: bool) -> CallChoice | None:
     """As on a device that tiletune does not know."""
     if live.has_one_config:
-        return Choice(live.listed, holds_for_all=True)
+        return CallChoice(live.listed, holds_for_all=True)
     if live.bears_repeats and live.options.is_plain and is_real and mode() == "tune":
         say_unchecked(live.name, f"Triton's own autotuner takes it. {_describe(live, error)}")
         return None
     say_unchecked(live.name, f"It gets its first config. {_describe(live, error)}")
     listed = live.listed if live.options.is_plain else live.allowed_configs()
-    return Choice(listed, is_provisional=not is_real)
+    return CallChoice(listed, is_provisional=not is_real)
 
 
 def _describe(live: LiveCall, error: Exception) -> str:
@@ -153,12 +155,12 @@ class _Chooser:
         except (CannotTryError, NotPortableError, StorageError) as error:
             warn_once(("record", live.name), f"Calls of {live.name} cannot be recorded: {error}")
 
-    def tune(self) -> Choice | None:
+    def tune(self) -> CallChoice | None:
         live, tuner = self._live, self._tuner
         if self._has_no_choice:
             return self._conclude()
         try:
-            if tuner.plan():
+            if tuner.request():
                 if self._is_emulated and "bf16" in tuner.effects.floats:
                     return self._conclude(f"{UNRELIABLE_BF16} It gets its first config.")
                 tuner.measure()
@@ -177,7 +179,7 @@ class _Chooser:
             return self._conclude(_describe(live, error))
         return self._conclude()
 
-    def look_up(self) -> Choice | None:
+    def look_up(self) -> CallChoice | None:
         tuner = self._tuner
         if not tuner.records.own.trials:
             tuner.prefer()
@@ -192,8 +194,7 @@ class _Chooser:
             raise
 
     def _harmful(self) -> set[str]:
-        failures = self._tuner.records.peers.failures
-        return {config_key(each.config) for each in failures if is_dangerous(each)}
+        return harmful_configs(self._tuner.records.failures)
 
     def _leaves_to_triton(self, cause: str) -> bool:
         """Triton's autotuner knows no rules, and launches every config many times."""
@@ -205,7 +206,7 @@ class _Chooser:
         say_unchecked(live.name, f"{cause} Triton's own autotuner takes it, with many launches.")
         return True
 
-    def _without_trials(self, error: CannotTryError) -> Choice:
+    def _without_trials(self, error: CannotTryError) -> CallChoice:
         live, in_use, harmful = self._live, self._tuner.in_use, self._harmful()
         say_unchecked(live.name, f"{error} Nothing is timed, and it gets its first config.")
         choices = live.workload.choices
@@ -214,7 +215,7 @@ class _Chooser:
         )
         return self._choice([e for e in configs if config_key(e) not in harmful] or configs)
 
-    def _conclude(self, hindrance: str = "") -> Choice:
+    def _conclude(self, hindrance: str = "") -> CallChoice:
         """`hindrance` says why the call has not been measured, if it was meant to be."""
         tuner = self._tuner
         own, incumbent = tuner.records.own, tuner.incumbent
@@ -237,7 +238,7 @@ class _Chooser:
             f"and rtol=. {_STORED}"
         )
 
-    def _checked(self, config: Config) -> Choice:
+    def _checked(self, config: Config) -> CallChoice:
         live, tuner = self._live, self._tuner
         own = tuner.records.own
         say_how_checked(
@@ -264,23 +265,22 @@ class _Chooser:
         own, choices = records.own, records.workload.choices
         failed: list[Judged] = [each for each in own.trials if not each.time_ms]
         failed_elsewhere = (
-            each for each in records.peers.failures if is_dangerous(each) or not even_wrong
+            each for each in records.failures if is_dangerous(each) or not even_wrong
         )
         barred = {
             config_key(each.config)
             for each in chain(failed, failed_elsewhere)
             if each.status is not Status.COMPILE_FAILED
         }
-        passed = sorted(own.with_status(Status.OK), key=lambda each: each.time_ms or 0.0)
         keyed = [incumbent] if incumbent and incumbent in choices.space else []
         predicted = [] if self._has_no_choice else records.predict()
         return [
             *(each for each in keyed if config_key(each) not in barred),
-            *(each.config for each in passed),
+            *own.passed,
             *(each for each in [*predicted, *choices.listed] if config_key(each) not in barred),
         ]
 
-    def _guess(self, hindrance: str) -> Choice:
+    def _guess(self, hindrance: str) -> CallChoice:
         live, records = self._live, self._tuner.records
         own = records.own
         failures = [each for each in own.trials if each.status is not Status.COMPILE_FAILED]
@@ -295,7 +295,7 @@ class _Chooser:
             hindrance = f"EVERY CONFIG HAS BEEN WRONG for some other call. {hindrance}".strip()
         elif own.trials and not own.passed and not hindrance:
             hindrance = describe_failure(records.setup.title, own.trials)
-        elif not (hindrance or records.peers.setups or self._has_no_choice):
+        elif not (hindrance or records.peers or self._has_no_choice):
             hindrance = (
                 f"Nothing is stored for it on {records.setup.device}, and this call may not "
                 f"measure, so it gets its first config. {databases.refusal()}"
@@ -316,7 +316,7 @@ class _Chooser:
             f"tuned afresh too.{'' if live.options.is_decorated else skip}"
         )
 
-    def _choice(self, configs: Sequence[Config]) -> Choice:
+    def _choice(self, configs: Sequence[Config]) -> CallChoice:
         self.first = configs[0]
         distinct = {config_key(each): each for each in configs}.values()
-        return Choice([self._live.triton_config(each) for each in distinct])
+        return CallChoice([self._live.triton_config(each) for each in distinct])

@@ -2,15 +2,17 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 from tiletune.common.errors import StorageError, TiletuneError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location, resolve_url
 from tiletune.triton.notices import warn_once
+
+Found = TypeVar("Found")
 
 # By the value of TILETUNE_DB. Each folder goes when the process ends.
 _substitutes: dict[str | None, TemporaryDirectory[str]] = {}
@@ -35,6 +37,17 @@ def prepare_to_write() -> None:
             pass
     except TiletuneError as error:
         give_up(error)
+
+
+def write(work: Callable[[Location], None]) -> None:
+    """If the user's database fails, the work is done again on a temporary one."""
+    try:
+        work(location())
+    except StorageError as error:
+        if location():
+            raise
+        give_up(error)
+        work(location())
 
 
 class _Reader(threading.local):
@@ -68,9 +81,8 @@ def _open() -> Database | None:
     return _reader.database
 
 
-@contextmanager
-def reading() -> Iterator[Database | None]:
-    """None if it is missing or unreadable. Reading creates and migrates nothing."""
+def read(query: Callable[[Database], Found], otherwise: Found) -> Found:
+    """`otherwise` is for a database that is missing or unreadable. It creates and migrates none."""
     database, _reader.refusal = None, ""
     try:
         database = _open()
@@ -80,10 +92,12 @@ def reading() -> Iterator[Database | None]:
     except (TiletuneError, OSError) as error:
         _reader.refusal = str(error)
     try:
-        with database.briefly() if database else nullcontext():
-            yield database
+        if database:
+            with database.briefly():
+                return query(database)
     except StorageError as error:
         give_up(error)
+    return otherwise
 
 
 def refusal() -> str:

@@ -6,7 +6,7 @@ are saved and put back.
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,11 +19,10 @@ from tiletune.backends.triton.frontend import first_effects
 from tiletune.backends.triton.packing import NotPortableError, PackedCall, pack
 from tiletune.backends.triton.shortages import as_shortage
 from tiletune.backends.triton.tensors import MARGIN_BYTES, WHOLE_STORAGE, is_torch_tensor
-from tiletune.backends.triton.workload import kernel_hash
-from tiletune.common.errors import MachineError, StorageError, TiletuneError
+from tiletune.common.errors import MachineError, TiletuneError
 from tiletune.common.hashing import fingerprint
-from tiletune.db.outcomes import is_dangerous
-from tiletune.db.records import config_key
+from tiletune.db.engines import Location
+from tiletune.db.outcomes import harmful_configs
 from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.groups import local_group, unprotected_group
 from tiletune.execution.locks import LockTimeoutError, in_turn
@@ -32,15 +31,12 @@ from tiletune.search.budget import Budget
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.spaces.config import Config
-from tiletune.spaces.outcomes import Judged, Status
+from tiletune.spaces.outcomes import Status
 from tiletune.triton import databases, planning
 from tiletune.triton.live_calls import LiveCall
+from tiletune.triton.records import CallRecords
 from tiletune.triton.room import Room, admits_child
-from tiletune.triton.stored import Records
-from tiletune.workloads.triton_calls.choices import without
 
-# The key's config alone, then a few others, the rest of the list, and finals that were cut short.
-_MAX_ROUNDS = 4
 # The caller's job is waiting, and other ranks give up on it after ten minutes.
 _PATIENCE = Patience(lock_seconds=60, waits_out_faults=False)
 _TURN_SECONDS = 240.0
@@ -90,9 +86,9 @@ class CallTuner:
         if own.trials and not own.passed:
             self.prefer(_WITH_WHOLE_STORAGE)
 
-    def _read(self, circumstances: Sequence[str]) -> None:
+    def _read(self, circumstances: Sequence[str], barred: Collection[str] = ()) -> None:
         workload = replace(self._live.workload, circumstances=circumstances)
-        self.records = Records(workload, self._device)
+        self.records = CallRecords(workload, self._device, barred)
 
     def prefer(self, circumstances: Sequence[str] = _STOPGAP) -> None:
         """Turns to the results that were taken in other circumstances, if there are any."""
@@ -102,14 +98,16 @@ class CallTuner:
 
     @property
     def incumbent(self) -> Config | None:
-        return planning.config_of_key(self.records, self.in_use)
+        return self.records.config_of_key(self.in_use)
 
-    def plan(self) -> planning.Plan | None:
-        if plan := planning.plan(self.records, self.incumbent, self._live.options.timeout):
-            return plan
+    def request(self) -> planning.SearchRequest | None:
+        """None if there is nothing to measure."""
+        timeout = self._live.options.timeout
+        if request := planning.request_search(self.records, self.incumbent, timeout):
+            return request
         has_failed = any(e.status is not Status.COMPILE_FAILED for e in self.records.own.trials)
         if has_failed and not self.records.own.passed:
-            return planning.plan_again(self.records, self._call_mark)
+            return planning.request_retry(self.records, self._call_mark)
         return None
 
     @cached_property
@@ -150,7 +148,7 @@ class CallTuner:
             _this_thread.is_measuring = False
 
     def _measure(self) -> None:
-        kernel = kernel_hash(self.records.setup)
+        kernel = self.records.setup.kernel_hash
         circumstances = self.records.workload.circumstances
         if self._foreign:
             self.unprotected = f"{self._foreign[0]} is not a tensor of PyTorch's."
@@ -194,7 +192,7 @@ class CallTuner:
             staged = staging.stage(self._live.name, layout, written)
             with self._turn():
                 self._read(self.records.workload.circumstances)
-                self._follow_plans(packed, staged, local_group([self._device], None, _PATIENCE))
+                self._search(packed, staged, local_group([self._device], None, _PATIENCE))
         finally:
             staging.expire_later()
         own = self.records.own
@@ -210,8 +208,8 @@ class CallTuner:
         setup = self.records.setup
         # Short names keep the locks few, and a clash costs only a wait.
         names = [f"call-{fingerprint(setup.lineage)[:2]}"]
-        if not self.records.peers.offered_at_other_sizes:
-            names.insert(0, f"kernel-{kernel_hash(setup)[:2]}")
+        if not self.records.offered_at_other_sizes:
+            names.insert(0, f"kernel-{setup.kernel_hash[:2]}")
         with _child_turn, ExitStack() as held:
             # A turn only saves work, so one that does not come is done without.
             with suppress(LockTimeoutError):
@@ -223,10 +221,10 @@ class CallTuner:
     def _here(self, circumstances: Sequence[str]) -> None:
         """It takes no lock, since its launches wait behind whatever the stream waits for."""
         call = self._live.call
-        failures: list[Judged] = [*self.records.own.trials, *self.records.peers.failures]
-        dangerous = {config_key(each.config) for each in failures if is_dangerous(each)}
-        self._read(circumstances)
-        if self.plan() is None:
+        harmful = harmful_configs([*self.records.own.trials, *self.records.failures])
+        self._read(circumstances, harmful)
+        if not (self.records.workload.choices.listed and self.request()):
+            self._read(circumstances)
             return
         packed, layout = pack(call, margin=self._margin(), in_place=True)
         for name in self.effects.written - packed.arguments.keys():
@@ -235,8 +233,9 @@ class CallTuner:
         memory = [layout.memory(number) for number in range(len(layout.regions))]
 
         def follow(contents: Sequence[Contents]) -> None:
+            self._read(circumstances, harmful)
             with self._live.sole_use_of_interpreter:
-                self._follow_plans(packed, contents, here, dangerous)
+                self._search(packed, contents, here)
 
         if not self._foreign and room.for_copies():
             with suppress(MachineError):
@@ -251,46 +250,28 @@ class CallTuner:
             raise CannotTryError("Its arguments lie in storages that overlap.")
         _lend([Lent(each[0][1]) for each in memory], follow, saves_all=has_python)
 
-    def _follow_plans(
-        self,
-        packed: PackedCall,
-        contents: Sequence[Contents],
-        devices: DeviceGroup,
-        excluded: set[str] | None = None,
+    def _search(
+        self, packed: PackedCall, contents: Sequence[Contents], devices: DeviceGroup
     ) -> None:
-        for _ in range(_MAX_ROUNDS):
-            if (plan := self.plan()) is None:
-                return
-            choices = without(plan.workload.choices, excluded or ())
-            if not choices.listed:
-                return
-            workload = replace(
-                plan.workload,
-                choices=choices,
-                marks=[*plan.workload.marks, self._call_mark],
-                starts=[each for each in plan.workload.starts if each in choices.space],
-                baselines=[
-                    e for e in plan.workload.baselines if config_key(e) not in (excluded or ())
-                ],
-                pack=lambda: packed,
-                contents=lambda: contents,
+        if (request := self.request()) is None:
+            return
+        marks = [*request.workload.marks, self._call_mark]
+        workload = replace(
+            request.workload, marks=marks, pack=lambda: packed, contents=lambda: contents
+        )
+        settings = Settings(timeout=self._live.options.timeout, retry=request.retries)
+
+        def tune(db: Location) -> None:
+            budget = Budget(trials=request.trials, seconds=None, until_converged=False)
+            self.measured += (
+                TuningTask(workload, devices, replace(settings, db=db)).tune(budget).measured
             )
-            settings = Settings(
-                db=databases.location(),
-                timeout=self._live.options.timeout,
-                retry=plan.retries,
-                warm_start=not choices.is_one_check,
-            )
-            try:
-                task = TuningTask(workload, devices, settings)
-                budget = Budget(trials=plan.trials, seconds=None, until_converged=False)
-                self.measured += task.tune(budget).measured
-            except StorageError as error:
-                if databases.location():
-                    raise
-                databases.give_up(error)
-            finally:
-                self._read(workload.circumstances)
+
+        try:
+            databases.write(tune)
+        finally:
+            # What is launched always comes from the database, as it will in any later process.
+            self._read(workload.circumstances)
 
 
 def _lend(

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from tiletune.backends.triton.workload import ALL_DIFFER
 from tiletune.db.records import Trial
+from tiletune.search.recall import Recalled
 from tiletune.spaces.config import format_config
 from tiletune.spaces.outcomes import Status
 from tiletune.triton.notices import warn_once
-from tiletune.triton.stored import Stored
 
 # One that does not fit the GPU is usual, and is passed over.
 _FAULTS = {
@@ -21,7 +21,7 @@ _MAX_CAUSE_LETTERS = 200
 
 def say_how_checked(
     kernel: str,
-    own: Stored,
+    own: Recalled,
     *,
     has_reference: bool,
     is_followed: bool,
@@ -48,13 +48,13 @@ def say_how_checked(
         say_unchecked(kernel, " ".join([reason, *remarks]), news)
 
 
-def _other_configs(own: Stored) -> str:
+def _other_configs(own: Recalled) -> str:
     if any(each.mismatch and each.mismatch.kind == "values" for each in own.trials):
         return "the majority of the configs, which may share a bug that reference= would show"
     return "the other configs"
 
 
-def _remarks(own: Stored, unprotected: str) -> Iterator[str]:
+def _remarks(own: Recalled, unprotected: str) -> Iterator[str]:
     if unprotected:
         yield f"It is tuned in this process, on the call's own data only. {unprotected}"
     checks = own.verdict.checks if own.verdict else None

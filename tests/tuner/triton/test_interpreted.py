@@ -1,8 +1,10 @@
 """Starts what needs PyTorch and Triton's interpreter, in processes of their own."""
 
+import gzip
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -91,6 +93,19 @@ def test_the_example_on_the_oldest_triton_and_again_from_the_database(folder):
     assert second.stdout == first.stdout
     (run,) = tiletune.runs()
     assert run.setup.compiler.startswith("Triton 3.6")
+
+
+def test_results_of_commit_ef2890b_are_served_reused_and_exported(folder):
+    released = ROOT / "tests/compatibility/released"
+    (folder / "tiletune.db").write_bytes(gzip.decompress((released / "triton.db.gz").read_bytes()))
+    for mode in ("serve", "tune"):
+        ran = python(released / "triton_program.py", TRITON_INTERPRET="1", TILETUNE_MODE=mode)
+        assert (ran.stdout.split(), ran.stderr) == (["128", "128"], "")
+    runs = tiletune.runs(include_stale=True)
+    # Another version of Triton measures again, and the kernel is still known to be the same.
+    assert len(runs) == (2 if runs[0].setup.compiler == f"Triton {version('triton')}" else 4)
+    assert len({each.setup.kernel_hash for each in runs}) == 1
+    assert "'BLOCK': 128" in tiletune.export(format="triton").text
 
 
 def test_the_oldest_triton_compiles_for_amd_without_torch(tmp_path):

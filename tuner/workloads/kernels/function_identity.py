@@ -24,7 +24,7 @@ from tiletune.workloads.kernels.host_arrays import as_array, is_array
 Counting = Literal["everything", "constants", "helpers"]
 
 _MAX_DEPTH = 32
-_FUNCTIONS = FunctionType | MethodType | partial
+_FUNCTIONS = (FunctionType, MethodType, partial)
 _PLAIN = Number | str | bytes | np.generic | np.dtype | range | slice | None
 
 
@@ -81,7 +81,7 @@ def _sources(file_text: str) -> dict[CodeType, str]:
         if isinstance(node, ast.Lambda):
             nodes.setdefault((node.lineno, "<lambda>"), []).append(node)
         elif isinstance(node, ast.FunctionDef):
-            line = min(each.lineno for each in [node, *node.decorator_list])
+            line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
             nodes.setdefault((line, node.name), []).append(node)
     found = {e: nodes.get((e.co_firstlineno, e.co_name), []) for e in _with_inner(module)}
     # A line number cannot tell two lambdas on one line apart.

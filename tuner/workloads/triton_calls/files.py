@@ -18,7 +18,7 @@ from tiletune.backends.triton.call import Call
 from tiletune.backends.triton.contents import OnHost
 from tiletune.backends.triton.packing import NotPortableError, PackedCall, pack
 from tiletune.backends.triton.tensors import Layout, Region, View
-from tiletune.backends.triton.workload import Signature, TritonWorkload
+from tiletune.backends.triton.workload import CallSignature, TritonWorkload
 from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, StorageError
 from tiletune.common.hashing import fingerprint
@@ -152,7 +152,9 @@ def _read(path: Path) -> TritonWorkload:
             regions=tuple(Region(**each) for each in document["regions"]),
             arguments=document["arguments"],
         )
-        signature = Signature(**{n: signed[n] for n in signed.keys() & Signature.__annotations__})
+        signature = CallSignature(
+            **{n: signed[n] for n in signed.keys() & CallSignature.__annotations__}
+        )
         signature, choices = replace(signature, problem=problem), offer.choices()
 
     def contents() -> list[OnHost]:

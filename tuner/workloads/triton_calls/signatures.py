@@ -14,7 +14,7 @@ from tiletune.backends.triton.tensors import (
     specialises_on_storage,
     storage_bytes,
 )
-from tiletune.backends.triton.workload import Signature
+from tiletune.backends.triton.workload import CallSignature
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.workload import Problem
@@ -121,7 +121,7 @@ def _variant(named: Mapping[str, Any], traits: KernelTraits) -> str:
     return text
 
 
-def sign(call: Call, keys: Sequence[str], traits: KernelTraits, hooks: object) -> Signature:
+def sign(call: Call, keys: Sequence[str], traits: KernelTraits, hooks: object) -> CallSignature:
     """`hooks` is what `describe_hooks` gives."""
     given, names = call.named, list(traits.function.arg_names)
     named = {name: given[name] for name in [*names, *sorted(given)] if name in given}
@@ -140,7 +140,7 @@ def sign(call: Call, keys: Sequence[str], traits: KernelTraits, hooks: object) -
     passed = [*named.values(), *call.objects.values()]
     callees = [each for each in passed if sources.is_jit_function(each)]
     texts = [*traits.texts, *(text for each in callees for text in sources.kernel_texts(each))]
-    return Signature(
+    return CallSignature(
         problem=problem,
         variant=_variant({n: v for n, v in named.items() if n not in keyed}, traits),
         source_hash=fingerprint(texts, list(keys), _surroundings(call, hooks)),

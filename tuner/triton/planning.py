@@ -45,15 +45,16 @@ def request_search(
     if incumbent in own.passed and is_settled:
         return None
     starts, trials = _what_is_new(records)
-    workload = replace(workload, starts=starts, baselines=_baselines(records, incumbent))
     is_open = incumbent in own.passed or not own.find(incumbent)
-    if incumbent and incumbent in choices.space and is_open and not is_in_doubt:
-        return SearchRequest(replace(workload, alone=narrowed(choices, incumbent)), trials)
     # A limit that has been raised gives the configs that were too slow for it another try.
     is_retried = not own.passed and due_for_retry(own.trials, None, Settings(timeout=timeout))
-    if trials > len(own.trials) or (own.passed and not is_settled) or is_retried or is_in_doubt:
-        return SearchRequest(workload, trials)
-    return None
+    is_unfinished = trials > len(own.trials) or (own.passed and not is_settled)
+    if incumbent and incumbent in choices.space and is_open and not is_in_doubt:
+        workload = replace(workload, alone=narrowed(choices, incumbent))
+    elif not (is_unfinished or is_retried or is_in_doubt):
+        return None
+    baselines = _baselines(records, incumbent)
+    return SearchRequest(replace(workload, starts=starts, baselines=baselines), trials)
 
 
 def request_retry(records: CallRecords, call_mark: str) -> SearchRequest | None:

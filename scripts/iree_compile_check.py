@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import CandidateError
-from tiletune.backends.iree.compiler import CRASH_PREFIX, describe_compiler
+from tiletune.backends.iree.compiler import CompilerCrashError, describe_compiler
 from tiletune.backends.iree.model.reading import read_model
 from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.common.errors import TiletuneError
@@ -72,7 +72,7 @@ def build(recipe: IreeRecipe, timeout: float) -> tuple[str, str]:
     try:
         recipe.build(timeout=timeout)
     except CandidateError as error:
-        return "crashed" if error.log.startswith(CRASH_PREFIX) else error.status.value, error.log
+        return "crashed" if isinstance(error, CompilerCrashError) else error.status.value, error.log
     return "applied", ""
 
 

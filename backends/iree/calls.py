@@ -33,12 +33,16 @@ class FunctionSignature:
 
 @dataclass(frozen=True)
 class FunctionCall:
-    """A call that is not `timed` is only checked. `name` is distinct among a problem's calls."""
+    """A call that is not `timed` is only checked. `name` is distinct among a problem's calls.
+
+    `sizes` names the shapes of its inputs, for the user.
+    """
 
     signature: FunctionSignature
     case: Case
     name: str = "first"
     timed: bool = True
+    sizes: str = ""
 
     @property
     def digest(self) -> str:

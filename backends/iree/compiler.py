@@ -19,7 +19,6 @@ from tiletune.spaces.targets import Target
 INPUT_NAME = "input.mlir"
 SPEC_NAME = "spec.mlir"
 BINARY_NAME = "module.vmfb"
-CRASH_PREFIX = "iree-compile crashed"
 TESTED_VERSIONS = ("3.14",)
 # The search loop has a shorter limit of its own. This one is for every other caller.
 TIMEOUT_SECONDS = 900.0
@@ -38,6 +37,10 @@ _WITHOUT_WEIGHTS = (
 _CONFIGURED_FOLDER = "configured"
 _MAX_LOG_CHARACTERS = 6000
 _MAX_LINE_CHARACTERS = 400
+
+
+class CompilerCrashError(CandidateError):
+    """A signal ended the compiler."""
 
 
 @dataclass(frozen=True)
@@ -217,7 +220,8 @@ def _run(command: list[str], folder: Path, timeout: float) -> str:
     if -process.returncode in (signal.SIGKILL, signal.SIGTERM):
         raise MachineError("iree-compile was killed, usually because the host is out of memory.")
     if process.returncode < 0:
-        log = f"{CRASH_PREFIX} with signal {-process.returncode}.\n{log}"
+        log = f"iree-compile crashed with signal {-process.returncode}.\n{log}"
+        raise CompilerCrashError(Status.COMPILE_FAILED, log)
     if process.returncode:
         raise CandidateError(Status.COMPILE_FAILED, log)
     return log

@@ -143,7 +143,10 @@ class IreeProblem(LoadedProblem):
 
 
 class IreeKernel(LoadedKernel):
-    """`repeats` is how often the module was compiled to run each of its dispatches."""
+    """`repeats` is how often the module was compiled to run each of its dispatches.
+
+    IREE allocates the buffers itself, so they have no canaries around them.
+    """
 
     def __init__(self, problem: IreeProblem, binary: bytes, repeats: int = 1) -> None:
         self._problem = problem
@@ -221,9 +224,6 @@ class IreeKernel(LoadedKernel):
             times.append(milliseconds)
             checksums += _check(call, outputs)
         return statistics.geometric_mean(times), tuple(checksums)
-
-    def check_guards(self) -> None:
-        """IREE allocates the buffers itself, so they have no canaries around them."""
 
 
 def _check(call: CallBuffers, outputs: dict[str, Array]) -> list[int]:

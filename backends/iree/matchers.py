@@ -15,6 +15,9 @@ from tiletune.spaces.iree.root_ops import (
 )
 from tiletune.spaces.shapes import Shape
 
+# Its name, shape and dtype.
+Operand = tuple[str, Shape, str]
+
 _RETURNS_SIZES = ": !transform.any_op -> !transform.param<i64>"
 
 
@@ -83,8 +86,8 @@ def attention_matcher(root: AttentionRoot, maps: str) -> str:
     )
 
 
-def same_op_matcher(op: str, operands: Sequence[tuple[str, Shape, str]]) -> str:
-    """Matches the op's name, attributes and body. `operands` gives name, shape and dtype in order.
+def same_op_matcher(op: str, operands: Sequence[Operand]) -> str:
+    """Matches the op's name, attributes and body.
 
     IREE's matcher accepts a dynamic extent for any static one, so each extent is checked too.
     """

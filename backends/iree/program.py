@@ -52,6 +52,8 @@ class IreeProgram(Program):
     other_calls: Callable[[], Sequence[FunctionCall]] = tuple
     gains_batch_loop: bool = False
 
+    universal_config = fallback_config = COMPILERS_CHOICE
+
     @cached_property
     def _tuning(self) -> Tuning:
         return tuning_for(self.root, self.target)
@@ -74,14 +76,6 @@ class IreeProgram(Program):
             return dict(COMPILERS_CHOICE)
         matched = (each for each in read_dispatches(result.configured) if each.is_matched_by(probe))
         return next((dispatch.summary for dispatch in matched), {}) | COMPILERS_CHOICE
-
-    @cached_property
-    def universal_config(self) -> Config:
-        return COMPILERS_CHOICE
-
-    @cached_property
-    def fallback_config(self) -> Config:
-        return COMPILERS_CHOICE
 
     @cached_property
     def source_hash(self) -> str:

@@ -11,7 +11,7 @@ from tiletune.backends.iree.model.arguments import TensorLike
 from tiletune.common.errors import suggests_keywords
 from tiletune.db.engines import Location
 from tiletune.execution.devices import DeviceRequest
-from tiletune.iree.checking import SpecCheck, check_spec_file
+from tiletune.iree.checking import check_spec as check_spec
 from tiletune.iree.listing import (
     ListedDispatch,
     list_dispatches,
@@ -110,19 +110,3 @@ def dispatches(
     return list_dispatches(
         read_for_target(Path(path), chosen, iree_flags, function, _listed(inputs))
     )
-
-
-def check_spec(
-    spec: str | os.PathLike[str],
-    model: str | os.PathLike[str],
-    *,
-    target: str | None = None,
-    iree_flags: Sequence[str] | None = None,
-) -> SpecCheck:
-    """Compiles a model with an IREE tuning spec, and reads back from the IR what each entry did.
-
-    It takes other tools' specs too. `target` defaults to the one that the spec names, or else to
-    this machine's, and `iree_flags` to those that it names. Raises NoResultError if the spec breaks
-    the build.
-    """
-    return check_spec_file(spec, model, target, iree_flags)

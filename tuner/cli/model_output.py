@@ -114,8 +114,6 @@ def _row(each: "TunedDispatch", names: Mapping[str, str]) -> tuple[object, ...]:
 
 
 def _print_skipped(found: "ModelResult", names: Mapping[str, str]) -> None:
-    from tiletune.iree.dispatch_tuning import KEPT
-
     if not found.skipped:
         return
     by_reason = defaultdict(list)
@@ -130,7 +128,7 @@ def _print_skipped(found: "ModelResult", names: Mapping[str, str]) -> None:
     print_table(("not tuned", "calls", "time", "reason"), rows)
     left = found.untuned_share
     amount = "an unknown share" if left is None else f"{left:.1%}"
-    besides = ", besides what your spec configures" if KEPT in by_reason else ""
+    besides = ", besides what your spec configures" * any(e.is_kept for e in found.skipped)
     besides += ", as some cannot run by themselves" if left is None else ""
     print(f"\nuntuned: {amount} of the dispatches' time{besides}")
 

@@ -144,7 +144,7 @@ def check_spec(
         notify(f"Checked under: {shlex.join(found.flags) or 'no flags'}")
     if found.written_for and sorted(found.flags) != sorted(found.written_under):
         notify(f"The spec was tuned under: {shlex.join(found.written_under) or 'no flags'}")
-    if found.written_for and found.written_for.split() != found.compiler.split()[:2]:
+    if found.is_for_another_compiler:
         notify(f"The spec was tuned for {found.written_for}. Its gains may not hold: tune again.")
     if not all(each.applies for each in found.entries):
         raise typer.Exit(1)

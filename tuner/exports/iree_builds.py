@@ -17,12 +17,11 @@ from tiletune.spaces.targets import Target
 
 @dataclass(frozen=True, kw_only=True)
 class SpecBasis:
-    """`recorded` are the models whose tuning left a record, and `kept` is the user's own spec."""
+    """The `results` of these `models` hold under `flags`, and `kept` is the user's own spec."""
 
     flags: tuple[str, ...]
     results: Sequence[Best] = ()
     models: Sequence[Path] = ()
-    recorded: frozenset[str] = frozenset()
     has_searched_flags: bool = False
     kept: str = ""
     notes: Sequence[str] = ()
@@ -65,7 +64,6 @@ def chosen_build(request: ExportRequest, target: Target) -> SpecBasis:
         flags=tuple(flags),
         results=results,
         models=[Path(origin) for origin in records],
-        recorded=frozenset(origin for origin, each in stored.items() if each),
         has_searched_flags=any(each.flags != each.given_flags for each in records.values()),
         kept=kept,
         notes=notes,

@@ -22,6 +22,7 @@ from tiletune.db.records import Setup
 from tiletune.exports.iree_builds import SpecBasis, chosen_build
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import fitter_for
+from tiletune.selectors.changes import State
 from tiletune.selectors.record import TrackRecord
 from tiletune.selectors.tree import leaf_of
 from tiletune.spaces.config import format_config, is_compilers_choice
@@ -56,7 +57,7 @@ def render(request: ExportRequest) -> Export:
     _prove(text, planned, build, target)
     if not compiler.is_tested(compiler.compiler_version()):
         notes.append(f"The compiler is {compiler.describe_compiler()}.")
-    flags = [*compiler.target_flags(target, build.flags), *build.flags]
+    flags = [*compiler.target_flags(target, build.flags), *build.flags, compiler.ONE_THREAD]
     for path in filter(is_onnx, build.models):
         notes.append(
             f"Make MODEL with: iree-import-onnx {shlex.quote(str(path))} --opset-version "
@@ -85,7 +86,7 @@ def _flag_file(path: Path, flags: Sequence[str], spec: Path, target: Target) -> 
             "name, or move that file."
         )
     applying = compiler.spec_flag(target, str(spec.resolve()))
-    return "".join(f"{shlex.quote(each)}\n" for each in (*flags, compiler.ONE_THREAD, applying))
+    return "".join(f"{shlex.quote(each)}\n" for each in (*flags, applying))
 
 
 def _without_overlaps(offered: Iterable[_Planned], notes: list[str]) -> list[_Planned]:
@@ -148,18 +149,16 @@ def _winners(request: ExportRequest, build: SpecBasis, notes: list[str]) -> Iter
         if is_compilers_choice(verdict.best_config):
             notes.append(f"Left out {setup.problem}: nothing beats the compiler's own choice.")
             continue
+        # An entry is written from today's code, so its trial must show that it built the same.
+        if (finding := request.detector.check(best)).state is State.UNCERTAIN:
+            notes.append(f"Left out {setup.problem}: {finding.reason}")
+            continue
         try:
             program = _program(setup)
             entry = program.spec_entry(verdict.best_config)
         except InputError as error:
-            changed = f"{setup.origin} has changed since it was tuned. Tune it again."
-            is_changed = "no longer describes" in str(error)
-            notes.append(f"Left out {setup.problem}: {changed if is_changed else error}")
+            notes.append(f"Left out {setup.problem}: {error}")
             continue
-        if setup.origin and setup.origin not in build.recorded:
-            # tiletune 0.1.0 configured only the root op, and that is what was checked and timed.
-            placements = (replace(each, fused=()) for each in entry.placements)
-            entry = replace(entry, placements=tuple(placements))
         module = Path(setup.origin) if setup.origin else program.module
         gain = "the compiler's own choice fails"
         if verdict.speedup and verdict.interval:
@@ -169,7 +168,7 @@ def _winners(request: ExportRequest, build: SpecBasis, notes: list[str]) -> Iter
             gain = f"the best by {verdict.objective}"
         comments = (
             str(setup),
-            f"{verdict.best_ms:.4g} ms, {gain}, with {setup.compiler.partition(' --')[0]}",
+            f"{verdict.best_ms:.4g} ms, {gain}, with {setup.compiler}",
             format_config(verdict.best_config),
         )
         yield _Planned(replace(entry, comments=comments), module)

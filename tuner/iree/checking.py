@@ -57,6 +57,10 @@ class SpecCheck:
     flags: tuple[str, ...] = ()
     written_under: tuple[str, ...] = ()
 
+    @property
+    def is_for_another_compiler(self) -> bool:
+        return self.written_for not in (None, f"iree-compile {compiler.compiler_version()}")
+
 
 @dataclass(frozen=True)
 class _Builds:
@@ -102,12 +106,19 @@ def _changed(before: Sequence[Dispatch], after: Sequence[Dispatch]) -> tuple[str
     return tuple(each.name for each in after if each.configs not in plain)
 
 
-def check_spec_file(
+def check_spec(
     spec: str | os.PathLike[str],
     model: str | os.PathLike[str],
-    target: str | None,
-    flags: Sequence[str] | None,
+    *,
+    target: str | None = None,
+    iree_flags: Sequence[str] | None = None,
 ) -> SpecCheck:
+    """Compiles a model with an IREE tuning spec, and reads back from the IR what each entry did.
+
+    It takes other tools' specs too. `target` defaults to the one that the spec names, or else to
+    this machine's, and `iree_flags` to those that it names. Raises NoResultError if the spec breaks
+    the build.
+    """
     text = read_text(Path(spec), max_mib=MAX_SPEC_MIB)
     code = re.sub(r"//.*", "", text)
     if "transform.named_sequence" not in code:
@@ -118,7 +129,7 @@ def check_spec_file(
     if _labelled(text, TARGET_LABEL) not in ("", compiled_target(chosen).name):
         log.warning("%s was tuned for %s.", spec, _labelled(text, TARGET_LABEL))
     written_under = read_flags([_labelled(text, FLAGS_LABEL)], chosen)
-    checked = written_under if flags is None else read_flags(flags, chosen)
+    checked = written_under if iree_flags is None else read_flags(iree_flags, chosen)
     builds = _Builds(Path(model), Path(spec), chosen, checked)
     dispatches = builds.configured(text, in_full=True)
     ours = {each.name: each for each in read_entries(text).values()}

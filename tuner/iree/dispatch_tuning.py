@@ -2,8 +2,7 @@
 
 import logging
 import math
-import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -15,7 +14,7 @@ from tiletune.backends.iree.spec import SpecEntry
 from tiletune.common.errors import BaselineError, InputError, NoResultError
 from tiletune.execution.executor import DeviceGroup
 from tiletune.iree.runs import NEEDS_SIZES
-from tiletune.search.budget import Budget
+from tiletune.search.budget import Budget, share_out
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import DEFAULT_BUDGET, Settings
 from tiletune.search.starts import report_refusals
@@ -25,7 +24,6 @@ from tiletune.spaces.enumeration import enumerate_legal
 
 log = logging.getLogger("tiletune")
 
-KEPT = "your spec configures it"
 # Most of a large model's time is in a few dispatches, and they get most of the budget.
 MAX_DEFAULT_BUDGET = 400
 
@@ -46,11 +44,11 @@ class TunedDispatch:
         return str(self.result.setup.problem.options["dispatch"])
 
 
-@dataclass(frozen=True)
-class _Started:
+@dataclass
+class _Search:
     group: DispatchGroup
     task: TuningTask
-    first: TuneResult
+    result: TuneResult
 
     @property
     def weight(self) -> float:
@@ -60,13 +58,23 @@ class _Started:
         square root gives the best total. The default's own trial never changes, so the same command
         shares a budget out alike.
         """
-        trials = (each for each in self.first.trials if is_compilers_choice(each.config))
+        trials = (each for each in self.result.trials if is_compilers_choice(each.config))
         default_ms = next((each.time_ms or 0.0 for each in trials), 0.0)
         return math.sqrt(default_ms * self.group.calls / len(self.group.executables))
 
+    def go_on(self, budget: Budget) -> int:
+        """Returns how many trials it then has."""
+        if self.weight and budget.trials != 1:
+            try:
+                result = self.task.tune(budget)
+                self.result = replace(result, measured=self.result.measured + result.measured)
+            except (InputError, CandidateError) as error:
+                log.warning("The search for %s ended early. %s", self.result.setup.title, error)
+        return len(self.result.trials)
+
 
 def tune_dispatches(
-    model: Model, kept: Collection[str], devices: DeviceGroup, settings: Settings
+    model: Model, kept: frozenset[str], devices: DeviceGroup, settings: Settings
 ) -> tuple[list[TunedDispatch], dict[str, SpecEntry], list[Skipped]]:
     """Also returns the entry of each winner by its dispatch's id, and what was not tuned.
 
@@ -75,8 +83,8 @@ def tune_dispatches(
     whole, skipped, tasks = settings.start_budget(), list(model.skipped), []
 
     def skip(group: DispatchGroup, error: Exception) -> None:
-        reason = " ".join(str(error).split())
-        skipped.extend(Skipped(each.name, each.calls, reason) for each in group.executables)
+        reason, is_kept = " ".join(str(error).split()), kept.issuperset(group.names)
+        skipped.extend(Skipped(e.name, e.calls, reason, is_kept) for e in group.executables)
 
     for group in model.groups:
         try:
@@ -91,15 +99,20 @@ def tune_dispatches(
     started = []
     for group, task in tasks:
         try:
-            started.append(_Started(group, task, _time_default(task)))
+            started.append(_Search(group, task, _time_default(task)))
         except (InputError, CandidateError) as error:
             skip(group, error)
     if not started and not kept:
         raise nothing_to_tune(model, skipped)
     usual = min(DEFAULT_BUDGET * len(started), max(MAX_DEFAULT_BUDGET, 2 * len(started)))
-    results = _spend(started, whole, settings.budget or (whole.trials and usual))
+    trials = settings.budget or (whole.trials and usual)
+    # Shares are rounded up, which favours those that go first.
+    order = sorted(started, key=lambda each: -each.weight)
+    weights = {place: each.weight for place, each in enumerate(order)}
+    share_out(whole, trials, weights, lambda place, budget: order[place].go_on(budget))
     tuned, entries = [], {}
-    for each, result in zip(started, results, strict=True):
+    for each in started:
+        result = each.result
         tuned.append(TunedDispatch(names=each.group.names, calls=each.group.calls, result=result))
         if result.best and not is_compilers_choice(result.best.config):
             program = cast(IreeProgram, each.task.program)
@@ -113,10 +126,10 @@ def nothing_to_tune(model: Model, skipped: Sequence[Skipped]) -> NoResultError:
 
 
 def _task(
-    group: DispatchGroup, kept: Collection[str], devices: DeviceGroup, settings: Settings
+    group: DispatchGroup, kept: frozenset[str], devices: DeviceGroup, settings: Settings
 ) -> TuningTask:
-    if all(name in kept for name in group.names):
-        raise InputError(KEPT)
+    if kept.issuperset(group.names):
+        raise InputError("your spec configures it")
     if group.lacks_sizes:
         raise InputError(NEEDS_SIZES)
     task = TuningTask(group, devices, settings)
@@ -136,26 +149,3 @@ def _time_default(task: TuningTask) -> TuneResult:
     if not result.best:
         raise InputError(f"it fails by itself. {result.trials[0].log}")
     return result
-
-
-def _spend(started: Sequence[_Started], whole: Budget, trials_left: int | None) -> list[TuneResult]:
-    weights = [each.weight for each in started]
-    results = [each.first for each in started]
-    # The cheapest dispatch goes first, so that budget left over from a small space goes to the
-    # expensive ones.
-    order = sorted(range(len(started)), key=weights.__getitem__)
-    for done, number in enumerate(order):
-        share = weights[number] / (sum(weights[each] for each in order[done:]) or 1)
-        trials = trials_left and 1 + round((trials_left - (len(order) - done)) * share)
-        seconds = None if whole.seconds is None else (whole.seconds - whole.elapsed) * share
-        budget = replace(whole, trials=trials, seconds=seconds, started=time.monotonic())
-        first = results[number]
-        if weights[number] and trials != 1:
-            try:
-                result = started[number].task.tune(budget)
-                results[number] = replace(result, measured=first.measured + result.measured)
-            except (InputError, CandidateError) as error:
-                log.warning("The search for %s ended early. %s", first.setup.title, error)
-        if trials_left and trials:
-            trials_left -= min(len(results[number].trials), trials)
-    return results

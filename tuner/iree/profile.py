@@ -9,7 +9,6 @@ from tiletune.backends.interface import Candidate, CandidateError
 from tiletune.backends.iree.calls import FunctionCall
 from tiletune.backends.iree.compiler import describe_build
 from tiletune.backends.iree.loaded import IreeProblem
-from tiletune.backends.iree.model.dispatches import ASSUMED_SIZES
 from tiletune.backends.iree.model.isolated import (
     compared_case,
     module_flags,
@@ -17,6 +16,7 @@ from tiletune.backends.iree.model.isolated import (
     signature_of,
 )
 from tiletune.backends.iree.model.reading import Model
+from tiletune.backends.iree.model.sizes import ASSUMED_SIZES
 from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.backends.memory import require_fit
 from tiletune.common.errors import InputError

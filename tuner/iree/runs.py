@@ -8,11 +8,10 @@ import numpy as np
 
 from tiletune.backends.iree.calls import FunctionCall, FunctionSignature
 from tiletune.backends.iree.model.arguments import Tensor, input_sets
-from tiletune.backends.iree.model.dispatches import GIVEN_SIZES
 from tiletune.backends.iree.model.functions import BOUNDARY_DTYPES, Function
 from tiletune.backends.iree.model.isolated import seeded
 from tiletune.backends.iree.model.reading import Lowered, Model
-from tiletune.backends.iree.model.sizes import Sized, size_function
+from tiletune.backends.iree.model.sizes import Sized, SizeSet, size_function
 from tiletune.common.errors import InputError
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.shapes import Shape
@@ -111,8 +110,7 @@ def given_data(
 
 def plan_runs(model: Model, given: GivenData, not_run: str | None) -> list[ModelRun]:
     """Functions that have something to tune come first. `not_run` is a reason to run none."""
-    tunable = {name for group in model.groups for name in group.names}
-    symbols = {each.symbol for each in model.lowered.executables if each.executable.name in tunable}
+    symbols = {each.symbol for group in model.groups for each in group.executables}
     runs = []
     for function in sorted(model.functions, key=lambda each: symbols.isdisjoint(each.calls)):
         is_given = function.name == given.function
@@ -135,18 +133,18 @@ def _run(
     expected: Sequence[Tensor],
     tolerance: float | None,
 ) -> ModelRun:
-    sets, name = model.sized.get(function.name, {}), f"{GIVEN_SIZES}{number + 1}"
+    sets, sizes = model.sized.get(function.name, {}), SizeSet.given(number + 1)
     static = [tuple(e or 1 for e in each.extents) if each else () for each in function.arguments]
-    sized = sets.get(name) or size_function(model.lowered.flow, function, static)
+    sized = sets.get(sizes) or size_function(model.lowered.flow, function, static)
     listed = ", ".join(map(str, tensors))
     if isinstance(sized.results, str):
         return ModelRun(function=function.name, inputs=listed, not_run=sized.results)
     precision = model.lowered.precision
-    timed = _call(function, name, sized, tensors, precision, tolerance)
+    timed = _call(function, sizes, sized, tensors, precision, tolerance)
     checked = (
-        replace(_call(function, other, each, (), precision, tolerance), timed=False)
+        _call(function, other, each, (), precision, tolerance)
         for other, each in sets.items()
-        if not (number or other.startswith(GIVEN_SIZES) or isinstance(each.results, str))
+        if not (number or other.is_given or isinstance(each.results, str))
     )
     calls = (_expecting(timed, expected) if expected else timed, *checked)
     return ModelRun(function=function.name, inputs=listed, calls=calls)
@@ -154,7 +152,7 @@ def _run(
 
 def _call(
     function: Function,
-    name: str,
+    sizes: SizeSet,
     sized: Sized,
     tensors: Sequence[Tensor],
     precision: np.dtype[Any],
@@ -171,7 +169,8 @@ def _call(
         buffers.append(buffer)
     compared = {each.name: _model_tolerance(each, precision, tolerance) for each in sized.results}
     signature = FunctionSignature((*buffers, *sized.results), function.name, outputs_in_place=False)
-    return FunctionCall(signature, Case(inputs, {}, compared), f"{function.name} {name}")
+    case, name = Case(inputs, {}, compared), f"{function.name} {sizes.name}"
+    return FunctionCall(signature, case, name, timed=sizes.is_given, sizes=sizes.name)
 
 
 def _expecting(call: FunctionCall, expected: Sequence[Tensor]) -> FunctionCall:

@@ -20,7 +20,7 @@ from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.runner import Disqualified
 from tiletune.iree.builds import ModelBuilder
 from tiletune.iree.checking import dispatches_configured_by
-from tiletune.iree.dispatch_tuning import KEPT, TunedDispatch, nothing_to_tune, tune_dispatches
+from tiletune.iree.dispatch_tuning import TunedDispatch, nothing_to_tune, tune_dispatches
 from tiletune.iree.flag_search import FlagSearch, search_flags
 from tiletune.iree.profile import time_shares
 from tiletune.iree.runs import given_data, plan_runs
@@ -73,7 +73,7 @@ class ModelResult:
     @property
     def untuned_share(self) -> float | None:
         """None if a dispatch that was not tuned could not be timed either."""
-        shares = [self.shares.get(each.name) for each in self.skipped if each.reason != KEPT]
+        shares = [self.shares.get(each.name) for each in self.skipped if not each.is_kept]
         return None if None in shares else sum(filter(None, shares), 0.0)
 
 

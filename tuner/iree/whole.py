@@ -105,7 +105,6 @@ def _time_run(
             return replace(result, failure=str(race.error))
         return replace(result, not_run=f"the default build fails. {race.error}")
     skipped = race.checks.skipped_inputs if race.checks else {}
-    others = (call.name for call in run.calls[1:] if call.name not in skipped)
     return replace(
         result,
         default_ms=typical_time(race.baseline_samples or race.winner_samples),
@@ -113,7 +112,7 @@ def _time_run(
         interval=race.interval,
         checked_against="expected" if run.has_expected_outputs else "default",
         unchecked=race.checks.unchecked if race.checks else "",
-        other_sizes=tuple(name.rpartition(" ")[2] for name in others),
+        other_sizes=tuple(call.sizes for call in run.calls[1:] if call.name not in skipped),
     )
 
 

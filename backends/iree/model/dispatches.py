@@ -20,6 +20,7 @@ from tiletune.backends.iree.model.isolated import (
     module_text,
     signature_of,
 )
+from tiletune.backends.iree.model.sizes import ASSUMED_SIZES, SizeSet
 from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.timing import timing_repeats
 from tiletune.common.hashing import fingerprint
@@ -29,9 +30,6 @@ from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import Problem, Workload
 
-# The names of sets of sizes: those that the user gave, by number, and one that is made up where
-# the user gave none. Any other set is only checked.
-GIVEN_SIZES, ASSUMED_SIZES = "sizes", "assumed"
 # Increment it whenever a dispatch gets other inputs or tolerances, so that results go stale.
 _CASE_VERSION = "1"
 
@@ -58,7 +56,7 @@ class DispatchGroup(ModelWorkload):
     """One spec entry matches all of these dispatches, so they are tuned together.
 
     `precision` is the narrowest type in which the root rounds. `flags` and `function` are those
-    that the model was read with. `gains_batch_loop` is as in `IreeProgram`.
+    that the model was read with.
     """
 
     origin: str
@@ -67,7 +65,6 @@ class DispatchGroup(ModelWorkload):
     root: RootOp
     matcher: str
     forms: tuple[Form, ...]
-    gains_batch_loop: bool
     precision: np.dtype[np.generic]
     executables: tuple[Executable, ...]
     checked_against: str = "default"
@@ -94,27 +91,26 @@ class DispatchGroup(ModelWorkload):
         options: dict[str, Value] = {"dispatch": f"{root.kind}_{digest[:6]}"}
         options |= {"loops": root.extents_text} if root.dynamic else {}
         options |= model_options(self.function, self.flags)
-        shape = () if root.dynamic else root.sizes[self.gains_batch_loop :]
+        shape = () if root.dynamic else root.sizes[self.executables[0].gains_batch_loop :]
         return Problem(Path(self.origin).name, shape, root.input_dtype, options)
 
     @cached_property
-    def _sizes(self) -> list[str]:
+    def _sizes(self) -> list[SizeSet]:
         """The sets of sizes at which the dispatches are called in different ways."""
-        names = dict.fromkeys(name for each in self.executables for name in each.sites)
-        distinct: dict[object, str] = {}
-        for name in names:
-            distinct.setdefault(tuple(each.sites.get(name) for each in self.executables), name)
+        distinct: dict[object, SizeSet] = {}
+        for sizes in (sizes for each in self.executables for sizes in each.sites):
+            distinct.setdefault(tuple(each.sites.get(sizes) for each in self.executables), sizes)
         return list(distinct.values())
 
     @cached_property
     def _plan(self) -> SitesByFunction:
         return {
-            name if place else "main": {
-                number: each.sites[name]
+            sizes.name if place else "main": {
+                number: each.sites[sizes]
                 for number, each in enumerate(self.executables)
-                if name in each.sites
+                if sizes in each.sites
             }
-            for place, name in enumerate(self._sizes)
+            for place, sizes in enumerate(self._sizes)
         }
 
     @cached_property
@@ -137,21 +133,19 @@ class DispatchGroup(ModelWorkload):
 
     def _other_calls(self) -> Sequence[FunctionCall]:
         return [
-            FunctionCall(signature, self._case(signature), name, timed=name.startswith(GIVEN_SIZES))
-            for name, signature in [*zip(self._sizes, self._signatures, strict=True)][1:]
+            FunctionCall(signature, self._case(signature), sizes.name, timed=sizes.is_given)
+            for sizes, signature in [*zip(self._sizes, self._signatures, strict=True)][1:]
         ]
 
     def _repeats(self, target: Target) -> int:
         """One count serves all sizes, so the largest decides."""
         root = self.root
-        sites = [
-            s for e in self.executables for n, s in e.sites.items() if n.startswith(GIVEN_SIZES)
-        ]
+        sites = [s for e in self.executables for n, s in e.sites.items() if n.is_given]
         longest = max((count for site in sites for count in site.workload), default=1)
         static = math.prod(root.sizes[loop] for loop in root.other_loops(root.dynamic))
         iterations = static * longest if root.dynamic else root.iterations
         pairs = zip(self._sizes, self._signatures, strict=True)
-        timed = [each for name, each in pairs if name.startswith(GIVEN_SIZES)]
+        timed = [each for sizes, each in pairs if sizes.is_given]
         return min(timing_repeats(iterations, each, target) for each in timed or self._signatures)
 
     def iree_program(self, target: Target, device: Device | None) -> IreeProgram:
@@ -160,7 +154,7 @@ class DispatchGroup(ModelWorkload):
             root=self.root,
             matcher=self.matcher,
             forms=self.forms,
-            gains_batch_loop=self.gains_batch_loop,
+            gains_batch_loop=self.executables[0].gains_batch_loop,
             signature=self._signatures[0],
             case=self._case,
             other_calls=self._other_calls,

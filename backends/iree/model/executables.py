@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tiletune.backends.iree.compiler import Lowering
 from tiletune.backends.iree.model import mlir
 from tiletune.backends.iree.model.isolated import PLACEHOLDER, Executable
 from tiletune.backends.iree.model.mlir import UntunableError
-from tiletune.backends.iree.model.roots import Root, find_root
+from tiletune.backends.iree.model.roots import find_root
 from tiletune.backends.iree.spec import INSERT_BATCH_PASS
 from tiletune.spaces.iree.root_ops import ScatterRoot
 from tiletune.spaces.targets import Target
@@ -20,30 +20,18 @@ _BLOB = re.compile(r'^\s*("[^"]*"|[^\s:]+): "0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*)"', r
 _RESOURCE = re.compile(r'dense_resource<("[^"]*"|[^>]*)>')
 
 
-@dataclass(frozen=True, kw_only=True)
-class Described:
-    """`symbol` is what the model's dispatches call it by. `root` may instead say why it has none.
-
-    The executable has neither calls nor sites yet.
-    """
-
-    symbol: str
-    executable: Executable
-    root: Root | str
-    gains_batch_loop: bool = False
-
-
 def describe_executables(
     ir: Any, module: Any, lowering: Lowering, target: Target
-) -> Iterator[Described]:
+) -> Iterator[Executable]:
+    """They have neither calls nor sites yet."""
     blobs = dict(_BLOB.findall(lowering.resources))
     parsed = [ir.Module.parse(each) for each in lowering.views]
     seen = {mlir.symbol(op): op for each in parsed for op in mlir.ops_named(each, "func.func")}
     for op in mlir.ops_named(module, "flow.executable"):
         function = next(iter(mlir.ops_named(op, "func.func")), op)
         name = mlir.symbol(function)
-        executable = Executable(name=name, text=_text(op, name, blobs), calls=0, sites={})
-        found = Described(symbol=mlir.symbol(op), executable=executable, root="it is never built")
+        text = _text(op, name, blobs)
+        found = Executable(name=name, symbol=mlir.symbol(op), text=text, root="it is never built")
         yield _with_root(found, function, seen[name], target) if name in seen else found
 
 
@@ -55,16 +43,16 @@ def _text(op: Any, name: str, blobs: dict[str, str]) -> str:
     return _RESOURCE.sub(lambda r: f'dense<"0x{blobs[r[1]]}">' if r[1] in blobs else r[0], text)
 
 
-def _with_root(found: Described, function: Any, view: Any, target: Target) -> Described:
-    executable = replace(found.executable, promises=_promises(function, view))
+def _with_root(found: Executable, function: Any, view: Any, target: Target) -> Executable:
+    found = replace(found, promises=_promises(function, view))
     gains_batch_loop = target.family == "cpu" and _insert_batch_loop(view)
     try:
         root = find_root(view)
     except UntunableError as why:
-        return replace(found, executable=executable, root=str(why))
+        return replace(found, root=str(why))
     if isinstance(root.op, ScatterRoot) and root.op.unique_indices:
-        executable = replace(executable, unique_indices=_indices_argument(function))
-    return replace(found, executable=executable, root=root, gains_batch_loop=gains_batch_loop)
+        found = replace(found, unique_indices=_indices_argument(function))
+    return replace(found, root=root, gains_batch_loop=gains_batch_loop)
 
 
 def _insert_batch_loop(view: Any) -> bool:

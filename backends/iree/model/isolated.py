@@ -11,7 +11,8 @@ import numpy as np
 from tiletune.backends.iree.calls import FunctionSignature
 from tiletune.backends.iree.compiler import AS_FORMED
 from tiletune.backends.iree.flags import dispatch_flags
-from tiletune.backends.iree.model.sizes import Scalar, Site
+from tiletune.backends.iree.model.roots import Root
+from tiletune.backends.iree.model.sizes import Scalar, Site, SizeSet
 from tiletune.backends.iree.operations.description import type_of
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.verification import Case, Tolerance
@@ -23,17 +24,21 @@ PLACEHOLDER = "tiletune_dispatch"
 
 @dataclass(frozen=True, kw_only=True)
 class Executable:
-    """One `flow.executable`, under its name in the model.
+    """One `flow.executable`, under its name in the model, which calls it by `symbol`.
 
+    `root` may instead say why it has none. `gains_batch_loop` is as in `IreeProgram`.
     `sites` has its call at each set of sizes where that is known, and the first that is given
     comes first. `promises` is what the model knows of its integer arguments, by their places.
     `unique_indices` names a scatter's buffer of indices, if they must not repeat.
     """
 
     name: str
+    symbol: str
     text: str
-    calls: int
-    sites: Mapping[str, Site]
+    root: Root | str
+    gains_batch_loop: bool = False
+    calls: int = 0
+    sites: Mapping[SizeSet, Site] = field(default_factory=dict)
     promises: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     unique_indices: str | None = None
 

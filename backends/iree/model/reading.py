@@ -15,14 +15,22 @@ import numpy as np
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree.compiler import INPUT_NAME, describe_build, lower
 from tiletune.backends.iree.model import mlir
-from tiletune.backends.iree.model.dispatches import ASSUMED_SIZES, GIVEN_SIZES, DispatchGroup
-from tiletune.backends.iree.model.executables import Described, describe_executables
+from tiletune.backends.iree.model.dispatches import DispatchGroup
+from tiletune.backends.iree.model.executables import describe_executables
 from tiletune.backends.iree.model.files import read_source
 from tiletune.backends.iree.model.functions import Function, public_functions
 from tiletune.backends.iree.model.isolated import Executable
 from tiletune.backends.iree.model.mlir import UntunableError
 from tiletune.backends.iree.model.roots import Root
-from tiletune.backends.iree.model.sizes import Site, Sized, known_sites, other_shapes, size_function
+from tiletune.backends.iree.model.sizes import (
+    ASSUMED_SIZES,
+    Site,
+    Sized,
+    SizeSet,
+    known_sites,
+    other_shapes,
+    size_function,
+)
 from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.common.errors import InputError, unknown
 from tiletune.spaces.dtypes import DTYPES, is_float
@@ -41,9 +49,12 @@ _ELEMENT_TYPE = re.compile(r"tensor<(?:[\d?]+x)*(\w+)[>,]")
 
 @dataclass(frozen=True)
 class Skipped:
+    """`is_kept` says that the user's own spec configures it."""
+
     name: str
     calls: int
     reason: str
+    is_kept: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +71,7 @@ class Lowered:
     flags: tuple[str, ...]
     flow: str
     functions: tuple[Function, ...]
-    executables: tuple[Described, ...]
+    executables: tuple[Executable, ...]
     static_sites: Mapping[str, Site]
     precision: np.dtype[Any]
     parameters: Mapping[str, Mapping[str, int]]
@@ -84,14 +95,14 @@ class Lowered:
 class Model:
     """`functions` are those that were asked for, and `executables` all that they call.
 
-    `sized` has a dynamic function at each set of sizes, by the function's name and the set's.
+    `sized` has a dynamic function at each set of sizes, by the function's name.
     `function` names the one that was chosen among several.
     """
 
     lowered: Lowered
     function: str | None
     functions: tuple[Function, ...]
-    sized: Mapping[str, Mapping[str, Sized]]
+    sized: Mapping[str, Mapping[SizeSet, Sized]]
     executables: tuple[Executable, ...]
     groups: tuple[DispatchGroup, ...]
     skipped: tuple[Skipped, ...]
@@ -181,7 +192,7 @@ def read_model(
     }
     calls = sum((Counter(each.calls) for each in functions), Counter[str]())
     called = [
-        replace(each, executable=_with_sites(each, calls[each.symbol], lowered, sized))
+        _with_sites(each, calls[each.symbol], lowered, sized)
         for each in lowered.executables
         if calls[each.symbol]
     ]
@@ -193,23 +204,23 @@ def read_model(
         function=chosen,
         functions=functions,
         sized=sized,
-        executables=tuple(each.executable for each in called),
+        executables=tuple(called),
         groups=tuple(groups),
         skipped=tuple(skipped),
     )
 
 
-def _size(flow: str, function: Function, given: Sequence[Sequence[Shape]]) -> dict[str, Sized]:
+def _size(flow: str, function: Function, given: Sequence[Sequence[Shape]]) -> dict[SizeSet, Sized]:
     found = {}
     for number, shapes in enumerate(given, 1):
         try:
-            found[f"{GIVEN_SIZES}{number}"] = size_function(flow, function, shapes)
+            found[SizeSet.given(number)] = size_function(flow, function, shapes)
         except UntunableError as why:
             listed = ", ".join(map(format_shape, shapes))
             raise InputError(f"{function.name} refuses inputs of {listed}: {why}.") from None
     for name, shapes in other_shapes(function, given[0]).items() if given else ():
         with contextlib.suppress(UntunableError):
-            found[name] = size_function(flow, function, shapes)
+            found[SizeSet(name)] = size_function(flow, function, shapes)
     for extent in () if given else _ASSUMED_EXTENTS:
         extents = (each.extents if each else () for each in function.arguments)
         assumed = [tuple(size or extent for size in each) for each in extents]
@@ -219,28 +230,28 @@ def _size(flow: str, function: Function, given: Sequence[Sequence[Shape]]) -> di
 
 
 def _with_sites(
-    found: Described, calls: int, lowered: Lowered, sized: Mapping[str, Mapping[str, Sized]]
+    found: Executable, calls: int, lowered: Lowered, sized: Mapping[str, Mapping[SizeSet, Sized]]
 ) -> Executable:
     sites = {
-        name: each.sites[found.symbol]
+        sizes: each.sites[found.symbol]
         for sets in sized.values()
-        for name, each in sets.items()
+        for sizes, each in sets.items()
         if found.symbol in each.sites
     }
     if found.symbol in lowered.static_sites:
-        sites = {f"{GIVEN_SIZES}1": lowered.static_sites[found.symbol]}
-    elif any(name.startswith(GIVEN_SIZES) for name in sites):
+        sites = {SizeSet.given(1): lowered.static_sites[found.symbol]}
+    elif any(each.is_given for each in sites):
         sites.pop(ASSUMED_SIZES, None)
-    return replace(found.executable, calls=calls, sites=sites)
+    return replace(found, calls=calls, sites=sites)
 
 
 def _group(
-    called: Sequence[Described], lowered: Lowered, function: str | None
+    called: Sequence[Executable], lowered: Lowered, function: str | None
 ) -> tuple[list[DispatchGroup], list[Skipped]]:
     groups: dict[object, DispatchGroup] = {}
     skipped = []
-    for each in called:
-        root, executable = each.root, each.executable
+    for executable in called:
+        root = executable.root
         if not isinstance(root, Root) or not executable.sites:
             unknown_sizes = "its sizes or arguments depend on the data"
             reason = unknown_sizes if isinstance(root, Root) else root
@@ -256,7 +267,6 @@ def _group(
             root=root.op,
             matcher=root.matcher,
             forms=(),
-            gains_batch_loop=each.gains_batch_loop,
             precision=DTYPES.get(root.rounding, DTYPES["f32"]),
             executables=(),
         )

@@ -33,6 +33,22 @@ _RAGGED_EXTENTS = (3, 37, 19, 11, 23, 29, 13, 17)
 
 
 @dataclass(frozen=True)
+class SizeSet:
+    """A shape for each input. Sets that the user gave are timed, and the others only checked."""
+
+    name: str
+    is_given: bool = False
+
+    @classmethod
+    def given(cls, number: int) -> "SizeSet":
+        return cls(f"sizes{number}", is_given=True)
+
+
+# Made up where the user gave none.
+ASSUMED_SIZES = SizeSet("assumed")
+
+
+@dataclass(frozen=True)
 class Scalar:
     type: str
     value: int | float
@@ -65,8 +81,9 @@ def size_function(flow: str, function: Function, shapes: Sequence[Shape]) -> Siz
         bodies = mlir.ops_named(module, "util.func")
         body = next(op for op in bodies if mlir.symbol(op) == function.body)
         _insert_shapes(ir, body, shapes)
+        promises = _keep_promises(ir, body)
         mlir.run_passes(body, "util.func(canonicalize,cse,canonicalize)")
-        _require_accepted(body)
+        _require_accepted(body, promises)
         try:
             results: tuple[Buffer, ...] | str = tuple(_results(body))
         except UntunableError as why:
@@ -101,21 +118,26 @@ def _insert_shapes(ir: Any, body: Any, shapes: Sequence[Shape]) -> None:
                 "arith.constant", [ir.IndexType.get()], attributes=value, ip=ir.InsertionPoint(op)
             )
             op.results[0].replace_all_uses_with(constant.results[0])
-    # Folding would drop a promise about a size unchecked, so a barrier keeps each one.
+
+
+def _keep_promises(ir: Any, body: Any) -> list[dict[str, int]]:
+    """Folding would drop a promise about a size unchecked. A barrier keeps each, by its place."""
+    promises: list[dict[str, int]] = []
     for op in mlir.ops_named(body, "util.assume.int"):
         for place, (operand, result) in enumerate(zip(op.operands, op.results, strict=True)):
-            bounds = " ".join(f"{name}={n}" for name, n in mlir.bounds_of(op, place).items())
             ir.Operation.create(
                 "util.optimization_barrier",
                 [operand.type],
                 [operand],
-                {_PROMISE: ir.StringAttr.get(bounds)},
+                {_PROMISE: ir.IntegerAttr.get(ir.IndexType.get(), len(promises))},
                 ip=ir.InsertionPoint(op),
             )
+            promises.append(mlir.bounds_of(op, place))
             result.replace_all_uses_with(operand)
+    return promises
 
 
-def _require_accepted(body: Any) -> None:
+def _require_accepted(body: Any, promises: Sequence[dict[str, int]]) -> None:
     for op in (each.operation for each in mlir.entry_block(body)):
         value = mlir.constant_of(op.operands[0]) if len(op.operands) else None
         if value is None:
@@ -123,10 +145,10 @@ def _require_accepted(body: Any) -> None:
         if op.name == "cf.assert" and not value:
             raise UntunableError(f"it asserts: {op.attributes['msg'].value}")
         if _PROMISE in op.attributes:
-            text = op.attributes[_PROMISE].value
-            bounds = {name: int(number) for name, number in re.findall(r"(\w+)=(\d+)", text)}
+            bounds = promises[op.attributes[_PROMISE].value]
             is_within = bounds.get("umin", 0) <= value <= bounds.get("umax", value)
             if not is_within or value % (bounds.get("udiv") or 1):
+                text = " ".join(f"{name}={bound}" for name, bound in bounds.items())
                 raise UntunableError(f"a size of {value} breaks its assumption {text}")
         if op.name == "flow.dispatch":
             extents = map(mlir.constant_of, [*_segments(op)[2], *_segments(op)[3]])

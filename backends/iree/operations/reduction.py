@@ -4,14 +4,12 @@ As in a model, the reduction starts from its identity. The row's initial value i
 elementwise op, which the compiler fuses into the same dispatch.
 """
 
-from tiletune.backends.iree.matchers import indexing_maps, same_op_matcher, tensor_type
+from tiletune.backends.iree.matchers import Operand, indexing_maps, same_op_matcher, tensor_type
 from tiletune.backends.iree.operations.description import Description, NamedLoops, filled
 from tiletune.spaces.iree.root_ops import ReductionRoot
 from tiletune.spaces.operations.reduction.operation import Reduction
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.targets import Target
-
-Operand = tuple[str, Shape, str]
 
 # The op that combines two values, and its identity.
 _COMBINERS = {

@@ -1,14 +1,11 @@
 """Scatter as `iree_linalg_ext.scatter`."""
 
-from tiletune.backends.iree.matchers import same_op_matcher, tensor_type
+from tiletune.backends.iree.matchers import Operand, same_op_matcher, tensor_type
 from tiletune.backends.iree.operations.description import Description, dtype_of
 from tiletune.spaces.dtypes import is_float
 from tiletune.spaces.iree.root_ops import ScatterRoot
 from tiletune.spaces.operations.scatter.operation import Scatter
-from tiletune.spaces.shapes import Shape
 from tiletune.spaces.targets import Target
-
-Operand = tuple[str, Shape, str]
 
 
 def describe_scatter(scatter: Scatter, target: Target) -> Description:

@@ -8,10 +8,11 @@ import pytest
 from tests.conftest import ROOT
 from tiletune.backends.iree.backend import BACKEND
 from tiletune.db.database import Database
-from tiletune.db.records import Setup, Verdict
+from tiletune.db.records import Setup, Trial, Verdict
 from tiletune.db.run_writer import RunWriter
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
+from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import TARGETS
 
 EXAMPLE = ROOT / "examples/model.mlir"
@@ -43,7 +44,9 @@ def store_win(workload, target_name):
             sampler="test",
             seed=0,
             budget=1,
+            trial_key=program.plan_hash,
         )
+        journal.add_trial(Trial(config=config, status=Status.OK, time_ms=1))
         journal.add_verdict(
             Verdict(best_config=config, best_ms=1, default_ms=2, interval=(1.9, 2.1))
         )

@@ -44,3 +44,11 @@ def test_a_tuned_model_exports_the_same_flags_and_spec(folder, name, given, flag
     released = (RELEASED / f"{name}.spec.mlir").read_text()
     assert without_comments(exported.text) == without_comments(released)
     assert [e for e in (folder / "spec.flags").read_text().split() if e in flags] == flags
+
+
+def test_a_winner_whose_trials_do_not_say_what_they_built_stays_out_of_the_spec():
+    """Those of revision 0001 are such, and configured only the root op of a dispatch."""
+    with contextlib.closing(sqlite3.connect("tiletune.db")) as connection, connection:
+        connection.execute("UPDATE trials SET key = ''")
+    with pytest.raises(tiletune.NoResultError, match=r"contraction.*Tune it again"):
+        tiletune.export(format="iree", iree_flags=[STRIPPED])

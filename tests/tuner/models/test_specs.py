@@ -34,7 +34,8 @@ def test_plain_iree_compile_with_the_printed_flags_gives_a_correct_model(folder)
     exported = call("export", "m.mlir", "--format", "iree", "-o", "spec.mlir")
     assert "entries: 4" in exported.stdout
     command = shlex.split(exported.stdout.rpartition("Use: ")[2].replace("MODEL", "m.mlir"))
-    subprocess.run([compiler.find_tool(), *command[1:], compiler.ONE_THREAD], check=True)
+    subprocess.run([compiler.find_tool(), *command[1:]], check=True)
+    assert compiler.ONE_THREAD in command
     rng = np.random.default_rng(0)
     shapes = [(24, 96), (96, 96), (96,), (96, 96), (96,), (48, 96), (48,)]
     x, w1, b1, w2, b2, classes, values = (rng.standard_normal(each, np.float32) for each in shapes)
@@ -215,7 +216,7 @@ def test_an_export_replaces_no_file_of_the_users_and_says_what_became_of_the_mod
     assert [call(*export, "spec.mlir").returncode for _ in range(2)] == [0, 0]
     assert f"-path={folder / 'spec.mlir'}" in (folder / "spec.flags").read_text()
     (folder / "m.mlir").write_text(small.matmul(40))
-    assert "has changed since it was tuned" in call(*export, "spec.mlir").stderr
+    assert "m.mlir no longer describes" in call(*export, "spec.mlir").stderr
     assert "It was tuned as" in call("export", "moved/m.mlir", "--format", "iree").stderr
 
 

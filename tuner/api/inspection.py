@@ -164,9 +164,10 @@ def _dispatch(
         if dispatch is not None or flags:
             raise InputError("Only a model has dispatches, and takes flags for iree-compile.")
         return None
-    from tiletune.iree.listing import pick_dispatch, read_for_target, target_or_this_machines
+    from tiletune.iree.listing import pick_dispatch, target_or_this_machines
+    from tiletune.iree.runs import read_for_target
 
-    model = read_for_target(path, target_or_this_machines(target), flags)
+    model, _ = read_for_target(path, target_or_this_machines(target), flags)
     wanted = None if dispatch is None else str(dispatch)
     parsed = None if shape is None else parse_shape(shape)
     return pick_dispatch(model, wanted, parsed, or_first=or_first)

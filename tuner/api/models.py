@@ -2,24 +2,26 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tiletune.backends.iree.model.arguments import TensorLike
-from tiletune.common.errors import suggests_keywords
+from tiletune.backends import choose_backend
+from tiletune.backends.iree.kept_spec import kept_sequences
+from tiletune.backends.iree.model.arguments import TensorLike, read_parameters
+from tiletune.backends.iree.model.dispatches import ModelWorkload
+from tiletune.common.errors import InputError, suggests_keywords
 from tiletune.db.engines import Location
 from tiletune.execution.devices import DeviceRequest
+from tiletune.iree.builds import ModelBuilder
 from tiletune.iree.checking import check_spec as check_spec
-from tiletune.iree.listing import (
-    ListedDispatch,
-    list_dispatches,
-    read_for_target,
-    target_or_this_machines,
-)
-from tiletune.iree.tuning import ModelRequest, ModelResult, tune_model_file
+from tiletune.iree.listing import ListedDispatch, list_dispatches, target_or_this_machines
+from tiletune.iree.runs import read_for_target
+from tiletune.iree.tuning import ModelResult, tune_read_model
 from tiletune.search.budget import Progress
+from tiletune.search.planning import open_device_groups
 from tiletune.search.settings import Settings, settings_among
 from tiletune.search.start_files import StartLike
 
@@ -68,18 +70,28 @@ def tune_model(
     and 400 at most.
     """
     settings = Settings.of(settings_among(locals()))
-    request = ModelRequest(
-        path=Path(path),
-        flags=iree_flags,
-        search_flags=search_flags,
-        function=function,
-        inputs=_listed(inputs),
-        expected_outputs=_listed(expected_outputs),
-        tolerance=tolerance,
-        parameters=[os.fspath(each) for each in _scoped(parameters)],
-        spec=None if spec is None else Path(spec),
-    )
-    return tune_model_file(request, settings)
+    if choose_backend(settings.backend) not in ("auto", "iree"):
+        raise InputError(f"The {settings.backend} backend cannot run a model. Use --backend iree.")
+    if not Path(path).is_file():
+        raise InputError(f"There is no file {path}.")
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise InputError(f"tolerance is a share such as 0.01, and is {tolerance}.")
+    settings, own = replace(settings, backend="iree"), None if spec is None else Path(spec)
+    with open_device_groups(ModelWorkload(), settings) as (devices, *others):
+        if others:
+            raise InputError("A model is tuned for one kind of device at a time.")
+        kept = kept_sequences(own) if own else ""
+        data = function, _listed(inputs), _listed(expected_outputs), tolerance
+        model, given = read_for_target(Path(path), devices.device.target, iree_flags, *data)
+        builder = ModelBuilder(
+            recipe=model.lowered.recipe(kept),
+            parameters=read_parameters(_scoped(parameters), model.lowered.parameters),
+            devices=devices,
+            timeout=settings.timeout_seconds,
+        )
+        return tune_read_model(
+            model, given, builder, settings, spec=own, searches_flags=search_flags
+        )
 
 
 def _listed(given: Any) -> list[Any]:
@@ -87,10 +99,10 @@ def _listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | os.PathLike | np.ndarray | dict) else list(given)
 
 
-def _scoped(parameters: Any) -> list[Any]:
+def _scoped(parameters: Any) -> list[str]:
     if isinstance(parameters, dict):
         return [f"{scope}={os.fspath(path)}" for scope, path in parameters.items()]
-    return _listed(parameters)
+    return [os.fspath(each) for each in _listed(parameters)]
 
 
 @suggests_keywords
@@ -107,6 +119,5 @@ def dispatches(
     `target` defaults to this machine's. The other arguments are those of `tune_model`.
     """
     chosen = target_or_this_machines(target)
-    return list_dispatches(
-        read_for_target(Path(path), chosen, iree_flags, function, _listed(inputs))
-    )
+    model, _ = read_for_target(Path(path), chosen, iree_flags, function, _listed(inputs))
+    return list_dispatches(model)

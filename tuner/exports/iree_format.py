@@ -13,7 +13,7 @@ from tiletune.backends.iree.flags import names_a_spec
 from tiletune.backends.iree.model.files import ONNX_OPSET, is_onnx
 from tiletune.backends.iree.model.reading import model_source
 from tiletune.backends.iree.program import IreeProgram
-from tiletune.backends.iree.readback import read_dispatches, why_not_applied
+from tiletune.backends.iree.readback import read_dispatches, require_applied
 from tiletune.backends.iree.spec import FLAGS_LABEL, TARGET_LABEL, SpecEntry, render_spec
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.common.user_files import MODEL_SUFFIXES, read_bytes
@@ -215,11 +215,7 @@ def _prove(spec: str, planned: Sequence[_Planned], build: SpecBasis, target: Tar
         source = model_source(module) if isinstance(module, Path) else module
         try:
             result = compiler.compile_module(source, target, spec=spec, flags=build.flags)
+            entries = (each.entry for each in planned if each.module == module)
+            require_applied(entries, read_dispatches(result.configured))
         except CandidateError as error:
-            raise NoResultError(
-                f"The spec does not compile, and was not written.\n{error.log}"
-            ) from None
-        dispatches = read_dispatches(result.configured)
-        for each in (each for each in planned if each.module == module):
-            if reason := why_not_applied(each.entry, dispatches):
-                raise NoResultError(f"The spec was not written. {reason}")
+            raise NoResultError(f"The spec was not written. {error}") from None

@@ -14,7 +14,13 @@ from tiletune.backends.iree.flags import read_flags
 from tiletune.backends.iree.kept_spec import MAX_SPEC_MIB
 from tiletune.backends.iree.model.reading import Lowered, compiler_message, model_source
 from tiletune.backends.iree.readback import Dispatch, read_dispatches, why_not_applied
-from tiletune.backends.iree.spec import FLAGS_LABEL, KEPT_ENTRY_POINT, TARGET_LABEL, read_entries
+from tiletune.backends.iree.spec import (
+    FLAGS_LABEL,
+    KEPT_ENTRY_POINT,
+    TARGET_LABEL,
+    read_entries,
+    render_spec,
+)
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.common.user_files import read_text
 from tiletune.iree.listing import target_or_this_machines
@@ -96,9 +102,15 @@ class _Builds:
         return read_dispatches(result.configured)
 
 
-def dispatches_configured_by(text: str, spec: Path, model: Lowered) -> frozenset[str]:
-    builds = _Builds(model.path, spec, model.target, model.flags)
-    return frozenset(_changed(builds.configured(None), builds.configured(text, in_full=True)))
+def dispatches_configured_by(kept: str, spec: Path | None, model: Lowered) -> frozenset[str]:
+    """`kept` is what `kept_sequences` has made of the user's `spec`."""
+    if not spec:
+        return frozenset()
+    builds, text = _Builds(model.path, spec, model.target, model.flags), render_spec((), kept=kept)
+    found = _changed(builds.configured(None), builds.configured(text, in_full=True))
+    if not found:
+        log.warning("%s changes no dispatch of this model, under these flags.", spec)
+    return frozenset(found)
 
 
 def _changed(before: Sequence[Dispatch], after: Sequence[Dispatch]) -> tuple[str, ...]:

@@ -2,18 +2,13 @@
 
 import logging
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from tiletune.backends.iree import compiler
-from tiletune.backends.iree.flags import read_flags
-from tiletune.backends.iree.model.arguments import TensorLike, read_tensor
 from tiletune.backends.iree.model.dispatches import DispatchGroup
-from tiletune.backends.iree.model.reading import Model, lower_model, read_model
+from tiletune.backends.iree.model.reading import Model
 from tiletune.common.errors import InputError
 from tiletune.execution.devices import discover, select_devices
-from tiletune.iree.runs import given_data
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.targets import Target, find_target
@@ -43,18 +38,6 @@ def target_or_this_machines(name: str | None) -> Target:
         return find_target(name)
     compiler.find_tool()
     return select_devices(discover(["iree"]).devices, None, None)[0].target
-
-
-def read_for_target(
-    path: Path,
-    target: Target,
-    flags: Sequence[str],
-    function: str | None = None,
-    inputs: Sequence[TensorLike] = (),
-) -> Model:
-    checked, tensors = read_flags(flags, target), [read_tensor(each) for each in inputs]
-    sizes = given_data(lower_model(path, target, checked), function, tensors).sizes
-    return read_model(path, target, checked, function=function, sizes=sizes)
 
 
 def list_dispatches(model: Model) -> list[ListedDispatch]:

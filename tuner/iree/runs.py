@@ -1,23 +1,29 @@
 """Plans the runs of a whole model: which functions, on which inputs, against which outputs."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tiletune.backends.iree.calls import FunctionCall, FunctionSignature
-from tiletune.backends.iree.model.arguments import Tensor, input_sets
+from tiletune.backends.iree.flags import read_flags
+from tiletune.backends.iree.model.arguments import Tensor, TensorLike, input_sets, read_tensor
 from tiletune.backends.iree.model.functions import BOUNDARY_DTYPES, Function
 from tiletune.backends.iree.model.isolated import seeded
-from tiletune.backends.iree.model.reading import Lowered, Model
+from tiletune.backends.iree.model.reading import Lowered, Model, lower_model, read_model
 from tiletune.backends.iree.model.sizes import Sized, SizeSet, size_function
 from tiletune.common.errors import InputError
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.shapes import Shape
+from tiletune.spaces.targets import Target
 from tiletune.spaces.tolerance import usual_size
 from tiletune.spaces.verification import Case, Expected, Tolerance, as_numbers
 from tiletune.spaces.workload import Buffer
+
+log = logging.getLogger("tiletune")
 
 NEEDS_SIZES = "it has dynamic shapes, and no --input gives their sizes"
 # Rounding adds up over a model's layers, so a model may be off by more than one kernel.
@@ -78,12 +84,28 @@ class ModelRun:
         return bool(self.calls and self.calls[0].case.expected)
 
 
-def given_data(
+def read_for_target(
+    path: Path,
+    target: Target,
+    flags: Sequence[str],
+    function: str | None = None,
+    inputs: Sequence[TensorLike] = (),
+    expected: Sequence[TensorLike] = (),
+    tolerance: float | None = None,
+) -> tuple[Model, GivenData]:
+    """Checks what the user gave against the model, which is then read at the inputs' sizes."""
+    checked = read_flags(flags, target)
+    tensors, answers = list(map(read_tensor, inputs)), list(map(read_tensor, expected))
+    given = _given_data(lower_model(path, target, checked), function, tensors, answers, tolerance)
+    return read_model(path, target, checked, function=function, sizes=given.sizes), given
+
+
+def _given_data(
     lowered: Lowered,
     function: str | None,
     inputs: Sequence[Tensor],
-    expected: Sequence[Tensor] = (),
-    tolerance: float | None = None,
+    expected: Sequence[Tensor],
+    tolerance: float | None,
 ) -> GivenData:
     if not inputs and not expected:
         return GivenData(function=None, inputs=(), expected=(), tolerance=tolerance)
@@ -108,8 +130,14 @@ def given_data(
     return GivenData(function=chosen.name, inputs=sets, expected=expected, tolerance=tolerance)
 
 
-def plan_runs(model: Model, given: GivenData, not_run: str | None) -> list[ModelRun]:
-    """Functions that have something to tune come first. `not_run` is a reason to run none."""
+def plan_runs(
+    model: Model, given: GivenData, parameters: Sequence[tuple[str, str]]
+) -> list[ModelRun]:
+    """Functions that have something to tune come first. None runs without the weights."""
+    not_run = None
+    if lacking := sorted(set(model.lowered.parameters) - {scope for scope, _ in parameters}):
+        not_run = f"it needs --parameters {lacking[0]}{'=' if lacking[0] else ''}FILE.irpa"
+        log.warning("The whole model cannot be checked, as %s.", not_run)
     symbols = {each.symbol for group in model.groups for each in group.executables}
     runs = []
     for function in sorted(model.functions, key=lambda each: symbols.isdisjoint(each.calls)):

@@ -60,6 +60,19 @@ def require_default_is_right(builder: ModelBuilder, runs: Sequence[ModelRun]) ->
         raise NoResultError(f"IREE's default build of the model fails. {failure}")
 
 
+def is_faster(
+    builder: ModelBuilder,
+    runs: Sequence[ModelRun],
+    rival: Candidate | CandidateError,
+    tuned: Candidate | CandidateError,
+) -> bool:
+    if isinstance(rival, CandidateError) or isinstance(tuned, CandidateError):
+        return False
+    with builder.executor(runs) as executor:
+        race = executor.race([tuned, rival], 0).result()
+    return not isinstance(race, Disqualified) and race.winner == 1
+
+
 def check_whole(
     builder: ModelBuilder,
     runs: Sequence[ModelRun],

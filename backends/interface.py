@@ -11,7 +11,7 @@ A subclass may replace a cached property with a plain attribute.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -204,6 +204,19 @@ class LoadedKernel(ABC):
         return {}
 
 
+@dataclass(frozen=True)
+class Rehearsal:
+    """A step that may take as long as `launches` launches, and `seconds` more."""
+
+    name: str
+    launches: int = 1
+    seconds: float = 0.0
+
+
+# Learns which of the outputs' elements can start as poison.
+POISON_REHEARSAL = Rehearsal("poison", launches=3, seconds=30.0)
+
+
 class LoadedProblem(ABC):
     """One problem's data on a device. The defaults suit a problem with one set of inputs."""
 
@@ -213,17 +226,12 @@ class LoadedProblem(ABC):
     def prepare(self) -> None:
         """Runs the default config, if its output stands in for a reference."""
 
-    def baseline_count(self) -> int:
-        """How many configs are offered as the baseline, where the first that runs is taken."""
-        return 0
+    def rehearse(self, fatal: Collection[str]) -> Iterator[Rehearsal]:
+        """Learns what it needs from runs of the baseline, after `prepare` in each new process.
 
-    def build_baseline(self, number: int) -> bool:
-        """False if that one does not build."""
-        return False
-
-    def run_baseline(self, number: int) -> bool:
-        """False if that one fails. One that crashes or hangs is passed over too."""
-        return False
+        It yields before each step. One that crashes or hangs is named in `fatal` the next time.
+        """
+        return iter(())
 
     def close(self) -> None:
         """Frees the device's memory, in a process that stays for another problem."""
@@ -234,10 +242,6 @@ class LoadedProblem(ABC):
     def copy_bandwidth(self, device: Device) -> float | None:
         """The GB/s that a large copy within the device reads and writes. None if not known."""
         return None
-
-    def poison_what_is_overwritten(self) -> bool:
-        """Runs the default config to learn which output elements can start as poison."""
-        return True
 
     def draw(self) -> bool:
         """After a PlainCheckError: runs the default config on moved inputs, for the tolerance."""
@@ -278,6 +282,10 @@ ProblemLoader = Callable[[Device], LoadedProblem]
 
 class Program(ABC):
     """A workload as one backend builds it for one target."""
+
+    # For kernel source: a method that gives the macros and launches that an export carries, from a
+    # config with its derived values.
+    launch_plan: Callable[[Config], KernelPlan | None] | None = None
 
     def _undefined(self, member: str) -> UnavailableError:
         return UnavailableError(f"The program {type(self).__name__} must define `{member}`.")
@@ -356,10 +364,6 @@ class Program(ABC):
         """
         raise UntraceableError
 
-    def launch_plan(self, values: Config) -> KernelPlan | None:
-        """The macros and launches that an export carries. `values` includes the derived ones."""
-        return None
-
 
 class Backend(ABC):
     """Builds configs, and lists the devices that can run them."""
@@ -369,26 +373,18 @@ class Backend(ABC):
     priority: int = 0
     # The last is the default on a CPU.
     cache_modes: tuple[CacheMode, ...] = ("warm",)
-    # It reads times from a recording, so nothing is verified and no child process is needed.
-    replays: bool = False
-    # Its compiler is part of the device's driver, and needs `open_compiler` first.
-    builds_on_device: bool = False
-    # It builds kernel source, so its programs have a `launch_plan` and are quick to load again.
-    builds_kernel_source: bool = False
-    # Before an export, its programs are made again to see whether they have changed since tuning.
-    checked_at_export: bool = True
-    # Its processes take seconds to start, so they stay a while for the next problem.
-    keeps_processes: bool = False
     # Its variants of one problem run the same source, so each guides the search of the others.
     variants_rank_alike: bool = False
-    # Its problems can be made again at any time, as fitting a selector needs.
-    fits_selectors: bool = True
     # The suffixes of the files that `read` takes.
     suffixes: tuple[str, ...] = ()
     # The Python packages whose versions decide which compiler a machine has.
     compiler_packages: tuple[str, ...] = ()
-    # Modules that are slow to import. A runner imports them while the first config builds.
+    # Modules that are slow to import. A runner imports them while the first config builds,
+    # and a process that has them stays a while for the next problem.
     runner_modules: tuple[str, ...] = ()
+    # For a compiler that is part of the driver: a method that makes this process's context on a
+    # device, or raises MachineError if that is refused.
+    open_compiler: Callable[[Device], object] | None = None
 
     @abstractmethod
     def accepts(self, workload: Workload) -> bool: ...
@@ -411,9 +407,6 @@ class Backend(ABC):
     def recorded_device(self, workload: Workload) -> Device | None:
         """The device that a recording was made on. It stands in for those of this machine."""
         return None
-
-    def open_compiler(self, device: Device) -> None:
-        """Makes this process's context on the device. Raises MachineError if that is refused."""
 
     def read(self, path: Path, shape: Shape | None) -> Sequence[Workload]:
         """The workloads in a file: all of them, or those of one shape."""

@@ -56,6 +56,11 @@ class Setup:
     def is_unchecked(self) -> bool:
         return self.checked_against == "unchecked"
 
+    @property
+    def is_recorded(self) -> bool:
+        """Its times were taken elsewhere, and nothing is known of its kernel."""
+        return self.device_kind in ("imported", "replayed")
+
     def __str__(self) -> str:
         labels = [self.backend, TIME_LABELS[self.device_kind], *["unchecked"] * self.is_unchecked]
         return f"{self.title} on {self.device} ({'; '.join(labels)})"

@@ -65,7 +65,6 @@ class CudaToolchain:
 
 class CudaBackend(Backend):
     priority = 20
-    builds_kernel_source = True
     compiler_packages = toolkit.VERSIONED_PACKAGES
     cache_modes: tuple[CacheMode, ...] = ("cold", "warm")
 

@@ -12,8 +12,6 @@ from tiletune.spaces.workload import Problem, Workload
 
 
 class IreeBackend(Backend):
-    # A changed dispatch is another problem, and a spec is checked by compiling with it.
-    checked_at_export = False
     # IREE's times do not carry over to a CUDA or OpenCL kernel, so `auto` picks it last.
     priority = 0
     suffixes = MODEL_SUFFIXES

@@ -1,6 +1,6 @@
 """Holds a device and a problem's data, and learns the right answer where there is no reference."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import cast
@@ -9,6 +9,7 @@ import numpy as np
 
 from tiletune.backends.answers import judge_again
 from tiletune.backends.interface import (
+    POISON_REHEARSAL,
     Artifact,
     CacheMode,
     Candidate,
@@ -16,6 +17,7 @@ from tiletune.backends.interface import (
     Device,
     LoadedProblem,
     PlainCheckError,
+    Rehearsal,
 )
 from tiletune.backends.native.baseline_answer import BaselineAnswer
 from tiletune.backends.native.control import run_control
@@ -190,11 +192,16 @@ class NativeProblem(LoadedProblem):
                 found.add(name)
         return found
 
-    def poison_what_is_overwritten(self) -> bool:
+    def rehearse(self, fatal: Collection[str]) -> Iterator[Rehearsal]:
+        if POISON_REHEARSAL.name not in fatal:
+            yield POISON_REHEARSAL
+            self._poison_what_is_overwritten()
+
+    def _poison_what_is_overwritten(self) -> None:
         case = self._case
         names = [name for name in case.outputs if name in case.expected]
         if self._is_probed or not names:
-            return True
+            return
         self._is_probed = True
         given = {name: case.inputs[name] for name in case.expected if name in case.inputs}
         other = {name: baselines.other_contents(given[name]) for name in names}
@@ -219,7 +226,7 @@ class NativeProblem(LoadedProblem):
         contents = self._contents_with(case.inputs, case.expected, poisoned)
         if self._baseline_fault(contents) is None:
             self._contents[None], self._overwritten = contents, masks
-        return self.use_inputs(None)
+        self.use_inputs(None)
 
     def other_inputs(self) -> dict[str, bool]:
         return {name: each.conditional for name, each in self._others.items()}

@@ -57,8 +57,6 @@ class OpenCLToolchain:
 
 class OpenCLBackend(Backend):
     priority = 10
-    builds_kernel_source = True
-    builds_on_device = True
     cache_modes: tuple[CacheMode, ...] = ("cold", "warm")
 
     def accepts(self, workload: Workload) -> bool:

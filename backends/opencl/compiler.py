@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError
 from tiletune.backends.native.signatures import Declared, require_fitting
 from tiletune.backends.opencl import devices, errors, pocl
+from tiletune.backends.opencl.binding import cl
 from tiletune.common.errors import MachineError, unknown
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.outcomes import Status

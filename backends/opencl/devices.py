@@ -4,11 +4,10 @@ import re
 from dataclasses import replace
 from functools import cache
 
-import pyopencl as cl
-
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.backends.opencl import errors, missing_drivers, pocl, vendors
+from tiletune.backends.opencl.binding import cl
 from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.spaces.outcomes import device_kind
 from tiletune.spaces.targets import TARGETS, Target, nvidia_target

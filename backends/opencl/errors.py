@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import pyopencl as cl
-
+from tiletune.backends.opencl.binding import cl
 from tiletune.common.errors import MachineError
 
 _FREE_DEVICE_MEMORY = "End other programs that use it, or tune a smaller problem."

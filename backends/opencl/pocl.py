@@ -7,8 +7,7 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-import pyopencl as cl
-
+from tiletune.backends.opencl.binding import cl
 from tiletune.common.errors import UnavailableError
 
 # PoCL links the library of built-in functions that suits the CPU's features, and the kernel must

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Device
 from tiletune.backends.native.toolchain import Argument, Region, bound_arguments
 from tiletune.backends.opencl import devices, errors
+from tiletune.backends.opencl.binding import cl
 from tiletune.backends.opencl.compiler import load_binary
 from tiletune.backends.opencl.stopwatch import Stopwatch
 from tiletune.spaces.dtypes import Array

@@ -9,10 +9,10 @@ from functools import cached_property, partial
 from importlib.resources import files
 
 import numpy as np
-import pyopencl as cl
 
 from tiletune.backends import memory
 from tiletune.backends.interface import CacheMode, Device
+from tiletune.backends.opencl.binding import cl
 from tiletune.backends.opencl.compiler import compile_source, load_binary
 from tiletune.spaces.workload import KernelSource
 

@@ -3,11 +3,10 @@
 import ctypes
 import struct
 
-import pyopencl as cl
-
 from tiletune.backends import pci
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import gpu_uid
+from tiletune.backends.opencl.binding import cl
 
 # From cl_ext.h. pyopencl has no query for these, and refuses numbers that it does not know.
 _DEVICE_UUID_KHR = 0x106A

@@ -122,8 +122,6 @@ class ReplayProgram(Program):
 
 
 class ReplayBackend(Backend):
-    replays = True
-    checked_at_export = False
     cache_modes = ("recorded",)
     suffixes = (".csv", ".tsv", ".gz")
 

@@ -31,9 +31,9 @@ def _load(
     dispute: str,
     device: Device,
 ) -> LoadedProblem:
-    from tiletune.backends.triton.loaded import LoadedCall
+    from tiletune.backends.triton.loaded import TritonProblem
 
-    return LoadedCall(packed, contents, baselines, dispute, device)
+    return TritonProblem(packed, contents, baselines, dispute, device)
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,7 @@ class TritonProgram(Program):
 
 class TritonBackend(Backend):
     cache_modes = ("cold",)
-    checked_at_export = False
-    keeps_processes = True
     variants_rank_alike = True
-    fits_selectors = False
     compiler_packages = ("triton",)
     runner_modules = ("tiletune.backends.triton.loaded",)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +10,13 @@ import torch
 import triton
 
 from tiletune.backends.interface import (
+    POISON_REHEARSAL,
     Candidate,
     CandidateError,
     Device,
     LoadedKernel,
     LoadedProblem,
+    Rehearsal,
 )
 from tiletune.backends.triton.building import TritonRecipe, add_to_tritons_cache, explain
 from tiletune.backends.triton.checker import OTHER_INPUTS, Checker
@@ -29,6 +31,10 @@ from tiletune.common.errors import InputError, MachineError, TiletuneError
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status
 
+# Each costs a new process. After these, the first candidate that runs is the baseline.
+_MAX_FATAL_BASELINES = 3
+_BUILD_SECONDS = 120.0
+
 
 @contextlib.contextmanager
 def _failing_as(status: Status) -> Iterator[None]:
@@ -42,7 +48,7 @@ def _failing_as(status: Status) -> Iterator[None]:
         raise as_shortage(error) or CandidateError(status, explain(error)) from None
 
 
-class LoadedCall(LoadedProblem):
+class TritonProblem(LoadedProblem):
     """In the caller's process it makes up no data, on which a right kernel might fault."""
 
     def __init__(
@@ -82,9 +88,6 @@ class LoadedCall(LoadedProblem):
         if self._gpu:
             self._gpu.synchronize()
 
-    def baseline_count(self) -> int:
-        return len(self._baselines)
-
     def _compile(self, config: Config) -> None:
         with _failing_as(Status.COMPILE_FAILED):
             self.rig.call.launcher(config, warmup=True)()
@@ -94,34 +97,38 @@ class LoadedCall(LoadedProblem):
                 raise InputError(UNRELIABLE_BF16)
             raise CandidateError(Status.COMPILE_FAILED, UNRELIABLE_BF16)
 
-    def build_baseline(self, number: int) -> bool:
-        try:
-            self._compile(self._baselines[number])
-        except CandidateError:
-            return False
-        return True
+    def rehearse(self, fatal: Collection[str]) -> Iterator[Rehearsal]:
+        if len(fatal) < _MAX_FATAL_BASELINES:
+            yield from self._choose_baseline(fatal)
+        if self._is_own_process and POISON_REHEARSAL.name not in fatal:
+            yield POISON_REHEARSAL
+            with _failing_as(Status.RUNTIME_FAILED):
+                self.checker.start_inventing()
+                self.synchronize()
 
-    def run_baseline(self, number: int) -> bool:
-        try:
-            self._admit(self._baselines[number])
-        except CandidateError as error:
-            # After a fault the device is of no more use to this process.
-            if error.status is Status.RUNTIME_FAILED and self._is_own_process:
-                raise
-            return False
-        return True
+    def _choose_baseline(self, fatal: Collection[str]) -> Iterator[Rehearsal]:
+        """The first that builds and runs is taken."""
+        for number, config in enumerate(self._baselines):
+            if (name := f"baseline {number}") in fatal:
+                continue
+            yield Rehearsal(name, seconds=_BUILD_SECONDS)
+            try:
+                self._compile(config)
+            except CandidateError:
+                continue
+            yield Rehearsal(name)
+            try:
+                self._admit(config)
+                return
+            except CandidateError as error:
+                # After a fault the device is of no more use to this process.
+                if error.status is Status.RUNTIME_FAILED and self._is_own_process:
+                    raise
 
     def _admit(self, config: Config) -> None:
         with _failing_as(Status.RUNTIME_FAILED):
             self.checker.admit(config)
             self.synchronize()
-
-    def poison_what_is_overwritten(self) -> bool:
-        if self._is_own_process:
-            with _failing_as(Status.RUNTIME_FAILED):
-                self.checker.start_inventing()
-                self.synchronize()
-        return self._is_own_process
 
     def draw(self) -> bool:
         with _failing_as(Status.RUNTIME_FAILED):
@@ -181,7 +188,7 @@ class LoadedCall(LoadedProblem):
 
 
 class _LoadedConfig(LoadedKernel):
-    def __init__(self, problem: LoadedCall, config: Config) -> None:
+    def __init__(self, problem: TritonProblem, config: Config) -> None:
         self._problem, self._rig, self._config = problem, problem.rig, config
         self._launch = problem.rig.call.launcher(config)
 

@@ -28,7 +28,7 @@ _WHOLE_RUNS = {
 # The sums are short, so that the output's size decides what a trial costs.
 _LARGE_OUTPUT = ("matmul", "--shape", "4096x4096x8", "--budget", "12", "--sampler", "random")
 # The calls to the device's process that only a finalist's checks make.
-_CHECKS = ("poison_what_is_overwritten", "use_inputs", "verify", "checked_launch")
+_CHECKS = ("rehearse", "use_inputs", "verify", "checked_launch")
 _TIMED_TRIALS = "SELECT measure_ms, time_ms, samples_ms FROM trials WHERE status = 'ok'"
 
 

@@ -1,4 +1,4 @@
-"""Prints the milliseconds that a trial of a recorded table costs, under any version of tiletune.
+"""Prints the milliseconds that a trial of a recorded table costs.
 
 Usage: trial_cost.py TABLE random|gp optuna|inline|children
 
@@ -16,16 +16,19 @@ import optuna
 from optuna.distributions import CategoricalDistribution
 
 import tiletune
-from tiletune.backends.replay.backend import BACKEND
 from tiletune.backends.replay.reading import load
+from tiletune.execution import groups
+from tiletune.execution.executor import LocalExecutor, default_jobs
 
 # Child processes are replaced every 250 trials, so the measured trials pay for one such start.
 _SKIPPED, _MEASURED = 50, 250
 
 
 def _tiletune_stamps(recording, sampler: str, uses_children: bool) -> list[float]:
-    # The first release reads `isolated`, and later ones `replays`.
-    BACKEND.isolated, BACKEND.replays = uses_children, not uses_children
+    if uses_children:
+        groups.InlineExecutor = lambda device, load_problem: LocalExecutor(
+            [device], load_problem, jobs=default_jobs(), timeout=None
+        )
     stamps: list[float] = []
     tiletune.tune(
         recording,

@@ -211,7 +211,7 @@ def _program(
     if name is None:
         raise InputError(f"The {' or '.join(names)} backend cannot build for {target.name}.")
     device = None
-    if wants_binary and load_backend(name).builds_on_device:
+    if wants_binary and load_backend(name).open_compiler:
         attached = (each for each in discover([name]).devices if each.target.name == target.name)
         device = next(attached, None)
     return load_backend(name).program(workload, target, device), target.name

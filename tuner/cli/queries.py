@@ -153,7 +153,7 @@ def _rebuild_command(trial: "StoredTrial") -> str | None:
     given += [("--backend", setup.backend), ("-o", f"trial-{trial.id}")]
     # A compiler that is part of a driver takes its limits from the attached device.
     backend = find_backend(setup.backend)
-    if not (backend and backend.builds_on_device) and setup.target.name in TARGETS:
+    if not (backend and backend.open_compiler) and setup.target.name in TARGETS:
         given.append(("--target", setup.target.name))
     if trial.config.keys() >= set(setup.parameters):
         given.append(("--config", format_config({n: trial.config[n] for n in setup.parameters})))

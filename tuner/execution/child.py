@@ -90,9 +90,6 @@ class Child:
             "PYTHONPATH": os.pathsep.join(filter(None, folders)),
             # What compilers leave behind goes when the child does.
             "TMPDIR": str(self.folder),
-            "POCL_CACHE_DIR": str(self.folder),
-            # Its cache is an SQLite file in the home folder, which may be read-only or on NFS.
-            "PYOPENCL_NO_CACHE": "1",
             # Idle BLAS threads spin, and would disturb a timing on the CPU.
             "OPENBLAS_NUM_THREADS": "1",
         }

@@ -68,10 +68,11 @@ class DeviceBuilder(Builder):
 def new_builder(
     cache: ArtifactCache, timeout: float | None, lock: DeviceLock, runner: IsolatedRunner
 ) -> Builder:
-    if load_backend(runner.device.backend).builds_on_device:
+    if load_backend(runner.device.backend).open_compiler:
         return DeviceBuilder(cache, timeout, lock, runner)
     return Builder(cache, timeout, lock)
 
 
 def _open_compiler(device: Device) -> None:
-    load_backend(device.backend).open_compiler(device)
+    if open_compiler := load_backend(device.backend).open_compiler:
+        open_compiler(device)

@@ -20,10 +20,10 @@ def local_group(
     devices: Sequence[Device], jobs: int | None = None, patience: Patience = PATIENT
 ) -> DeviceGroup:
     def open_executor(load_problem: ProblemLoader, timeout: float | None) -> Executor:
-        backend = load_backend(devices[0].backend)
-        if backend.replays:
+        if devices[0].kind == "replayed":
             return InlineExecutor(devices[0], load_problem)
-        start = borrow_executor if backend.keeps_processes else LocalExecutor
+        is_slow_to_start = load_backend(devices[0].backend).runner_modules
+        start = borrow_executor if is_slow_to_start else LocalExecutor
         return start(
             devices, load_problem, jobs=jobs or default_jobs(), timeout=timeout, patience=patience
         )

@@ -15,6 +15,7 @@ from tiletune.backends.interface import (
     MisfitError,
     ProblemLoader,
     Recipe,
+    Rehearsal,
 )
 from tiletune.common.errors import BaselineError, InputError, MachineError
 from tiletune.execution.builder import compile_in
@@ -43,8 +44,6 @@ _CONTROL_SECONDS = 60.0
 # What a call may take beyond its launches: to build the baseline, make arrays or warm up.
 _EXTRA_SECONDS: dict[Method, float] = {
     DeviceSession.prepare: 30.0,
-    DeviceSession.build_baseline: DEFAULT_BUILD_SECONDS,
-    DeviceSession.poison_what_is_overwritten: 30.0,
     DeviceSession.use_inputs: 15.0,
     DeviceSession.draw: DEFAULT_BUILD_SECONDS,
     DeviceSession.judge_again: 30.0,
@@ -55,7 +54,6 @@ _EXTRA_SECONDS: dict[Method, float] = {
 }
 _LAUNCHES: dict[Method, int] = {
     DeviceSession.sample: MIN_LAUNCHES_WHEN_SLOW + 1,
-    DeviceSession.poison_what_is_overwritten: 3,
     DeviceSession.power: 3,
     DeviceSession.draw: 4,
 }
@@ -164,6 +162,13 @@ class IsolatedRunner(Runner):
         self._baseline_call = None
         return answer
 
+    def _rehearse(self, session: DeviceSession) -> None:
+        step = session.first_rehearsal(self._fatal_to_baseline)
+        while step:
+            self._baseline_call = step.name
+            step = session.rehearse(step)
+        self._baseline_call = None
+
     def _take_readings(self) -> Sequence[Reading]:
         return self._monitor.take_readings()
 
@@ -191,7 +196,7 @@ class IsolatedRunner(Runner):
             if self._is_child_empty:
                 self._open(child)
             if self._is_new_child:
-                self._learn_from_baseline(session)
+                self._rehearse(session)
                 self._is_new_child = False
             return work(session)
 
@@ -217,8 +222,10 @@ class IsolatedRunner(Runner):
         self, child: Child, seconds: float | None, method: Method, *arguments: object
     ) -> object:
         start = time.monotonic()
-        timeout = _LAUNCHES.get(method, 1) * (seconds or self._limit.seconds)
-        timeout += _EXTRA_SECONDS.get(method, 0.0)
+        launches, extra = _LAUNCHES.get(method, 1), _EXTRA_SECONDS.get(method, 0.0)
+        if arguments and isinstance(step := arguments[0], Rehearsal):
+            launches, extra = step.launches, step.seconds
+        timeout = launches * (seconds or self._limit.seconds) + extra
         answer = child.call(call_session, method, *arguments, timeout=timeout)
         if method is DeviceSession.load:
             self._limit.learn(time.monotonic() - start)

@@ -29,8 +29,6 @@ CONFIRMING_LAUNCHES = 48
 _WITHIN_REACH = 2.0
 # Times that are taken together agree to about this factor.
 _LEVEL_WITH_BASELINE = 1.01
-# Each costs a new process. After these, the first candidate that runs is the baseline.
-_MAX_FATAL_BASELINES = 3
 # By device, so that all the shapes of a sweep are held against one figure.
 _copy_bandwidths: dict[tuple[str, str, str], float | None] = {}
 
@@ -137,16 +135,6 @@ class Runner:
     def _try_baseline(self, purpose: str, call: Callable[[], bool]) -> bool:
         """Makes a call that runs the default config on data that it may not be meant for."""
         return call()
-
-    def _learn_from_baseline(self, session: DeviceSession) -> None:
-        def runs(number: int) -> bool:
-            return session.build_baseline(number) and session.run_baseline(number)
-
-        for number in range(session.baseline_count()):
-            is_hopeless = len(self._fatal_to_baseline) >= _MAX_FATAL_BASELINES
-            if is_hopeless or self._try_baseline(f"baseline {number}", partial(runs, number)):
-                break
-        self._try_baseline("poison", session.poison_what_is_overwritten)
 
     def _checked(self, session: DeviceSession, call: Callable[[], Result]) -> Result:
         """Makes a call that checks outputs. Only a failure pays for the draws of the tolerance."""
@@ -318,7 +306,9 @@ class UnprotectedRunner(Runner):
     def _session(self) -> DeviceSession:
         session = new_session(self._load_problem, self.device, has_run=False)
         self._other_inputs = session.prepare()
-        self._learn_from_baseline(session)
+        step = session.first_rehearsal(())
+        while step:
+            step = session.rehearse(step)
         return session
 
     def close(self) -> None:

@@ -16,6 +16,7 @@ from tiletune.backends.interface import (
     LoadedKernel,
     LoadedProblem,
     ProblemLoader,
+    Rehearsal,
 )
 from tiletune.execution.power import measure_power, open_counter
 from tiletune.execution.timing import collect_samples
@@ -51,27 +52,24 @@ class DeviceSession:
         self._times_once = times_once
         self._loaded: dict[str, _Loaded] = {}
         self._check_seconds = 0.0
+        self._rehearsals: Iterator[Rehearsal] = iter(())
 
     def prepare(self) -> Mapping[str, bool]:
         """Returns the problem's other sets of inputs."""
         self._problem.prepare()
         return self._problem.other_inputs()
 
-    def baseline_count(self) -> int:
-        return self._problem.baseline_count()
+    def first_rehearsal(self, fatal: Collection[str]) -> Rehearsal | None:
+        self._rehearsals = self._problem.rehearse(fatal)
+        return next(self._rehearsals, None)
 
-    def build_baseline(self, number: int) -> bool:
-        return self._problem.build_baseline(number)
-
-    def run_baseline(self, number: int) -> bool:
-        return self._problem.run_baseline(number)
+    def rehearse(self, step: Rehearsal) -> Rehearsal | None:
+        """Takes the step that was announced last, and announces the next."""
+        return next(self._rehearsals, None)
 
     def close(self) -> None:
         self._loaded.clear()
         self._problem.close()
-
-    def poison_what_is_overwritten(self) -> bool:
-        return self._problem.poison_what_is_overwritten()
 
     def draw(self) -> bool:
         return self._problem.draw()

@@ -6,7 +6,6 @@ from typing import Any
 
 import jinja2
 
-from tiletune.backends import find_backend
 from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.common.hashing import fingerprint
 from tiletune.exports.request import Export, ExportRequest
@@ -38,11 +37,9 @@ def exportable_selectors(request: ExportRequest) -> tuple[list[Selector], list[s
 
 
 def _missing_plans(selector: Selector) -> Iterator[str]:
-    backend = find_backend(selector.backend)
-    if not (backend and backend.builds_kernel_source):
-        return
     plans = [plan for each in selector.configs for plan in each.plans]
-    if selector.configs and not plans:
+    is_users_kernel = selector.variant and selector.checked_against != "recording"
+    if is_users_kernel and selector.configs and not plans:
         yield (
             f"{selector.title} is exported without its launch. For that, the export needs the "
             "Kernel or the job file, exactly as it was tuned."

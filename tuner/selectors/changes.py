@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tiletune.backends import find_backend, load_backend
+from tiletune.backends.interface import Device
 from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_setups
@@ -88,8 +89,6 @@ class ChangeDetector:
     def _compare(self, best: Best, workload: Workload) -> Finding:
         """Compares the keys of the stored trials with those that this workload gives."""
         setup = best.setup
-        if not load_backend(setup.backend).checked_at_export:
-            return Finding(State.UNCHANGED)
         identity = _identity(setup, workload)
         if identity.matches(self.database, best.setup_id):
             return Finding(State.UNCHANGED)
@@ -98,7 +97,7 @@ class ChangeDetector:
 
     def _examine(self, best: Best) -> Finding:
         setup = best.setup
-        if setup.device_kind == "imported":
+        if setup.is_recorded:
             return Finding(State.UNCHANGED)
         if not has_keys(self.database, best.setup_id):
             return _NO_KEYS
@@ -165,7 +164,16 @@ def _load(setup: Setup, shape: Shape | None, with_data: bool) -> Workload:
 
 
 def _identity(setup: Setup, workload: Workload) -> Identity:
-    program = load_backend(setup.backend).program(workload, setup.target, None)
+    """A program for a device may differ from one without, so this describes the setup's."""
+    device = Device(
+        backend=setup.backend,
+        index=0,
+        name=setup.device,
+        kind=setup.device_kind,
+        driver=setup.driver,
+        target=setup.target,
+    )
+    program = load_backend(setup.backend).program(workload, setup.target, device)
     return Identity(workload, program, replace(setup, checked_against=workload.checked_against))
 
 

@@ -39,11 +39,6 @@ class Family:
         return Family(winners, setup, [each.setup.problem.shape for each in outdated])
 
     @property
-    def is_recorded(self) -> bool:
-        """Its times were taken elsewhere, and nothing is known of its kernel's rules."""
-        return self.setup.device_kind in ("imported", "replayed")
-
-    @property
     def objective(self) -> Objective:
         """Raises InputError if its winners differ in that."""
         return common_objective(self.winners, str(self))
@@ -87,7 +82,7 @@ def common_objective(winners: Sequence[Best], title: str) -> Objective:
 
 def find_families(database: Database, selection: Selection) -> list[Family]:
     groups: dict[tuple[str, str], list[Best]] = {}
-    found = [each for each in find_best(database, selection) if _can_be_fitted(each.setup)]
+    found = [each for each in find_best(database, selection) if _can_be_fitted(each)]
     tuned = {each.setup.problem.workload for each in found if each.confirmed}
     for best in sorted(found, key=lambda each: not each.stale):
         described, rank = setup_json(best.setup), len(best.setup.problem.shape)
@@ -107,6 +102,6 @@ def find_families(database: Database, selection: Selection) -> list[Family]:
     return families
 
 
-def _can_be_fitted(setup: Setup) -> bool:
-    backend = find_backend(setup.backend)
-    return backend is None or backend.fits_selectors
+def _can_be_fitted(best: Best) -> bool:
+    """A measured selector is held against the default config, which a Triton call lacks."""
+    return best.setup.is_recorded or best.verdict.default_config is not None

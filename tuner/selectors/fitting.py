@@ -117,7 +117,7 @@ class Fitter:
             selector = self.fit(family, announce=True)
             if len(family.winners) > 1:
                 return self.without_failures(family, selector)
-        elif family.is_recorded:
+        elif family.setup.is_recorded:
             selector = with_recorded_rules(selector, track_record(self.database, family, selector))
         else:
             try:
@@ -170,7 +170,7 @@ class Fitter:
     ) -> Selector:
         """Unless the caller vouches for the launch, this checks it against the stored trials."""
         record = track_record(self.database, family, selector)
-        if family.is_recorded:
+        if family.setup.is_recorded:
             return with_recorded_rules(selector, record)
         verified = is_launch_verified or not self._why_launch_is_unverified(family, selector)
         return with_todays_rules(
@@ -187,7 +187,7 @@ class Fitter:
         last_resort = Guards(latest, setup).last_resort
         is_measured = len(workloads) > 1
         if is_measured:
-            if announce and not load_backend(setup.backend).replays:
+            if announce and not family.setup.is_recorded:
                 log.warning(_USES_THE_DEVICE, family, len(workloads))
             with self._devices(latest, family) as devices:
                 pairs = self._tasks(family, workloads, devices)
@@ -249,7 +249,7 @@ class Fitter:
     @contextmanager
     def _devices(self, workload: Workload, family: Family) -> Iterator[DeviceGroup]:
         setup = family.setup
-        if self.settings.cluster is None and not load_backend(setup.backend).replays:
+        if self.settings.cluster is None and not family.setup.is_recorded:
             same = [e for e in discover([setup.backend]).devices if e.name == setup.device]
             if same:
                 patience = Patience.within(self.settings.time_seconds)

@@ -76,7 +76,7 @@ class Guards:
 
     def plans(self, config: Config, verified_at: Sequence[Shape]) -> list[PlanTerms]:
         """One for all shapes if the launch can be traced, and else one for each of these."""
-        if not load_backend(self._setup.backend).builds_kernel_source:
+        if self._program.launch_plan is None:
             return []
         traced = self._traced_plan(config)
         # A user's function may compute an argument's size from the concrete shape, which tracing
@@ -108,7 +108,7 @@ class Guards:
 
 
 def _plan(program: Program, values: Config, when: Term) -> PlanTerms | None:
-    plan = program.launch_plan(values)
+    plan = program.launch_plan(values) if program.launch_plan else None
     return plan_terms(plan, program.flags, when) if plan else None
 
 

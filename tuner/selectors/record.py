@@ -47,7 +47,7 @@ class TrackRecord:
     def _is_here(self, setup: Setup) -> bool:
         """An import and a replay of one device's times speak of the same device."""
         kinds = {setup.device_kind, self._setup.device_kind}
-        is_alike = len(kinds) == 1 or kinds == {"imported", "replayed"}
+        is_alike = len(kinds) == 1 or (setup.is_recorded and self._setup.is_recorded)
         return setup.device == self._setup.device and is_alike
 
     def _of(self, config: Config) -> list[tuple[Setup, Outcome]]:

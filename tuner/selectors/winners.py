@@ -4,14 +4,14 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from tiletune.backends import find_backend, load_backend
+from tiletune.backends import load_backend
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.db.database import Database
 from tiletune.db.outcomes import failed_winners
 from tiletune.db.records import Best
 from tiletune.selectors.changes import ChangeDetector, State, require_loadable
 from tiletune.spaces.legality import judge
-from tiletune.workloads.loading import WorkloadLike, rebuild_workload
+from tiletune.workloads.loading import WorkloadLike, is_from_job, rebuild_workload
 
 log = logging.getLogger("tiletune")
 
@@ -35,7 +35,7 @@ def reasons_not_to_list(database: Database, winners: Sequence[Best]) -> dict[int
     errors = set()
     for best in winners:
         setup = best.setup
-        if not best.confirmed or (setup.origin and not _is_kernel(best)):
+        if not best.confirmed or (setup.origin and not is_from_job(setup)):
             continue
         if broken := _broken_rule(best, None):
             reasons.setdefault(best.setup_id, broken)
@@ -57,22 +57,18 @@ def _stored_failures(database: Database, winners: Sequence[Best]) -> dict[int, s
     return {id: f"its winner is stored as {status}." for id, status in failed.items()}
 
 
-def _is_kernel(best: Best) -> bool:
-    backend = find_backend(best.setup.backend)
-    return backend is not None and backend.builds_kernel_source
-
-
 def _broken_rule(best: Best, given: WorkloadLike | None) -> str | None:
     config = best.verdict.best_config
     try:
         workload = rebuild_workload(best.setup, given)
-        space = load_backend(best.setup.backend).program(workload, best.setup.target, None).space
+        program = load_backend(best.setup.backend).program(workload, best.setup.target, None)
+        space = program.space
     except (InputError, UnavailableError):
         # Today's rules are unknown. The winner met those that it was tuned with.
         return None
-    is_default, is_kernel = config == best.verdict.default_config, _is_kernel(best)
+    is_default = config == best.verdict.default_config
     # A compiler's own choice lies outside the space, so the rules do not apply to it.
-    if is_default and not is_kernel and not set(space.names) <= set(config):
+    if is_default and not program.launch_plan and not set(space.names) <= set(config):
         return None
     try:
         legality = judge(space, config, None)

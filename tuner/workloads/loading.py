@@ -42,8 +42,7 @@ def load_workloads(
     db: str | os.PathLike[str] | None = None,
 ) -> list[Workload]:
     """Several where a user's kernel lists several sizes, or a recording several problems."""
-    replayer = load_backend(backend) if backend != "auto" else None
-    replayer = replayer if replayer and replayer.replays else None
+    replayer = load_backend(backend) if backend == "replay" else None
     if isinstance(workload, str) and not is_file_name(workload):
         if not replayer:
             return [make_operation(workload, shape, dtype, options)]
@@ -69,6 +68,11 @@ def load_workloads(
 
 def is_file_name(name: str) -> bool:
     return bool(Path(name).suffix) or os.sep in name
+
+
+def is_from_job(setup: "Setup") -> bool:
+    """Whether its file is a TOML or T1 job, which is quick to load again."""
+    return Path(setup.origin).suffix.lower() in (".toml", ".json") and not setup.is_recorded
 
 
 def rebuild_workload(
@@ -116,7 +120,7 @@ def load_workload(
 
 
 def _read_file(path: Path, shape: Shape | None, replayer: Backend | None) -> list[Workload]:
-    """A backend that replays takes a file of any suffix, since recordings may be .json too."""
+    """The replay backend takes a file of any suffix, since recordings may be .json too."""
     suffix = path.suffix.lower()
     if path.is_dir() and (suffix == ".calls" or any(path.glob("*.call"))):
         suffix = ".calls"

@@ -102,7 +102,7 @@ def store(size, outcomes, winner=None, **fields):
             time_ms = 1.0 if status == "ok" else None
             journal.add_trial(Trial(config=config, status=Status(status), time_ms=time_ms))
         if winner:
-            journal.add_verdict(Verdict(best_config=winner, best_ms=1.0))
+            journal.add_verdict(Verdict(best_config=winner, best_ms=1.0, default_config=SLOW))
 
 
 @pytest.fixture

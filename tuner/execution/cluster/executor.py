@@ -70,7 +70,7 @@ class ClusterExecutor:
         return min(devices + max(min(threads, MAX_DEFAULT_JOBS * devices), 1), MAX_IN_FLIGHT)
 
     def build(self, recipe: Recipe) -> Future[Build]:
-        needs_context = load_backend(self._device.backend).builds_on_device
+        needs_context = load_backend(self._device.backend).open_compiler
         if needs_context and not self._device.shares_host_cpu:
             return self._threads.submit(self._with_inputs, tasks.build_beside_runner, recipe)
         return self._threads.submit(self._run, self._roster.builders, tasks.build, recipe)

@@ -164,7 +164,7 @@ class Roster:
         """A stored time names its compiler, so only workers with that very one may build."""
         usable = [each for each in self.refresh() if not each.mismatch]
         backend = load_backend(device.backend)
-        if backend.builds_on_device:
+        if backend.open_compiler:
             return [e for e in usable if e._has(device) and e.device and e.device.id == device.id]
         compiler = backend.compiler_version(self._versions)
         return [e for e in usable if backend.compiler_version(e.versions) == compiler]

@@ -10,7 +10,6 @@ from typing import Any
 import cloudpickle
 from distributed import get_worker
 
-from tiletune.backends import load_backend
 from tiletune.backends.interface import Device, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Build, Builder, build_in_process
@@ -72,7 +71,7 @@ def _state_of(search: Search) -> Iterator[_WorkerState]:
 
 
 def build(search: Search, recipe: Recipe) -> Build:
-    if load_backend(search.device.backend).replays:
+    if search.device.kind == "replayed":
         return build_in_process(recipe)
     new = partial(Builder, ArtifactCache(), search.timeout, DeviceLock(search.device))
     with _state_of(search) as state:
@@ -117,7 +116,7 @@ def _runner(state: _WorkerState, search: Search, inputs: bytes | None) -> Runner
     with state.opening:
         if state.runner is None and inputs is not None:
             device, load_problem = search.devices[get_worker().address], cloudpickle.loads(inputs)
-            if load_backend(device.backend).replays:
+            if device.kind == "replayed":
                 state.runner = Runner(device, load_problem)
             else:
                 state.runner = IsolatedRunner(device, load_problem, search.timeout)

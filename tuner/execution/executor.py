@@ -3,10 +3,12 @@
 import os
 import queue
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from operator import methodcaller
+from typing import Generic, TypeVar
 
 from tiletune.backends.interface import Candidate, Device, ProblemLoader, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
@@ -26,36 +28,44 @@ MAX_DEFAULT_JOBS = 8
 _MIN_BATCH = 4
 
 
-class Executor(Protocol):
+class Executor(ABC):
     @property
     def lookahead(self) -> int:
         """How many configs may be in flight."""
+        return 1
 
     @property
-    def device_count(self) -> int: ...
+    def device_count(self) -> int:
+        return 1
 
-    @property
-    def alternates(self) -> bool:
-        """Whether builds and timings compete for the CPU, and so take turns in batches."""
+    # Whether builds and timings compete for the CPU, and so take turns in batches.
+    alternates = False
 
+    @abstractmethod
     def build(self, recipe: Recipe) -> Future[Build]: ...
+
+    @abstractmethod
+    def on_runner(self, work: Callable[[Runner], Result]) -> Future[Result]:
+        """On a single device. The work may be pickled."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Abandons whatever is in flight."""
 
     def measure(
         self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
-    ) -> Future[Measurement]: ...
+    ) -> Future[Measurement]:
+        return self.on_runner(methodcaller("measure", candidate, best_ms, extras))
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
     ) -> Future[Finals | Disqualified]:
-        """On a single device."""
+        return self.on_runner(methodcaller("race", candidates, baseline, scoring))
 
     def retime(
         self, candidates: Sequence[Candidate], scoring: Scoring | None = None
     ) -> Future[list[float] | Disqualified]:
-        """Interleaved, on a single device."""
-
-    def close(self) -> None:
-        """Abandons whatever is in flight."""
+        return self.on_runner(methodcaller("retime", candidates, scoring))
 
 
 @dataclass(frozen=True)
@@ -102,7 +112,7 @@ class _Pool(Generic[Member]):
         self._threads.shutdown()
 
 
-class LocalExecutor:
+class LocalExecutor(Executor):
     """Child processes on this machine: `jobs` that build, and one for each device."""
 
     def __init__(
@@ -118,56 +128,38 @@ class LocalExecutor:
         self._lock = DeviceLock(devices[0], patience.lock_seconds)
         self._interprets = devices[0].is_interpreter
         runners = [IsolatedRunner(device, load_problem, timeout, patience) for device in devices]
-        self._isolated = runners
-        self._runners: _Pool[Runner] = _Pool(runners)
+        self.runners = runners
+        self._timers: _Pool[Runner] = _Pool(runners)
         self._builders: _Pool[Builder] = _Pool(
             [new_builder(cache, timeout, self._lock, runners[0]) for _ in range(jobs)]
         )
-        self.device_count = len(devices)
-        self.alternates = devices[0].shares_host_cpu
-        self.lookahead = max(jobs, _MIN_BATCH) if self.alternates else jobs + len(devices)
+        self.alternates, self._jobs = devices[0].shares_host_cpu, jobs
+
+    @property
+    def device_count(self) -> int:
+        return len(self.runners)
+
+    @property
+    def lookahead(self) -> int:
+        return max(self._jobs, _MIN_BATCH) if self.alternates else self._jobs + self.device_count
 
     def build(self, recipe: Recipe) -> Future[Build]:
         if self._interprets:
             return _finished(build_in_process(recipe))
         return self._builders.submit(lambda builder: builder.build(recipe))
 
-    def measure(
-        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
-    ) -> Future[Measurement]:
-        return self._runners.submit(lambda runner: runner.measure(candidate, best_ms, extras))
-
-    def race(
-        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
-    ) -> Future[Finals | Disqualified]:
-        return self._runners.submit(lambda runner: runner.race(candidates, baseline, scoring))
-
-    def retime(
-        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
-    ) -> Future[list[float] | Disqualified]:
-        return self._runners.submit(lambda runner: runner.retime(candidates, scoring))
-
-    def drop_problem(self) -> None:
-        for runner in self._isolated:
-            runner.drop_problem()
-
-    def take_problem(self, load_problem: ProblemLoader, timeout: float | None) -> None:
-        for runner in self._isolated:
-            runner.take_problem(load_problem, timeout)
+    def on_runner(self, work: Callable[[Runner], Result]) -> Future[Result]:
+        return self._timers.submit(work)
 
     def close(self) -> None:
         self._lock.cancel()
         # A builder may be waiting for a runner.
-        self._runners.close()
+        self._timers.close()
         self._builders.close()
 
 
-class InlineExecutor:
+class InlineExecutor(Executor):
     """One config at a time in this process, so that a seed decides the whole search."""
-
-    lookahead = 1
-    device_count = 1
-    alternates = False
 
     def __init__(
         self, device: Device, load_problem: ProblemLoader, runner: type[Runner] = Runner
@@ -177,20 +169,8 @@ class InlineExecutor:
     def build(self, recipe: Recipe) -> Future[Build]:
         return _finished(build_in_process(recipe))
 
-    def measure(
-        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
-    ) -> Future[Measurement]:
-        return _finished(self._runner.measure(candidate, best_ms, extras))
-
-    def race(
-        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
-    ) -> Future[Finals | Disqualified]:
-        return _finished(self._runner.race(candidates, baseline, scoring))
-
-    def retime(
-        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
-    ) -> Future[list[float] | Disqualified]:
-        return _finished(self._runner.retime(candidates, scoring))
+    def on_runner(self, work: Callable[[Runner], Result]) -> Future[Result]:
+        return _finished(work(self._runner))
 
     def close(self) -> None:
         self._runner.close()

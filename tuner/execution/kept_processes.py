@@ -6,37 +6,59 @@ They end soon after the last one, since each holds memory that the user's own jo
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any
 
-from tiletune.backends.interface import Candidate, Device, ProblemLoader, Recipe
+from tiletune.backends.interface import Device, ProblemLoader, Recipe
 from tiletune.execution.builder import Build
 from tiletune.execution.executor import LocalExecutor, Result
-from tiletune.execution.runner import NO_EXTRAS, Disqualified, Extras, Finals, Measurement
-from tiletune.execution.scoring import Scoring
+from tiletune.execution.runner import Runner
 from tiletune.execution.time_limits import Patience
 
 IDLE_SECONDS = 15.0
 
-
-@dataclass(frozen=True)
-class _Idle:
-    """`purpose` is all that the processes were started with."""
-
-    purpose: object
-    executor: LocalExecutor
-    timer: threading.Timer
-
-
 # At most one. Whoever pops it owns it, so it needs no lock.
-_idle: list[_Idle] = []
+_idle: list["KeptExecutor"] = []
 # A forked process has neither the threads nor the children.
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _take_idle() -> _Idle | None:
+class KeptExecutor(LocalExecutor):
+    """Closing it keeps the processes, unless work has failed or is still in flight."""
+
+    # All that the processes were started with.
+    purpose: object
+    timer: threading.Timer
+    _futures: Sequence[Future[Any]] = ()
+
+    def _watched(self, future: Future[Result]) -> Future[Result]:
+        self._futures = [*(each for each in self._futures if not _succeeded(each)), future]
+        return future
+
+    def build(self, recipe: Recipe) -> Future[Build]:
+        return self._watched(super().build(recipe))
+
+    def on_runner(self, work: Callable[[Runner], Result]) -> Future[Result]:
+        return self._watched(super().on_runner(work))
+
+    def close(self) -> None:
+        if not all(map(_succeeded, self._futures)):
+            self.end()
+            return
+        for runner in self.runners:
+            runner.drop_problem()
+        end_kept_processes()
+        self.timer = threading.Timer(IDLE_SECONDS, end_kept_processes)
+        self.timer.daemon = True
+        _idle.append(self)
+        self.timer.start()
+
+    def end(self) -> None:
+        super().close()
+
+
+def _take_idle() -> KeptExecutor | None:
     try:
         idle = _idle.pop()
     except IndexError:
@@ -47,7 +69,7 @@ def _take_idle() -> _Idle | None:
 
 def end_kept_processes() -> None:
     if idle := _take_idle():
-        idle.executor.close()
+        idle.end()
 
 
 def borrow_executor(
@@ -57,59 +79,17 @@ def borrow_executor(
     jobs: int,
     timeout: float | None,
     patience: Patience,
-) -> "BorrowedExecutor":
+) -> KeptExecutor:
     purpose = (tuple(devices), jobs, timeout, patience, dict(os.environ), list(sys.path))
     if idle := _take_idle():
         if idle.purpose == purpose:
-            idle.executor.take_problem(load_problem, timeout)
-            return BorrowedExecutor(idle.executor, purpose)
-        idle.executor.close()
-    executor = LocalExecutor(devices, load_problem, jobs=jobs, timeout=timeout, patience=patience)
-    return BorrowedExecutor(executor, purpose)
-
-
-class BorrowedExecutor:
-    """Closing it keeps the processes, unless work has failed or is still in flight."""
-
-    def __init__(self, executor: LocalExecutor, purpose: object) -> None:
-        self._executor, self._purpose = executor, purpose
-        self._futures: list[Future[Any]] = []
-        self.lookahead = executor.lookahead
-        self.device_count = executor.device_count
-        self.alternates = executor.alternates
-
-    def _watched(self, future: Future[Result]) -> Future[Result]:
-        self._futures = [*(each for each in self._futures if not _succeeded(each)), future]
-        return future
-
-    def build(self, recipe: Recipe) -> Future[Build]:
-        return self._watched(self._executor.build(recipe))
-
-    def measure(
-        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
-    ) -> Future[Measurement]:
-        return self._watched(self._executor.measure(candidate, best_ms, extras))
-
-    def race(
-        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
-    ) -> Future[Finals | Disqualified]:
-        return self._watched(self._executor.race(candidates, baseline, scoring))
-
-    def retime(
-        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
-    ) -> Future[list[float] | Disqualified]:
-        return self._watched(self._executor.retime(candidates, scoring))
-
-    def close(self) -> None:
-        if not all(map(_succeeded, self._futures)):
-            self._executor.close()
-            return
-        self._executor.drop_problem()
-        end_kept_processes()
-        timer = threading.Timer(IDLE_SECONDS, end_kept_processes)
-        timer.daemon = True
-        _idle.append(_Idle(self._purpose, self._executor, timer))
-        timer.start()
+            for runner in idle.runners:
+                runner.take_problem(load_problem, timeout)
+            return idle
+        idle.end()
+    executor = KeptExecutor(devices, load_problem, jobs=jobs, timeout=timeout, patience=patience)
+    executor.purpose = purpose
+    return executor
 
 
 def _succeeded(future: Future[Any]) -> bool:

@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
@@ -15,23 +15,16 @@ import cloudpickle
 from distributed import KilledWorker
 
 from tiletune.backends import load_backend
-from tiletune.backends.interface import Candidate, Device, ProblemLoader, Recipe
+from tiletune.backends.interface import Device, ProblemLoader, Recipe
 from tiletune.common.errors import UnavailableError
 from tiletune.execution.builder import Build
-from tiletune.execution.child import Arguments
 from tiletune.execution.cluster import tasks
 from tiletune.execution.cluster.roster import RESOURCE, WAIT_SECONDS, Member, Roster
-from tiletune.execution.executor import MAX_DEFAULT_JOBS
+from tiletune.execution.executor import MAX_DEFAULT_JOBS, Executor
 from tiletune.execution.runner import (
-    NO_EXTRAS,
-    Disqualified,
-    Extras,
-    Finals,
-    Measurement,
     Result,
     Runner,
 )
-from tiletune.execution.scoring import Scoring
 
 MAX_IN_FLIGHT = 512
 _MAX_LOSSES = 5
@@ -42,10 +35,8 @@ async def _awaited(future: Awaitable[Any]) -> Any:
     return await future
 
 
-class ClusterExecutor:
+class ClusterExecutor(Executor):
     """A thread waits for each task, and submits it again if its workers are lost."""
-
-    alternates = False
 
     def __init__(
         self, roster: Roster, device: Device, load_problem: ProblemLoader, timeout: float | None
@@ -75,30 +66,8 @@ class ClusterExecutor:
             return self._threads.submit(self._with_inputs, tasks.build_beside_runner, recipe)
         return self._threads.submit(self._run, self._roster.builders, tasks.build, recipe)
 
-    def measure(
-        self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
-    ) -> Future[Measurement]:
-        return self._threads.submit(
-            lambda: self._on_runner(Runner.measure, candidate, best_ms, extras)
-        )
-
-    def race(
-        self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None
-    ) -> Future[Finals | Disqualified]:
-        return self._threads.submit(
-            lambda: self._on_runner(Runner.race, candidates, baseline, scoring)
-        )
-
-    def retime(
-        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
-    ) -> Future[list[float] | Disqualified]:
-        return self._threads.submit(lambda: self._on_runner(Runner.retime, candidates, scoring))
-
-    def _on_runner(
-        self, method: Callable[[Runner, *Arguments], Result], *arguments: *Arguments
-    ) -> Result:
-        result: Result = self._with_inputs(tasks.on_runner, method, *arguments)
-        return result
+    def on_runner(self, work: Callable[[Runner], Result]) -> Future[Result]:
+        return self._threads.submit(self._with_inputs, tasks.on_runner, work)
 
     def _with_inputs(self, task: Callable[..., Any], *call: Any) -> Any:
         while True:

@@ -103,13 +103,11 @@ def _build(state: _WorkerState, new_builder: Callable[[], Builder], recipe: Reci
         state.idle_builders.append(builder)
 
 
-def on_runner(
-    search: Search, inputs: bytes | None, method: Callable[..., Any], *arguments: Any
-) -> Any:
-    """Calls a method of the worker's runner. The inputs are sent only when it asks for them."""
+def on_runner(search: Search, inputs: bytes | None, work: Callable[[Runner], Any]) -> Any:
+    """The inputs are sent only when the worker asks for them."""
     with _state_of(search) as state:
         runner = _runner(state, search, inputs)
-        return method(runner, *arguments) if runner else NeedsInputs(get_worker().address)
+        return work(runner) if runner else NeedsInputs(get_worker().address)
 
 
 def _runner(state: _WorkerState, search: Search, inputs: bytes | None) -> Runner | None:

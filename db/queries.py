@@ -267,21 +267,16 @@ def _fastest_trials(database: Database, found: Iterable[int], config: Config) ->
     }
 
 
-def config_times(database: Database, setup_id: int) -> list[tuple[Config, float | None]]:
-    """Each config of a setup with its time, which is None for a failure."""
-    query = sa.select(trials.c.config, trials.c.time_ms).where(trials.c.setup_id == setup_id)
-    return [(row.config, row.time_ms) for row in database.fetch(query.order_by(trials.c.id))]
-
-
 def config_losses(
     database: Database, setup_id: int, objective: Objective
 ) -> list[tuple[Config, float | None]]:
-    """As `config_times`, with positive numbers whose ratios say how much worse a config is.
+    """Each config with a number whose ratios say how much worse it is, or None if it failed.
 
     Configs that passed and lack the metric are left out, and if none has it, all are.
     """
     if objective == LEAST_TIME:
-        return config_times(database, setup_id)
+        timed = sa.select(trials.c.config, trials.c.time_ms).where(trials.c.setup_id == setup_id)
+        return [(row.config, row.time_ms) for row in database.fetch(timed.order_by(trials.c.id))]
     query = sa.select(trials.c.config, trials.c.time_ms, trials.c.metrics).order_by(trials.c.id)
     found = database.fetch(query.where(trials.c.setup_id == setup_id))
     values = [objective.value(row.time_ms, row.metrics) for row in found]

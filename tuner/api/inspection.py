@@ -1,6 +1,5 @@
 """`space`, `check` and `compile`: what can be learnt without running anything."""
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,7 @@ from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, NoResultError, StorageError
 from tiletune.common.output_files import require_safe_output
 from tiletune.common.user_files import MODEL_SUFFIXES
-from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.builder import Builder
+from tiletune.execution.builder import build_alone
 from tiletune.execution.devices import backends_for, choose_devices, discover, recorded_device
 from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.enumeration import enumerate_legal
@@ -138,8 +136,7 @@ def compile(
         if not legality.legal:
             raise NoResultError(legality.explanation)
         chosen = legality.config
-    with contextlib.closing(Builder(ArtifactCache(), timeout=None)) as builder:
-        artifact = builder.build(program.recipe(chosen)).outcome
+    artifact = build_alone(program.recipe(chosen))
     if isinstance(artifact, CandidateError):
         raise NoResultError(f"{format_config(chosen)}: {artifact.status}\n{artifact.log}")
     files = [_write(Path(output, name), contents) for name, contents in artifact.files.items()]

@@ -1,13 +1,11 @@
 """`launch`."""
 
-import contextlib
 from collections.abc import Mapping
 
 from tiletune.backends import choose_backend, load_backend
 from tiletune.backends.interface import Candidate, CandidateError, Device, ProblemLoader
 from tiletune.common.errors import NoResultError, suggests_keywords
-from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.builder import Builder
+from tiletune.execution.builder import build_alone
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.devices import choose_devices
 from tiletune.execution.locks import DeviceLock
@@ -46,8 +44,7 @@ def launch(
     if not legality.legal:
         raise NoResultError(legality.explanation)
     recipe = program.recipe(legality.config)
-    with contextlib.closing(Builder(ArtifactCache(), timeout=seconds)) as builder:
-        artifact = builder.build(recipe).outcome
+    artifact = build_alone(recipe, seconds)
     try:
         if isinstance(artifact, CandidateError):
             raise artifact

@@ -9,7 +9,7 @@ from tiletune.cli import flags
 from tiletune.cli.output import print_json, print_table, printable
 from tiletune.cli.progress import ProgressLine
 from tiletune.spaces.config import format_config
-from tiletune.spaces.objective import LEAST_TIME
+from tiletune.spaces.objective import LEAST_TIME, parse_objective
 
 if TYPE_CHECKING:
     from tiletune.selectors.selector import Leaf, Selector, Split
@@ -65,8 +65,8 @@ def _print_selector(selector: "Selector") -> None:
         print("Tune three shapes or more to learn how well it serves others.\n")
         return
     labels = {"selector": "this selector", "default": "the default", "best_single": "one config"}
-    is_by_time = selector.objective == str(LEAST_TIME)
-    measure = "slowdown" if is_by_time else f"loss in {selector.objective.partition(' ')[2]}"
+    objective = parse_objective(selector.objective)
+    measure = "slowdown" if objective == LEAST_TIME else f"loss in {objective.metric}"
     print_table(
         (f"{measure} on held-out shapes", "geometric mean", "worst"),
         (

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tiletune.cli.output import clear_line, notify
-from tiletune.spaces.objective import LEAST_TIME
+from tiletune.spaces.objective import LEAST_TIME, parse_objective
 
 if TYPE_CHECKING:
     from tiletune.search.budget import Progress
@@ -47,7 +47,7 @@ def _describe(progress: "Progress") -> str:
     trials = f"{progress.trials}/{progress.budget}" if progress.budget else progress.trials
     best = "none" if progress.best_ms is None else f"{progress.best_ms:.4g} ms"
     if progress.objective != str(LEAST_TIME) and progress.best_value is not None:
-        best = f"{progress.objective.partition(' ')[2]}={progress.best_value:.4g} in {best}"
+        best = f"{parse_objective(progress.objective).metric}={progress.best_value:.4g} in {best}"
     left = "" if progress.seconds_left is None else f", {progress.seconds_left:.0f} s left"
     # A model's flags are the same for all its dispatches, and would push the rest off the line.
     options = {name: each for name, each in progress.problem.options.items() if name != "flags"}

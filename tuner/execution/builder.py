@@ -1,7 +1,7 @@
 """Builds recipes in a child process, through the artifact cache."""
 
 import time
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from operator import methodcaller
 
@@ -68,6 +68,12 @@ def compile_in(supervisor: Supervisor, recipe: Recipe, timeout: float) -> Artifa
         ),
     )
     return artifact
+
+
+def build_alone(recipe: Recipe, timeout: float | None = None) -> Artifact | CandidateError:
+    """In a child process that ends afterwards."""
+    with closing(Builder(ArtifactCache(), timeout)) as builder:
+        return builder.build(recipe).outcome
 
 
 def build_in_process(recipe: Recipe) -> Build:

@@ -73,18 +73,22 @@ def exportable_winners(
     """
     found = find_best(request.database, request.selection) if found is None else found
     reasons = reasons_not_to_export(request.detector, found)
-    winners, notes = [], []
+    winners, unconfirmed, objections = [], [], []
     for best in found:
-        reason = reasons.get(best.setup_id) if best.confirmed else _why_unconfirmed(request)
-        is_changed = best.confirmed and request.detector.check(best).state is State.CHANGED
+        if not best.confirmed:
+            unconfirmed.append(left_out(best, _why_unconfirmed(request)))
+            continue
+        reason, finding = reasons.get(best.setup_id), request.detector.check(best)
+        is_changed = finding.state is State.CHANGED
         if is_changed and not request.selection.include_stale:
-            reason = request.detector.check(best).reason
+            reason = finding.reason
         if reason:
-            notes.append(left_out(best, reason))
+            objections.append(left_out(best, reason))
         else:
             winners.append(replace(best, stale=best.stale or is_changed))
     if not winners and may_be_empty:
-        return [], [each for each in notes if not each.endswith(_UNCONFIRMED)]
+        return [], objections
     if not winners:
-        raise NoResultError("\n".join(["There is no confirmed winner to export.", *notes]))
-    return winners, notes
+        lines = ["There is no confirmed winner to export.", *objections, *unconfirmed]
+        raise NoResultError("\n".join(lines))
+    return winners, objections + unconfirmed

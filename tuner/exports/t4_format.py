@@ -10,7 +10,7 @@ from tiletune.db.queries import find_setups, setup_trials
 from tiletune.db.records import Setup, Trial
 from tiletune.exports.csv_format import exported_log
 from tiletune.exports.request import Export, ExportRequest, ranked_by
-from tiletune.spaces.objective import LEAST_TIME, TIME_METRIC
+from tiletune.spaces.objective import LEAST_TIME, TIME_METRIC, parse_objective
 
 
 def render(request: ExportRequest) -> Export:
@@ -30,7 +30,7 @@ def render(request: ExportRequest) -> Export:
 
 def trials_t4(setup: Setup, trials: Sequence[Trial], objective: str = str(LEAST_TIME)) -> str:
     """T4 has no place for an objective's direction, so the metadata gives it."""
-    metric = objective.partition(" ")[2]
+    metric = parse_objective(objective).metric
     document = {
         "schema_version": "1.0.0",
         "metadata": {"timeunit": "milliseconds", **setup_json(setup), "objective": objective},

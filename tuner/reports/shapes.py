@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tiletune.common.hashing import canonical_json
 from tiletune.db.records import Setup
@@ -44,9 +44,8 @@ def sweeps_among(results: Sequence[Result]) -> list[Sweep]:
 
 
 def _title(setup: Setup) -> str:
-    problem = setup.problem
-    options = (f"{name}={value}" for name, value in sorted(problem.options.items()))
-    return " ".join(filter(None, (problem.workload, problem.dtype, *options, setup.variant)))
+    options = dict(sorted(setup.problem.options.items()))
+    return replace(setup, problem=replace(setup.problem, shape=(), options=options)).title
 
 
 def _size(result: Result) -> tuple[int, tuple[int, ...]]:

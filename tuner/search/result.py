@@ -11,7 +11,13 @@ from tiletune.db.records import Setup, Trial
 from tiletune.search.disagreement import describe_disagreement
 from tiletune.search.history import failure_kind
 from tiletune.spaces.config import Config, format_config
-from tiletune.spaces.objective import COPY_BANDWIDTH, LEAST_TIME, format_metrics, format_number
+from tiletune.spaces.objective import (
+    COPY_BANDWIDTH,
+    LEAST_TIME,
+    format_metrics,
+    format_number,
+    parse_objective,
+)
 from tiletune.spaces.outcomes import Checks
 
 
@@ -111,7 +117,7 @@ class TuneResult:
 
         if self.objective == str(LEAST_TIME):
             return [f"speed-up: {measured(self.speedup, self.interval)}"] if self.interval else []
-        metric = self.objective.partition(" ")[2]
+        metric = parse_objective(self.objective).metric
         if self.interval:
             tie = f"gain:     none in {metric}, so time settles the tie"
             return [tie, f"speed-up: {measured(self.speedup, self.interval)}"]

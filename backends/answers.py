@@ -18,7 +18,7 @@ def checksum(array: Array) -> int:
     return zlib.crc32(as_bytes(array).data)
 
 
-class Answer:
+class ExpectedOutput:
     """Most launches repeat an earlier output bit for bit, and need no second comparison.
 
     Under the plain check, the output that was last refused is kept. Once the answer is settled,
@@ -65,6 +65,6 @@ class Answer:
         return self._compare(refused)
 
 
-def judge_again(answers: Iterable[Answer]) -> None:
+def judge_again(answers: Iterable[ExpectedOutput]) -> None:
     for mismatch in filter(None, [each.judge_again() for each in answers]):
         raise wrong_result(mismatch)

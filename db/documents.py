@@ -14,7 +14,7 @@ class _Rule:
 
 
 @dataclass(frozen=True)
-class SpaceSummary:
+class StoredSpace:
     total: int
     legal: int
     exact: bool

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tiletune.db.column_types import Check, Checked, of_record, of_type
-from tiletune.db.documents import SpaceSummary, check_findings, check_mismatch
+from tiletune.db.documents import StoredSpace, check_findings, check_mismatch
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.objective import parse_objective
 from tiletune.spaces.outcomes import DeviceKind, Status
@@ -84,7 +84,7 @@ runs = sa.Table(
     sa.Column("started_at", _TEXT, nullable=False),
     sa.Column("ended_at", Checked(sa.Text, of_type(str), optional=True)),
     # The size of the space and what each rule refused, if the run searched it.
-    sa.Column("space", _json(of_record(SpaceSummary), optional=True)),
+    sa.Column("space", _json(of_record(StoredSpace), optional=True)),
     # Each GPU's clocks, throttling and other processes, where NVML reports them.
     sa.Column("conditions", _json(of_type(list[dict[str, Any]]), optional=True)),
     # What the run searched for, and so what its verdict is the best at. Trials serve any objective.

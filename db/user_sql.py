@@ -20,12 +20,12 @@ _READING = (
 
 
 @dataclass(frozen=True)
-class Table:
+class QueryResult:
     columns: tuple[str, ...]
     rows: list[tuple[Any, ...]]
 
 
-def run_query(database: Database, query: str) -> Table:
+def run_query(database: Database, query: str) -> QueryResult:
     connection = database.engine.raw_connection()
     cursor: Any = connection.cursor()
     try:
@@ -44,7 +44,7 @@ def run_query(database: Database, query: str) -> Table:
         columns, rows = tuple(each[0] for each in cursor.description), cursor.fetchmany(MAX_ROWS)
         if cursor.fetchone() is not None:
             raise InputError(f"The query gives more than {MAX_ROWS:,} rows. Add a LIMIT.")
-        return Table(columns, rows)
+        return QueryResult(columns, rows)
     except (database.engine.dialect.loaded_dbapi.Error, sqlite3.Warning) as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
             # The driver drops the exception that ended the progress handler.

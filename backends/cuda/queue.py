@@ -9,9 +9,9 @@ import numpy as np
 from tiletune.backends.cuda.driver import Dimensions, Driver, open_driver
 from tiletune.backends.cuda.errors import DeviceMemoryError, DriverError
 from tiletune.backends.cuda.signatures import synchronises_grid
-from tiletune.backends.cuda.stopwatch import Stopwatch
+from tiletune.backends.cuda.stopwatch import CudaStopwatch
 from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Device, MisfitError
-from tiletune.backends.native.toolchain import Argument, Region, bound_arguments
+from tiletune.backends.native.toolchain import BoundArgument, DeviceMemory, bound_arguments
 from tiletune.common.errors import InputError, MachineError
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Status
@@ -26,27 +26,27 @@ class CudaQueue:
         self.driver = open_driver()
         try:
             self.driver.activate(device.index)
-            self.stopwatch = Stopwatch(self.driver, device, cache)
+            self.stopwatch = CudaStopwatch(self.driver, device, cache)
         except (DriverError, CandidateError) as error:
             # No candidate has run yet, so none can be at fault.
             raise MachineError(f"Cannot open {device.name}. Check nvidia-smi. ({error})") from None
 
-    def allocate(self, nbytes: int) -> Region:
-        return Region(self.driver.allocate(nbytes), 0, nbytes)
+    def allocate(self, nbytes: int) -> DeviceMemory:
+        return DeviceMemory(self.driver.allocate(nbytes), 0, nbytes)
 
-    def write(self, region: Region, data: Array) -> None:
+    def write(self, region: DeviceMemory, data: Array) -> None:
         self.driver.write(_address(region), data)
 
-    def read(self, region: Region) -> Array:
+    def read(self, region: DeviceMemory) -> Array:
         data = np.empty(region.nbytes, np.uint8)
         self.driver.read(data, _address(region))
         return data
 
-    def copy(self, destination: Region, source: Region) -> None:
+    def copy(self, destination: DeviceMemory, source: DeviceMemory) -> None:
         self.driver.copy(_address(destination), _address(source), source.nbytes)
 
     def load(
-        self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, Region]
+        self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, DeviceMemory]
     ) -> "CudaModule":
         return CudaModule(self, artifact, launches, buffers)
 
@@ -57,7 +57,7 @@ class CudaModule:
         queue: CudaQueue,
         artifact: Artifact,
         launches: Sequence[Launch],
-        buffers: Mapping[str, Region],
+        buffers: Mapping[str, DeviceMemory],
     ) -> None:
         driver = queue.driver
         ptx = artifact.files["kernel.ptx"].decode()
@@ -114,7 +114,7 @@ def _refuse_huge_stack(stack_bytes: int, device: Device) -> None:
         )
 
 
-def _fill_symbol(driver: Driver, module: Any, symbol: str, region: Region) -> None:
+def _fill_symbol(driver: Driver, module: Any, symbol: str, region: DeviceMemory) -> None:
     address, nbytes = driver.symbol(module, symbol) or (0, 0)
     if nbytes < region.nbytes:
         has = f"has only {nbytes:,}" if nbytes else "has no such __constant__ variable"
@@ -123,7 +123,7 @@ def _fill_symbol(driver: Driver, module: Any, symbol: str, region: Region) -> No
     driver.copy(address, _address(region), region.nbytes)
 
 
-def _address(region: Region) -> int:
+def _address(region: DeviceMemory) -> int:
     return int(region.allocation) + region.offset
 
 
@@ -132,9 +132,9 @@ def _three_dimensions(extents: tuple[int, ...]) -> Dimensions:
     return x, y, z
 
 
-def _kernel_argument(argument: Argument) -> np.generic:
+def _kernel_argument(argument: BoundArgument) -> np.generic:
     if isinstance(argument, LocalMemory):
         raise InputError("CUDA has no local-memory arguments; use dynamic shared memory.")
     if argument is None:
         return np.uint64(0)
-    return np.uint64(_address(argument)) if isinstance(argument, Region) else argument
+    return np.uint64(_address(argument)) if isinstance(argument, DeviceMemory) else argument

@@ -21,7 +21,7 @@ _FIRST_SPIN_CYCLES = 200_000
 _MAX_SPIN_CYCLES = 6_400_000
 
 
-class Stopwatch:
+class CudaStopwatch:
     def __init__(self, driver: Driver, device: Device, cache: CacheMode) -> None:
         self._driver = driver
         self._sm_count = device.target.compute_units

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tiletune.backends.answers import Answer
+from tiletune.backends.answers import ExpectedOutput
 from tiletune.backends.iree.calls import FunctionCall
 from tiletune.backends.iree.devices import import_runtime
 from tiletune.spaces.dtypes import Array, is_float
@@ -57,7 +57,7 @@ class CallBuffers:
     def set_case(self, case: Case) -> None:
         self.case = case
         self.answers = {
-            each.name: Answer(each.name, case.expected[each.name], each.dtype)
+            each.name: ExpectedOutput(each.name, case.expected[each.name], each.dtype)
             for each in self.signature.results
             if each.name in case.expected
         }

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tiletune.backends.answers import Answer
+from tiletune.backends.answers import ExpectedOutput
 from tiletune.spaces import baselines
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.outcomes import Evidence, Mismatch
@@ -12,7 +12,7 @@ from tiletune.spaces.partial_results import are_partial_results
 from tiletune.spaces.verification import Expected
 
 
-class BaselineAnswer(Answer):
+class BaselineAnswer(ExpectedOutput):
     """`given` is what the output held before the default ran, and `start` what a candidate finds.
 
     `unwritten` marks the elements that the default is known to leave alone.

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tiletune.backends.answers import Answer, checksum
+from tiletune.backends.answers import ExpectedOutput, checksum
 from tiletune.backends.interface import CandidateError, Device
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.toolchain import Queue, Toolchain
@@ -22,7 +22,7 @@ _WORKGROUPS_A_COMPUTE_UNIT = 8
 
 
 class Inspector(Protocol):
-    def inspect(self, answer: Answer | None) -> tuple[int, CandidateError | None]:
+    def inspect(self, answer: ExpectedOutput | None) -> tuple[int, CandidateError | None]:
         """The buffer's checksum, and how its contents differ from the answer."""
 
 
@@ -30,7 +30,7 @@ class HostInspector:
     def __init__(self, guarded: GuardedBuffer) -> None:
         self._guarded = guarded
 
-    def inspect(self, answer: Answer | None) -> tuple[int, CandidateError | None]:
+    def inspect(self, answer: ExpectedOutput | None) -> tuple[int, CandidateError | None]:
         contents = self._guarded.read()
         found = checksum(contents)
         return found, answer.fault(found, lambda: contents) if answer else None
@@ -65,7 +65,7 @@ class DeviceInspector:
         artifact = toolchain.compile(KernelSource(text=text), launches, {})
         self._module = queue.load(artifact, launches, self._regions)
 
-    def inspect(self, answer: Answer | None) -> tuple[int, CandidateError | None]:
+    def inspect(self, answer: ExpectedOutput | None) -> tuple[int, CandidateError | None]:
         bounds = answer.bounds if answer else None
         if bounds and bounds is not self._uploaded:
             self._queue.write(self._regions["low"], as_bytes(bounds.low))

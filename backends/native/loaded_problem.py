@@ -26,7 +26,7 @@ from tiletune.backends.native.loaded_kernel import NativeKernel
 from tiletune.backends.native.own_storage import OwnStorages
 from tiletune.backends.native.recipe import KernelRecipe
 from tiletune.backends.native.shared_poison import SharedPoison
-from tiletune.backends.native.storage import Contents, Storage
+from tiletune.backends.native.storage import BufferContents, Storage
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.spaces import baselines
 from tiletune.spaces.blind_checks import Blindness, why_unchecked
@@ -71,16 +71,16 @@ class NativeProblem(LoadedProblem):
         self._shared_poison = poison if poisons_shared_memory else None
         # The key None stands for the timing inputs. A set of inputs that is skipped has no
         # contents.
-        self._contents: dict[str | None, Contents | None] = {}
+        self._contents: dict[str | None, BufferContents | None] = {}
         self._skipped: dict[str, str] = {}
         self._is_probed = False
         # Flat masks of what is poisoned in the outputs that the baseline may write in part.
         self._overwritten: dict[str, Array] = {}
         # Flat masks of the elements of those outputs that it leaves alone.
         self._unwritten: dict[str, Array] = {}
-        self._keep_for_timing(Contents(buffers, case.inputs, case.expected))
+        self._keep_for_timing(BufferContents(buffers, case.inputs, case.expected))
 
-    def _keep_for_timing(self, contents: Contents) -> None:
+    def _keep_for_timing(self, contents: BufferContents) -> None:
         self._contents[None] = contents
         self._storage.use(contents)
 
@@ -95,12 +95,12 @@ class NativeProblem(LoadedProblem):
     def _baseline_outputs(
         self, given: Mapping[str, Array], names: Iterable[str], kernel: NativeKernel | None = None
     ) -> dict[str, Array]:
-        self._storage.use(Contents(self._buffers, given, {}))
+        self._storage.use(BufferContents(self._buffers, given, {}))
         (kernel or self._baseline).run_unjudged()
         buffers = self._storage.buffers
         return {name: buffers[name].read().reshape(buffers[name].buffer.shape) for name in names}
 
-    def _baseline_fault(self, contents: Contents) -> str | None:
+    def _baseline_fault(self, contents: BufferContents) -> str | None:
         self._storage.use(contents)
         try:
             while True:
@@ -139,10 +139,10 @@ class NativeProblem(LoadedProblem):
         given: Mapping[str, Array],
         expected: Mapping[str, Expected],
         poisoned: Mapping[str, Array] | None = None,
-    ) -> Contents:
+    ) -> BufferContents:
         """With no reference, what differs from the default's output is weighed as evidence."""
         start = {**given, **(poisoned or {})}
-        contents = Contents(self._buffers, start, expected)
+        contents = BufferContents(self._buffers, start, expected)
         read = [array for name, array in given.items() if name not in self._case.outputs]
         for name in self._case.compared:
             contents.answers[name] = BaselineAnswer(
@@ -241,8 +241,8 @@ class NativeProblem(LoadedProblem):
             self._own_storages.use_inputs(name)
         return contents is not None
 
-    def _onto_extreme_poison(self, kind: str) -> Contents | None:
-        timing = cast(Contents, self._contents[None])
+    def _onto_extreme_poison(self, kind: str) -> BufferContents | None:
+        timing = cast(BufferContents, self._contents[None])
         poisoned = {}
         for each in self._buffers:
             mask = self._overwritten.get(each.name, each.role == "output")
@@ -255,7 +255,7 @@ class NativeProblem(LoadedProblem):
         is_fair = not self._overwritten or self._baseline_fault(contents) is None
         return contents if is_fair else None
 
-    def _contents_of(self, kind: str) -> Contents | None:
+    def _contents_of(self, kind: str) -> BufferContents | None:
         if kind in (HIGH_POISON, LOW_POISON):
             return self._onto_extreme_poison(kind)
         other = self._others[kind]
@@ -287,9 +287,9 @@ class NativeProblem(LoadedProblem):
 
     @cached_property
     def _is_baseline_right(self) -> bool:
-        return self._baseline_fault(cast(Contents, self._contents[None])) is None
+        return self._baseline_fault(cast(BufferContents, self._contents[None])) is None
 
-    def _unread(self, other: OtherInputs, contents: Contents) -> str | None:
+    def _unread(self, other: OtherInputs, contents: BufferContents) -> str | None:
         """A supplied array whose usual contents give the very same outputs as these."""
         written = [each.name for each in self._buffers if each.role in ("output", "inout")]
         outputs = self._baseline_outputs(contents.before, written) if other.supplied else {}

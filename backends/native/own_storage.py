@@ -4,9 +4,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tiletune.backends.answers import Answer
+from tiletune.backends.answers import ExpectedOutput
 from tiletune.backends.interface import Device
-from tiletune.backends.native.storage import Contents, Storage
+from tiletune.backends.native.storage import BufferContents, Storage
 from tiletune.backends.native.toolchain import Queue, Toolchain
 from tiletune.spaces.config_data import OwnArrays
 from tiletune.spaces.other_inputs import HIGH_POISON, LOW_POISON, extreme_poison
@@ -15,7 +15,7 @@ from tiletune.spaces.other_inputs import HIGH_POISON, LOW_POISON, extreme_poison
 class OwnStorage(Storage):
     def __init__(self, own: OwnArrays, toolchain: Toolchain, queue: Queue, device: Device) -> None:
         super().__init__(own.buffers, toolchain, queue, device)
-        self._usual = Contents(own.buffers, own.case.inputs, own.case.expected)
+        self._usual = BufferContents(own.buffers, own.case.inputs, own.case.expected)
         self._outputs = [each for each in own.buffers if each.role == "output"]
         self.use(self._usual)
 
@@ -39,7 +39,7 @@ class OwnStorages:
         return storage
 
     @property
-    def answers(self) -> list[Answer]:
+    def answers(self) -> list[ExpectedOutput]:
         return [e for storage in self._by_key.values() for e in storage.contents.answers.values()]
 
     def use_inputs(self, kind: str | None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 from tiletune.backends import memory
-from tiletune.backends.answers import Answer
+from tiletune.backends.answers import ExpectedOutput
 from tiletune.backends.interface import CandidateError, Device
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.inspectors import DeviceInspector, HostInspector, Inspector
@@ -19,7 +19,7 @@ from tiletune.spaces.workload import Buffer
 ON_DEVICE_BYTES = 4 << 20
 
 
-class Contents:
+class BufferContents:
     """What the buffers hold before a launch, and must hold after it. Outputs start as poison."""
 
     # HIGH_POISON or LOW_POISON, if that surrounds the float buffers in place of NaN. A maximum
@@ -33,7 +33,7 @@ class Contents:
         expected: Mapping[str, Expected],
     ) -> None:
         self.answers = {
-            each.name: Answer(each.name, expected[each.name], each.dtype)
+            each.name: ExpectedOutput(each.name, expected[each.name], each.dtype)
             for each in buffers
             if each.name in expected
         }
@@ -75,14 +75,14 @@ class Storage:
             if each.role == "inout" or (each.role == "output" and each in large)
         }
         self._input_checksums: dict[str, int] = {}
-        self.contents = Contents((), {}, {})
+        self.contents = BufferContents((), {}, {})
         # Identifies the candidates that have run since the inputs were last checked for changes.
         self.launchers: set[object] = set()
 
     def _named(self, role: str) -> list[str]:
         return [name for name, each in self.buffers.items() if each.buffer.role == role]
 
-    def use(self, contents: Contents) -> None:
+    def use(self, contents: BufferContents) -> None:
         if contents.canary != self.contents.canary:
             self._set_canaries(contents.canary)
         earlier, self.contents = self.contents.before, contents

@@ -12,21 +12,21 @@ from tiletune.spaces.workload import KernelSource, Language, Launch, LocalMemory
 
 
 @dataclass(frozen=True)
-class Region:
+class DeviceMemory:
     """Part of a device allocation."""
 
     allocation: Any
     offset: int
     nbytes: int
 
-    def part(self, offset: int, nbytes: int) -> "Region":
-        return Region(self.allocation, self.offset + offset, nbytes)
+    def part(self, offset: int, nbytes: int) -> "DeviceMemory":
+        return DeviceMemory(self.allocation, self.offset + offset, nbytes)
 
 
-Argument = Region | np.generic | LocalMemory | None
+BoundArgument = DeviceMemory | np.generic | LocalMemory | None
 
 
-def bound_arguments(launch: Launch, buffers: Mapping[str, Region]) -> list[Argument]:
+def bound_arguments(launch: Launch, buffers: Mapping[str, DeviceMemory]) -> list[BoundArgument]:
     return [buffers[each] if isinstance(each, str) else each for each in launch.arguments]
 
 
@@ -46,16 +46,16 @@ class Module(Protocol):
 class Queue(Protocol):
     """Work on a device, in order. An allocation is freed with its last reference."""
 
-    def allocate(self, nbytes: int) -> Region: ...
+    def allocate(self, nbytes: int) -> DeviceMemory: ...
 
-    def write(self, region: Region, data: Array) -> None: ...
+    def write(self, region: DeviceMemory, data: Array) -> None: ...
 
-    def read(self, region: Region) -> Array: ...
+    def read(self, region: DeviceMemory) -> Array: ...
 
-    def copy(self, destination: Region, source: Region) -> None: ...
+    def copy(self, destination: DeviceMemory, source: DeviceMemory) -> None: ...
 
     def load(
-        self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, Region]
+        self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, DeviceMemory]
     ) -> Module: ...
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Device
-from tiletune.backends.native.toolchain import Argument, Region, bound_arguments
+from tiletune.backends.native.toolchain import BoundArgument, DeviceMemory, bound_arguments
 from tiletune.backends.opencl import devices, errors
 from tiletune.backends.opencl.binding import cl
 from tiletune.backends.opencl.compiler import load_binary
-from tiletune.backends.opencl.stopwatch import Stopwatch
+from tiletune.backends.opencl.stopwatch import OpenCLStopwatch
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Launch, LocalMemory
@@ -29,7 +29,7 @@ class OpenCLQueue:
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         with self._classify_errors():
             self.commands = cl.CommandQueue(self.context, properties=profiling)
-            self.stopwatch = Stopwatch(self.commands, device, cache)
+            self.stopwatch = OpenCLStopwatch(self.commands, device, cache)
 
     @contextmanager
     def _classify_errors(self) -> Iterator[None]:
@@ -49,21 +49,21 @@ class OpenCLQueue:
         with self._classify_errors():
             yield
 
-    def allocate(self, nbytes: int) -> Region:
+    def allocate(self, nbytes: int) -> DeviceMemory:
         with self._classify_errors():
-            return Region(cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes), 0, nbytes)
+            return DeviceMemory(cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes), 0, nbytes)
 
-    def write(self, region: Region, data: Array) -> None:
+    def write(self, region: DeviceMemory, data: Array) -> None:
         with self._classify_errors():
             cl.enqueue_copy(self.commands, region.allocation, data, dst_offset=region.offset)
 
-    def read(self, region: Region) -> Array:
+    def read(self, region: DeviceMemory) -> Array:
         data = np.empty(region.nbytes, np.uint8)
         with self._classify_errors():
             cl.enqueue_copy(self.commands, data, region.allocation, src_offset=region.offset)
         return data
 
-    def copy(self, destination: Region, source: Region) -> None:
+    def copy(self, destination: DeviceMemory, source: DeviceMemory) -> None:
         with self._classify_errors():
             cl.enqueue_copy(
                 self.commands,
@@ -75,7 +75,7 @@ class OpenCLQueue:
             )
 
     def load(
-        self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, Region]
+        self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, DeviceMemory]
     ) -> "OpenCLModule":
         with errors.machine_faults(self._device.name):
             return OpenCLModule(self, artifact, launches, buffers)
@@ -87,7 +87,7 @@ class OpenCLModule:
         queue: OpenCLQueue,
         artifact: Artifact,
         launches: Sequence[Launch],
-        buffers: Mapping[str, Region],
+        buffers: Mapping[str, DeviceMemory],
     ) -> None:
         self._queue = queue
         (handle,) = queue.context.devices
@@ -129,8 +129,8 @@ class OpenCLModule:
         ]
 
 
-def _kernel_argument(argument: Argument) -> Any:
-    if isinstance(argument, Region):
+def _kernel_argument(argument: BoundArgument) -> Any:
+    if isinstance(argument, DeviceMemory):
         return argument.allocation.get_sub_region(argument.offset, argument.nbytes)
     if isinstance(argument, LocalMemory):
         return cl.LocalMemory(argument.nbytes)

@@ -23,7 +23,7 @@ _VECTOR_BYTES = 16
 _FLUSH_GRANULE_BYTES = 4096 * _VECTOR_BYTES
 
 
-class Stopwatch:
+class OpenCLStopwatch:
     def __init__(self, commands: cl.CommandQueue, device: Device, cache: CacheMode) -> None:
         self._commands, self._device = commands, device
         self._sink = cl.Buffer(commands.context, cl.mem_flags.READ_WRITE, 4)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.backends.harness import open_harness
 from tiletune.backends import memory
-from tiletune.backends.answers import Answer
+from tiletune.backends.answers import ExpectedOutput
 from tiletune.backends.native.guards import GuardedBuffer
 from tiletune.backends.native.inspectors import DeviceInspector
 from tiletune.common.errors import InputError, MachineError
@@ -33,7 +33,7 @@ def inspect_each(toolchain, device, expected, outputs):
     guarded.read = lambda: reads.append(1) or read()
     inspector, answer = (
         DeviceInspector(guarded, toolchain, queue, device),
-        Answer("y", expected, dtype),
+        ExpectedOutput("y", expected, dtype),
     )
     found = []
     for output in outputs:

@@ -15,7 +15,7 @@ from tiletune.backends.replay.recording import UNKNOWN_TARGET
 from tiletune.db.database import Database
 from tiletune.db.records import Setup, Trial, Verdict
 from tiletune.db.run_writer import RunWriter
-from tiletune.reports.ranking import Ranking
+from tiletune.reports.ranking import PlottedTrials
 from tiletune.spaces.objective import LEAST_TIME, Objective
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Problem
@@ -185,7 +185,7 @@ def test_unchecked_results_say_so(folder):
 def test_a_rate_is_plotted_against_time_only_if_nothing_else_varies():
     def second(**metrics):
         trials = [trial(x, x, {n: of(x) for n, of in metrics.items()}) for x in (1, 2, 4)]
-        return Ranking.of(trials, LEAST_TIME).second_metric()
+        return PlottedTrials.of(trials, LEAST_TIME).second_metric()
 
     assert (
         second(rate=lambda x: 8 / x, hits=lambda x: x, nvml_energy=lambda x: 9 - x) == "nvml_energy"

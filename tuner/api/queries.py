@@ -15,7 +15,7 @@ from tiletune.db.engines import Location
 from tiletune.db.filters import Filters, select
 from tiletune.db.queries import Selection
 from tiletune.db.records import Best, Run, StoredTrial
-from tiletune.db.user_sql import Table, run_query
+from tiletune.db.user_sql import QueryResult, run_query
 from tiletune.search.disagreement import warn_of_disagreements
 from tiletune.selectors.winners import reasons_not_to_list
 from tiletune.spaces.config import Config, Value, parse_assignments
@@ -122,7 +122,7 @@ def _values(config: str | Mapping[str, Value]) -> Config:
     return dict(config)
 
 
-def sql(query: str, *, db: Location = None) -> Table:
+def sql(query: str, *, db: Location = None) -> QueryResult:
     """Runs one read-only statement. The views v_trials, v_best and v_runs are stable."""
     with Database(db) as database:
         return run_query(database, query)

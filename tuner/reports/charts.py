@@ -20,7 +20,7 @@ from tiletune.reports.figures import (
     plain_ticks,
     set_axis,
 )
-from tiletune.reports.ranking import Ranking, plotted_value
+from tiletune.reports.ranking import PlottedTrials, plotted_value
 from tiletune.reports.wording import metric_title
 from tiletune.spaces.config import Value
 from tiletune.spaces.objective import TIME_METRIC
@@ -34,7 +34,7 @@ def _thinned(count: int) -> slice:
     return slice(None, None, count // _MAX_POINTS + 1)
 
 
-def convergence(ranking: Ranking, default: float | None) -> str:
+def convergence(ranking: PlottedTrials, default: float | None) -> str:
     numbers, values = np.array(ranking.numbers), np.array(ranking.values)
     image: list[str] = []
     with chart(image) as axes:
@@ -55,7 +55,7 @@ def _with(values: Sequence[float], other: float | None) -> list[float]:
     return [*values] if other is None else [*values, other]
 
 
-def distribution(ranking: Ranking, default: float | None) -> str:
+def distribution(ranking: PlottedTrials, default: float | None) -> str:
     values = _with(ranking.values, default)
     low, high, count = min(values), max(values), min(len(ranking.values), 30) + 2
     margin = (high - low or abs(high) or 1) / 100
@@ -129,7 +129,7 @@ def importance(shares: Mapping[str, float]) -> str:
     return image[0]
 
 
-def heat_map(ranking: Ranking, across: str, down: str) -> str:
+def heat_map(ranking: PlottedTrials, across: str, down: str) -> str:
     """Each cell has the best value of the trials with these two parameters' values."""
 
     def places(name: str) -> dict[Value, int]:

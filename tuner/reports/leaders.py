@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from tiletune.db.records import Trial
-from tiletune.reports.ranking import Ranking
+from tiletune.reports.ranking import PlottedTrials
 from tiletune.spaces.config import Config
 from tiletune.spaces.objective import TIME_METRIC
 
@@ -37,7 +37,7 @@ class Leaders:
     shared_resources: Mapping[str, int]
 
 
-def leaders_of(ranking: Ranking, marked: Mapping[str, Trial]) -> Leaders:
+def leaders_of(ranking: PlottedTrials, marked: Mapping[str, Trial]) -> Leaders:
     """The marked trials are listed too, wherever they rank."""
     ranked = [
         (rank, trial)

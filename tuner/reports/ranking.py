@@ -25,7 +25,7 @@ def plotted_value(trial: Trial, metric: str) -> float | None:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class PlottedTrials:
     """The trials that passed and have the objective's metric, in the order of their measurement.
 
     `numbers` are their places among all the trials, from 1, and `values` their metric, as plotted.
@@ -37,7 +37,7 @@ class Ranking:
     values: Sequence[float]
 
     @classmethod
-    def of(cls, trials: Iterable[Trial], objective: Objective) -> "Ranking":
+    def of(cls, trials: Iterable[Trial], objective: Objective) -> "PlottedTrials":
         kept, numbers, values = [], [], []
         for number, each in enumerate(trials, 1):
             if each.time_ms and (value := plotted_value(each, objective.metric)) is not None:

@@ -9,7 +9,7 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from tiletune.db.records import Setup, Trial
 from tiletune.reports import charts
 from tiletune.reports.leaders import Leaders, leaders_of
-from tiletune.reports.ranking import Ranking, plotted_value
+from tiletune.reports.ranking import PlottedTrials, plotted_value
 from tiletune.reports.results import Result
 from tiletune.sampling.proposer import quiet_optuna
 from tiletune.sampling.stored_study import study_of
@@ -43,7 +43,7 @@ def section_of(result: Result, trials: Sequence[Trial]) -> Section:
         if trial.time_ms is None:
             failures.setdefault(failure_kind(trial), []).append(trial)
     kinds = sorted(failures.values(), key=len, reverse=True)
-    ranking = Ranking.of(trials, result.objective)
+    ranking = PlottedTrials.of(trials, result.objective)
     marked = _marked(result, ranking)
     importance, omission = _importance_charts(result.stored.setup, ranking)
     return Section(
@@ -58,7 +58,7 @@ def section_of(result: Result, trials: Sequence[Trial]) -> Section:
     )
 
 
-def _marked(result: Result, ranking: Ranking) -> dict[str, Trial]:
+def _marked(result: Result, ranking: PlottedTrials) -> dict[str, Trial]:
     """The search's own trials of the winner and the default, by the words that mark them."""
     word = "winner" if result.best and result.best.confirmed else "best"
     wanted = {word: result.winner, "default": result.default}
@@ -71,7 +71,7 @@ def _marked(result: Result, ranking: Ranking) -> dict[str, Trial]:
     }
 
 
-def _search_charts(ranking: Ranking, marked: Mapping[str, Trial]) -> dict[str, str]:
+def _search_charts(ranking: PlottedTrials, marked: Mapping[str, Trial]) -> dict[str, str]:
     if len(ranking.trials) < 2:
         return {}
     metric = ranking.objective.metric
@@ -91,12 +91,12 @@ def _search_charts(ranking: Ranking, marked: Mapping[str, Trial]) -> dict[str, s
     return drawn
 
 
-def _importance_charts(setup: Setup, ranking: Ranking) -> tuple[dict[str, str], str]:
+def _importance_charts(setup: Setup, ranking: PlottedTrials) -> tuple[dict[str, str], str]:
     """The charts, or else the reason why there are none."""
     objective = ranking.objective
     whole = [each for each in ranking.trials if each.config.keys() >= {*setup.parameters}]
     varied = tuple(n for n in setup.parameters if len({each.config[n] for each in whole}) > 1)
-    searched = Ranking.of(whole, objective)
+    searched = PlottedTrials.of(whole, objective)
     if len(varied) < 2 or len(set(searched.values)) < 2:
         return {}, ""
     needed = max(_MIN_TRIALS_FOR_IMPORTANCE, _MIN_TRIALS_PER_PARAMETER * len(varied))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tiletune.common.hashing import canonical_json
 from tiletune.db.records import Setup
 from tiletune.reports import charts
-from tiletune.reports.ranking import Ranking, plotted_value
+from tiletune.reports.ranking import PlottedTrials, plotted_value
 from tiletune.reports.results import Result
 from tiletune.reports.wording import metric_title
 from tiletune.spaces.objective import TIME_METRIC, Objective
@@ -57,7 +57,11 @@ def _sweep(group: Sequence[Result]) -> Sweep:
     group = sorted(group, key=_size)
     first, winners = group[0], [each.winner for each in group if each.winner]
     shapes = [format_shape(each.stored.setup.problem.shape) for each in group]
-    metrics = [first.objective.metric, TIME_METRIC, *Ranking.of(winners, first.objective).metrics()]
+    metrics = [
+        first.objective.metric,
+        TIME_METRIC,
+        *PlottedTrials.of(winners, first.objective).metrics(),
+    ]
     drawn: dict[str, str] = {}
     for metric in dict.fromkeys(metrics):
         values = [value for each in winners if (value := plotted_value(each, metric)) is not None]

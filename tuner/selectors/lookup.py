@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from tiletune.common.errors import InputError, unknown
-from tiletune.selectors.plans import Plan
+from tiletune.selectors.plans import ExportedPlan
 from tiletune.selectors.selector import (
     MAX_ELEMENTS,
     Leaf,
@@ -83,7 +83,7 @@ class Defaults:
         device: str | None = None,
         target: str | None = None,
         place: int = 0,
-    ) -> Plan | None:
+    ) -> ExportedPlan | None:
         """How to build and launch the config at this place of the shortlist. None if not known."""
         option = next(islice(self._choose(problem, shape, device, target)[0], place, None), None)
         shape = tuple(map(int, shape))

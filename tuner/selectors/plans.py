@@ -7,13 +7,12 @@ from pydantic import BaseModel, Field
 
 from tiletune.selectors.terms import function_of
 from tiletune.spaces.symbols import Suffixed, Symbol, Term, term_of
-from tiletune.spaces.workload import KernelPlan, LocalMemory
-from tiletune.spaces.workload import Launch as KernelLaunch
+from tiletune.spaces.workload import KernelPlan, Launch, LocalMemory
 
 ArgumentKind = Literal["buffer", "scratch", "local", "scalar"]
 
 
-class Argument(NamedTuple):
+class ExportedArgument(NamedTuple):
     """Only a buffer has a `name`. `bytes` is the size of scratch or local memory, and else 0."""
 
     kind: ArgumentKind
@@ -21,23 +20,23 @@ class Argument(NamedTuple):
     bytes: int
 
 
-class Launch(NamedTuple):
+class ExportedLaunch(NamedTuple):
     """`grid` counts workgroups. `shared_bytes` is CUDA's dynamic shared memory."""
 
     kernel: str
     grid: tuple[int, ...]
     workgroup: tuple[int, ...]
     shared_bytes: int
-    arguments: tuple[Argument, ...]
+    arguments: tuple[ExportedArgument, ...]
 
 
-class Plan(NamedTuple):
+class ExportedPlan(NamedTuple):
     """`preamble` goes above the source, and has a line for each of `defines`."""
 
     defines: dict[str, int | str]
     preamble: str
     flags: tuple[str, ...]
-    launches: tuple[Launch, ...]
+    launches: tuple[ExportedLaunch, ...]
 
 
 class DefineTerms(BaseModel):
@@ -70,7 +69,7 @@ class PlanTerms(BaseModel):
     flags: list[str]
     launches: list[LaunchTerms]
 
-    def at(self, shape: Sequence[int]) -> Plan:
+    def at(self, shape: Sequence[int]) -> ExportedPlan:
         def value(term: Term) -> int:
             return int(function_of(term, len(shape))(shape))
 
@@ -82,16 +81,18 @@ class PlanTerms(BaseModel):
         defines = {name: macro(define) for name, define in self.defines.items()}
         lines = "".join(f"#define {name} {text}\n" for name, text in defines.items())
         launches = (
-            Launch(
+            ExportedLaunch(
                 kernel=each.kernel,
                 grid=tuple(map(value, each.grid)),
                 workgroup=tuple(map(value, each.workgroup)),
                 shared_bytes=value(each.shared_bytes),
-                arguments=tuple(Argument(a.kind, a.name, value(a.bytes)) for a in each.arguments),
+                arguments=tuple(
+                    ExportedArgument(a.kind, a.name, value(a.bytes)) for a in each.arguments
+                ),
             )
             for each in self.launches
         )
-        return Plan(defines, lines + self.prelude, tuple(self.flags), tuple(launches))
+        return ExportedPlan(defines, lines + self.prelude, tuple(self.flags), tuple(launches))
 
 
 def plan_terms(plan: KernelPlan, flags: Sequence[str], when: Term = 1) -> PlanTerms:
@@ -114,7 +115,7 @@ def _define_terms(value: object) -> DefineTerms:
     return DefineTerms(text=str(value))
 
 
-def _launch_terms(launch: KernelLaunch, scratch: dict[str, Any]) -> LaunchTerms:
+def _launch_terms(launch: Launch, scratch: dict[str, Any]) -> LaunchTerms:
     def argument_terms(argument: object) -> ArgumentTerms:
         if isinstance(argument, LocalMemory):
             return ArgumentTerms(kind="local", bytes=term_of(argument.nbytes))

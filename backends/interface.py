@@ -373,8 +373,6 @@ class Backend(ABC):
     priority: int = 0
     # The last is the default on a CPU.
     cache_modes: tuple[CacheMode, ...] = ("warm",)
-    # Its variants of one problem run the same source, so each guides the search of the others.
-    variants_rank_alike: bool = False
     # The suffixes of the files that `read` takes.
     suffixes: tuple[str, ...] = ()
     # The Python packages whose versions decide which compiler a machine has.

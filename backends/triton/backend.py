@@ -92,7 +92,6 @@ class TritonProgram(Program):
 
 class TritonBackend(Backend):
     cache_modes = ("cold",)
-    variants_rank_alike = True
     compiler_packages = ("triton",)
     runner_modules = ("tiletune.backends.triton.loaded",)
 

@@ -69,7 +69,7 @@ def test_a_bad_window_is_refused(monkeypatch, text):
 def test_stored_trials_are_tuned_for_energy(folder):
     library = ["cc", "-shared", "-fPIC", ROOT / "tests/stand_ins/nvml.c", "-o", "libnvidia-ml.so.1"]
     subprocess.run(library, check=True)
-    environment = cuda_environment() | {power.WINDOW_VARIABLE: "0.02", "NVML_TICK_MS": "5"}
+    environment = cuda_environment() | {power.WINDOW_VARIABLE: "0.1", "NVML_TICK_MS": "1"}
     environment["LD_LIBRARY_PATH"] = f"{folder}:{environment.get('LD_LIBRARY_PATH', '')}"
 
     def tune(*flags, **variables):
@@ -88,4 +88,4 @@ def test_stored_trials_are_tuned_for_energy(folder):
     for each in (*found["trials"], found["best"], found["default"]):
         watts, joules = each["metrics"]["power"], each["metrics"]["energy"]
         assert joules == pytest.approx(watts * each["time_ms"] / 1e3)
-        assert watts > 0
+        assert watts == pytest.approx(300, rel=0.2)

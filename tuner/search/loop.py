@@ -52,7 +52,7 @@ class SearchLoop:
         self._waiting: deque[_Built] = deque()
         self._timing: dict[Future[Measurement], _Built] = {}
         self._is_hopeless = False
-        self._skipped_in_a_row = 0
+        self._skipped_in_a_row: list[UnmeasuredError] = []
 
     def run(self, required: Iterable[Config], retried: Iterable[Config] = ()) -> None:
         """Measures the required configs whatever the budget, and proposals while it lasts.
@@ -74,6 +74,9 @@ class SearchLoop:
             self._start_timings()
             if not (self.executor.alternates and self._in_flight):
                 self._propose()
+        # Every config was skipped, in a search too short to reach the limit on skips.
+        if self._skipped_in_a_row and not len(self.history):
+            raise MachineError(str(self._skipped_in_a_row[-1]))
 
     @property
     def _in_flight(self) -> int:
@@ -122,8 +125,8 @@ class SearchLoop:
 
     def _skip(self, config: Config, error: UnmeasuredError) -> None:
         """Stores nothing, so that a later run may try the config again."""
-        self._skipped_in_a_row += 1
-        if config in self._required or self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
+        self._skipped_in_a_row.append(error)
+        if config in self._required or len(self._skipped_in_a_row) >= _MAX_SKIPPED_IN_A_ROW:
             raise MachineError(str(error))
         log.warning("Skipped %s, with nothing stored. %s", format_config(config), error)
         self.proposals.skip(config)
@@ -163,7 +166,7 @@ class SearchLoop:
             raise InputError(outcome.log)
 
     def _record(self, trial: Trial) -> None:
-        self._skipped_in_a_row = 0
+        self._skipped_in_a_row.clear()
         if costs := self.program.recorded_costs(trial.config):
             trial = replace(trial, build_ms=costs[0], measure_ms=costs[1])
         self.proposals.tell(self.history.add(trial))

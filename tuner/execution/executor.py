@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from operator import methodcaller
 from typing import Generic, TypeVar
 
-from tiletune.backends.interface import Candidate, Device, ProblemLoader, Recipe
+from tiletune.backends.interface import Candidate, CandidateError, Device, ProblemLoader, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Build, Builder, build_in_process
 from tiletune.execution.device_builder import new_builder
@@ -19,6 +19,7 @@ from tiletune.execution.locks import DeviceLock
 from tiletune.execution.runner import NO_EXTRAS, Disqualified, Extras, Finals, Measurement, Runner
 from tiletune.execution.scoring import Scoring
 from tiletune.execution.time_limits import PATIENT, Patience
+from tiletune.spaces.outcomes import Checks
 
 Member = TypeVar("Member", Builder, Runner)
 Result = TypeVar("Result")
@@ -56,6 +57,9 @@ class Executor(ABC):
         self, candidate: Candidate, best_ms: float | None, extras: Extras = NO_EXTRAS
     ) -> Future[Measurement]:
         return self.on_runner(methodcaller("measure", candidate, best_ms, extras))
+
+    def check(self, candidate: Candidate) -> Future[Checks | CandidateError]:
+        return self.on_runner(methodcaller("check", candidate))
 
     def race(
         self, candidates: Sequence[Candidate], baseline: int | None, scoring: Scoring | None = None

@@ -179,6 +179,20 @@ class Runner:
             measured = Measurement(outcome=error, milliseconds=(time.perf_counter() - start) * 1e3)
         return replace(measured, readings=self._take_readings())
 
+    def check(self, candidate: Candidate) -> Checks | CandidateError:
+        """Verifies a candidate on each set of inputs, and times nothing."""
+        alone = _Contestants([candidate])
+
+        def verify(session: DeviceSession) -> Checks:
+            self._checked(session, partial(session.load, candidate, ()))
+            self._verify_on_other_inputs(session, alone, [*self._other_inputs])
+            return session.checks(alone.start(0))
+
+        try:
+            return self._on_device(verify, is_race=False)
+        except CandidateError as error:
+            return error
+
     def _copy_bandwidth(self, session: DeviceSession) -> float | None:
         key = self.device.id, self.device.name, self.device.uid
         if key not in _copy_bandwidths:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tiletune.common.errors import InputError, located
-from tiletune.spaces.shape_tables import read_shape_lines
+from tiletune.spaces.shape_tables import read_shape_file
 from tiletune.spaces.shapes import Shape, parse_shape
 
 MAX_SHAPES = 10_000
@@ -17,16 +17,24 @@ _RANGE = re.compile(r"\s*(\d{1,19})\s*\.\.\s*(\d{1,19})\s*(?:([+*])\s*(\d{1,19})
 def expand_shapes(items: str | Iterable[str | int | Sequence[int]]) -> list[Shape]:
     """Each item is a shape, a shape with ranges, or `@FILE`. Repeats are dropped."""
     shapes: dict[Shape, None] = {}
+    listed = 0
     for item in [items] if isinstance(items, str) else items:
         is_file = isinstance(item, str) and item.startswith("@")
-        shapes |= dict.fromkeys(_read_file(Path(str(item)[1:])) if is_file else _expand(item))
-        _limit(len(shapes))
+        for line, each in read_shape_file(Path(str(item)[1:])) if is_file else [(0, item)]:
+            with located(f"{str(item)[1:]}: line {line}" if line else ""):
+                found = _expand(each)
+                shapes |= dict.fromkeys(found)
+                listed += len(found)
+                # Ranges that repeat add no shapes, and still take time to list.
+                _limit(max(len(shapes), listed // 10))
     return list(shapes)
 
 
 def _limit(count: int) -> None:
     if count > MAX_SHAPES:
-        raise InputError(f"Too many shapes: the limit is {MAX_SHAPES:,}.")
+        raise InputError(
+            f"Too many shapes: the limit is {MAX_SHAPES:,}, or ten times that with repeats."
+        )
 
 
 def _expand(item: str | int | Sequence[int]) -> list[Shape]:
@@ -52,21 +60,3 @@ def _extents(text: str, whole: str) -> Sequence[int]:
         f"Bad shape {whole!r}: a range rises from at least 1, as in 64..4096 (doubling), "
         "64..4096*4 or 64..512+64."
     )
-
-
-def _read_file(path: Path) -> list[Shape]:
-    shapes: dict[Shape, None] = {}
-    seen: set[str] = set()
-    listed = 0
-    for where, text in read_shape_lines(path):
-        if text not in seen:
-            seen.add(text)
-            with located(where):
-                found = _expand(text)
-            shapes |= dict.fromkeys(found)
-            listed += len(found)
-            # Ranges that overlap add few shapes, and still take time to list.
-            _limit(max(len(shapes), listed // 20))
-    if not shapes:
-        raise InputError(f"{path} holds no shape. Write one a line, such as 128x4096.")
-    return list(shapes)

@@ -2,81 +2,87 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
-from tiletune.backends.replay.names import words_of
+from tiletune.backends.replay.statuses import is_status, read_status
+from tiletune.backends.replay.units import words_of
+from tiletune.common.errors import InputError
+from tiletune.common.spreadsheet import MISSING, read_cell
 
-_PASS_WORDS = "ok pass passed correct match success \u2713 \u2714 \u2705"
-_FAIL_WORDS = "fail failed wrong incorrect mismatch \u2717 \u2718 \u274c"
+_PASS = re.compile(r"(?i)ok|pass(ed)?|correct|match|success|[\u2713\u2714\u2705]")
+_FAIL = re.compile(r"(?i)fail(ed)?|wrong|incorrect|mismatch|[\u2717\u2718\u274c]")
 # Spreadsheets translate TRUE and FALSE.
-_TRUE_WORDS = "true t yes y wahr vrai verdadero vero waar"
-_FALSE_WORDS = "false f no n falsch faux falso onwaar"
-_PASS_OR_FAIL = dict.fromkeys(_PASS_WORDS.split(), True) | dict.fromkeys(_FAIL_WORDS.split(), False)
-_TRUTH = {
-    **_PASS_OR_FAIL,
-    **dict.fromkeys(("1", "1.0", *_TRUE_WORDS.split()), True),
-    **dict.fromkeys(("0", "0.0", *_FALSE_WORDS.split()), False),
-}
-
-_PASSED = {"correct", "correctness", "verified", "validated", "passed", "allclose", "matches"}
+TRUE = re.compile(r"(?i)true|yes|wahr|vrai|verdadero|vero|waar")
+_FALSE = re.compile(r"(?i)false|no|falsch|faux|falso|onwaar")
+_SURE_NAMES = {"correct", "correctness", "verified", "validated", "passed", "allclose", "matches"}
 # These may also name a setting, as `pass` and `check` do.
-_MAYBE_PASSED = {
-    *("ok", "pass", "valid", "success", "successful", "match", "matched", "close", "isclose"),
-    *("equal", "equals", "same", "accurate", "check", "checked", "verification", "validation"),
-    "tolerance",
-}
-_FAILED = {
-    *("fail", "failed", "failures", "wrong", "incorrect", "invalid", "mismatch", "mismatches"),
-    *("errors", "nan", "nans", "diverged"),
-}
-_FILLER = {
-    *("is", "has", "all", "as", "to", "with", "within", "vs", "num", "n", "count", "test", "tests"),
-    *("output", "outputs", "result", "results", "answer", "numerics", "accuracy"),
-    *("ref", "reference", "golden", "expected", "baseline", "cpu", "torch", "np", "numpy"),
-}
+_OTHER_NAMES = re.compile(
+    "ok|pass|valid|success(ful)?|match(ed)?|(is)?close|equals?|same|accurate|check(ed)?"
+    "|verification|validation|tolerance"
+)
+_FAILURES = re.compile("fail(ed|ures)?|wrong|incorrect|invalid|mismatch(es)?|errors|nans?|diverged")
+_FILLER = re.compile(
+    "is|has|all|as|to|with|within|vs|num|n|count|tests?|outputs?|results?|answer|numerics|accuracy"
+    "|ref|reference|golden|expected|baseline|cpu|torch|np|numpy"
+)
+_FAILURE = re.compile(
+    r"(?i)(?<!no )(?<!not )\b(fail(s|ed|ure)?|wrong|incorrect|invalid|mismatch|crash(es|ed)?|error"
+    r"|timeout|timed out)\b"
+)
 
 
-@dataclass(frozen=True)
-class Check:
-    """A name that reports a check. `counts_failures` is set where true means wrong."""
-
-    counts_failures: bool = False
-    may_be_a_setting: bool = False
-
-    def passed(self, text: str) -> bool | None:
-        """None if the text is no outcome of this check."""
-        word = text.strip().lower()
-        if not self.counts_failures or word in _PASS_OR_FAIL:
-            return _TRUTH.get(word)
-        if re.fullmatch(r"\d*", word):
-            return not word.strip("0")
-        return None if word not in _TRUTH else not _TRUTH[word]
-
-
-@lru_cache(maxsize=256)
-def check_named(name: str) -> Check | None:
-    """None unless the name is like `allclose`, `matches_reference`, `Valid?` or `has_nan`."""
-    words = set(words_of(name)) - _FILLER
-    if words & _FAILED:
-        return Check(counts_failures=True, may_be_a_setting=True) if words <= _FAILED else None
-    if words & _PASSED:
-        is_about_something_else = not words <= _PASSED | _MAYBE_PASSED
-        return Check(counts_failures="not" in words, may_be_a_setting=is_about_something_else)
-    return Check(may_be_a_setting=True) if words and words <= _MAYBE_PASSED else None
+@lru_cache(maxsize=4096)
+def passes_check(name: str, text: str) -> bool | None:
+    """None unless the name is like `allclose`, `Valid?` or `has_nan`, and the text an outcome."""
+    words = {word for word in words_of(name) if not _FILLER.fullmatch(word)}
+    failures = set(filter(_FAILURES.fullmatch, words))
+    is_named = words & _SURE_NAMES or all(map(_OTHER_NAMES.fullmatch, words))
+    if not words or not (failures == words if failures else is_named):
+        return None
+    if _PASS.fullmatch(text) or _FAIL.fullmatch(text):
+        return bool(_PASS.fullmatch(text))
+    counts_failures = bool(failures) or "not" in words
+    if counts_failures and re.fullmatch(r"\d*", text):
+        return not text.strip("0")
+    if TRUE.fullmatch(text) or text.lower() in ("1", "1.0", "t", "y"):
+        return not counts_failures
+    is_false = _FALSE.fullmatch(text) or text.lower() in ("0", "0.0", "f", "n")
+    return counts_failures if is_false else None
 
 
-def holds_pass_and_fail(values: set[str]) -> bool:
-    """Such a column reports a check whatever its heading is."""
-    return {_PASS_OR_FAIL.get(value.lower()) for value in values} == {True, False}
+def is_check_column(heading: str, cells: set[str]) -> bool:
+    """A column of pass and fail is one under any heading."""
+    outcomes = {passes_check(heading, cell) for cell in cells}
+    is_sure = bool(cells) and "_".join(words_of(heading)).removeprefix("is_") in _SURE_NAMES
+    if cells <= {"0", "1"} and outcomes == {False} and not is_sure:
+        raise InputError(f"{heading} fails every row. Name it correct, or config.{heading}.")
+    if any(cell[0].isdigit() and passes_check(heading, cell) is None for cell in cells):
+        return is_sure
+    has_both = any(map(_PASS.fullmatch, cells)) and any(map(_FAIL.fullmatch, cells))
+    return is_sure or has_both or bool(outcomes - {None})
 
 
-def truth_of_word(text: str) -> bool | None:
-    """Reads `true` or `No`, but not a number or a single letter."""
-    return _TRUTH.get(text.lower()) if text.isalpha() and len(text) > 1 else None
+def passed_in_column(heading: str, cell: str) -> bool:
+    outcomes = (passes_check(name, cell) for name in (heading, "correct"))
+    if (passed := next((each for each in outcomes if each is not None), None)) is None:
+        raise InputError(f"{heading} is {cell!r}, not true or false. Name a setting config.NAME.")
+    return passed
+
+
+def refuse_sign_of_failure(heading: str, cell: str, has_true: bool, has_status: bool) -> None:
+    """A row that failed must not become the best because its note was not read."""
+    name, is_word = heading.lower(), isinstance(read_cell(cell), str)
+    is_message = "err" in name and is_word and cell.lower() not in (*MISSING, "no", "ok")
+    is_flag = name in ("error", "failed", "wrong") and cell.lower() in ("1", "true")
+    is_failure = _FAILURE.search(cell) or (is_status(cell) and read_status(cell) != "ok")
+    is_false = has_true and _FALSE.fullmatch(cell)
+    if is_false or (not has_status and (is_message or is_flag or is_failure)):
+        raise InputError(
+            f"{heading} is {cell[:80]!r}, which may mean that the config failed. Name the column "
+            "status, correct or config.NAME, or remove it."
+        )
 
 
 def fails_a_check(fields: Mapping[str, object]) -> bool:
     """Whether a result in JSON has a field such as `"allclose": false`."""
-    checks = ((check_named(name), value) for name, value in fields.items() if value is not None)
-    return any(check and check.passed(str(value)) is False for check, value in checks)
+    return any(passes_check(name, str(v)[:20].strip()) is False for name, v in fields.items())

@@ -1,181 +1,181 @@
-"""Says what each column of a recorded table holds, from its heading."""
+"""Says what each column of a recorded table holds."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from tiletune.backends.replay.names import (
-    PARAMETER_PREFIX,
-    may_name_the_time,
-    names_a_measured_time,
-    names_a_time,
-    split_name,
-    unit_in_name,
-)
-from tiletune.common.errors import InputError
-from tiletune.common.spreadsheet import read_text_cell
+from tiletune.backends.replay.correctness import TRUE, is_check_column
+from tiletune.backends.replay.statuses import is_status
+from tiletune.backends.replay.units import find_unit, names_a_time, split_name, words_of
+from tiletune.common.errors import InputError, choose, located
+from tiletune.common.numerals import decimal_marks, readings
+from tiletune.common.sheets import Sheet
+from tiletune.common.spreadsheet import MISSING
 
-RESULT_COLUMNS = ("time_ms", "status", "compile_ms", "bench_ms")
-PROBLEM_COLUMNS = ("workload", "shape", "dtype", "options", "device", "backend")
-NOTE_COLUMNS = ("device_kind", "log")
-EXPORTED_COLUMNS = (*RESULT_COLUMNS, *PROBLEM_COLUMNS, *NOTE_COLUMNS)
-# An export ends with this column where it holds one problem more than once for one device.
-SETUP_COLUMN = "setup"
-# And before that with this one, where it holds a user's kernel. Elsewhere it may be a parameter.
-VARIANT_COLUMN = "variant"
-# These follow, where a run's objective is not the time, and where a setup's results are unchecked.
-OBJECTIVE_COLUMN, CHECKED_COLUMN = "objective", "checked_against"
-# Last comes a column for each metric. `tiletune trials --csv` also has resources and options.
-METRIC_PREFIX, RESOURCE_PREFIX, OPTION_PREFIX = "metrics.", "resources.", "options."
-TIME_ROLES = ("time_ms", "compile_ms", "bench_ms")
-MAX_COLUMNS = 1000
-
-# These are the roles of a column, besides the names above.
-PARAMETER, NOTE, UNIT, VERDICT, UNNAMED = "parameter", "note", "unit", "verdict", "unnamed"
-# A note, unless it holds only whole numbers: `tile_s` and `power` may also be parameters.
-MEASURED = "measured"
-
-_COSTS = {
-    "compile_ms": {"compile", "compilation", "build"},
-    "bench_ms": {"bench", "benchmark", "measure"},
-}
-_ROLES = {
-    **{name: name for name in EXPORTED_COLUMNS},
-    **dict.fromkeys(("invalidity", "__error__"), "status"),
-    **dict.fromkeys(("unit", "units", "time_unit", "timeunit"), UNIT),
-    **dict.fromkeys(("correct", "correctness", "valid", "passed", "verified"), VERDICT),
-    **dict.fromkeys(("ok", "pass", "success", "is_correct", "is_valid"), VERDICT),
-}
-# Wherever such a column stands, it is no parameter.
-_ALWAYS_NOTE = re.compile(
+TIME = "time_ms"
+_PROBLEM = ("workload", "shape", "dtype", "options", "device", "backend")
+EXPORTED_COLUMNS = (TIME, "status", "compile_ms", "bench_ms", *_PROBLEM, "device_kind", "log")
+# An export has these next, where it needs them, and then its metrics.
+_OPTIONAL = ("variant", "setup", "objective", "checked_against")
+LABEL = re.compile("|".join((*_PROBLEM, *_OPTIONAL, r"options\..*")))
+# These are the roles of a column, besides the names above. A note of numbers becomes a metric.
+PARAMETER, NOTE, UNIT, CHECK, COUNTER = "parameter", "note", "unit", "check", "row number"
+_COSTS = {"compile_ms": "compile|compilation|build", "bench_ms": "bench|benchmark|measure"}
+_UNIT = re.compile(r"(time ?)?(units?|uom)( of .*)?")
+_NOTE = re.compile(
     r"(.*_)?([gt]?flop(s|/s|s/s|s/w|/j)|[kmgt]i?b(/s|ps)|speed_?up|throughput|bandwidth)(_.*)?"
-    r"|timestamp|date|notes?|comments?|remarks?"
+    r"|timestamp|date|notes?|comments?|remarks?|(metrics|resources)\..*"
 )
-_MEASURED = re.compile(r"times|(.*_)?(time|std|stdev|stddev|energy|power|error)(_.*)?")
+# Unless they hold only whole numbers, these were measured: anywhere, or after the time.
+_MEASURED = re.compile(
+    r"(.* )?(std|stdev|stddev|variance|sem|iqr|err|error|diff|occupancy|utili[sz]ation|efficiency"
+    r"|energy( m?j)?|power m?w|temp(erature)? c|baseline|p\d\d|[mun]?s)( pct| percent)?"
+)
+_MEASURED_AFTER = re.compile(r"times|(.*_)?(time|std|stdev|stddev|energy|power|error)(_.*)?")
 
 
-@dataclass(frozen=True)
-class Column:
-    """`unit` is the power of ten in milliseconds that the heading gives, if it gives one."""
+@dataclass(eq=False)
+class TableColumn:
+    """`cells` are the different ones, each with its first line."""
 
+    place: int
     heading: str
+    cells: dict[str, int]
     name: str
     role: str
-    unit: int | None = None
+
+    @cached_property
+    def has_true(self) -> bool:
+        return any(map(TRUE.fullmatch, self.cells))
+
+    @cached_property
+    def marks(self) -> set[str]:
+        return decimal_marks(self.cells)
+
+    def read(self, read_cell: Callable[[str], Any]) -> dict[str, Any]:
+        found = {}
+        for cell, line in self.cells.items():
+            with located(f"line {line}: {self.heading} is {cell[:80]!r}"):
+                found[cell] = read_cell(cell)
+        return found
 
 
-def is_export(cells: list[str]) -> bool:
-    """Whether this is the header of tiletune's own export, which is read to the letter."""
-    return tuple(_without_optional(cells)[-len(EXPORTED_COLUMNS) :]) == EXPORTED_COLUMNS
+def is_export(header: list[str]) -> bool:
+    """Whether this is the header of our own export, which is read to the letter."""
+    names = [cell.removeprefix("'") for cell in header]
+    while names and (names[-1] in ("", *_OPTIONAL) or names[-1].startswith("metrics.")):
+        names.pop()
+    return tuple(names[-len(EXPORTED_COLUMNS) :]) == EXPORTED_COLUMNS
 
 
-def _without_optional(cells: list[str]) -> list[str]:
-    cells = list(cells)
-    while cells and read_text_cell(cells[-1]).startswith(METRIC_PREFIX):
-        cells.pop()
-    for name in (CHECKED_COLUMN, OBJECTIVE_COLUMN, SETUP_COLUMN, VARIANT_COLUMN):
-        cells = cells[:-1] if cells[-1:] == [name] else cells
-    return cells
-
-
-def is_listing(headings: Sequence[str]) -> bool:
+def is_listing(header: list[str]) -> bool:
     """Whether this is the header of `tiletune trials --csv`."""
-    return "source_hash" in headings and any(h.startswith(PARAMETER_PREFIX) for h in headings)
+    return {"source_hash", TIME} <= set(header) and any("config." in each for each in header)
 
 
-def exported_heading(parameter: str) -> str:
-    is_reserved = parameter.lower() in (*EXPORTED_COLUMNS, "time", "")
-    # At the start of the file, a byte-order mark would be taken for the encoding's.
-    needs_prefix = is_reserved or parameter.startswith((PARAMETER_PREFIX, "\ufeff"))
-    return PARAMETER_PREFIX + parameter if needs_prefix else parameter
+def rank_header(cells: list[str], time_column: str | None) -> int | None:
+    """`time` may be in a title or a comment, `runtime` may be a status, and `ms` a unit."""
+    names = [cell.lstrip("'# ") for cell in cells if cell.strip("-")]
+    if is_export(cells) or (time_column and time_column.lower() in map(str.lower, names)):
+        return 0
+    times = list(filter(names_a_time, names))
+    if len(names) < 2 or not times or any(map(readings, names)):
+        return None
+    if all(is_status(each) or find_unit(each) is not None for each in times):
+        return 4
+    has_unit = any(split_name(each)[1] is not None for each in times)
+    return 3 if re.match(r"#+ *\w", cells[0]) else 1 if has_unit else 2
 
 
-def place_of(role: str, columns: Sequence[Column]) -> int | None:
-    return next((place for place, each in enumerate(columns) if each.role == role), None)
-
-
-def read_header(cells: list[str]) -> list[Column]:
-    if len(cells) > MAX_COLUMNS:
-        raise InputError(f"a table has at most {MAX_COLUMNS:,} columns")
-    columns = _exported_columns(cells) if is_export(cells) else _columns(cells)
-    keys = (
-        f"{each.role} {each.name}" if each.role == PARAMETER else each.role
-        for each in columns
-        if each.role not in (NOTE, MEASURED, UNNAMED, VERDICT, "status")
-    )
-    for key, count in Counter(keys).items():
-        if count > 1:
-            raise InputError(f"the header has the column {key.removeprefix('parameter ')!r} twice")
-    return columns
-
-
-def _exported_columns(cells: list[str]) -> list[Column]:
-    first_fixed = len(_without_optional(cells)) - len(EXPORTED_COLUMNS)
-    names = map(read_text_cell, cells[:first_fixed])
-    fixed = map(read_text_cell, cells[first_fixed:])
-    return [
-        *(Column(n, n.removeprefix(PARAMETER_PREFIX), PARAMETER if n else UNNAMED) for n in names),
-        *(Column(n, n, NOTE if n.startswith(METRIC_PREFIX) else n, unit=0) for n in fixed),
+def read_columns(sheet: Sheet, time_column: str | None) -> list[TableColumn]:
+    headings = names = [cell.removeprefix("'") for cell in sheet.header]
+    if is_listing(headings):
+        options = (name for name in names if name.startswith("options."))
+        known = (*EXPORTED_COLUMNS, "variant", "checked_against", *options)
+        roles = [n if n in known else PARAMETER if n.startswith("config.") else NOTE for n in names]
+    elif is_export(sheet.header):
+        count = names.index(TIME)
+        roles = [PARAMETER] * count + [NOTE if "." in name else name for name in names[count:]]
+    else:
+        # NumPy writes its header as a comment.
+        headings[0] = re.sub(r"^#+ *(?=\w)", "", headings[0])
+        roles = _roles(headings, sheet, time_column)
+        # Parameters are macros, whose case matters, unless the whole header was given another.
+        cases = (str.upper, str.title, str.capitalize)
+        is_recased = any(headings == list(map(recase, headings)) for recase in cases)
+        names = ["_".join(e.lower().split()) if is_recased or " " in e else e for e in headings]
+    columns = [
+        TableColumn(n, heading, sheet.columns[n], names[n].removeprefix("config."), roles[n])
+        for n, heading in enumerate(headings)
+        if heading and roles[n] != COUNTER
     ]
-
-
-def _columns(cells: list[str]) -> list[Column]:
-    headings = [read_text_cell(cell) for cell in cells]
-    # NumPy writes its header as a comment.
-    headings[0] = re.sub(r"^#+ *(?=\w)", "", headings[0])
-    # Parameters are macros, whose case matters, unless the whole header was given another one.
-    recased = any(
-        all(heading == recase(heading) for heading in headings)
-        for recase in (str.upper, str.title, str.capitalize)
-    )
-    columns = []
-    for heading in headings:
-        name = re.sub(r"\s+", "_", heading)
-        columns.append(_column(heading, name.lower() if recased or name != heading else name))
-    time = _time_place(headings)
-    columns[time] = Column(headings[time], "time_ms", "time_ms", unit_in_name(headings[time]))
-    listing = is_listing(headings)
-    for place, each in enumerate(columns):
-        unit = unit_in_name(each.heading)
-        if each.role in _COSTS and each.heading != each.role and each.role in headings:
-            columns[place] = replace(each, role=NOTE)
-        elif listing and each.heading in (VARIANT_COLUMN, CHECKED_COLUMN):
-            columns[place] = replace(each, role=each.heading)
-        elif each.role == PARAMETER and not each.heading.startswith(PARAMETER_PREFIX):
-            if listing or names_a_measured_time(each.heading):
-                columns[place] = replace(each, role=NOTE)
-            elif place > time and (unit is not None or _MEASURED.fullmatch(each.name.lower())):
-                columns[place] = replace(each, role=MEASURED)
+    if PARAMETER not in roles:
+        raise InputError("No column is a parameter. Name each that is one config.NAME.")
+    single = (each for each in columns if each.role not in (NOTE, CHECK, "status"))
+    keys = Counter((e.role, e.name if e.role == PARAMETER else e.role) for e in single)
+    for _, name in (key for key, count in keys.items() if count > 1):
+        raise InputError(f"The header has the column {name!r} twice.")
     return columns
 
 
-def _column(heading: str, name: str) -> Column:
-    if name.startswith(PARAMETER_PREFIX):
-        return Column(heading, name.removeprefix(PARAMETER_PREFIX), PARAMETER)
-    if heading.startswith((METRIC_PREFIX, RESOURCE_PREFIX)):
-        return Column(heading, name, NOTE)
-    if re.fullmatch(r"|#|unnamed:_\d+(\.\d+)?", name.lower()):
-        return Column(heading, name, UNNAMED)
-    if role := _ROLES.get(name.lower()):
-        return Column(heading, name.lower(), role, unit=0)
-    words, unit = split_name(heading)
-    for role, stems in _COSTS.items():
-        if len(words - {"time"}) == 1 and words & stems and (unit is not None or "time" in words):
-            return Column(heading, role, role, unit)
-    is_note = _ALWAYS_NOTE.fullmatch(re.sub(r"[()\[\]]", "", name.lower()))
-    return Column(heading, name, NOTE if is_note else PARAMETER)
-
-
-def _time_place(headings: list[str]) -> int:
+def _time_place(headings: list[str], given: str | None) -> int:
     """A column that is called just the time is preferred to one such as `min_ms` or `latency`."""
-    is_time = names_a_time if any(map(names_a_time, headings)) else may_name_the_time
-    found = {place: split_name(each) for place, each in enumerate(headings) if is_time(each)}
-    called_time = [place for place, (words, _) in found.items() if words == {"time"}]
-    in_milliseconds = [place for place in called_time if not found[place][1]]
-    with_unit = [place for place, (_, unit) in found.items() if unit is not None]
-    first, *others = in_milliseconds or called_time or with_unit or found
+    if given:
+        return headings.index(choose("time column", given, filter(None, headings)))
+    found = list(filter(names_a_time, headings))
+    called_time = [each for each in found if split_name(each)[0] == {"time"}]
+    first, *others = [e for e in called_time if not split_name(e)[1]] or called_time or found
     if others:
-        listed = " and ".join(repr(headings[place]) for place in (first, *others))
-        raise InputError(f"the columns {listed} could each be the time. Name only one of them time")
-    return first
+        raise InputError(f"{first!r} and {others[0]!r} could each be the time. Pass --time-column.")
+    return headings.index(first)
+
+
+def _roles(headings: list[str], sheet: Sheet, time_column: str | None) -> list[str]:
+    roles, time = {}, _time_place(headings, time_column)
+    for place, (heading, cells) in enumerate(zip(headings, sheet.columns, strict=True)):
+        role = _role(heading, cells, len(sheet.rows), is_after_time=place > time)
+        is_other_time = time_column and names_a_time(heading) and split_name(heading)[0]
+        if is_other_time or (role in _COSTS and role != heading and role in headings):
+            role = NOTE
+        roles[place] = role
+    roles[time] = TIME
+    # Columns after the time are parameters only if it takes them to tell the rows apart.
+    given = [n for n, role in roles.items() if role == PARAMETER]
+    after = [n for n in given if n > time and not headings[n].lower().startswith("config.")]
+    keys = [n for n, role in roles.items() if role in (PARAMETER, *_PROBLEM) and n not in after]
+    rows = {tuple(cells) for _, cells in sheet.rows} if after else set()
+    if after != given and len({tuple(row[n] for n in keys) for row in rows}) == len(rows):
+        roles |= dict.fromkeys(after, NOTE)
+    return list(roles.values())
+
+
+def _role(heading: str, column: dict[str, int], rows: int, *, is_after_time: bool) -> str:
+    name, words = "_".join(heading.lower().split()), " ".join(words_of(heading))
+    cells = {cell for cell in column if cell.lower() not in MISSING}
+    others, unit = split_name(heading)
+    if not name or name.startswith("config."):
+        return PARAMETER if name else COUNTER
+    if name in EXPORTED_COLUMNS[1:] or (name.startswith("options.") and is_after_time):
+        return name
+    if name in ("__error__", "invalidity"):
+        return "status"
+    for role, stems in _COSTS.items():
+        if re.fullmatch(stems, " ".join(others - {"time"})) and " " in words:
+            return role
+    is_timing = unit is not None and others and names_a_time(heading, or_statistic=True)
+    if is_timing or _NOTE.fullmatch(re.sub(r"[()\[\]]", "", name)):
+        return NOTE
+    if _UNIT.fullmatch(words) and any(find_unit(cell) is not None for cell in cells):
+        return UNIT
+    if is_check_column(heading, cells):
+        return CHECK
+    is_measured = _MEASURED.fullmatch(words) and all(readings(c.rstrip("% ")) for c in cells)
+    is_result = is_after_time and (unit is not None or _MEASURED_AFTER.fullmatch(name))
+    if (is_measured or is_result) and not all(map(str.isdecimal, column if is_result else cells)):
+        return NOTE
+    numberings = (set(map(str, range(first, first + rows))) for first in (0, 1))
+    is_counter = re.fullmatch(r"index|idx|id|no\.?|nr\.?|row|trial|run", name)
+    return COUNTER if is_counter and cells in numberings else PARAMETER

@@ -2,13 +2,13 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tiletune.backends.replay.correctness import fails_a_check
 from tiletune.backends.replay.entries import first_objective, read_entries
-from tiletune.backends.replay.json_units import find_scale, refuse_mention_of_unit
+from tiletune.backends.replay.json_units import assume_milliseconds, find_scale
 from tiletune.backends.replay.metrics import BOOKKEEPING, metrics_among
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
 from tiletune.backends.replay.statuses import is_status, read_status
@@ -27,7 +27,7 @@ class _Cache(BaseModel):
     kernel_name: str = ""
     problem_size: Any = None
     objective: str | list[str] | None = None
-    tune_params_keys: list[str]
+    tune_params_keys: Annotated[list[str], Field(fail_fast=True)]
     cache: dict[str, Any]
 
     @property
@@ -38,7 +38,7 @@ class _Cache(BaseModel):
 
 class _Times(BaseModel):
     time: float | str | None = None
-    times: list[float] = []
+    times: Annotated[list[float], Field(fail_fast=True)] = []
     compile_time: float | None = None
     benchmark_time: float | None = None
 
@@ -48,8 +48,8 @@ def read_cache(document: Any, path: Path, name: str) -> list[Recording]:
     require_few_results(len(cache.cache), len(cache.tune_params_keys))
     # Kernel Tuner itself writes milliseconds and no unit. Tools that convert to its format add one.
     skip = (*_Cache.model_fields, "tune_params")
-    if (scale := find_scale(document, skip=skip)) is None:
-        refuse_mention_of_unit(document, skip=skip)
+    if (scale := find_scale(document, skip)) is None:
+        assume_milliseconds(document, skip)
     entries = ((f"entry {key!r}", entry) for key, entry in cache.cache.items())
     recording = Recording(
         problem=Problem(cache.kernel_name or name, _shape(cache.problem_size)),
@@ -92,7 +92,7 @@ def _read_entry(entry: Any, cache: _Cache, file_scale: float | None) -> Row | No
         return None
     known = {*parameters, *BOOKKEEPING, "__error__", *_Times.model_fields}
     notes = {key: value for key, value in entry.items() if key not in known}
-    scale = find_scale(notes) or file_scale or 1.0
+    scale = find_scale(notes) or file_scale or assume_milliseconds({} if failure else notes)
     if status is Status.OK and fails_a_check(notes):
         status = Status.WRONG_RESULT
     passed = status is Status.OK

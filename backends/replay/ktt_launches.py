@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_pascal, to_snake
 
 from tiletune.backends.replay.metrics import finite_number, metrics_among
@@ -29,10 +29,10 @@ class Pair(KttObject):
 
 
 class _Profile(KttObject):
-    counters: list[Pair] | None = None
+    counters: Annotated[list[Pair], Field(fail_fast=True)] | None = None
 
 
-class Launch(KttObject):
+class KttLaunch(KttObject):
     """Power is in milliwatts, and energy in joules. Other numbers are readings of sensors."""
 
     model_config = ConfigDict(extra="allow")
@@ -58,7 +58,7 @@ def resources_in(compilation_data: Mapping[str, Any]) -> dict[str, int]:
     return {name: count for name, count in found.items() if count or name != "registers"}
 
 
-def launch_resources(launches: Sequence[Launch]) -> dict[str, int]:
+def launch_resources(launches: Sequence[KttLaunch]) -> dict[str, int]:
     """The most that any of the launches needs."""
     found: dict[str, int] = {}
     for launch in launches:
@@ -67,13 +67,13 @@ def launch_resources(launches: Sequence[Launch]) -> dict[str, int]:
     return found
 
 
-def launch_metrics(launches: Sequence[Launch], scale: float) -> dict[str, float]:
+def launch_metrics(launches: Sequence[KttLaunch], scale: float) -> dict[str, float]:
     """`scale` is the milliseconds in the file's unit.
 
     In a composition, a function's readings and its total time go under its name. A function that is
     launched several times gets the mean of its readings.
     """
-    functions: dict[str, list[Launch]] = {}
+    functions: dict[str, list[KttLaunch]] = {}
     for launch in launches:
         functions.setdefault(launch.kernel_function, []).append(launch)
     found = _energy_and_power(launches)
@@ -96,7 +96,7 @@ def mean_of_each(readings: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: sum(n / len(found) for n in found) for name, found in values.items()}
 
 
-def _energy_and_power(launches: Sequence[Launch]) -> dict[str, float]:
+def _energy_and_power(launches: Sequence[KttLaunch]) -> dict[str, float]:
     """Each is left out unless every launch has it, since a partial sum would win unfairly."""
     found = {}
     energies = [each.energy_consumption for each in launches if each.energy_consumption is not None]

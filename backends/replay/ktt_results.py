@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from tiletune.backends.replay.entries import read_entries
 from tiletune.backends.replay.ktt_launches import (
+    KttLaunch,
     KttObject,
-    Launch,
     Pair,
     launch_metrics,
     launch_resources,
@@ -18,7 +20,7 @@ from tiletune.backends.replay.ktt_launches import (
 from tiletune.backends.replay.metrics import finite_number
 from tiletune.backends.replay.recording import Recording, Row, require_few_results
 from tiletune.backends.replay.statuses import read_status
-from tiletune.backends.replay.units import milliseconds_in
+from tiletune.backends.replay.units import read_unit
 from tiletune.common.errors import InputError
 from tiletune.common.hashing import canonical_json
 from tiletune.spaces.outcomes import Status
@@ -45,8 +47,8 @@ class _Result(KttObject):
     status: str
     total_duration: float | None = None
     compilation_overhead: float | None = None
-    configuration: list[_Parameter]
-    computation_results: list[Launch] | None = None
+    configuration: Annotated[list[_Parameter], Field(fail_fast=True)]
+    computation_results: Annotated[list[KttLaunch], Field(fail_fast=True)] | None = None
 
 
 class _Metadata(KttObject):
@@ -63,7 +65,7 @@ def read_ktt(document: Any, path: Path, name: str) -> list[Recording]:
     """One recording for each kernel."""
     ktt = _Document.model_validate(document)
     require_few_results(len(ktt.results))
-    scale = milliseconds_in(ktt.metadata.time_unit)
+    scale = float(10 ** read_unit(ktt.metadata.time_unit))
     entries = ((f"result {number}", each) for number, each in enumerate(ktt.results, start=1))
     kernels: dict[str, list[Row]] = {}
     for kernel, row in read_entries(entries, lambda entry: _read_result(entry, scale)):

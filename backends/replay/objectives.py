@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from tiletune.backends.replay.names import names_a_time
+from tiletune.backends.replay.units import names_a_time
 from tiletune.common.errors import InputError
 from tiletune.spaces.objective import TIME_METRIC, Objective, is_more_better, parse_objective
 

@@ -5,22 +5,27 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from tiletune.backends.replay.recording import Recording
+from tiletune.backends.replay.recording import NO_HINTS, Recording, TableHints
 from tiletune.backends.replay.tables import read_table
 from tiletune.common.errors import InputError
-from tiletune.common.user_files import read_text
+from tiletune.common.sheets import MAX_CELLS
+from tiletune.common.user_files import read_chunks, read_text
 from tiletune.spaces.shapes import Shape, format_shape
 
 MAX_FILE_MIB = 1024
+# Real results pack to a fortieth at best. A small file may unpack to this much, whatever its ratio.
+_MAX_PACKING_RATIO, _SMALL_MIB = 200, 16
 _MAX_KEPT_CHARACTERS = 32 << 20
 _SUFFIXES = re.compile(r"(\.(gz|csv|tsv|txt|json|cache|t4))+$", re.IGNORECASE)
 
 
-def load(path: Path, shape: Shape | None = None) -> list[Recording]:
+def load(path: Path, shape: Shape | None = None, hints: TableHints = NO_HINTS) -> list[Recording]:
+    # A pipe can be read only once.
+    if path.is_file():
+        _require_modest(path)
     text = read_text(path, max_mib=MAX_FILE_MIB)
-    found = (
-        _parse(path, text) if len(text) > _MAX_KEPT_CHARACTERS else _kept(path, text, Path.cwd())
-    )
+    is_kept = len(text) <= _MAX_KEPT_CHARACTERS
+    found = _kept(path, text, hints, Path.cwd()) if is_kept else _parse(path, text, hints)
     found = [each for each in found if each.rows and shape in (None, each.problem.shape)]
     if not found:
         for_shape = f" for the shape {format_shape(shape)}" if shape else ""
@@ -28,21 +33,38 @@ def load(path: Path, shape: Shape | None = None) -> list[Recording]:
     return found
 
 
+def _require_modest(path: Path) -> None:
+    """Goes through the file without keeping it, so that a refusal takes no memory."""
+    max_mib = max(_SMALL_MIB, _MAX_PACKING_RATIO * path.stat().st_size >> 20)
+    values = 0
+    for mib, chunk in enumerate(read_chunks(path, max_mib=MAX_FILE_MIB)):
+        values += max(map(chunk.count, (b",", b";", b"|")))
+        if values > MAX_CELLS:
+            raise InputError(f"{path} is too large: the limit is {MAX_CELLS:,} values.")
+        if mib == max_mib:
+            raise InputError(
+                f"{path} unpacks to more than {_MAX_PACKING_RATIO} times its size, which is the "
+                "limit. If it really holds results, unpack it first."
+            )
+
+
 @lru_cache(maxsize=1)
-def _kept(path: Path, text: str, working_folder: Path) -> Sequence[Recording]:
+def _kept(path: Path, text: str, hints: TableHints, working_folder: Path) -> Sequence[Recording]:
     """A fit or an export asks for the same file once for each of its shapes."""
-    return _parse(path, text)
+    return _parse(path, text, hints)
 
 
-def _parse(path: Path, text: str) -> Sequence[Recording]:
+def _parse(path: Path, text: str, hints: TableHints) -> Sequence[Recording]:
     name = _SUFFIXES.sub("", path.name) or path.name
     if re.match(r"\s*<(\?xml|TuningData)", text):
         raise InputError(f"{path} is XML. Have KTT save its results as JSON.")
-    if _is_json(path, text):
-        from tiletune.backends.replay.documents import read_document
+    if not _is_json(path, text):
+        return read_table(text, path, name, hints)
+    if hints != NO_HINTS:
+        raise InputError(f"{path} is JSON. Only a table takes --unit, --time-column or --decimal.")
+    from tiletune.backends.replay.documents import read_document
 
-        return read_document(text, path, name)
-    return read_table(text, path, name)
+    return read_document(text, path, name)
 
 
 def _is_json(path: Path, text: str) -> bool:

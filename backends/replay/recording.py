@@ -11,8 +11,10 @@ import numpy as np
 
 from tiletune.backends.interface import Device
 from tiletune.backends.replay.objectives import read_objective
+from tiletune.backends.replay.units import read_unit
 from tiletune.common.errors import InputError, located
 from tiletune.common.hashing import canonical_json, fingerprint
+from tiletune.common.sheets import MAX_CELLS
 from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.objective import LEAST_TIME, TIME_METRIC, Objective
 from tiletune.spaces.outcomes import Status
@@ -32,7 +34,6 @@ UNKNOWN_TARGET = Target(
     cache_bytes=0,
 )
 MAX_RESULTS = 1_000_000
-MAX_CELLS = 30_000_000
 
 
 def require_few_results(count: int, columns: int = 1) -> None:
@@ -40,6 +41,24 @@ def require_few_results(count: int, columns: int = 1) -> None:
         raise InputError(
             f"a file holds at most {MAX_RESULTS:,} results, and {MAX_CELLS:,} values in all"
         )
+
+
+@dataclass(frozen=True)
+class TableHints:
+    """What the user says of a table that leaves it open."""
+
+    unit: str | None = None
+    time_column: str | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"The decimal mark is . or , and not {self.decimal!r}.")
+        if self.unit is not None:
+            read_unit(self.unit)
+
+
+NO_HINTS = TableHints()
 
 
 def describe_notes(notes: Mapping[str, object]) -> str:
@@ -163,10 +182,10 @@ class Recording(Workload):
         return list(found.values())
 
     def _require_same(self, first: Row, row: Row) -> None:
-        if (first.status, first.time_ms) != (row.status, row.time_ms):
+        if (first.status, first.time_ms, first.metrics) != (row.status, row.time_ms, row.metrics):
             raise InputError(
                 f"{self.origin} has two different results for {format_config(row.config)}. "
-                "Keep one, or add the column that tells them apart."
+                "Keep one, or name the column that tells them apart config.NAME."
             )
 
     @cached_property

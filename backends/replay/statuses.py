@@ -23,11 +23,6 @@ _OTHER_WORDS: dict[Status | None, str] = {
     Status.WRONG_RESULT: "ValidationFailed wrong incorrect mismatch",
     None: "InvalidConfig constraints",
 }
-_FAILURE = re.compile(
-    r"(?<!no )(?<!not )\b(fail(s|ed|ure)?|wrong|incorrect|invalid|mismatch|crash(es|ed)?|error"
-    r"|timeout|timed out)\b",
-    re.IGNORECASE,
-)
 
 
 @lru_cache(maxsize=256)
@@ -50,7 +45,3 @@ def read_status(word: object) -> Status | None:
     if not is_status(word):
         raise unknown("status", word, Status)
     return _STATUSES[_spelled(str(word))]
-
-
-def tells_of_failure(note: str) -> bool:
-    return bool(_FAILURE.search(note)) or (is_status(note) and read_status(note) is not Status.OK)

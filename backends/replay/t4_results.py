@@ -3,21 +3,27 @@
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from tiletune.backends.replay.correctness import fails_a_check
 from tiletune.backends.replay.entries import first_objective, read_entries
-from tiletune.backends.replay.json_units import find_scale, refuse_mention_of_unit
+from tiletune.backends.replay.json_units import assume_milliseconds, find_scale
 from tiletune.backends.replay.ktt_launches import resources_in
 from tiletune.backends.replay.metrics import in_base_unit, metrics_among
-from tiletune.backends.replay.names import may_name_the_time, names_a_time, unit_in_name
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
 from tiletune.backends.replay.statuses import is_status, read_status
-from tiletune.backends.replay.units import SECONDS, find_unit, milliseconds_in
+from tiletune.backends.replay.units import (
+    RARE_WORDS,
+    find_unit,
+    names_a_time,
+    read_unit,
+    split_name,
+)
 from tiletune.common.errors import InputError
 from tiletune.common.numerals import POINT, readings
+from tiletune.common.spreadsheet import read_cell
 from tiletune.spaces.config import Value
 from tiletune.spaces.objective import TIME_METRIC
 from tiletune.spaces.outcomes import Status
@@ -36,7 +42,7 @@ class _Open(BaseModel):
 
 
 class _Times(_Open):
-    runtimes: list[float] = []
+    runtimes: Annotated[list[float], Field(fail_fast=True)] = []
     compilation: float | None = Field(
         default=None, validation_alias=AliasChoices("compilation_time", "compilation")
     )
@@ -54,8 +60,8 @@ class _Result(_Open):
     times: _Times = _Times()
     invalidity: str
     correctness: float | None = None
-    objectives: list[str] = []
-    measurements: list[_Measurement] = []
+    objectives: Annotated[list[str], Field(fail_fast=True)] = []
+    measurements: Annotated[list[_Measurement], Field(fail_fast=True)] = []
     # These are tiletune's additions.
     status: str = ""
     log: str = ""
@@ -100,13 +106,8 @@ def read_t4(document: Any, path: Path, name: str) -> list[Recording]:
     about = t4.metadata
     directed = about.objective if _is_directed(about.objective) else ""
     skip = (*_NOT_ABOUT_UNITS, "metadata.objective") if directed else _NOT_ABOUT_UNITS
-    scale = find_scale(document, skip=skip)
-
-    @cache
-    def default_scale() -> float:
-        refuse_mention_of_unit(document, skip=skip)
-        return 1.0
-
+    scale = find_scale(document, skip)
+    default_scale = cache(lambda: assume_milliseconds(document, skip))
     entries = ((f"result {number}", each) for number, each in enumerate(t4.results, start=1))
     found = read_entries(entries, lambda entry: _read_result(entry, scale, default_scale))
     objectives = {name: None for row, names in found if row.time_ms for name in names}
@@ -132,7 +133,8 @@ def _time_measurement(result: _Result) -> _Measurement | None:
     """That called the time, or else the objective that is a time, or else the only time."""
     if result.is_export and result.status != Status.OK:
         return None
-    times = [each for each in result.measurements if names_a_time(each.name)]
+    possible = [each for each in result.measurements if names_a_time(each.name)]
+    times = [each for each in possible if not RARE_WORDS & split_name(each.name)[0]]
     named = [each for each in times if each.name.lower() == "time"]
     wanted = [
         each
@@ -143,12 +145,7 @@ def _time_measurement(result: _Result) -> _Measurement | None:
     found = named or wanted or times
     if not found:
         # A name such as `cpu_time` may be the host's time, so `runtimes` is preferred to it.
-        found = [
-            each
-            for each in result.measurements
-            if may_name_the_time(each.name)
-            and (each.name in result.objectives or not result.times.runtimes)
-        ]
+        found = [e for e in possible if e.name in result.objectives or not result.times.runtimes]
     if len(found) > 1 and not named and not wanted:
         listed = " and ".join(repr(each.name) for each in found)
         raise InputError(
@@ -160,15 +157,15 @@ def _time_measurement(result: _Result) -> _Measurement | None:
 def _own_scale(time: _Measurement) -> float | None:
     """Milliseconds per unit of the measurement, if it has a unit of its own."""
     if time.unit:
-        return milliseconds_in(time.unit)
-    exponent = unit_in_name(time.name)
+        return float(10 ** read_unit(time.unit))
+    exponent = split_name(time.name)[1]
     return find_scale(time.extras) or (None if exponent is None else float(10**exponent))
 
 
 def _refuse_other_units(measurements: list[_Measurement]) -> None:
     """A time without a unit is not read as milliseconds beside one in a smaller unit."""
     for each in measurements:
-        if (find_unit(each.unit or "") or unit_in_name(each.name)) not in (None, 0, SECONDS):
+        if (find_unit(each.unit or "") or split_name(each.name)[1] or 0) < 0:
             raise InputError(
                 f"the time has no unit, and the measurement {each.name!r} is in another unit than "
                 'milliseconds. Give the unit in a key "timeunit" of the metadata'
@@ -196,10 +193,11 @@ def _read_result(
     # The unit that is stated closest to a number applies to it.
     outer_scale = find_scale(result.extras) or file_scale
     own_scale = (_own_scale(time) if time else None) or outer_scale
-    scale = find_scale(times.extras, within="times") or outer_scale or own_scale
+    scale = find_scale({"times": times.extras}) or outer_scale or own_scale
     if scale is None:
         if passed:
             _refuse_other_units(result.measurements)
+            assume_milliseconds(result.extras | times.extras | (time.extras if time else {}))
         scale = default_scale() if passed else 1.0
     metrics = metrics_among(values)
     # A metric is a bare number, so the log keeps a measurement that has a unit.
@@ -210,7 +208,7 @@ def _read_result(
     }
     compiled = result.extras.get("compilation_data")
     row = Row(
-        config=result.configuration,
+        config={name: _typed(value, result) for name, value in result.configuration.items()},
         status=status,
         time_ms=_time_ms(time, own_scale or scale, times.runtimes, scale) if passed else None,
         samples_ms=[each * scale for each in times.runtimes] if passed else (),
@@ -221,6 +219,12 @@ def _read_result(
         log=result.log or failure or describe_notes(notes),
     )
     return row, [TIME_METRIC if time and name == time.name else name for name in result.objectives]
+
+
+def _typed(value: Any, result: _Result) -> Any:
+    """Some tools write every value as text. Text that is not just a number, as "007", stays."""
+    number = read_cell(value) if isinstance(value, str) and not result.is_export else value
+    return number if type(number) in (int, float) and str(number) == value else value
 
 
 def _time_ms(

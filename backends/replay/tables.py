@@ -1,194 +1,172 @@
-"""Reads a recorded table: a column for each parameter, then time_ms, status and the costs."""
+"""Reads a recorded table: a column for each parameter, one for the time, and any others."""
 
 import json
 import logging
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
-from tiletune.backends.replay import headings
-from tiletune.backends.replay.correctness import Check, check_named, truth_of_word
-from tiletune.backends.replay.headings import (
-    NOTE,
-    OPTION_PREFIX,
-    PARAMETER,
-    TIME_ROLES,
-    UNIT,
-    VERDICT,
-    Column,
-)
-from tiletune.backends.replay.recording import Recording, Row, describe_notes
-from tiletune.backends.replay.statuses import is_status, read_status, tells_of_failure
-from tiletune.backends.replay.summary_rows import refuse_summary_rows
-from tiletune.backends.replay.table_layout import result_rows, settle_columns
-from tiletune.backends.replay.table_metrics import number_columns
-from tiletune.backends.replay.table_numbers import (
-    MISSING,
-    NumberStyle,
-    ParameterReader,
-    read_milliseconds,
-    split_unit,
-)
-from tiletune.backends.replay.table_text import Rows, TableText, split_table
-from tiletune.backends.replay.table_units import settle_units
-from tiletune.backends.replay.units import read_unit
-from tiletune.common.errors import InputError
-from tiletune.common.numerals import decimal_marks, readings
-from tiletune.common.spreadsheet import read_cell, read_text_cell
-from tiletune.spaces.config import Config
-from tiletune.spaces.objective import TIME_METRIC
+from tiletune.backends.replay import headings, recording
+from tiletune.backends.replay.correctness import passed_in_column, refuse_sign_of_failure
+from tiletune.backends.replay.headings import CHECK, NOTE, PARAMETER, TIME, TableColumn
+from tiletune.backends.replay.metrics import BOOKKEEPING, finite_number, in_base_unit
+from tiletune.backends.replay.recording import NO_HINTS, Recording, Row, TableHints, describe_notes
+from tiletune.backends.replay.statuses import is_status, read_status
+from tiletune.backends.replay.units import OTHER_UNIT, find_unit, read_unit, split_name
+from tiletune.common.errors import InputError, located
+from tiletune.common.numerals import COMMA, POINT, readings, split_unit
+from tiletune.common.sheets import Sheet, read_sheet
+from tiletune.common.spreadsheet import MISSING, SPREADSHEET_ERROR, read_cell
+from tiletune.spaces.config import Value
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import parse_shape
 from tiletune.spaces.workload import Problem
 
 log = logging.getLogger("tiletune")
 
-_GROUPING = (
-    *(*headings.PROBLEM_COLUMNS, headings.VARIANT_COLUMN, headings.SETUP_COLUMN),
-    *(headings.OBJECTIVE_COLUMN, headings.CHECKED_COLUMN),
+_TIMES = (TIME, "compile_ms", "bench_ms")
+_NO_METRIC = re.compile(
+    rf"(?i){'|'.join(BOOKKEEPING)}|{TIME}|date|notes?|comments?|remarks?|(.*_)?(id|version)|seed"
 )
 
 
-def read_table(text: str, path: Path, name: str) -> list[Recording]:
+def read_table(text: str, path: Path, name: str, hints: TableHints = NO_HINTS) -> list[Recording]:
     """One recording for each problem and device. `name` stands in for those it does not give."""
-    try:
-        return _recordings(split_table(text), path, name)
-    except InputError as error:
-        comma = "," if str(error).startswith("line ") else ":"
-        raise InputError(f"{path}{comma} {str(error).rstrip('.')}.") from None
+    with located(str(path)):
+        rank = partial(headings.rank_header, time_column=hints.time_column)
+        sheet = read_sheet(text, rank, recording.MAX_RESULTS, headings.is_export)
+        if sheet is None:
+            raise InputError("It has no header with a column time_ms. Pass --time-column.")
+        _join_row_of_units(sheet)
+        reader = _RowReader(sheet, hints, text)
+        groups: dict[tuple[tuple[str, str], ...], list[Row]] = {}
+        for line, cells in sheet.rows:
+            with located(f"line {line}"):
+                if row := reader.read(cells):
+                    label = tuple((name, cells[n].removeprefix("'")) for name, n in reader.labels)
+                    groups.setdefault(label, []).append(row)
+        found = [_recording(dict(label), rows, path, name) for label, rows in groups.items()]
+    if (others := [e.heading for e in reader.having(CHECK, NOTE)]) and not reader.is_ours:
+        log.info("In %s, these are checks, metrics or notes: %s.", path, ", ".join(others))
+    # Under one name, the results of one backend would make those of another stale.
+    keys = [(str(each.problem), each.variant, each.device_name) for each in found]
+    counts = Counter(keys)
+    for place, given in enumerate(map(dict, groups)):
+        how = ", ".join(filter(None, map(given.get, ("backend", "setup"))))
+        if how and counts[keys[place]] > 1:
+            found[place] = replace(found[place], device_name=f"{keys[place][2]} ({how})")
+    return found
 
 
-def _recordings(table: TableText, path: Path, name: str) -> list[Recording]:
-    is_export = headings.is_export(table.header)
-    columns = headings.read_header(table.header)
-    rows = result_rows(table.rows, columns, str(path), is_export=is_export)
-    columns = settle_columns(columns, rows, is_export=is_export)
-    if not is_export:
-        refuse_summary_rows(columns, rows)
-        columns = settle_units(columns, rows, table, str(path))
-    if checks := [each.heading for each in columns if each.role == VERDICT]:
-        log.info(
-            "In %s, these columns are read as correctness checks: %s.", path, ", ".join(checks)
-        )
-    reader = _RowReader(columns, rows, table.separator, is_export=is_export)
-    for kind, places in (("metrics", reader.number_places), ("notes", reader.note_places)):
-        if places and not is_export:
-            listed = ", ".join(columns[place].heading for place in places)
-            log.info(
-                "In %s, these columns are kept as %s, and are no parameters: %s.",
-                *(path, kind, listed),
-            )
-    grouping = [
-        place
-        for place, each in enumerate(columns)
-        if each.role in _GROUPING or (each.role == NOTE and each.name.startswith(OPTION_PREFIX))
-    ]
-    groups: dict[tuple[str, ...], tuple[int, list[Row]]] = {}
-    fastest: dict[tuple[str, ...], tuple[float, int, list[str]]] = {}
-    for line, cells in rows:
-        try:
-            if row := reader.read(cells):
-                key = tuple(read_text_cell(cells[place]) for place in grouping)
-                groups.setdefault(key, (line, []))[1].append(row)
-                if row.time_ms and (key not in fastest or row.time_ms < fastest[key][0]):
-                    fastest[key] = (row.time_ms, line, cells)
-        except InputError as error:
-            raise InputError(f"line {line}: {error}") from None
-    _refuse_doubtful_winners(columns, rows, [(line, cells) for _, line, cells in fastest.values()])
-    reader.warn_of_guesses(rows, path)
-    labels = [dict(zip((columns[n].name for n in grouping), key, strict=True)) for key in groups]
-    recordings = [
-        _recording(label, line, found, path, name)
-        for label, (line, found) in zip(labels, groups.values(), strict=True)
-    ]
-    return _named_apart(recordings, labels)
+def _join_row_of_units(sheet: Sheet) -> None:
+    first = sheet.rows[0][1] if sheet.rows else []
+    units = {place: unit for place, unit in enumerate(map(find_unit, first)) if unit is not None}
+    agree = all(split_name(sheet.header[n])[1] in (None, unit) for n, unit in units.items())
+    if units and agree and not any(re.search(r"\d", cell) or is_status(cell) for cell in first):
+        for place in (n for n in units if split_name(sheet.header[n])[1] is None):
+            sheet.header[place] += f" ({first[place].strip('()[]')})"
+        del sheet.rows[0]
 
 
 class _RowReader:
-    def __init__(
-        self, columns: Sequence[Column], rows: Rows, separator: str, *, is_export: bool
-    ) -> None:
-        self._columns = columns
-        self._places: dict[str, list[int]] = {}
-        for place, each in enumerate(columns):
-            self._places.setdefault(each.role, []).append(place)
-        times = {
-            place: list({split_unit(cells[place])[0] for _, cells in rows})
-            for role in TIME_ROLES
-            for place in self._places.get(role, ())
-        }
-        proven = set().union(*map(decimal_marks, times.values()))
-        hinted = set() if proven else _marks_in_notes(self._places.get(NOTE, ()), rows)
-        style = NumberStyle(separator, proven, hinted)
-        self._guessed = [place for place, texts in times.items() if style.is_guess(texts)]
-        self._marks = {place: style.decimal_mark(texts) for place, texts in times.items()}
-        self._numbers = number_columns(columns, rows, style)
-        self.number_places = [each.place for each in self._numbers]
-        self.note_places = [n for n in self._places.get(NOTE, ()) if n not in self.number_places]
-        self._guessed += [
-            each.place
-            for each in self._numbers
-            if style.is_guess([split_unit(cell)[0] for cell in each.values])
-        ]
-        self._parameters = []
-        for place in self._places.get(PARAMETER, ()):
-            distinct = list({cells[place] for _, cells in rows})
-            if style.is_guess([cell for cell in distinct if readings(cell)]):
-                self._guessed.append(place)
-            read = ParameterReader(distinct, style, is_export=is_export).read
-            self._parameters.append(
-                (place, columns[place].name, cache(partial(self._cell, place, read)))
-            )
+    def __init__(self, sheet: Sheet, hints: TableHints, text: str) -> None:
+        self._sheet, self._is_export = sheet, headings.is_export(sheet.header)
+        self.is_ours = self._is_export or headings.is_listing(sheet.header)
+        if not self.is_ours:
+            sheet.refuse_summary_rows()
+        sheet.refuse_values_without_heading()
+        columns = headings.read_columns(sheet, hints.time_column)
+        self.having = cache(lambda *roles: [each for each in columns if each.role in roles])
+        self.labels = [(e.role, e.place) for e in columns if headings.LABEL.fullmatch(e.role)]
+        proven = {mark for each in self.having(*_TIMES) for mark in each.marks}
+        self._proven = {hints.decimal} if hints.decimal else proven
+        # Programs write a decimal point, but between semicolons both marks are usual.
+        shown = {mark for each in self.having(NOTE) if len(each.cells) > 1 for mark in each.marks}
+        self._usual = {POINT} if sheet.separator != ";" else shown if len(shown) == 1 else set()
+        # These headings name units of their own, which say nothing of the time's.
+        for each in self.having(PARAMETER, *_TIMES[1:]):
+            text = text.replace(each.heading, "", 1) if OTHER_UNIT.search(each.heading) else text
+        text = "" if self.is_ours else text
+        self._units = {each: _unit_of(each, hints.unit, text) for each in self.having(*_TIMES)}
+        self._values = {each: self._parameter(each) for each in self.having(PARAMETER)}
+        self._metrics = {each: self._numbers(each) for each in self.having(NOTE)}
 
-    def warn_of_guesses(self, rows: Rows, path: Path) -> None:
-        """Names the first cell of each column whose decimal mark had to be guessed."""
-        for place in self._guessed:
-            for line, cells in rows:
-                numbers = set(readings(split_unit(cells[place])[0]).values())
-                if len(numbers) > 1:
-                    log.warning(
-                        "In %s, line %d: %s is %r, which is read as %s but may be %s. If so, "
-                        "save the file without separators of thousands.",
-                        *(path, line, self._columns[place].heading, cells[place]),
-                        *sorted(numbers, key=lambda number: abs(float(number))),
-                    )
-                    break
+    def _number(self, column: TableColumn, text: str) -> str | None:
+        """In Python's spelling. `1,234` follows the other numbers of its column, or the times."""
+        found = readings(text)
+        if len(set(found.values())) < 2:
+            return next(iter(found.values()), None)
+        if len(marks := column.marks or self._proven or self._usual & set(text)) != 1:
+            raise InputError(f"It may be {' or '.join(found.values())}. Pass --decimal '.' or ','.")
+        return found[min(marks)]
 
-    def _cell(self, place: int, read: Callable[[str], Any], cell: str) -> Any:
-        try:
-            return read(cell)
-        except InputError as error:
-            raise InputError(f"{self._columns[place].heading} is {error}") from None
+    def _parameter(self, column: TableColumn) -> dict[str, Value]:
+        """The value of each cell. `128,256` is a list, unless the column is one of numbers."""
+        cells = list(filter(None, column.cells))
+        gaps = ("nan", "n/a") if any(map(readings, cells)) else ()
+        has_lists = COMMA not in self._proven and (self._sheet.separator == COMMA or self._proven)
+        has_plain = any(COMMA not in cell or ",0" in cell or POINT in cell for cell in cells)
+        is_numeric = not has_lists or (has_plain and all(POINT in readings(c) for c in cells))
 
-    def _cells(self, role: str, cells: list[str]) -> list[tuple[str, str]]:
-        """The heading and the text of each cell of this role that is not empty."""
-        places = self._places.get(role, ())
-        return [(self._columns[n].heading, cells[n]) for n in places if cells[n].strip()]
+        def read(cell: str) -> Value:
+            if self._is_export:
+                # pandas writes 16 as 16.0 in a column with gaps, so there a float ends in e0.
+                is_exact = "" not in column.cells or cell.endswith("e0")
+                return read_cell(cell) if is_exact else _whole_if_so(read_cell(cell))
+            if SPREADSHEET_ERROR.fullmatch(cell) or cell.lower() in gaps:
+                raise InputError("That is a missing value. If it is text, put ' before it.")
+            number = self._number(column, cell) if is_numeric else None
+            # The quotes of a character in C are no mark of text.
+            is_character = re.fullmatch(r"'[^']+'", cell)
+            return cell if is_character else _whole_if_so(read_cell(number or cell))
+
+        return column.read(read)
+
+    def _numbers(self, column: TableColumn) -> dict[str, float | None]:
+        """Empty for a column of notes. Numbers may carry a unit, such as J or %, if all do."""
+        units = set()
+
+        def read(cell: str) -> float | None:
+            # Kernel Tuner writes the cause of a failure in place of the objective's value.
+            if cell.lower().lstrip("+-") in (*MISSING, "inf", "infinity") or is_status(cell):
+                return None
+            text, unit = split_unit(cell)
+            units.add(re.sub(r"^.(?=[JW]$)", "", unit))
+            if (number := finite_number(self._number(column, text))) is None or len(units) > 1:
+                raise InputError("That is not a plain number.")
+            return in_base_unit(number, unit)
+
+        if column.heading.startswith(("metrics.", "resources.")):
+            return column.read(read)
+        with suppress(InputError):
+            return {} if self.is_ours or _NO_METRIC.fullmatch(column.name) else column.read(read)
+        return {}
 
     def read(self, cells: list[str]) -> Row | None:
         """None for a config that was never tried."""
-        status = self._status(cells)
-        if status is None:
+        if (status := self._status(cells)) is None:
             return None
-        notes = {heading: read_text_cell(cell) for heading, cell in self._cells(NOTE, cells)}
-        if status is Status.OK and not self._cells("status", cells):
-            _refuse_failure_in(notes)
-        metrics, resources = {}, {}
-        for each in self._numbers:
-            if (number := each.values.get(cells[each.place])) is not None:
-                notes.pop(self._columns[each.place].heading, None)
-                if each.is_resource:
-                    resources[each.name] = int(number)
-                else:
-                    metrics[each.name] = number
-        own_log = "".join(read_text_cell(cell) for _, cell in self._cells("log", cells))
+        notes, metrics, resources = {}, {}, {}
+        for column in (each for each in self._metrics if cells[each.place]):
+            cell, heading = cells[column.place], column.heading
+            if (number := self._metrics[column].get(cell)) is None:
+                notes[heading] = cell.removeprefix("'")
+            elif heading.startswith("resources."):
+                resources[heading.removeprefix("resources.")] = int(number)
+            else:
+                metrics[heading.removeprefix("metrics.")] = number
+        config = {e.name: v[cells[e.place]] for e, v in self._values.items() if cells[e.place]}
+        if len(config) < len(self._values) and not self.having("workload"):
+            raise InputError("A parameter has no value. If the line is a remark, start it with #.")
+        own_log = "".join(cells[each.place].removeprefix("'") for each in self.having("log"))
         return Row(
-            config=self._config(cells),
+            config=config,
             status=status,
-            time_ms=self._milliseconds("time_ms", cells) if status is Status.OK else None,
+            time_ms=self._milliseconds(TIME, cells) if status is Status.OK else None,
             metrics=metrics,
             resources=resources,
             build_ms=self._milliseconds("compile_ms", cells),
@@ -197,131 +175,75 @@ class _RowReader:
         )
 
     def _status(self, cells: list[str]) -> Status | None:
-        time = cells[self._places["time_ms"][0]]
-        words = [cell for _, cell in self._cells("status", cells)]
-        if is_status(time):
-            words.append(time)
-        for status in map(read_status, words):
+        time = cells[self.having(TIME)[0].place]
+        words = [cells[each.place] for each in self.having("status") if cells[each.place]]
+        for status in map(read_status, words + [time] * is_status(time)):
             if status is not Status.OK:
                 return status
-        if not words and time.strip().lower() in MISSING and VERDICT not in self._places:
+        for each in self.having(CHECK):
+            if not passed_in_column(each.heading, cells[each.place]):
+                return Status.WRONG_RESULT
+        if not words and time.lower() in MISSING:
             # pandas writes Kernel Tuner's errors as empty cells.
-            if any(each.name == "__error__" for each in self._columns):
+            if "__error__" in self._sheet.header:
                 return Status.RUNTIME_FAILED
-            raise InputError(f"the time is {time!r}. If the config failed, write failed there")
-        verdicts = [
-            _passed(self._columns[n].heading, cells[n]) for n in self._places.get(VERDICT, ())
-        ]
-        return Status.OK if all(verdicts) else Status.WRONG_RESULT
-
-    def _config(self, cells: list[str]) -> Config:
-        config: Config = {}
-        for place, name, read in self._parameters:
-            if cells[place].strip():
-                config[name] = read(cells[place])
-            elif "workload" not in self._places:
-                raise InputError(f"the parameter {name} has no value")
-        return config
+            raise InputError(f"The time is {time!r}. Write failed there, or # before a remark.")
+        for each in () if self.is_ours else self.having(NOTE):
+            refuse_sign_of_failure(each.heading, cells[each.place], each.has_true, bool(words))
+        return Status.OK
 
     def _milliseconds(self, role: str, cells: list[str]) -> float | None:
-        if role not in self._places:
+        column = next(iter(self.having(role)), None)
+        if column is None or (cell := cells[column.place]).lower() in MISSING:
             return None
-        (place,) = self._places[role]
-        unit = self._columns[place].unit
-        if role == "time_ms":
-            for heading, word in self._cells(UNIT, cells):
-                if unit not in (None, read_unit(word)):
-                    raise InputError(f"{heading} is {word!r}, and the time's heading disagrees")
-                unit = read_unit(word)
-            if unit is None and UNIT in self._places and not split_unit(cells[place])[1]:
-                raise InputError("the time has no unit")
-        read = partial(read_milliseconds, unit=unit or 0, mark=self._marks[place])
-        found: float | None = self._cell(place, read, cells[place])
-        return found
+        text, word = split_unit(cell)
+        beside = "".join(cells[each.place] for each in self.having(headings.UNIT) if role == TIME)
+        with located(f"{column.heading} is {cell[:80]!r}"):
+            if (number := self._number(column, text)) is None:
+                raise InputError("That is no number. If the line is a remark, start it with #.")
+            if beside and split_name(column.heading)[1] not in (None, read_unit(beside)):
+                raise InputError(f"Its heading disagrees with the unit {beside!r} in its row.")
+            unit = read_unit(word or beside) if word or beside else self._units[column]
+            if unit is None:
+                raise InputError("Its unit is in doubt. Give it with --unit, or in the heading.")
+        return float(Decimal(repr(float(number))).scaleb(unit)) if unit else float(number)
 
 
-def _marks_in_notes(places: Sequence[int], rows: Rows) -> set[str]:
-    """A column with one value is left out, since it may be a version such as 12.4."""
-    columns = ({cells[place] for _, cells in rows} for place in places)
-    return set().union(*(decimal_marks(each) for each in columns if len(each) > 1))
+def _unit_of(column: TableColumn, given: str | None, text: str) -> int | None:
+    """That of the numbers without their own. Other words in the file cast doubt, and give none."""
+    unit = split_name(column.heading)[1]
+    stated = [given] if given else re.findall(r"(?:[Tt]imes (?:are )?in|[Uu]nits?:) (\w+)", text)
+    for word in stated if column.role == TIME and unit is not None else ():
+        if find_unit(word) not in (None, unit):
+            raise InputError(f"The unit {word!r} disagrees with the heading {column.heading!r}.")
+    if given or unit is not None:
+        return read_unit(given) if given and unit is None else unit
+    # Kernel Tuner's `time` and its costs are in milliseconds. Other names have no such convention.
+    is_usual = column.role != TIME or column.heading.lower() == "time"
+    return 0 if is_usual and not OTHER_UNIT.search(text) else None
 
 
-def _passed(heading: str, cell: str) -> bool:
-    passed = (check_named(heading) or Check()).passed(cell)
-    if passed is None:
-        raise InputError(f"{heading} is {cell!r}, which is neither true nor false")
-    return passed
+def _whole_if_so(value: Value) -> Value:
+    """A spreadsheet may write 16 as 16.0, and a macro cares."""
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value
 
 
-def _refuse_doubtful_winners(columns: Sequence[Column], rows: Rows, winners: Rows) -> None:
-    """A note that is true in some rows may be a correctness check under a name we do not know."""
-    for place, each in enumerate(columns):
-        # `tiletune trials --csv` has true and false in columns that are known to be no checks.
-        if each.role != NOTE or each.name.startswith(OPTION_PREFIX) or each.name == "stale":
-            continue
-        doubtful = [row for row in winners if truth_of_word(row[1][place].strip()) is False]
-        if doubtful and any(truth_of_word(cells[place].strip()) for _, cells in rows):
-            line, cells = doubtful[0]
-            raise InputError(
-                f"line {line}: {each.heading} is {cells[place]!r} in the fastest row. If that "
-                "means a wrong result, name the column correct. If not, remove the column, or "
-                f"name it config.{each.name} to make it a parameter"
-            )
-
-
-def _refuse_failure_in(notes: dict[str, str]) -> None:
-    """A row that failed must not become the best because its note was not read."""
-    for heading, text in notes.items():
-        is_message = "err" in heading.lower() and isinstance(read_cell(text), str)
-        is_flag = heading.lower() in ("error", "failed", "wrong") and text.lower() in ("1", "true")
-        if (
-            tells_of_failure(text)
-            or is_flag
-            or (is_message and text.lower() not in (*MISSING, "no", "ok"))
-        ):
-            raise InputError(
-                f"{heading} is {text[:80]!r}, which may mean that the config failed. Add a column "
-                "status"
-            )
-
-
-def _recording(
-    label: dict[str, str], line: int, rows: list[Row], path: Path, name: str
-) -> Recording:
+def _recording(label: dict[str, str], rows: list[Row], path: Path, name: str) -> Recording:
     try:
         options = dict(json.loads(label.get("options") or "{}"))
-        shape = parse_shape(label["shape"].removesuffix(".0")) if label.get("shape") else ()
-    except InputError as error:
-        raise InputError(f"line {line}: {error}") from None
     except (ValueError, TypeError, RecursionError):
-        raise InputError(
-            f"line {line}: the options {label['options']!r} are not a JSON object"
-        ) from None
-    for column, text in label.items():
-        if column.startswith(OPTION_PREFIX) and text:
-            options[column.removeprefix(OPTION_PREFIX)] = read_cell(text)
-    is_unchecked = label.get(headings.CHECKED_COLUMN) == "unchecked"
+        raise InputError(f"The options {label['options']!r} are not a JSON object.") from None
+    for column in (name for name in label if name.startswith("options.") and label[name]):
+        options[column.removeprefix("options.")] = read_cell(label[column])
+    shape = parse_shape(label["shape"].removesuffix(".0")) if label.get("shape") else ()
     return Recording(
         problem=Problem(label.get("workload") or name, shape, label.get("dtype", ""), options),
-        variant=label.get(headings.VARIANT_COLUMN, ""),
+        variant=label.get("variant", ""),
         device_name=label.get("device") or name,
         rows=rows,
         origin=str(path),
         tool="recorded table",
-        checked_against="unchecked" if is_unchecked else "recording",
-        stated_objective=label.get(headings.OBJECTIVE_COLUMN) or TIME_METRIC,
+        checked_against="unchecked" if label.get("checked_against") == "unchecked" else "recording",
+        stated_objective=label.get("objective") or TIME,
     )
-
-
-def _named_apart(recordings: list[Recording], labels: list[dict[str, str]]) -> list[Recording]:
-    """Under one name, the results of one backend would make those of another stale."""
-    keys = [(str(each.problem), each.variant, each.device_name) for each in recordings]
-    counts = Counter(keys)
-    named = []
-    for each, key, label in zip(recordings, keys, labels, strict=True):
-        how = ", ".join(filter(None, map(label.get, ("backend", headings.SETUP_COLUMN))))
-        is_shared = counts[key] > 1 and how
-        named.append(
-            replace(each, device_name=f"{each.device_name} ({how})") if is_shared else each
-        )
-    return named

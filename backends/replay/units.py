@@ -1,4 +1,7 @@
-"""Units of time, as files spell them."""
+"""Units of time, and the names of columns and measurements that hold a time."""
+
+import re
+from functools import lru_cache
 
 from tiletune.common.errors import InputError
 
@@ -9,10 +12,24 @@ _SPELLINGS = {
     -3: "us \u03bcs usec usecs \u03bcsec micros microsec microsecond microseconds",
     -6: "ns nsec nsecs nanos nanosec nanosecond nanoseconds",
 }
-SECONDS = 3
-# A heading or a key with one of these words gives a unit.
-UNIT_WORDS = frozenset(("unit", "units", "uom", "timeunit", "timeunits"))
 _EXPONENTS = {word: exponent for exponent, words in _SPELLINGS.items() for word in words.split()}
+_OTHER_WORDS = "|".join(word for word, exponent in _EXPONENTS.items() if exponent and word != "s")
+# A word that casts doubt on milliseconds. The s of GB/s, tile_s, it's and kernel(s) is none.
+OTHER_UNIT = re.compile(
+    rf"(?i)(?<![^\W\d_])({_OTHER_WORDS}|cycles|ticks|(?<![/_'\u2019])(?<!\w\()s)(?![\w-])"
+)
+_TIME = {"time", "runtime", "duration", "latency", "elapsed", "walltime"}
+RARE_WORDS = {"clock", "wallclock", "cpu", "host", "cuda", "event", "timing", "p50", "per", "op"}
+RARE_WORDS |= {"iter", "iteration", "call", "launch"}
+_QUALIFIERS = {
+    *("kernel", "gpu", "device", "exec", "execution", "run", "total", "wall", "real", "measured"),
+    *("mean", "median", "avg", "average", "best", "min", "t", *RARE_WORDS),
+}
+# These name a statistic of the samples, or a time to compare against.
+_STATISTIC = re.compile(
+    r"std|stdev|stddev|sd|sem|var|iqr|mad|ci\d*|err|error|jitter|max|worst|[pq]\d+"
+    r"|baseline|base|ref|reference|default|cublas|cudnn|torch|eager"
+)
 
 
 def find_unit(word: str) -> int | None:
@@ -23,9 +40,31 @@ def find_unit(word: str) -> int | None:
 
 def read_unit(word: str) -> int:
     if (exponent := find_unit(word)) is None:
-        raise InputError(f"{word!r} is no unit of time. Use s, ms, us or ns")
+        raise InputError(f"{word!r} is no unit of time. Use s, ms, us or ns.")
     return exponent
 
 
-def milliseconds_in(word: str) -> float:
-    return float(10 ** read_unit(word))
+def words_of(name: str) -> list[str]:
+    """`kernelTimeUs` and `Kernel time in us` both give kernel, time and us."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=\btime)(?=[mun]s\b))", " ", name)
+    return [word for word in re.findall(r"[^\W_]+", spaced.casefold()) if word != "in"]
+
+
+def split_name(name: str) -> tuple[set[str], int | None]:
+    """The words other than the unit, and the unit. `us/iter` has one, and `ns_tile` has none."""
+    words = words_of(name)
+    for word in (each for each in reversed(words) if each in _EXPONENTS):
+        others = set(words) - {word}
+        is_timing = all(map(_STATISTIC.fullmatch, others - _TIME - _QUALIFIERS))
+        if word == words[-1] or (is_timing and word != "s"):
+            return others, _EXPONENTS[word]
+    return set(words), None
+
+
+@lru_cache(maxsize=256)
+def names_a_time(name: str, *, or_statistic: bool = False) -> bool:
+    """True of `time`, `median ms` and `us/iter`, and never of a setting such as `sleep_ns`."""
+    words, unit = split_name(name[:100])
+    is_time = bool(words & _TIME) or (unit is not None and len(name) > 1)
+    others = words - _TIME - _QUALIFIERS
+    return is_time and all(or_statistic and _STATISTIC.fullmatch(word) for word in others)

@@ -64,7 +64,7 @@ def test_a_cache_that_was_never_closed(tmp_path, ending):
         (CLEAN.replace("kind", "tile"), "the column 'tile' twice"),
         (CLEAN.replace("time_ms", "speed"), "no header with a column time_ms"),
         (CLEAN + "16,a,3,ok\n", "two different results for tile=16,kind=a"),
-        (CLEAN + "16,", "line 5 ends before its time"),
+        (CLEAN + "16,", "line 5: The time is ''"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("tile,time_ms\n", "holds no results"),
         (CACHE[:-9], "not valid JSON"),

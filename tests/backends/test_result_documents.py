@@ -54,7 +54,6 @@ QUARTER_MILLISECOND = {
     ),
     "unit of the result": t4(measured("time", 250), time_units="us"),
     "unit of the samples": t4(times=SAMPLES | {"unit": "us"}),
-    "a unit in words": t4(measured("time", 250), metadata={"comment": "All times are in us."}),
     "the unit of something else": t4(
         measured("time", 0.25), metadata={"timeout_unit": "s", "compute_units": "108"}
     ),
@@ -74,6 +73,12 @@ def test_units_are_honoured(folder, name):
     (row,) = rows(folder, QUARTER_MILLISECOND[name])
     assert row.time_ms == 0.25
     assert name == "a number as text" or list(row.samples_ms) in ([], [0.2, 0.3])
+
+
+def test_t4_values_that_are_numbers_as_text_become_numbers(folder):
+    given = {"a": "128", "b": "-0.5", "c": "007", "d": "float", "e": "16,16"}
+    (row,) = rows(folder, t4(measured("time", 1), configuration=given))
+    assert row.config == given | {"a": 128, "b": -0.5}
 
 
 def test_a_result_that_is_not_correct_has_no_time(folder):
@@ -107,10 +112,15 @@ REFUSED = {
     "cannot name a problem or a device": cache({"time": 1}, device_name="a\0"),
     "the key 'results' is given twice": '{"results": [1], "results": []}',
     "metadata.units: 'cycles' is no": t4(measured("time", 1), metadata={"units": "cycles"}),
-    "gives the unit 'ns', and": t4(measured("time", 1), metadata={"units": "us", "uom": "ns"}),
+    "metadata.uom gives the unit 'ns'": t4(
+        measured("time", 1), metadata={"units": "us", "uom": "ns"}
+    ),
     "metadata.about mentions 'microseconds'": t4(
         measured("time", 1), metadata={"about": "The timer counts microseconds"}
     ),
+    "comment mentions 'us'": t4(measured("time", 1), metadata={"comment": "Times are in us."}),
+    "note mentions 'ns'": cache({"time": 1, "note": "times in ns"}),
+    "remark mentions 'us'": t4(measured("time", 1), remark="times in us"),
     "'spent (us)' is in another unit": t4(measured("spent (us)", 250), times=SAMPLES),
     "an export of winners": {"format": "tiletune", "winners": []},
     "is not valid JSON": '// saved by hand\n{"results": []}',

@@ -2,9 +2,12 @@
 
 import pytest
 
+import tiletune
+from tests.command import call_json
 from tiletune.backends.replay import recording
 from tiletune.backends.replay.reading import load
 from tiletune.common.errors import InputError
+from tiletune.workloads.loading import rebuild_workload
 
 # Each of these says that bx=32 takes 1.5 ms, and bx=1024 takes 0.25 ms.
 SAME = [
@@ -44,41 +47,31 @@ SAME = [
     "| bx | time_ms |\n|---:|:---|\n| 32 | 1.5 |\n| 1024 | .25 |",
     "bx,time_ms\n32,1.5\n\ufeffbx,time_ms\n1024,.25",
     "bx,time_ms,correct,note\n32,1.5,TRUE,no error\n1024,.25,yes,",
-    "bx,time\n32,1500\n1024,250\n# all times in us",
-    "bx,time\n32,1500\n1024,250\nNote: times are in microseconds.,",
-    "bx,time\n# unit: us\n32,1500\n1024,250",
-    "bx;time\n32;1500000\n1024;250000\nUnits;ns",
-    "ALL TIMES IN US\nbx,latency\n32,1500\n1024,250",
-    "All in microseconds\nbx,time\n32,1500\n1024,250",
-    "time,bx\n.0015,32\n.00025,1024\n(times in s)",
-    "bx,time,note\n32,1500,all times in us\n1024,250,",
-    "bx,time,all times in us\n32,1500,\n1024,250,",
-    "bx,time_ms\n32,1.5\n1024,.25\nall times in ms",
-    "bx,time\n32,1.5\n1024,.25\n# took 30 seconds at 900 GB/s; it's the second run, ask us",
     "bx,time_ms\n# converted from microseconds\n32,1.5\n1024,.25",
     "bx,time,uom\n32,1500,us\n1024,.25,ms",
     "bx,Unit of measure,time\n32,[us],1500\n1024,[us],250",
-    "bx,Einheit,time\n32,us,1500\n1024,us,250",
-    "bx,time,scale\n32,.0015,s\n1024,.00025,s",
     "bx,wall (us)\n32,1500\n1024,250",
     "bx,wall clock (us)\n32,1500\n1024,250",
     "bx,us/iter\n32,1500\n1024,250",
     "bx,time_us_median\n32,1500\n1024,250",
-    "bx,cpu_time_us,gpu_time_us\n32,1600,1500\n1024,300,250",
-    "bx,time,wall (us)\n32,1.5,1600\n1024,.25,300",
     "bx,std_ms,baseline_ms,time_ms\n32,.1,2,1.5\n1024,.2,2,.25",
     "time_us,bx,std_us,p95 (us)\n1500,32,10,1600\n250,1024,20,300",
     "bx,cublas_ms,max_abs_err,occupancy,time_ms\n32,2.5,1e-6,.5,1.5\n1024,2.5,0,75%,.25",
-    "bx,time_ms,is_best\n32,1.5,false\n1024,.25,true",
 ]
 OTHERS = {
+    "config.valid,bx,time\n0,8,1": [({"valid": 0, "bx": 8}, 1)],
+    "config.pool,time\nnone,1\nmax,2": [({"pool": "none"}, 1), ({"pool": "max"}, 2)],
+    "ns_tile,tolerance,time_ms\n8,0,1\n8,0.5,2": [
+        ({"ns_tile": 8, "tolerance": 0}, 1),
+        ({"ns_tile": 8, "tolerance": 0.5}, 2),
+    ],
+    "bx;time_ms;GB/s\n8;1,234;7,5\n16;2,345;3,5": [({"bx": 8}, 1.234), ({"bx": 16}, 2.345)],
     "bx\ttime_ms\n32\t1,234\n64\t987.5": [({"bx": 32}, 1234), ({"bx": 64}, 987.5)],
-    "bx;time_ms\n32;1,234\n64;2,345": [({"bx": 32}, 1.234), ({"bx": 64}, 2.345)],
     "mode,time_ms\n#pragma unroll,.1\nnone,.5": [
         ({"mode": "#pragma unroll"}, 0.1),
         ({"mode": "none"}, 0.5),
     ],
-    "mode,time_ms\n#a,.1\n'# b,.5": [({"mode": "#a"}, 0.1), ({"mode": "# b"}, 0.5)],
+    "mode,time_ms\n'#a,.1\n'# b,.5\n# c,.2": [({"mode": "#a"}, 0.1), ({"mode": "# b"}, 0.5)],
     'tile,time\n"128,256",.1\n"256,128",.5': [
         ({"tile": "128,256"}, 0.1),
         ({"tile": "256,128"}, 0.5),
@@ -91,7 +84,6 @@ OTHERS = {
         ({"tile_r": 3, "tile_s": 3}, 1),
         ({"tile_r": 3, "tile_s": 5}, 2),
     ],
-    "valid,bx,time\n0,8,1\n1,8,2": [({"valid": 0, "bx": 8}, 1), ({"valid": 1, "bx": 8}, 2)],
     "bx,time,correct\n8,1,0\n16,2,1": [({"bx": 8}, "wrong_result"), ({"bx": 16}, 2)],
     "bx,time,__error__\n8,,": [({"bx": 8}, "runtime_failed")],
     "bx,passed,time\n8,False,1": [({"bx": 8}, "wrong_result")],
@@ -105,8 +97,7 @@ OTHERS = {
         ({"bx": 16}, 2),
     ],
     "mode,time_ms\nns,1\nus,2": [({"mode": "ns"}, 1), ({"mode": "us"}, 2)],
-    "precision,bx,time\ns,8,1": [({"precision": "s", "bx": 8}, 1)],
-    "bx,sleep_ms,time_ms\n8,.5,1\n8,1.5,2": [
+    "bx,config.sleep_ms,time_ms\n8,.5,1\n8,1.5,2": [
         ({"bx": 8, "sleep_ms": 0.5}, 1),
         ({"bx": 8, "sleep_ms": 1.5}, 2),
     ],
@@ -114,7 +105,7 @@ OTHERS = {
         ({"std": "c++17", "bounds_check": 0, "two_pass": 0}, 1)
     ],
     "op,time\nSum,1\nMax,3\nMean,2": [({"op": "Sum"}, 1), ({"op": "Max"}, 3), ({"op": "Mean"}, 2)],
-    "by,time\nnear,1\ncubic,3\naverage,5": [
+    "by,time\nnear,1\ncubic,3\n'average,5": [
         ({"by": "near"}, 1),
         ({"by": "cubic"}, 3),
         ({"by": "average"}, 5),
@@ -122,20 +113,20 @@ OTHERS = {
     "by,time\na,1\nb,3\n'Total,4": [({"by": "a"}, 1), ({"by": "b"}, 3), ({"by": "Total"}, 4)],
 }
 REFUSED = {
-    "bx\ttime_ms\n32\t1,234\n64\t987": "line 2: time_ms is '1,234', which may be 1234 or 1.234",
-    "bx;time_ms\n32;987\n64;1.234": "line 3: time_ms is '1.234', which may be 1.234 or 1234",
-    "bx;time_ms\n8;1.5\n16;2,5\n32;1,234": "line 4: time_ms is '1,234', which may be",
-    "bx\ttime_ms\n32\t1\n1,024\t2": "line 3: bx is '1,024', which may be",
-    "bx,time (cycles)\n32,1": "'time (cycles)' is not understood",
+    "bx\ttime_ms\n32\t1,234\n64\t987": "line 2: time_ms is '1,234': It may be 1234 or 1.234",
+    "bx;time_ms\n32;987\n64;1.234": "line 3: time_ms is '1.234': It may be 1.234 or 1234",
+    "bx;time_ms\n8;1.5\n16;2,5\n32;1,234": "line 4: time_ms is '1,234': It may be",
+    "bx\ttime_ms\n32\t1\n1,024\t2": "line 3: bx is '1,024': It may be",
+    "bx,time (cycles)\n32,1": "Pass --time-column",
     "bx,time\n32,1 min": "line 2: time is '1 min'",
-    "bx,time,unit\n32,1,cycles": "line 2: 'cycles' is no unit of time",
-    "bx,time,unit\n32,1,us\n64,2,": "line 3: the time has no unit",
-    "bx,time_ms,unit\n32,1,us": "line 2: unit is 'us', and the time's heading disagrees",
-    "bx,duration\n32,1": "line 2: duration is '1' without a unit",
-    "bx,time\n32,1 us\n64,2": "line 3: time is '2' without a unit",
-    "bx,time_ms\n,us\n32,1": "the column 'time_ms' has the unit 'us' below it",
-    "bx,time\n#REF!,1\n32,2": "line 2: bx is '#REF!', which stands for a missing value",
-    "bx,time\nNaN,1\n32,2": "line 2: bx is 'NaN', which stands for a missing value",
+    "bx,time,unit\n32,1,cycles": "Its unit is in doubt",
+    "bx,time,unit\n32,1,us\n64,2,": "Its unit is in doubt",
+    "bx,time_ms,unit\n32,1,us": "disagrees with the unit 'us' in its row",
+    "bx,duration\n32,1": "line 2: duration is '1': Its unit is in doubt",
+    "bx,time\n32,1 us\n64,2": "line 3: time is '2': Its unit is in doubt",
+    "bx,time_ms\n,us\n32,1": "line 2: A parameter has no value",
+    "bx,time\n#REF!,1\n32,2": "line 2: bx is '#REF!': That is a missing value",
+    "bx,time\nNaN,1\n32,2": "line 2: bx is 'NaN': That is a missing value",
     "bx,mean_us,min_us\n32,2,1": "'mean_us' and 'min_us' could each be the time",
     "bx,time,result\n32,1,FAILED": "line 2: result is 'FAILED', which may mean that",
     "bx,time,error\n32,1,out of memory": "line 2: error is 'out of memory'",
@@ -143,42 +134,67 @@ REFUSED = {
     "bx,time,correct\n32,1,yes\n64,1,": "line 3: correct is ''",
     "bx,time,energy\n32,1,0.5\n32,2,0.7": "two different results for bx=32",
     "bx,time\n32,1\n64,3\nAverage,2": "line 4: 'Average' seems to start a summary",
-    "mode,time\na,1\n# b,2": "line 3: '# b' may start a comment or be a value",
     ",bx,time\nfast,32,1": "line 2 has a value in a column without a heading: 'fast'",
-    "16,2\nbx,time\n32,1": "line 1 holds numbers, and stands above the header",
+    "16,2\nbx,time\n32,1": "line 1 holds numbers above the header",
     'bx,time,note\n32,1,"fine\n64,.5,good\n': "line 2 opens a quote that is never closed",
     "bx,time\n32,1e999": "line 2: a config that passed needs a time above 0",
-    "bx,time,shape\n32,1,8x": "line 2: Bad shape",
-    "A100, microseconds\nbx,time\n32,1": "line 1 mentions 'microseconds'",
-    "bx,time\n32,1\n# the timer reports us": "line 3 mentions 'us'",
-    "bx,time,note\n32,1,\n64,2,in us": "line 3 mentions 'us'",
-    "bx,time,compile_time,compile_unit\n32,1,2,s": "line 2 mentions 's'",
-    "bx,time_ms\n32,1\n# all times in us": "line 3 gives the unit 'us', and the heading 'time_ms'",
-    "times in ns\nbx,time\n32,1\n# times in us": "line 4 gives the unit 'us', and line 1",
-    "bx,time\n32,1\n# all times in cycles": "line 3: 'cycles' is no",
-    "bx,time,uom\n32,1,cycles": "line 2: 'cycles' is no",
-    "bx,time_ms,uom\n32,1,us": "line 2: uom is 'us', and the time's heading disagrees",
-    "bx,time,wall (us)\n32,1500,1600": "the column 'wall (us)' is in another unit",
-    "bx,baseline (us)\n32,1": "'baseline (us)' is not understood",
+    "bx,time,shape\n32,1,8x": "Bad shape '8x'",
+    "A100, microseconds\nbx,time\n32,1": "Its unit is in doubt",
+    "bx,time\n32,1\n# the timer reports us": "Its unit is in doubt",
+    "bx,time,note\n32,1,\n64,2,in us": "Its unit is in doubt",
+    "bx,time,compile_time,compile_unit\n32,1,2,s": "Its unit is in doubt",
+    "bx,time_ms\n32,1\n# all times in us": "'us' disagrees with the heading 'time_ms'",
+    "times in ns\nbx,time\n32,1\n# times in us": "Its unit is in doubt",
+    "bx,time\n32,1\n# all times in cycles": "Its unit is in doubt",
+    "bx,time,uom\n32,1,cycles": "Its unit is in doubt",
+    "bx,time_ms,uom\n32,1,us": "disagrees with the unit 'us' in its row",
+    "bx,time,wall (us)\n32,1500,1600": "Its unit is in doubt",
+    "bx,baseline (us)\n32,1": "Pass --time-column",
     "bx,std_ms,time_ms\n32,.1,1\n32,.2,2": "two different results for bx=32",
-    "bx,time,agrees\n32,1,false\n64,2,true": "line 2: agrees is 'false' in the fastest row",
+    "bx,time,agrees\n32,1,false\n64,2,true": "line 2: agrees is 'false', which may mean that",
     "bx,time,allclose\n32,1,nej\n64,2,ja": "line 2: allclose is 'nej'",
     "mode,time\nnaive,1\ntiled,3\nTotal,4": "line 4: 'Total' seems to start a summary",
     "mode,time\nNaive,1\nTiled,3\nAverage,7": "line 4: 'Average' seems to start a summary",
     "mode,time\nnaive,1\ntiled,2.34\navg,1.7": "line 4: 'avg' seems to start a summary",
     "mode,time\nnaive,1\ntiled,3\nMin,1\nMax,3": "line 4: 'Min' seems to start a summary",
     "mode,time\na,1\nb,3\nSubtotal,4\nc,1\nd,1": "line 4: 'Subtotal' seems to start a summary",
-    "op,time\nsum,1\nmax,3\nTotal (2 runs),4": "line 4: 'Total (2 runs)' seems to start",
+    "op,time\nsum,1\nmax,3\nTotal (2 runs),4": "seems to start a summary",
     "bx,mode,time\n8,a,1\n16,b,3\n12,Average,2": "line 4: 'Average' seems to start a summary",
     "bx,time,note\n8,1,\n16,3,\n24,4,Total": "line 4: 'Total' seems to start a summary",
-    "bx;time_us;GB/s\n8;1.500;12,5\n16;2.500;7,5": "line 2: time_us is '1.500', which may be",
+    "bx;time_us;GB/s\n8;1.500;12,5\n16;2.500;7,5": "line 2: time_us is '1.500': It may be",
+    "mode,time\nnaive,1\ntiled,3\nmean,7": "line 4: 'mean' seems to start a summary",
+    "|bx|time|\n|8|1|\n|**Total**|1|": "line 3: '**Total**' seems to start a summary",
+    "bx,time_ms\n32,1.5\nall times in ms": "line 3: The time is ''. Write failed there, or #",
+    "mode,time_ms\n#a,.1\nb,.5": "line 2: '#a' may start a comment or be a value",
+    "valid,bx,time\n0,8,1\n1,8,2": "name the column that tells them apart config.NAME",
+    "bx,sleep_ms,time_ms\n8,.5,1\n8,1.5,1": "two different results for bx=8",
+    "bx,check,time\n8,0,1": "check fails every row. Name it correct, or config.check",
+    "GB/s,time\n8,1": "No column is a parameter",
     "time" + ",a" * 1000: "at most 1,000 columns",
 }
 
+# With the hints, each of these says what those in SAME say. Without them, each is refused.
+CURED = {
+    "bx,time\n32,1500\n1024,250\n# all times in us": {"unit": "us"},
+    "bx,time\n# unit: us\n32,1500\n1024,250": {"unit": "us"},
+    "ALL TIMES IN US\nbx,latency\n32,1500\n1024,250": {"unit": "us"},
+    "(times in s)\ntime,bx\n.0015,32\n.00025,1024": {"unit": "seconds"},
+    "bx,time,note\n32,1500,all times in us\n1024,250,": {"unit": "us"},
+    "bx,time,all times in us\n32,1500,\n1024,250,": {"unit": "us"},
+    "bx,time\n32,1.5\n1024,.25\n# took 30 seconds": {"unit": "ms"},
+    "bx,time,scale\n32,.0015,s\n1024,.00025,s": {"unit": "s"},
+    "bx,time,wall (us)\n32,1.5,1600\n1024,.25,300": {"unit": "ms"},
+    "bx,cpu_time_us,gpu_time_us\n32,1600,1500\n1024,300,250": {"time_column": "GPU_time_us"},
+    "bx,cpu_time,gpu_time\n32,1600,1500\n1024,300,250": {"time_column": "gpu_time", "unit": "us"},
+    "bx,Dauer\n32,1500\n1024,250": {"time_column": "Dauer", "unit": "us"},
+    "bx;time_us\n32;1.500\n1024;250": {"decimal": ","},
+    "bx\ttime_us\n32\t1,500\n1,024\t250": {"decimal": "."},
+}
 
-def read(folder, text):
+
+def read(folder, text, **hints):
     (folder / "table.csv").write_text(text)
-    (found,) = load(folder / "table.csv")
+    (found,) = load(folder / "table.csv", hints=recording.TableHints(**hints))
     return [(row.config, row.time_ms or row.status) for row in found.by_key.values()]
 
 
@@ -207,7 +223,7 @@ def test_costs_have_units_and_other_columns_are_kept(folder, caplog):
         (row,) = load(folder / "table.csv")[0].rows
     assert (row.build_ms, row.measure_ms, row.log) == (2000, 3, "host=node7")
     assert row.metrics == {"GB/s": 4.5, "regs": 64}
-    assert "no parameters: GB/s, regs" in caplog.text
+    assert "metrics or notes: GB/s, regs" in caplog.text
 
 
 @pytest.mark.parametrize("layout", ["bx,time,{}", "bx,{},time", "time,bx,{}", "bx,time,status,{}"])
@@ -234,31 +250,47 @@ def test_a_row_that_failed_its_check_is_a_wrong_result(folder, layout, heading, 
     assert read(folder, text) == [({"bx": 8}, "wrong_result"), ({"bx": 16}, 2)]
 
 
+@pytest.mark.parametrize("text", CURED, ids=ascii)
+def test_a_refusal_names_the_flag_that_cures_it(folder, text):
+    flag = next(iter(CURED[text])).replace("_", "-")
+    with pytest.raises(InputError, match=f"--{flag}"):
+        read(folder, text)
+    assert repr(read(folder, text, **CURED[text])) == "[({'bx': 32}, 1.5), ({'bx': 1024}, 0.25)]"
+
+
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("hints", "cause"),
     [
-        ("bx;time_ms\n8;1.234\n16;2.345", "line 2: time_ms is '1.234', which is read as 1.234"),
-        ("bx;time_ms\n8;1,234\n16;2,345", "line 2: time_ms is '1,234', which is read as 1.234"),
-        ("bx;time_ms\n8;1,234\n16;0,345", ""),
-        ("bx;time_ms;GB/s\n8;1,234;7,5\n16;2,345;3,5", ""),
-        ("bx,time_ms\n8,1.234\n16,2.345", ""),
+        ({"unit": "us"}, "'us' disagrees with the heading 'time_ms'"),
+        ({"unit": "cycles"}, "'cycles' is no unit of time"),
+        ({"time_column": "bz"}, "Unknown time column 'bz'"),
+        ({"decimal": ";"}, "The decimal mark is"),
     ],
 )
-def test_a_decimal_mark_that_is_guessed_is_warned_of(folder, caplog, text, warning):
-    with caplog.at_level("WARNING", "tiletune"):
-        assert read(folder, text)[0] == ({"bx": 8}, 1.234)
-    assert warning in caplog.text
-    assert bool(caplog.text) == bool(warning)
+def test_a_wrong_hint_is_refused(folder, hints, cause):
+    with pytest.raises(InputError, match=cause):
+        read(folder, "bx,time_ms\n8,1", **hints)
 
 
-def test_a_note_on_all_times_covers_the_costs(folder):
+def test_a_given_unit_covers_the_costs(folder):
     (folder / "table.csv").write_text("bx,time,compile_time,bench_ms\n8,1,2,3\n# all times in s")
-    (row,) = load(folder / "table.csv")[0].rows
+    (row,) = load(folder / "table.csv", hints=recording.TableHints(unit="s"))[0].rows
     assert (row.time_ms, row.build_ms, row.measure_ms) == (1000, 2000, 3)
+
+
+def test_import_and_replay_take_the_same_hints(folder):
+    (folder / "t.csv").write_text("bx;shape;Dauer\n32;8;1.500\n64;8;250")
+    flags = ("--unit", "us", "--time-column", "Dauer", "--decimal", ",")
+    (imported,) = call_json("import", "t.csv", *flags)
+    assert (imported["best_ms"], imported["best_config"]) == (0.25, {"bx": 64})
+    replayed = call_json("tune", "t.csv", *flags)
+    assert sorted(each["time_ms"] for each in replayed["trials"]) == [0.25, 1.5]
+    again = rebuild_workload(tiletune.best(kind="replayed")[0].setup)
+    assert [row.time_ms for row in again.rows] == [1.5, 0.25]
 
 
 def test_too_many_rows_are_refused_before_any_is_read(folder, monkeypatch):
     monkeypatch.setattr(recording, "MAX_RESULTS", 2)
     assert len(read(folder, "bx,time\n1,1\n2,1\n")) == 2
-    with pytest.raises(InputError, match="at most 2 results"):
+    with pytest.raises(InputError, match="at most 2 rows"):
         read(folder, "bx,time\n1,fast\n2,1\n3,1\n")

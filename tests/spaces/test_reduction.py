@@ -76,7 +76,7 @@ def test_shapes_come_as_ranges_and_from_files_as_people_save_them(tmp_path):
     assert expand_shapes([f"@{path}"]) == [(8, 16), (4, 2), (3, 5), (2, 7), (4, 7)]
     for text in ("n/a,8\n4,8", "rows,columns\n,8", "4,096;8"):
         path.write_text(text)
-        with pytest.raises(InputError, match=r"shapes\.csv, line"):
+        with pytest.raises(InputError, match=r"shapes\.csv: line"):
             expand_shapes([f"@{path}"])
     with pytest.raises(InputError, match="Too many shapes"):
         expand_shapes(["1..1000000000000+1"])

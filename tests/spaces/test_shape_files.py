@@ -7,6 +7,12 @@ from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.shapes import format_shape
 
 READ = {
+    "sep=;\nM;N;K\n1;2;3": "1x2x3",
+    "n\n256\n512": "256 512",
+    "rows (px),cols [px]\n128 px,256px": "128x256",
+    "|  | rows | cols |\n|---|---|---|\n| 0 | 4 | 8 |": "4x8",
+    "# m x n x k\n1x2x3\n4x1x2x3": "1x2x3 4x1x2x3",
+    "m,n,k\n2..4,5,6": "2x5x6 4x5x6",
     'm,n,k\n128,256,64\n"1,280","4,096","2,000"': "128x256x64 1280x4096x2000",
     '"1,280","4,096"': "1280x4096",
     "m;n;k\n1.280;4.096;64": "1280x4096x64",
@@ -37,7 +43,6 @@ READ = {
     "cols x rows\n16x8": "8x16",
     "| n | m | k |\n|---|--:|---|\n| 1 | 2 | 3 |": "2x1x3",
     "2024 shapes\nm,n,k\n128,256,64": "128x256x64",
-    "2024 shapes\n128x256": "128x256",
     "Llama 3,70,B\nm,n,k\n1,2,3": "1x2x3",
     "Shapes,,\n1,2,3": "1x2x3",
     "# tall, thin\n4,8": "4x8",
@@ -48,65 +53,67 @@ READ = {
     'layer,shape,calls\nfc #1,"(128, 256)",3\nfc2,"1,024x8",1': "128x256 1024x8",
     "name,m,n,k,dtype,# heads\nq 1,1,2,3,f16,12": "1x2x3",
     "m,n,k\n1,2,3 # small, 7\n# 4,5,6\nm,n,k\n7,8,9": "1x2x3 7x8x9",
-    "m,n,k\n1,2,3\n\ufeffk,n,m\n1,2,3": "1x2x3 3x2x1",
-    "m,n,k\n1x2x3\n2..4,5,6": "1x2x3 2x5x6 4x5x6",
     "(128, 256),\n[1,2,3]\n4,\t5": "128x256 1x2x3 4x5",
     "name,rows,cols\n#1 proj,128,256\nfc,4,8": "128x256 4x8",
     "name;rows;cols\n#1;128;256\n#2;4;8": "128x256 4x8",
-    'name,rows,cols\n"#q, fused",128,256\n"# tall, thin",,\nfc,4,8': "128x256 4x8",
+    'name,rows,cols\n"\'#q, fused",128,256\n"# tall, thin",,\nfc,4,8': "128x256 4x8",
     "name rows cols\n#1 128 256\nfc 4 8 # small": "128x256 4x8",
     "layer,shape\n#1 proj,128x256": "128x256",
     "| name | m | n |\n| #1 proj | 128 | 256 |": "128x256",
     "name,rows,cols\n# proj,128,256\n#2 is next\nfc,4,8": "4x8",
     "id,rows,cols\n#1,128,256\n2,4,8": "4x8",
     "#128x256\n#128,256\n4x8": "4x8",
-    "A100\n4x8": "4x8",
     "A100 80GB\n4x8": "4x8",
     "Llama 3\n4x8": "4x8",
     "m,n,op\n1,2,max\n3,4,sum": "1x2 3x4",
 }
 REFUSED = {
+    "2024 shapes\n128x256": "line 1: 'shapes' is not surely an extent. Use plain digits, or #",
+    "A100\n4x8": "line 1: 'a100' is not surely an extent",
+    "m,n,k\n1x2x3": "line 2: '1x2x3' is not surely an extent",
+    "rows,cols\n4K,8": "line 2: '4k' is not surely an extent",
+    "m,n,k\n1,2,3\n\ufeffk,n,m\n1,2,3": "line 3: This is another header",
+    "# k x m x n\n1x2": "line 2: The header names 3 values",
+    "m,n,name\n1,2,a\n1,2,mean": "line 3: 'mean' seems to start a summary",
+    "1..9999+1x64\n" * 70_000: "line 11: Too many shapes",
     "width,height\n1920,1080": "line 1: The header 'width,height' is not understood",
-    "inner,outer\n4,8": "line 1: The header",
-    "#,inner,outer\n1,4,8": "line 1: The header",
-    ",inner,outer\n1,4,8": "line 1: The header",
+    "inner,outer\n4,8": "The header 'inner,outer'",
+    "#,inner,outer\n1,4,8": "The header",
+    ",inner,outer\n1,4,8": "The header",
     "# width height\n4 8": "line 1: The header",
-    "rows,depth,outer\n4,8": "line 1: The header",
+    "rows,depth,outer\n4,8": "The header",
     "n,m\n4,8": "line 1: The header",
     "k n\n4 8": "line 1: The header",
     "m,n,k,k\n1,2,3,4": "line 1: The header",
     "rows,depth\n4,8": "line 1: The header",
-    "groups,m,n,k\n2,4,8,16": "line 2: The column 'groups', which holds '2', is not understood",
-    "m,n,k\n1,280,256,64": "line 2: '64' is in a column without a heading",
-    "m,n,k\n1,2": "line 2: The column 'k' has no value",
-    "m,n,k\n1,2,3\nTotal,2,3": "line 3: Bad shape",
-    "rows;columns\n4.000;8": "line 2: '4.000' may be 4 or 4000",
-    "rows,columns\n4.10E+03,8": "line 2: '4.10e+03' may have been rounded",
-    "rows,columns\n1.5,8": "line 2: Bad shape",
-    "rows,columns\n1.280,8": "line 2: Bad shape",
-    "rows,columns\n1e999999999,8": "line 2: Bad shape",
+    "groups,m,n,k\n2,4,8,16": "Column 'groups' may be a dimension",
+    "m,n,k\n1,280,256,64": "line 2 has a value in a column without a heading: '64'",
+    "m,n,k\n1,2": "line 2: '' is not surely an extent",
+    "m,n,k\n1,2,3\nTotal,2,3": "line 3: 'total' seems to start a summary",
+    "rows;columns\n4.000;8": "line 2: '4.000' is not surely an extent",
+    "rows,columns\n4.10E+03,8": "line 2: '4.10e+03' is not surely an extent",
+    "rows,columns\n1.5,8": "is not surely an extent",
+    "rows,columns\n1.280,8": "is not surely an extent",
+    "rows,columns\n1e999999999,8": "is not surely an extent",
     '"128,256"': "line 1: '128,256' may be one number or several",
     "1,280x4,512": "mixes separators",
-    "1,024,8": "'024' starts with 0",
-    "2024\nm,n,k\n1,2,3": "line 1: Numbers stand above the header",
-    "fc1,128,256\n4,8": "line 1: Bad shape",
-    "fc1 128x256\n4x8": "line 1: Bad shape",
-    "128x256 f16\n4x8": "line 1: Bad shape",
+    "1,024,8": "'024' is not surely an extent",
+    "2024\nm,n,k\n1,2,3": "line 1 holds numbers above the header",
+    "fc1,128,256\n4,8": "is not surely an extent",
+    "fc1 128x256\n4x8": "is not surely an extent",
+    "128x256 f16\n4x8": "is not surely an extent",
     "name,m,n\na,1,2\nTotal,1,2": "line 3: 'total' seems to start a summary",
-    "#REF!,8\n4,8": "line 1: '#ref!,8' has a cell without a number",
-    "4,8\n,8": "line 2: ',8' has a cell without a number",
-    'm,n,note\n1,2,"a\n3,4,b': "line 2: a quote is never closed",
-    "name,rows,cols\n#proj,128,256\nfc,4,8": "line 2: '#proj' may start a comment or be a label",
-    "#1 proj,128,256\n4,8": "line 1: '#1 proj' may start a comment or be a label",
-    "l28x256\n4x8": "line 1: 'l28x256' looks like a mistyped shape",
-    "Shapes\nl28x256 # first\nMore shapes\n4x8": "line 2: 'l28x256' looks like a mistyped",
-    "l28 256\n4 8": "line 1: 'l28 256' looks like a mistyped shape",
-    "l28,l28,l28\nm,n,k\n4,8,2": "line 1: 'l28,l28,l28' looks like a mistyped shape",
-    "x256\n4x8": "line 1: 'x256' looks like a mistyped shape",
-    "l024\n2048": "line 1: 'l024' looks like a mistyped shape",
+    "#REF!,8\n4,8": "line 1: A cell has no number",
+    "4,8\n,8": "line 2: A cell has no number",
+    'm,n,note\n1,2,"a\n3,4,b': "line 2 opens a quote",
+    "name,rows,cols\n#proj,128,256\nfc,4,8": "line 2: '#proj' may start a comment or be a value",
+    "l28x256\n4x8": "is not surely an extent",
+    "Shapes\nl28x256 # first\nMore shapes\n4x8": "is not surely an extent",
+    "l28 256\n4 8": "is not surely an extent",
+    "x256\n4x8": "is not surely an extent",
+    "l024\n2048": "is not surely an extent",
     "m,n,name\n1,2,a\n1,2,Grand Total": "line 3: 'grand total' seems to start a summary",
     "m,n,k": "holds no shape",
-    "8\n" * 100_001: "at most 100,000 lines",
     "1," * 1001: "at most 2,000 characters",
     "".join(f"{n}..9000+1\n" for n in range(1, 9000)): "Too many shapes",
 }
@@ -132,18 +139,15 @@ def test_what_is_not_understood_is_named(folder, text):
 def test_columns_that_are_passed_over_are_reported(folder, caplog):
     with caplog.at_level("INFO", "tiletune"):
         read(folder, "m,n,k,dtype\n1,2,3,f16")
-    assert "no part of a shape: dtype" in caplog.text
+    assert "'dtype' is no part of a shape" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("text", "notice"),
-    [
-        ("Our layers\n4x8", "line 1 is skipped as a title: 'our layers'"),
-        ("Our layers\nm,n\n4,8", "line 1 is skipped as a title: 'our layers'"),
-        ("name,m,n\n# q,1,2\nk,4,8", "line 2 is skipped as a comment: '# q,1,2'"),
-    ],
-)
-def test_a_skipped_line_that_could_have_been_a_shape_is_reported(folder, caplog, text, notice):
+def test_a_skipped_title_that_could_have_been_a_shape_is_reported(folder, caplog):
     with caplog.at_level("INFO", "tiletune"):
-        assert read(folder, text) == "4x8"
-    assert notice in caplog.text
+        assert read(folder, "Our layers\n4x8") == "4x8"
+    assert "Line 1 is skipped as a title: 'our layers'" in caplog.text
+
+
+def test_ranges_that_repeat_on_the_command_line_count_too():
+    with pytest.raises(InputError, match="Too many shapes"):
+        expand_shapes(["1..9999+1x64"] * 1000)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tiletune.backends.replay import reading
+from tiletune.backends.replay.recording import TableHints
 from tiletune.common.errors import InputError
 from tiletune.common.passwords import is_connection_string
 from tiletune.db.database import Database
@@ -44,11 +45,15 @@ def import_results(
     device: str | None = None,
     db: Location = None,
     objective: str | None = None,
+    unit: str | None = None,
+    time_column: str | None = None,
+    decimal: str | None = None,
 ) -> list[Imported]:
     """Stores Kernel Tuner caches, T4 and KTT files, and tables. If one is bad, none is stored.
 
     `workload` and `device` replace the names that the files give. `objective`, such as
-    `energy` or `max score`, replaces the files' own.
+    `energy` or `max score`, replaces the files' own. For a table that leaves them open, `unit` is
+    that of its times, `time_column` their heading, and `decimal` its decimal mark, `.` or `,`.
     """
     if any(is_connection_string(name) for name in (workload, device) if name):
         raise InputError("The name of a workload or a device cannot be a connection string.")
@@ -60,7 +65,7 @@ def import_results(
             stated_objective=objective or each.stated_objective,
         )
         for file in files
-        for each in reading.load(Path(file))
+        for each in reading.load(Path(file), hints=TableHints(unit, time_column, decimal))
     ]
     results = [(imported_setup(each), imported_trials(each)) for each in recordings]
     objectives = [each.objective for each in recordings]

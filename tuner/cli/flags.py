@@ -52,6 +52,9 @@ Metrics = Annotated[
     list[str] | None,
     text("--metric", "NAME=EXPRESSION", "Such as 'GB/s=8.4/time_ms'. May be repeated."),
 ]
+Unit = Annotated[str | None, text("--unit", "UNIT", "A table's times are in s, ms, us or ns.")]
+TimeColumn = Annotated[str | None, text("--time-column", "NAME", "The heading of a table's times.")]
+Decimal = Annotated[str | None, text("--decimal", "MARK", "A table's decimal mark: . or ,")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Seed = Annotated[int, Option(help="Seeds the sampler.")]
 
@@ -107,8 +110,12 @@ def _operation_options(
     option: Annotated[
         list[str] | None, text("--option", "NAME=VALUE", "Any option of an operation.")
     ] = None,
+    unit: Unit = None,
+    time_column: TimeColumn = None,
+    decimal: Decimal = None,
 ) -> dict[str, Value]:
     named = {"op": op, "indices": indices, "rows": rows, "chain": chain, "to": to}
+    named |= {"unit": unit, "time_column": time_column, "decimal": decimal}
     options: dict[str, Value] = {name: value for name, value in named.items() if value is not None}
     if transpose_b:
         options["transpose_b"] = True

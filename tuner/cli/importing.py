@@ -22,6 +22,9 @@ def import_results(
         str | None,
         text("--objective", "METRIC", "Such as energy or 'max score'. Else the file's own."),
     ] = None,
+    unit: flags.Unit = None,
+    time_column: flags.TimeColumn = None,
+    decimal: flags.Decimal = None,
     db: flags.Db = None,
     json: flags.Json = False,
 ) -> None:
@@ -29,8 +32,9 @@ def import_results(
     from tiletune.db.as_json import setup_json
     from tiletune.spaces.config import format_config
 
+    hints = {"unit": unit, "time_column": time_column, "decimal": decimal}
     found = tiletune.import_results(
-        *files, workload=workload, device=device, objective=objective, db=db
+        *files, workload=workload, device=device, objective=objective, db=db, **hints
     )
     columns = ("configs", "failures", "best_ms", "added", "objective")
     if json:

@@ -1,28 +1,18 @@
-"""Numbers as people and spreadsheets write them: `1,234.5`, `1.234,5` or `1 234,5`."""
+"""Numbers as people and spreadsheets write them: `1,234.5`, `1.234,5`, `1 234,5` or `1.5 ms`."""
 
 import re
 from collections.abc import Iterable
 
 POINT, COMMA = ".", ","
-# Spaces of several widths, and the apostrophes of Swiss spreadsheets.
-_NEUTRAL_GROUPING = " \u00a0\u2009\u202f'\u2019"
-
-
-def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    # The groups of two are India's.
-    grouped = rf"[1-9]\d{{0,2}}([{grouping}])(?:\d{{3}}\2)*\d{{3}}"
-    if COMMA in grouping:
-        grouped += r"|[1-9]\d?(?:,\d\d)+,\d{3}"
-    whole, fraction = rf"([+-]?(?:{grouped}|\d*))", rf"(?:[{decimal}](\d*))?"
-    return re.compile(rf"(?=[+-]?[{decimal}]?\d){whole}{fraction}([eE][+-]?\d+)?", re.ASCII)
-
-
+# Both marks allow spaces of several widths between groups, and Swiss spreadsheets' apostrophes.
+_GROUPS = r"[1-9]\d{0,2}([%s \u00a0\u2009\u202f'\u2019])(?:\d{3}\2)*\d{3}"
+_WHOLE = {POINT: _GROUPS % COMMA + r"|[1-9]\d?(?:,\d\d)+,\d{3}", COMMA: _GROUPS % POINT}
+_PATTERNS = {
+    m: re.compile(rf"(?a)(?=[+-]?[{m}]?\d)([+-]?(?:{whole}|\d*))([{m}]\d*)?([eE][+-]?\d+)?")
+    for m, whole in _WHOLE.items()
+}
 # Most numbers are like this, and need no closer look.
 _PLAINLY_DECIMAL = re.compile(r"\d+\.(?!\d{3}$)\d+", re.ASCII)
-_PATTERNS = {
-    POINT: _pattern(POINT, COMMA + _NEUTRAL_GROUPING),
-    COMMA: _pattern(COMMA, POINT + _NEUTRAL_GROUPING),
-}
 
 
 def readings(text: str) -> dict[str, str]:
@@ -32,19 +22,25 @@ def readings(text: str) -> dict[str, str]:
     found = {}
     for mark, pattern in _PATTERNS.items():
         if match := pattern.fullmatch(text.strip()):
-            whole, grouping, fraction, exponent = match.groups()
-            digits = whole.replace(grouping or COMMA, "")
-            found[mark] = digits + ("" if fraction is None else f".{fraction}") + (exponent or "")
-    # Nobody groups the digits of a number that has an exponent.
-    if len(set(found.values())) > 1 and "e" in text.lower():
-        return {mark: number for mark, number in found.items() if mark in text}
+            whole, grouping, fraction, exponent = match.groups("")
+            # Nobody groups the digits of a number that has an exponent.
+            if not (grouping and exponent):
+                found[mark] = re.sub(r"[^\d+-]", "", whole) + fraction.replace(mark, ".") + exponent
     return found
 
 
 def decimal_marks(texts: Iterable[str]) -> set[str]:
     """The marks that some number proves: `987.5` and `1,234,567` prove the point, `1,234` none."""
-    marks: set[str] = set()
-    for text in texts:
-        if len(found := readings(text)) == 1:
-            marks |= found.keys()
-    return marks
+    found = (readings(split_unit(text)[0]) for text in texts)
+    return {mark for marks in found if len(marks) == 1 for mark in marks}
+
+
+def split_unit(cell: str) -> tuple[str, str]:
+    match = re.fullmatch(r"'?(.*[\d.,])\s*([^\W\d]+|%)", cell)
+    return (match[1], match[2]) if match else (cell.removeprefix("'"), "")
+
+
+def without_unit(cell: str, heading: str) -> str:
+    """Only a unit that the heading names is dropped, since another may be a factor, as in 4K."""
+    number, unit = split_unit(cell)
+    return number if unit and unit in re.split(r"[\W_]", heading)[1:] else cell.removeprefix("'")

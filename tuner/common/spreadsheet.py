@@ -14,13 +14,8 @@ _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _BOOLEANS = {"true": True, "false": False}
 # A spreadsheet would run a cell that starts like this as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014"))
 SPREADSHEET_ERROR = re.compile(r"#(div/0!|n/a|name\?|null!|num!|ref!|value!)", re.IGNORECASE)
-# Labels of a row that sums up the others, such as `Grand Total` or `Average (3 runs):`.
-_TOTAL = r"(\w+ )?(sub-?)?totals?|overall|summary"
-_STATISTIC = r"sum|(geo\w* ?)?mean|average|avg\.?|median"
-_LABEL_END = r"( times?| of all| ?\(.*\))? ?:?"
-TOTAL_LABEL = re.compile(f"({_TOTAL}){_LABEL_END}", re.IGNORECASE)
-SUMMARY_LABEL = re.compile(f"({_TOTAL}|{_STATISTIC}){_LABEL_END}", re.IGNORECASE)
 _TEXT_MARK = "'"
 
 
@@ -33,11 +28,6 @@ def read_cell(cell: str) -> Cell:
     if _DECIMAL.fullmatch(text) and math.isfinite(float(text)):
         return float(text)
     return _BOOLEANS.get(text.lower(), text)
-
-
-def read_text_cell(cell: str) -> str:
-    """A cell that is text, whatever it looks like."""
-    return cell[1:] if cell.startswith(_TEXT_MARK) else cell.strip()
 
 
 @dataclass(frozen=True)

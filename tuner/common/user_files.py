@@ -1,8 +1,10 @@
 """Reads a file that a user names, within a limit of size."""
 
 import gzip
+import io
 import json
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +24,19 @@ def read_text(path: Path, *, max_mib: int) -> str:
 
 
 def read_bytes(path: Path, *, max_mib: int) -> bytes:
-    """A name that ends in .gz is unpacked."""
-    limit = max_mib << 20
+    data = io.BytesIO()
+    data.writelines(read_chunks(path, max_mib=max_mib))
+    return data.getvalue()
+
+
+def read_chunks(path: Path, *, max_mib: int) -> Iterator[bytes]:
+    """A MiB at a time. A name that ends in .gz is unpacked."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(limit + 1)
-        if len(data) > limit:
-            raise InputError(f"{path} is too large: the limit is {max_mib:,} MiB of text.")
-        return data
+            for count, chunk in enumerate(iter(lambda: file.read(1 << 20), b"")):
+                if count == max_mib:
+                    raise InputError(f"{path} is too large: the limit is {max_mib:,} MiB of text.")
+                yield chunk
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {cause}.") from None

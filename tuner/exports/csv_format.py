@@ -3,15 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from tiletune.backends.replay.headings import (
-    CHECKED_COLUMN,
-    EXPORTED_COLUMNS,
-    METRIC_PREFIX,
-    OBJECTIVE_COLUMN,
-    SETUP_COLUMN,
-    VARIANT_COLUMN,
-    exported_heading,
-)
+from tiletune.backends.replay.headings import EXPORTED_COLUMNS
 from tiletune.common.errors import NoResultError
 from tiletune.common.hashing import canonical_json
 from tiletune.common.spreadsheet import EMPTY_TEXT, Verbatim, csv_text
@@ -37,12 +29,12 @@ def trials_csv(trials: list[StoredTrial], objectives: Mapping[str, str] | None =
     labels = _setup_labels(setups)
     by_run = {run: (objectives or {}).get(e.key, str(LEAST_TIME)) for run, e in setups.items()}
     needed = {
-        VARIANT_COLUMN: any(each.variant for each in setups.values()),
-        SETUP_COLUMN: bool(labels),
-        OBJECTIVE_COLUMN: any(each != str(LEAST_TIME) for each in by_run.values()),
-        CHECKED_COLUMN: any(each.checked_against == "unchecked" for each in setups.values()),
+        "variant": any(each.variant for each in setups.values()),
+        "setup": bool(labels),
+        "objective": any(each != str(LEAST_TIME) for each in by_run.values()),
+        "checked_against": any(each.checked_against == "unchecked" for each in setups.values()),
     }
-    metrics = {name: METRIC_PREFIX + name for trial in trials for name in trial.metrics}
+    metrics = {name: f"metrics.{name}" for trial in trials for name in trial.metrics}
     columns = [*EXPORTED_COLUMNS, *filter(needed.get, needed)]
 
     def row(trial: StoredTrial) -> list[object]:
@@ -54,8 +46,8 @@ def trials_csv(trials: list[StoredTrial], objectives: Mapping[str, str] | None =
             "compile_ms": trial.build_ms,
             "bench_ms": trial.measure_ms,
             "log": exported_log(trial, trial.setup),
-            SETUP_COLUMN: labels.get(trial.run_id),
-            OBJECTIVE_COLUMN: by_run[trial.run_id],
+            "setup": labels.get(trial.run_id),
+            "objective": by_run[trial.run_id],
         }
         values = (
             _value_cell(trial.config.get(name), has_gaps=count < len(trials))
@@ -63,12 +55,19 @@ def trials_csv(trials: list[StoredTrial], objectives: Mapping[str, str] | None =
         )
         return [*values, *(cells[column] for column in columns), *map(trial.metrics.get, metrics)]
 
-    return csv_text([*map(exported_heading, counts), *columns, *metrics.values()], map(row, trials))
+    return csv_text([*map(_heading, counts), *columns, *metrics.values()], map(row, trials))
 
 
 def exported_log(trial: Trial, setup: Setup) -> str:
     """A compiler's remarks on a config that passed are left out. An import's notes are not."""
     return "" if trial.time_ms and setup.device_kind != "imported" else trial.log
+
+
+def _heading(parameter: str) -> str:
+    is_reserved = parameter.lower() in (*EXPORTED_COLUMNS, "time", "")
+    # At the start of the file, a byte-order mark would be taken for the encoding's.
+    needs_prefix = is_reserved or parameter.startswith(("config.", "\ufeff"))
+    return f"config.{parameter}" if needs_prefix else parameter
 
 
 def _value_cell(value: Value | None, *, has_gaps: bool) -> object:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tiletune.backends.interface import Program
 from tiletune.common.errors import InputError
+from tiletune.common.numerals import readings
 from tiletune.spaces.config import Config, Value, format_config, is_compilers_choice
 from tiletune.spaces.legality import judge
 from tiletune.spaces.space import Space
@@ -27,7 +28,7 @@ class Starts:
 def fit_starts(given: Sequence[Config], program: Program) -> Starts:
     configs, refusals = [], {}
     for place, each in enumerate(given):
-        each = {name: _without_point(value, name, program.space) for name, value in each.items()}
+        each = {name: _as_number(value, name, program.space) for name, value in each.items()}
         try:
             # The compiler's own choice has no values to fill the gaps of a config with.
             default = program.default
@@ -47,11 +48,17 @@ def fit_starts(given: Sequence[Config], program: Program) -> Starts:
     return Starts(configs, refusals)
 
 
-def _without_point(value: Value, name: str, space: Space) -> Value:
-    """A data frame writes 128 as 128.0 once its column has a gap."""
-    named = (each for each in space.parameters if each.name.lower() == name.lower())
-    is_whole = any(all(type(value) is int for value in each.values) for each in named)
-    return re.sub(r"(?<=\d)\.0*$", "", str(value)) if is_whole else value
+def _as_number(value: Value, name: str, space: Space) -> Value:
+    """Tables write 1024 as 1024.0 or 1,024. Of two readings, the one in the space counts."""
+    values = {v for e in space.parameters if e.name.lower() == name.lower() for v in e.values}
+    numbers = {float(each) for each in readings(str(value)).values()}
+    if len(numbers) > 1:
+        numbers &= values
+    if len(numbers) != 1 or value in values or re.fullmatch(r"[+-]?\d+", str(value)):
+        return value
+    (number,) = numbers
+    has_floats = any(isinstance(each, float) for each in values)
+    return int(number) if number.is_integer() and not has_floats else number
 
 
 def report_refusals(given: Sequence[Config], fitted: Sequence[Starts]) -> None:

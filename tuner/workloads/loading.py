@@ -49,10 +49,15 @@ def load_workloads(
         from tiletune.workloads.recordings import stored_recordings
 
         return [*stored_recordings(workload, None if shape is None else parse_shape(shape), db)]
+    parsed = None if shape is None else parse_shape(shape)
+    hints = table_hints(options or {})
+    if hints and hints == options and not dtype and isinstance(workload, str | os.PathLike):
+        from tiletune.workloads.recordings import read_with_hints
+
+        return [*read_with_hints(Path(workload), parsed, hints)]
     if dtype or options:
         given = "dtype" if dtype else ", ".join(options or ())
         raise InputError(f"Only the built-in operations take {given}.")
-    parsed = None if shape is None else parse_shape(shape)
     if isinstance(workload, str | os.PathLike):
         return _read_file(Path(workload), parsed, replayer)
     if isinstance(workload, Workload):
@@ -64,6 +69,11 @@ def load_workloads(
     if not isinstance(workload, Kernel):
         raise InputError(f"Expected an operation's name, a file or a Kernel, and got {workload!r}.")
     return list(workload.workloads(parsed))
+
+
+def table_hints(options: Options) -> Options:
+    """The options that say how a recorded table is read."""
+    return {name: options[name] for name in ("unit", "time_column", "decimal") if name in options}
 
 
 def is_file_name(name: str) -> bool:
@@ -90,7 +100,8 @@ def rebuild_workload(
         return make_operation(problem.workload, size, problem.dtype, problem.options)
     backend = load_backend(setup.backend)
     again = None if given else backend.read_again(Path(setup.origin), problem, setup.target)
-    for each in load_workloads(place, size, backend=setup.backend) if again is None else again:
+    hints = table_hints(problem.options)
+    for each in load_workloads(place, size, None, hints, setup.backend) if again is None else again:
         recorded = backend.recorded_device(each) if backend.accepts(each) else None
         is_ours = recorded is None or recorded.name == setup.device
         if is_ours and replace(each.problem, shape=problem.shape) == problem:

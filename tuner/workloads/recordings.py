@@ -1,15 +1,28 @@
 """Moves recordings into the database, and out of it to be replayed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from tiletune.backends.replay.recording import UNKNOWN_TARGET, Recording, Row
+from tiletune.backends.replay.reading import load
+from tiletune.backends.replay.recording import UNKNOWN_TARGET, Recording, Row, TableHints
 from tiletune.common.errors import InputError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.queries import Selection, find_best, find_setups, setup_trials
 from tiletune.db.records import Setup, Trial
+from tiletune.spaces.config import Value
 from tiletune.spaces.objective import TIME_METRIC
 from tiletune.spaces.shapes import Shape, format_shape
+
+
+def read_with_hints(path: Path, shape: Shape | None, hints: Mapping[str, Value]) -> list[Recording]:
+    """The hints become options of each problem, so that the table is read the same way again."""
+    found = load(path, shape, TableHints(**{name: str(value) for name, value in hints.items()}))
+    return [
+        replace(each, problem=replace(each.problem, options={**each.problem.options, **hints}))
+        for each in found
+    ]
 
 
 def imported_setup(recording: Recording) -> Setup:

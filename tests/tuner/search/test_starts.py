@@ -49,6 +49,10 @@ def test_a_start_that_cannot_run_is_named_and_having_none_is_an_error(table):
         "```\nx,y\n7,3\n2,9\n```\n",
         "\ufeffMy configs;\r\n\r\nx;y\r\n7;3\r\n;\r\n2;9\r\n",
         '# from the tutorial\n"x"\t"y"\n7\t3\nx\ty\n2\t9',
+        "sep=;\nx;y\n7;3\n2;9\n",
+        "[draft] Good configs\n\n| x | y |\n|--:|---|\n| 7 | 3 |\n| 2 | 9 |\n",
+        "Unnamed: 0,x (px),y [rows]\n0,7 px,3\n1,2px,9 rows\n",
+        "Tiles,,Depths\nx,y,\n7,3,\n2,9,\n",
         "x=7,y=3\n\n# the old default\nx = 2, y = 9  # slow\n",
         json.dumps(WANTED),
         json.dumps([{"config": each, "time_ms": 1.0} for each in WANTED]),
@@ -60,11 +64,35 @@ def test_a_file_of_starts_means_the_same_however_it_was_saved(folder, text):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        'tile,a\n"1,024",.5',
+        "tile,a\n1.024E+03,5e-1",
+        "sep=;\nTILE;A\n1.024;0,5",
+        "tile|a\n1 024|.50",
+    ],
+)
+def test_a_starts_numbers_may_be_a_spreadsheets(folder, text):
+    (folder / "t.csv").write_text("tile,a,time_ms\n16,2,1\n32,2,1\n1024,2,1\n1024,.5,2")
+    (folder / "starts.csv").write_text(text)
+    result = tiletune.tune("t.csv", start="@starts.csv", budget=1)
+    assert [each.config for each in result.trials] == [{"tile": 1024, "a": 0.5}]
+
+
+def test_a_number_with_two_readings_in_the_space_is_refused(folder):
+    (folder / "t.csv").write_text("tile,time_ms\n4,1\n4000,2")
+    (folder / "starts.csv").write_text('tile\n"4,000"')
+    with pytest.raises(tiletune.InputError, match="must be a whole number, and is '4,000'"):
+        tiletune.tune("t.csv", start="@starts.csv")
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("", "holds no config"),
         ("7,3\n2,9", "needs a header"),
-        ("x,y\n7,3,1\n2,9", "line 2 has more values"),
+        ("x,y\n7,3,1\n2,9", "line 2 has a value in a column without a heading"),
+        ("x,y\n7,3\nMean,3", "line 3: 'Mean' seems to start a summary"),
         ("x,x\n7,3", "two columns named 'x'"),
         ("x=7\ny,z=1", "line 2"),
         ("[[7, 3]]", "by their names"),

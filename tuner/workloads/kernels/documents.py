@@ -10,7 +10,7 @@ MAX_FILE_MIB = 16
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Table(BaseModel):
+class StrictModel(BaseModel):
     """Takes its keys in any letter case, and refuses others."""
 
     model_config = ConfigDict(frozen=True)

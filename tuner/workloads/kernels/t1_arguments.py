@@ -39,7 +39,7 @@ def supported(kind: str, name: str, known: tuple[str, ...] | Mapping[str, Any]) 
     return choose(kind, name, known)
 
 
-def element_of(given: t1.Argument) -> tuple[np.dtype[Any], int]:
+def element_of(given: t1.KernelArgument) -> tuple[np.dtype[Any], int]:
     """The type of an element's parts, and how many it has."""
     if vector := _VECTOR_TYPE.fullmatch(given.Type):
         return np.dtype(_TYPES[vector[1].lower()]), int(vector[2])
@@ -92,7 +92,7 @@ class T1Arguments:
             optional_outputs=tuple(name for name in outputs if name not in marked),
         )
 
-    def _not_an_array(self, given: t1.Argument, memory: str) -> parts.Argument:
+    def _not_an_array(self, given: t1.KernelArgument, memory: str) -> parts.Argument:
         dtype, width = element_of(given)
         if memory == "Local":
             names = (*self.listed, *size_constants((), ()))
@@ -102,7 +102,7 @@ class T1Arguments:
         return parts.ScalarArgument(dtype, parts.typed_scalar(given.FillValue, dtype, "FillValue"))
 
     def _array(
-        self, given: t1.Argument, name: str, memory: str, constants: dict[str, Any]
+        self, given: t1.KernelArgument, name: str, memory: str, constants: dict[str, Any]
     ) -> parts.ArrayArgument:
         dtype, width = element_of(given)
         if given.Size is not None or memory == "Symbol":
@@ -156,14 +156,14 @@ class T1Arguments:
         return expected
 
 
-def _is_output(given: t1.Argument) -> bool:
+def _is_output(given: t1.KernelArgument) -> bool:
     """A kernel may count on the fill of a buffer that is said to be read as well."""
     access = given.AccessType.strip().lower()
     is_read = access == "readwrite" and "AccessType" in given.model_fields_set
     return access == "writeonly" or (given.Output and not is_read)
 
 
-def local_bytes(given: t1.Argument) -> str:
+def local_bytes(given: t1.KernelArgument) -> str:
     dtype, width = element_of(given)
     if given.Size is None:
         raise InputError("A Local argument needs a Size.")

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.common.errors import InputError, located
+from tiletune.common.spreadsheet import read_cell
 from tiletune.common.user_files import parse_json, read_text
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import Config, Value
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.space import Space
@@ -57,6 +58,13 @@ def _lowered(table: Mapping[str, Any] | None) -> dict[str, Any]:
     return {key.lower(): value for key, value in (table or {}).items()}
 
 
+def _typed_values(given: t1.TuningParameter) -> str | list[Value]:
+    """A list may hold its numbers as text."""
+    if isinstance(given.Values, str) or given.Type.lower() not in ("int", "uint", "float", "bool"):
+        return given.Values
+    return [read_cell(value) if isinstance(value, str) else value for value in given.Values]
+
+
 class T1Workload(Workload):
     def __init__(self, document: t1.Document, path: Path, shape: Shape | None) -> None:
         self._document, self._path = document, path
@@ -73,7 +81,7 @@ class T1Workload(Workload):
 
     def _read_space(self, given: t1.ConfigurationSpace) -> None:
         where = "ConfigurationSpace.TuningParameters"
-        values = {each.Name: each.Values for each in given.TuningParameters}
+        values = {each.Name: _typed_values(each) for each in given.TuningParameters}
         if len(values) < len(given.TuningParameters):
             raise InputError(f"{where}: two parameters have one name.")
         self._parameters = make_parameters(values, where)
@@ -84,8 +92,11 @@ class T1Workload(Workload):
             default = (
                 next(iter(each.Default), None) if isinstance(each.Default, list) else each.Default
             )
-            if default is not None and default in parameter.values:
-                self._default[each.Name] = parameter.values[parameter.values.index(default)]
+            given_as = (default, read_cell(default) if isinstance(default, str) else str(default))
+            if found := [value for one in given_as for value in parameter.values if value == one]:
+                self._default[each.Name] = found[0]
+            elif default is not None:
+                log.info("The Default of %s, %r, is not among its Values.", each.Name, default)
         self._names = (*values, *SIZE_NAMES)
         conditions = name_rules([each.Expression for each in given.Conditions])
         self._rules = {

@@ -5,43 +5,43 @@ from typing import Any
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from tiletune.spaces.config import Value
-from tiletune.workloads.kernels.documents import Table
+from tiletune.workloads.kernels.documents import StrictModel
 
 Extent = int | str
 
 
-class TuningParameter(Table):
+class TuningParameter(StrictModel):
     Name: str
     Type: str = ""
     Values: str | list[Value]
     Default: Value | list[Value] | None = None
 
 
-class Condition(Table):
+class Condition(StrictModel):
     Expression: str
     # Files leave some out, so the expression itself says what it reads.
     Parameters: list[str] = []
 
 
-class ConfigurationSpace(Table):
+class ConfigurationSpace(StrictModel):
     TuningParameters: list[TuningParameter]
     Conditions: list[Condition] = []
 
 
-class Extents(Table):
+class LaunchSize(StrictModel):
     X: Extent
     Y: Extent = 1
     Z: Extent = 1
 
 
-class Fill(Table):
+class Fill(StrictModel):
     FillType: str = "Constant"
     FillValue: int | float | None = None
     DataSource: str | None = None
     RandomSeed: int | None = None
 
 
-class Argument(Fill):
+class KernelArgument(Fill):
     Name: str = ""
     Type: str
     TypeSize: int | None = None
@@ -59,7 +59,7 @@ class ReferenceArgument(Fill):
     ValidationThreshold: NonNegativeFloat = 1e-4
 
 
-class KernelSpecification(Table):
+class KernelSpecification(StrictModel):
     Language: str
     KernelName: str
     KernelFile: str
@@ -68,14 +68,14 @@ class KernelSpecification(Table):
     BenchmarkName: str = ""
     Device: dict[str, Any] = {}
     GlobalSizeType: str | None = None
-    GlobalSize: Extents | None = None
-    LocalSize: Extents
+    GlobalSize: LaunchSize | None = None
+    LocalSize: LaunchSize
     ProblemSize: int | list[int] | None = None
     GridDivX: list[Extent] = []
     GridDivY: list[Extent] = []
     GridDivZ: list[Extent] = []
     SharedMemory: Extent = 0
-    Arguments: list[Argument] = []
+    Arguments: list[KernelArgument] = []
     ReferenceArguments: list[ReferenceArgument] = []
     # NVRTC always compiles, which is all that its one entry, jitify, asks for.
     Misc: dict[str, Any] = {}
@@ -84,17 +84,17 @@ class KernelSpecification(Table):
     Stream: Any = None
 
 
-class Limit(Table):
+class Limit(StrictModel):
     Type: str
     BudgetValue: PositiveFloat
 
 
-class Searcher(Table):
+class Searcher(StrictModel):
     Name: str
     Attributes: list[dict[str, Any]] = []
 
 
-class Document(Table):
+class Document(StrictModel):
     """Only the space is checked at once, since `tiletune space` needs no more."""
 
     ConfigurationSpace: ConfigurationSpace

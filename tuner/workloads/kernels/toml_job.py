@@ -25,7 +25,7 @@ from tiletune.workloads.kernels.description import (
     size_depends_on_config,
     workloads_of,
 )
-from tiletune.workloads.kernels.documents import MAX_FILE_MIB, Table, validated
+from tiletune.workloads.kernels.documents import MAX_FILE_MIB, StrictModel, validated
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.job import JobWorkload, size_constants
 from tiletune.workloads.kernels.judging import Verifier
@@ -36,7 +36,7 @@ _ROLES = {"input": "input", "output": "output", "in_place": "inout", "constant":
 _Size = int | str
 
 
-class _Argument(Table):
+class _Argument(StrictModel):
     name: str
     dtype: str | None = None
     shape: _Size | list[_Size] | None = None
@@ -50,7 +50,7 @@ class _Argument(Table):
     null: bool = False
 
 
-class _Step(Table):
+class _Step(StrictModel):
     kernel: str
     arguments: list[str] | None = None
     workgroup: _Size | list[_Size] | None = None
@@ -60,7 +60,7 @@ class _Step(Table):
     times: _Size = 1
 
 
-class _Job(Table):
+class _Job(StrictModel):
     name: str = Field(alias="kernel")
     source: str | list[str]
     language: str | None = None

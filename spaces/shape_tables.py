@@ -38,16 +38,17 @@ _NOTE = re.compile(
 _TIMES = r"\s*[x\u00d7]\s*"
 # Words, which neither start with a number nor end as a labelled shape does.
 _TITLE = re.compile(r"(?!\W*\d)(?!.*(\d *[x\u00d7 ]|[,;|\t]) *\d+\W*$)(.*[^\W\d_]{2}|\D*$)")
+_COMMENT_AT_END = re.compile(r'(?<=\d) *#(?![\d"])[^"\r\n]*(?=\r|$)')
 _CURE = "Name the dimensions as rows,columns or m,n,k or dim0,dim1, or remove the header."
 
 
 def read_shape_file(path: Path) -> list[tuple[int, str]]:
     """The line of each shape, and its text, such as `64..512x8`."""
     text = read_text(path, max_mib=1).replace("\ufeff", "").lower()
-    text = re.sub(r'(?m)(?<=\d) *#(?![\d"])[^"\r\n]*(?=\r|$)', "", text)
     with located(str(path)):
-        lines = [each for each in numbered_lines(text, 2000) if not BLANK.fullmatch(each[1])]
-        sheet = read_sheet(text, _rank_header, 100_000)
+        lines = [(n, _COMMENT_AT_END.sub("", line)) for n, line in numbered_lines(text, 2000)]
+        sheet = read_sheet("".join(line for _, line in lines), _rank_header, 100_000)
+        lines = [(number, line) for number, line in lines if not BLANK.fullmatch(line)]
         found = [(n, "x".join(shape)) for n, shape in (_table(sheet) if sheet else _list(lines))]
     if not found:
         raise InputError(f"{path} holds no shape. Write one a line, such as 128x4096.")

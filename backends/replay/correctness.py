@@ -1,7 +1,6 @@
 """Recognises the outcome of a correctness check, such as a column `allclose` that holds False."""
 
 import re
-from collections.abc import Mapping
 from functools import lru_cache
 
 from tiletune.backends.replay.statuses import is_status, read_status
@@ -54,19 +53,11 @@ def is_check_column(heading: str, cells: set[str]) -> bool:
     """A column of pass and fail is one under any heading."""
     outcomes = {passes_check(heading, cell) for cell in cells}
     is_sure = bool(cells) and "_".join(words_of(heading)).removeprefix("is_") in _SURE_NAMES
+    has_numbers = any(cell[0].isdigit() and passes_check(heading, cell) is None for cell in cells)
     if cells <= {"0", "1"} and outcomes == {False} and not is_sure:
         raise InputError(f"{heading} fails every row. Name it correct, or config.{heading}.")
-    if any(cell[0].isdigit() and passes_check(heading, cell) is None for cell in cells):
-        return is_sure
     has_both = any(map(_PASS.fullmatch, cells)) and any(map(_FAIL.fullmatch, cells))
-    return is_sure or has_both or bool(outcomes - {None})
-
-
-def passed_in_column(heading: str, cell: str) -> bool:
-    outcomes = (passes_check(name, cell) for name in (heading, "correct"))
-    if (passed := next((each for each in outcomes if each is not None), None)) is None:
-        raise InputError(f"{heading} is {cell!r}, not true or false. Name a setting config.NAME.")
-    return passed
+    return is_sure or (not has_numbers and (has_both or bool(outcomes - {None})))
 
 
 def refuse_sign_of_failure(heading: str, cell: str, has_true: bool, has_status: bool) -> None:
@@ -81,8 +72,3 @@ def refuse_sign_of_failure(heading: str, cell: str, has_true: bool, has_status: 
             f"{heading} is {cell[:80]!r}, which may mean that the config failed. Name the column "
             "status, correct or config.NAME, or remove it."
         )
-
-
-def fails_a_check(fields: Mapping[str, object]) -> bool:
-    """Whether a result in JSON has a field such as `"allclose": false`."""
-    return any(passes_check(name, str(v)[:20].strip()) is False for name, v in fields.items())

@@ -1,12 +1,13 @@
 """What the readers of JSON results share: entries that fail by name, and a file's objective."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from tiletune.backends.replay.correctness import passes_check
 from tiletune.common.errors import InputError
 from tiletune.spaces.objective import TIME_METRIC
 
@@ -33,6 +34,11 @@ def read_entries(
         except (InputError, ValidationError) as error:
             raise InputError(f"{label}: {cause_of(error)}") from None
     return [each for each in found if each is not None]
+
+
+def fails_a_check(fields: Mapping[str, object]) -> bool:
+    """Whether a result has a field such as `"allclose": false`."""
+    return any(passes_check(name, str(v)[:20].strip()) is False for name, v in fields.items())
 
 
 def first_objective(names: Sequence[str], path: Path) -> str:

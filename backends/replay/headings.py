@@ -12,7 +12,7 @@ from tiletune.backends.replay.statuses import is_status
 from tiletune.backends.replay.units import find_unit, names_a_time, split_name, words_of
 from tiletune.common.errors import InputError, choose, located
 from tiletune.common.numerals import decimal_marks, readings
-from tiletune.common.sheets import Sheet
+from tiletune.common.sheets import VERBATIM, Sheet
 from tiletune.common.spreadsheet import MISSING
 
 TIME = "time_ms"
@@ -80,7 +80,7 @@ def rank_header(cells: list[str], time_column: str | None) -> int | None:
     """`time` may be in a title or a comment, `runtime` may be a status, and `ms` a unit."""
     names = [cell.lstrip("'# ") for cell in cells if cell.strip("-")]
     if is_export(cells) or (time_column and time_column.lower() in map(str.lower, names)):
-        return 0
+        return VERBATIM if is_export(cells) else 0
     times = list(filter(names_a_time, names))
     if len(names) < 2 or not times or any(map(readings, names)):
         return None

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from tiletune.backends.replay.correctness import fails_a_check
-from tiletune.backends.replay.entries import first_objective, read_entries
+from tiletune.backends.replay.entries import fails_a_check, first_objective, read_entries
 from tiletune.backends.replay.json_units import assume_milliseconds, find_scale
 from tiletune.backends.replay.metrics import BOOKKEEPING, metrics_among
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results

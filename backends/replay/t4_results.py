@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from tiletune.backends.replay.correctness import fails_a_check
-from tiletune.backends.replay.entries import first_objective, read_entries
+from tiletune.backends.replay.entries import fails_a_check, first_objective, read_entries
 from tiletune.backends.replay.json_units import assume_milliseconds, find_scale
 from tiletune.backends.replay.ktt_launches import resources_in
 from tiletune.backends.replay.metrics import in_base_unit, metrics_among

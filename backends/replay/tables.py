@@ -11,12 +11,18 @@ from functools import cache, partial
 from pathlib import Path
 
 from tiletune.backends.replay import headings, recording
-from tiletune.backends.replay.correctness import passed_in_column, refuse_sign_of_failure
+from tiletune.backends.replay.correctness import passes_check, refuse_sign_of_failure
 from tiletune.backends.replay.headings import CHECK, NOTE, PARAMETER, TIME, TableColumn
 from tiletune.backends.replay.metrics import BOOKKEEPING, finite_number, in_base_unit
 from tiletune.backends.replay.recording import NO_HINTS, Recording, Row, TableHints, describe_notes
 from tiletune.backends.replay.statuses import is_status, read_status
-from tiletune.backends.replay.units import OTHER_UNIT, find_unit, read_unit, split_name
+from tiletune.backends.replay.units import (
+    OTHER_UNIT,
+    find_unit,
+    names_a_time,
+    read_unit,
+    split_name,
+)
 from tiletune.common.errors import InputError, located
 from tiletune.common.numerals import COMMA, POINT, readings, split_unit
 from tiletune.common.sheets import Sheet, read_sheet
@@ -38,7 +44,7 @@ def read_table(text: str, path: Path, name: str, hints: TableHints = NO_HINTS) -
     """One recording for each problem and device. `name` stands in for those it does not give."""
     with located(str(path)):
         rank = partial(headings.rank_header, time_column=hints.time_column)
-        sheet = read_sheet(text, rank, recording.MAX_RESULTS, headings.is_export)
+        sheet = read_sheet(text, rank, recording.MAX_RESULTS)
         if sheet is None:
             raise InputError("It has no header with a column time_ms. Pass --time-column.")
         _join_row_of_units(sheet)
@@ -64,11 +70,10 @@ def read_table(text: str, path: Path, name: str, hints: TableHints = NO_HINTS) -
 
 def _join_row_of_units(sheet: Sheet) -> None:
     first = sheet.rows[0][1] if sheet.rows else []
-    units = {place: unit for place, unit in enumerate(map(find_unit, first)) if unit is not None}
-    agree = all(split_name(sheet.header[n])[1] in (None, unit) for n, unit in units.items())
-    if units and agree and not any(re.search(r"\d", cell) or is_status(cell) for cell in first):
-        for place in (n for n in units if split_name(sheet.header[n])[1] is None):
-            sheet.header[place] += f" ({first[place].strip('()[]')})"
+    units = {n: cell.strip("()[]") for n, cell in enumerate(first) if find_unit(cell) is not None}
+    joined = {n: f"{sheet.header[n]} ({unit})" for n, unit in units.items()}
+    if any(map(names_a_time, joined.values())) and not any(map(readings, first)):
+        sheet.header = [joined.get(place, heading) for place, heading in enumerate(sheet.header)]
         del sheet.rows[0]
 
 
@@ -177,11 +182,17 @@ class _RowReader:
     def _status(self, cells: list[str]) -> Status | None:
         time = cells[self.having(TIME)[0].place]
         words = [cells[each.place] for each in self.having("status") if cells[each.place]]
+        if self.is_ours and not words:
+            raise InputError("It has no status. If it sums up other rows, remove it.")
         for status in map(read_status, words + [time] * is_status(time)):
             if status is not Status.OK:
                 return status
         for each in self.having(CHECK):
-            if not passed_in_column(each.heading, cells[each.place]):
+            cell = cells[each.place]
+            passed = passes_check(each.heading, cell)
+            if passed is None and (passed := passes_check("correct", cell)) is None:
+                raise InputError(f"{each.heading} is {cell!r}. If no check, name it config.NAME.")
+            if not passed:
                 return Status.WRONG_RESULT
         if not words and time.lower() in MISSING:
             # pandas writes Kernel Tuner's errors as empty cells.

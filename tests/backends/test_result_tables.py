@@ -5,6 +5,7 @@ import pytest
 import tiletune
 from tests.command import call_json
 from tiletune.backends.replay import recording
+from tiletune.backends.replay.headings import EXPORTED_COLUMNS
 from tiletune.backends.replay.reading import load
 from tiletune.common.errors import InputError
 from tiletune.workloads.loading import rebuild_workload
@@ -59,6 +60,7 @@ SAME = [
     "bx,cublas_ms,max_abs_err,occupancy,time_ms\n32,2.5,1e-6,.5,1.5\n1024,2.5,0,75%,.25",
 ]
 OTHERS = {
+    "precision,time_ms,__error__\ns,,": [({"precision": "s"}, "runtime_failed")],
     "config.valid,bx,time\n0,8,1": [({"valid": 0, "bx": 8}, 1)],
     "config.pool,time\nnone,1\nmax,2": [({"pool": "none"}, 1), ({"pool": "max"}, 2)],
     "ns_tile,tolerance,time_ms\n8,0,1\n8,0.5,2": [
@@ -169,6 +171,7 @@ REFUSED = {
     "valid,bx,time\n0,8,1\n1,8,2": "name the column that tells them apart config.NAME",
     "bx,sleep_ms,time_ms\n8,.5,1\n8,1.5,1": "two different results for bx=8",
     "bx,check,time\n8,0,1": "check fails every row. Name it correct, or config.check",
+    f"bx,{','.join(EXPORTED_COLUMNS)}\nMean,1.5": "line 2: It has no status",
     "GB/s,time\n8,1": "No column is a parameter",
     "time" + ",a" * 1000: "at most 1,000 columns",
 }

@@ -12,7 +12,8 @@ from tiletune.common.errors import InputError
 from tiletune.common.spreadsheet import SPREADSHEET_ERROR
 
 SEPARATORS = ",;\t|"
-MAX_COLUMNS, MAX_CELLS, MAX_TITLE_LINES, MAX_LINE_CHARACTERS = 1000, 30_000_000, 100, 1_000_000
+MAX_COLUMNS, MAX_CELLS, MAX_TITLE_LINES = 1000, 30_000_000, 100
+MAX_HEADING_CHARACTERS, MAX_LINE_CHARACTERS = 1000, 1_000_000
 # An empty row, or a rule or a fence of Markdown.
 BLANK = re.compile(r'(?:[\s,;|:-]|"")*+|```\w*\s*')
 # pandas and R write their row numbers under these.
@@ -24,6 +25,7 @@ _MEAN = r"sum|(geo\w* ?)?mean|average|avg\.?|median|mittelwert|moyenne"
 _REDUCTION = re.compile(rf"{_MEAN}|prod(uct)?|(arg|a)?(min|max)", re.IGNORECASE)
 # The header is the first line of the lowest rank above the data. None is for other lines.
 HeaderRank = Callable[[list[str]], int | None]
+VERBATIM = -1
 
 
 @dataclass
@@ -87,13 +89,8 @@ def split_cells(lines: Iterable[str], separator: str) -> list[str]:
     return [cell if cell.startswith("'") else sys.intern(cell.strip()) for cell in cells]
 
 
-def read_sheet(
-    text: str,
-    rank: HeaderRank,
-    max_rows: int,
-    is_verbatim: Callable[[list[str]], bool] | None = None,
-) -> Sheet | None:
-    """None if no line is a header. Under one that `is_verbatim`, no line is a comment."""
+def read_sheet(text: str, rank: HeaderRank, max_rows: int) -> Sheet | None:
+    """None if no line is a header. Under one of the rank VERBATIM, no line is a comment."""
     top = [line for _, line in itertools.islice(numbered_lines(text), MAX_TITLE_LINES)]
     if (found := _find_header(top, rank)) is None:
         return None
@@ -102,7 +99,7 @@ def read_sheet(
         raise InputError(f"line {number} holds numbers above the header. Start a title with #.")
     lines = itertools.islice(numbered_lines(text), place, None)
     header, rows = split_cells(_row_lines(*next(lines), lines), separator), []
-    comments = not (is_verbatim and is_verbatim(header))
+    comments = rank(header) != VERBATIM
     # Files that were joined repeat the header, and may have a byte-order mark before it.
     repeats, width = (header, [f"\ufeff{header[0]}", *header[1:]]), len(header)
     for count, (number, line) in enumerate(lines):
@@ -132,7 +129,8 @@ def _find_header(lines: list[str], rank: HeaderRank) -> tuple[int, str] | None:
             cells = split_cells(lines[place:], separator)
             if len(cells) > MAX_COLUMNS and not found:
                 raise InputError(f"line {place + 1}: A table has at most {MAX_COLUMNS:,} columns.")
-            if any(cells) and (its_rank := rank(cells[:MAX_COLUMNS])) is not None:
+            is_plausible = any(cells) and max(map(len, cells)) <= MAX_HEADING_CHARACTERS
+            if is_plausible and (its_rank := rank(cells[:MAX_COLUMNS])) is not None:
                 found.append((its_rank, place, -len(cells), separator))
         if found and _HOLDS_NUMBER.match(line):
             break

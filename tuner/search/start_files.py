@@ -77,6 +77,8 @@ def _read_file(path: Path) -> list[Config]:
 
 def _assignments(text: str) -> Iterator[Config]:
     for number, line in numbered_lines(text):
+        if number > 100 * MAX_STARTS:
+            raise InputError(f"A list of configs has at most {100 * MAX_STARTS:,} lines.")
         if not (BLANK.fullmatch(line) or line.lstrip().startswith("#")):
             with located(f"line {number}"):
                 yield dict(parse_assignments(line.partition(" #")[0]))

@@ -53,7 +53,7 @@ def _as_number(value: Value, name: str, space: Space) -> Value:
     values = {v for e in space.parameters if e.name.lower() == name.lower() for v in e.values}
     numbers = {float(each) for each in readings(str(value)).values()}
     if len(numbers) > 1:
-        numbers &= values
+        numbers = {number for number in numbers if number in values}
     if len(numbers) != 1 or value in values or re.fullmatch(r"[+-]?\d+", str(value)):
         return value
     (number,) = numbers

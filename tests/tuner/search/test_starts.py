@@ -73,7 +73,7 @@ def test_a_file_of_starts_means_the_same_however_it_was_saved(folder, text):
     ],
 )
 def test_a_starts_numbers_may_be_a_spreadsheets(folder, text):
-    (folder / "t.csv").write_text("tile,a,time_ms\n16,2,1\n32,2,1\n1024,2,1\n1024,.5,2")
+    (folder / "t.csv").write_text("tile,a,time_ms\n16,2,1\n1024,2,1\n1024,.5,2")
     (folder / "starts.csv").write_text(text)
     result = tiletune.tune("t.csv", start="@starts.csv", budget=1)
     assert [each.config for each in result.trials] == [{"tile": 1024, "a": 0.5}]

@@ -21,6 +21,21 @@ _MAX_VALUES_SHOWN = 128
 ConfigFlag = flags.text("--config", "K=V,...", "What it leaves out is taken from the default.")
 
 
+def _place(
+    dtype: flags.Dtype = None,
+    target: flags.Target = None,
+    dispatch: flags.Dispatch = None,
+    iree_flag: flags.IreeFlags = None,
+    backend: flags.Backend = "auto",
+) -> dict[str, Any]:
+    given = dict(locals())
+    return {"iree_flags": given.pop("iree_flag") or (), **given}
+
+
+# What `space`, `check` and `compile` take alike.
+place_options = flags.flag_group("place", _place)
+
+
 @app.command()
 def devices(backend: flags.Backend = "auto", json: flags.Json = False) -> None:
     """List the devices, and say what each missing backend or GPU needs."""
@@ -47,15 +62,13 @@ def devices(backend: flags.Backend = "auto", json: flags.Json = False) -> None:
 
 @app.command()
 @flags.operation_options
+@place_options
 def space(
     workload: flags.Workload,
     options: dict[str, Value],
     shape: flags.Shapes = None,
-    dtype: flags.Dtype = None,
-    target: flags.Target = None,
-    dispatch: flags.Dispatch = None,
-    iree_flag: flags.IreeFlags = None,
-    backend: flags.Backend = "auto",
+    *,
+    place: dict[str, Any],
     sample: Annotated[int, typer.Option(metavar="N", help="Print N legal configs.")] = 0,
     seed: flags.Seed = 0,
     json: flags.Json = False,
@@ -65,18 +78,7 @@ def space(
     from tiletune.spaces.shape_lists import expand_shapes
 
     summaries = [
-        tiletune.space(
-            workload,
-            shape=each,
-            dtype=dtype,
-            options=options,
-            target=target,
-            backend=backend,
-            dispatch=dispatch,
-            iree_flags=iree_flag or (),
-            sample=sample,
-            seed=seed,
-        )
+        tiletune.space(workload, shape=each, options=options, sample=sample, seed=seed, **place)
         for each in (expand_shapes(shape) if shape else [None])
     ]
     if json:
@@ -127,30 +129,18 @@ def _listing(values: tuple[Value, ...]) -> str:
 
 @app.command()
 @flags.operation_options
+@place_options
 def check(
     workload: flags.Workload,
     config: Annotated[str, ConfigFlag],
     options: dict[str, Value],
     shape: flags.Shape = None,
-    dtype: flags.Dtype = None,
-    target: flags.Target = None,
-    dispatch: flags.Dispatch = None,
-    iree_flag: flags.IreeFlags = None,
-    backend: flags.Backend = "auto",
+    *,
+    place: dict[str, Any],
     json: flags.Json = False,
 ) -> None:
     """Say whether a config is legal. If not, name the rules that it breaks, and its fallback."""
-    legality = tiletune.check(
-        workload,
-        config,
-        shape=shape,
-        dtype=dtype,
-        options=options,
-        target=target,
-        backend=backend,
-        dispatch=dispatch,
-        iree_flags=iree_flag or (),
-    )
+    legality = tiletune.check(workload, config, shape=shape, options=options, **place)
     if json:
         print_json({"legal": legality.legal, **asdict(legality)})
     else:
@@ -161,31 +151,20 @@ def check(
 
 @app.command()
 @flags.operation_options
+@place_options
 def compile(
     workload: flags.Workload,
     output: Annotated[Path, flags.text("--output", "DIR", "The folder to write.", "-o")],
     options: dict[str, Value],
     config: Annotated[str | None, ConfigFlag] = None,
     shape: flags.Shape = None,
-    dtype: flags.Dtype = None,
-    target: flags.Target = None,
-    dispatch: flags.Dispatch = None,
-    iree_flag: flags.IreeFlags = None,
-    backend: flags.Backend = "auto",
+    *,
+    place: dict[str, Any],
     json: flags.Json = False,
 ) -> None:
     """Write the source and the binary of one config. Show its resources."""
     compiled = tiletune.compile(
-        workload,
-        output,
-        config=config,
-        shape=shape,
-        dtype=dtype,
-        options=options,
-        target=target,
-        backend=backend,
-        dispatch=dispatch,
-        iree_flags=iree_flag or (),
+        workload, output, config=config, shape=shape, options=options, **place
     )
     if json:
         print_json(asdict(compiled))

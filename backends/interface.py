@@ -383,6 +383,9 @@ class Backend(ABC):
     # For a compiler that is part of the driver: a method that makes this process's context on a
     # device, or raises MachineError if that is refused.
     open_compiler: Callable[[Device], object] | None = None
+    # For files whose problems are named by their contents, as a model's dispatches are: a method
+    # that gives a file's workloads as a stored problem was read.
+    read_again: Callable[[Path, Problem, Target], Sequence[Workload]] | None = None
 
     @abstractmethod
     def accepts(self, workload: Workload) -> bool: ...
@@ -409,10 +412,6 @@ class Backend(ABC):
     def read(self, path: Path, shape: Shape | None) -> Sequence[Workload]:
         """The workloads in a file: all of them, or those of one shape."""
         raise InputError(f"This backend reads no files, such as {path}.")
-
-    def read_again(self, path: Path, problem: Problem, target: Target) -> Sequence[Workload] | None:
-        """The file's workloads as a stored problem was read, if that took more than `read` does."""
-        return None
 
     def compiler_version(self, versions: Mapping[str, str]) -> object:
         """Equal for machines that build alike, given the versions of their installed packages."""

@@ -89,6 +89,9 @@ class ChangeDetector:
     def _compare(self, best: Best, workload: Workload) -> Finding:
         """Compares the keys of the stored trials with those that this workload gives."""
         setup = best.setup
+        if setup.origin and load_backend(setup.backend).read_again:
+            # A change would have renamed the problem, and the keys cover inputs outside the file.
+            return Finding(State.UNCHANGED)
         identity = _identity(setup, workload)
         if identity.matches(self.database, best.setup_id):
             return Finding(State.UNCHANGED)

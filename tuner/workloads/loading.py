@@ -99,9 +99,11 @@ def rebuild_workload(
             )
         return make_operation(problem.workload, size, problem.dtype, problem.options)
     backend = load_backend(setup.backend)
-    again = None if given else backend.read_again(Path(setup.origin), problem, setup.target)
-    hints = table_hints(problem.options)
-    for each in load_workloads(place, size, None, hints, setup.backend) if again is None else again:
+    if backend.read_again and not given:
+        found = backend.read_again(Path(setup.origin), problem, setup.target)
+    else:
+        found = load_workloads(place, size, backend=setup.backend)
+    for each in found:
         recorded = backend.recorded_device(each) if backend.accepts(each) else None
         is_ours = recorded is None or recorded.name == setup.device
         if is_ours and replace(each.problem, shape=problem.shape) == problem:

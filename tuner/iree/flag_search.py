@@ -10,10 +10,11 @@ from tiletune.backends.iree.model.flag_choices import FlagChoices
 from tiletune.backends.iree.model.reading import Model
 from tiletune.common.errors import BaselineError, InputError, NoResultError
 from tiletune.common.hashing import fingerprint
-from tiletune.execution.executor import default_jobs
+from tiletune.execution.executor import DeviceGroup, default_jobs
+from tiletune.execution.groups import local_group
+from tiletune.execution.time_limits import Patience
 from tiletune.iree.builds import ModelBuilder
 from tiletune.iree.runs import ModelRun
-from tiletune.search.planning import open_device_groups
 from tiletune.search.result import TuneResult
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
@@ -66,11 +67,14 @@ def search_flags(
         data_hash=fingerprint(digests, builder.parameters),
         checked_against="reference" if all(e.has_expected_outputs for e in runs) else "default",
     )
-    winner, result = _tune(workload, settings)
+    devices, jobs = builder.devices, min(settings.jobs or default_jobs(), _BUILDS_AT_A_TIME)
+    if settings.cluster is None:
+        devices = local_group([devices.device], jobs, Patience.within(settings.time_seconds))
+    winner, result = _tune(workload, devices, settings)
     by_name, rival = {each.config["choice"]: each for each in result.trials}, None
     if DATA_TILING in workload.choices[winner]:
         rival = winner
-        winner, result = _tune(replace(workload, with_data_tiling=False), settings)
+        winner, result = _tune(replace(workload, with_data_tiling=False), devices, settings)
     trials = tuple(
         FlagTrial(
             name=name,
@@ -85,7 +89,9 @@ def search_flags(
     return FlagSearch(trials=trials, winner=winner, speedup=speedup, interval=interval, rival=rival)
 
 
-def _tune(workload: FlagChoices, settings: Settings) -> tuple[str, TuneResult]:
+def _tune(
+    workload: FlagChoices, devices: DeviceGroup, settings: Settings
+) -> tuple[str, TuneResult]:
     """Every choice is tried, since the user's budget and starts are for the dispatches."""
     settings = replace(
         settings,
@@ -94,13 +100,11 @@ def _tune(workload: FlagChoices, settings: Settings) -> tuple[str, TuneResult]:
         time=None,
         until_converged=False,
         start=(),
-        jobs=min(settings.jobs or default_jobs(), _BUILDS_AT_A_TIME),
         # The usual limit on a build is meant for one kernel.
         timeout=settings.timeout or TIMEOUT_SECONDS,
     )
     try:
-        with open_device_groups(workload, settings) as (devices,):
-            result = TuningTask(workload, devices, settings).tune(settings.start_budget())
+        result = TuningTask(workload, devices, settings).tune(settings.start_budget())
     except BaselineError as error:
         raise NoResultError(f"{_DEFAULT_FAILS} {error.cause}") from None
     if not (result.best and result.speedup):

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from tests.conftest import ROOT
+from tiletune.backends.interface import Device
 from tiletune.backends.iree.backend import BACKEND
 from tiletune.db.database import Database
 from tiletune.db.records import Setup, Trial, Verdict
 from tiletune.db.run_writer import RunWriter
+from tiletune.search.identity import Identity
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.outcomes import Status
@@ -26,7 +28,8 @@ def module_of(name, shape, dtype=None, **options):
 def store_win(workload, target_name):
     """A made-up win, for targets that cannot be run here."""
     target = TARGETS[target_name]
-    program = BACKEND.program(workload, target, None)
+    device = Device(backend="iree", index=0, name="", kind="emulated", driver="", target=target)
+    program = BACKEND.program(workload, target, device)
     (config,) = enumerate_legal(program.space).sample(1)
     about = {"backend": "iree", "device": "invented", "device_kind": "emulated", "timing": "warm"}
     setup = Setup(
@@ -35,6 +38,7 @@ def store_win(workload, target_name):
         driver="",
         compiler=program.compiler,
         source_hash="",
+        checked_against=workload.checked_against,
         **about,
     )
     with Database(create=True) as database:
@@ -44,7 +48,7 @@ def store_win(workload, target_name):
             sampler="test",
             seed=0,
             budget=1,
-            trial_key=program.plan_hash,
+            trial_key=Identity(workload, program, setup).trial_key,
         )
         journal.add_trial(Trial(config=config, status=Status.OK, time_ms=1))
         journal.add_verdict(

@@ -89,7 +89,8 @@ def test_a_dynamic_dispatch_is_timed_at_each_size_and_its_entry_is_right_at_othe
     for trial in found.dispatches[0].result.trials:
         assert {"sizes1_ms", "sizes2_ms"} <= trial.metrics.keys()
     (folder / "tiletune.db").unlink()
-    small.store_win(read_model(folder / "m.mlir").groups[0], "cpu")
+    (group,) = read_model(folder / "m.mlir", sizes={"main": [[X.shape, W.shape]]}).groups
+    small.store_win(group, "cpu")
     assert tiletune.export("spec.mlir", format="iree").entries == 1
     module = built_with_the_flag_file(folder)
     for rows in (1, 13, 48):
@@ -112,7 +113,7 @@ def test_results_hold_only_under_their_flags_and_the_spec_names_them(folder):
 def search_among(monkeypatch, choices):
     """The later flag wins, so a choice of fewer repeats does a part of the default's work."""
     monkeypatch.setattr(flag_choices, "flag_choices", lambda *_, **__: choices)
-    given = {"iree_flags": [f"{REPEATED}=200"], "inputs": [X, W], "expected_outputs": [X @ W]}
+    given = {"iree_flags": [f"{REPEATED}=2000"], "inputs": [X, W], "expected_outputs": [X @ W]}
     return tiletune.tune_model("m.mlir", search_flags=True, budget=1, **given)
 
 
@@ -138,9 +139,9 @@ def test_a_flag_search_drops_wrong_builds_resumes_and_exports_the_winner(folder,
 
 
 def test_dispatches_are_tuned_under_other_flags_than_a_data_tiled_winners(folder, monkeypatch):
-    choices = {"fewer": (f"{REPEATED}=40",), "tiled": (f"{REPEATED}=1", "--iree-opt-data-tiling")}
+    choices = {"fewer": (f"{REPEATED}=500",), "tiled": (f"{REPEATED}=1", "--iree-opt-data-tiling")}
     (folder / "m.mlir").write_text(small.matmul())
     found = search_among(monkeypatch, choices)
     assert (found.flag_search.winner, found.flag_search.rival) == ("fewer", "tiled")
-    assert f"{REPEATED}=40" in found.dispatches[0].result.setup.problem.options["flags"]
+    assert f"{REPEATED}=500" in found.dispatches[0].result.setup.problem.options["flags"]
     assert found.flags[1:] == choices["tiled"]

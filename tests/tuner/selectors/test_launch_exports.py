@@ -19,7 +19,7 @@ from tiletune.db.records import Setup
 from tiletune.exports import c_header_format, python_format
 from tiletune.selectors.guards import Guards
 from tiletune.selectors.lookup import Defaults
-from tiletune.selectors.plans import Argument, Launch
+from tiletune.selectors.plans import ExportedArgument, ExportedLaunch
 from tiletune.selectors.selector import Leaf, Option, Selector
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
@@ -88,7 +88,13 @@ def plans_from_c(problem, shapes, device=""):
         preamble, rest = printed.rsplit("\t", 1)
         flags, rows = json.loads(rest)
         launches = tuple(
-            Launch(name, tuple(grid), tuple(group), shared, tuple(Argument(*a) for a in arguments))
+            ExportedLaunch(
+                name,
+                tuple(grid),
+                tuple(group),
+                shared,
+                tuple(ExportedArgument(*a) for a in arguments),
+            )
             for name, grid, group, shared, arguments in rows
         )
         plans.append((preamble, tuple(flags), launches) if launches else None)

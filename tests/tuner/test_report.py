@@ -185,7 +185,7 @@ def test_unchecked_results_say_so(folder):
 def test_a_rate_is_plotted_against_time_only_if_nothing_else_varies():
     def second(**metrics):
         trials = [trial(x, x, {n: of(x) for n, of in metrics.items()}) for x in (1, 2, 4)]
-        return PlottedTrials.of(trials, LEAST_TIME).second_metric()
+        return PlottedTrials(trials, LEAST_TIME).second_metric()
 
     assert (
         second(rate=lambda x: 8 / x, hits=lambda x: x, nvml_energy=lambda x: 9 - x) == "nvml_energy"

@@ -34,28 +34,27 @@ def _thinned(count: int) -> slice:
     return slice(None, None, count // _MAX_POINTS + 1)
 
 
-def convergence(ranking: PlottedTrials, default: float | None) -> str:
+@chart
+def convergence(axes: Any, ranking: PlottedTrials, default: float | None) -> None:
     numbers, values = np.array(ranking.numbers), np.array(ranking.values)
-    image: list[str] = []
-    with chart(image) as axes:
-        shown = _thinned(len(values))
-        axes.plot(numbers[shown], values[shown], ".", color=GREY, markersize=4, label="trial")
-        best = (np.maximum if ranking.objective.maximize else np.minimum).accumulate(values)
-        axes.step(numbers, best, where="post", color=BLUE, label="best so far")
-        if default is not None:
-            axes.axhline(default, color=ORANGE, linestyle="--", label="default")
-        axes.set(xlabel="trials")
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=ROUND_STEPS, integer=True))
-        set_axis(axes, "y", ranking.title, _with(ranking.values, default))
-        legend(axes)
-    return image[0]
+    shown = _thinned(len(values))
+    axes.plot(numbers[shown], values[shown], ".", color=GREY, markersize=4, label="trial")
+    best = (np.maximum if ranking.objective.maximize else np.minimum).accumulate(values)
+    axes.step(numbers, best, where="post", color=BLUE, label="best so far")
+    if default is not None:
+        axes.axhline(default, color=ORANGE, linestyle="--", label="default")
+    axes.set(xlabel="trials")
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=ROUND_STEPS, integer=True))
+    set_axis(axes, "y", ranking.title, _with(ranking.values, default))
+    legend(axes)
 
 
 def _with(values: Sequence[float], other: float | None) -> list[float]:
     return [*values] if other is None else [*values, other]
 
 
-def distribution(ranking: PlottedTrials, default: float | None) -> str:
+@chart
+def distribution(axes: Any, ranking: PlottedTrials, default: float | None) -> None:
     values = _with(ranking.values, default)
     low, high, count = min(values), max(values), min(len(ranking.values), 30) + 2
     margin = (high - low or abs(high) or 1) / 100
@@ -63,33 +62,30 @@ def distribution(ranking: PlottedTrials, default: float | None) -> str:
         edges = np.geomspace(low * 0.99, high * 1.01, count)
     else:
         edges = np.linspace(low - margin, high + margin, count)
-    image: list[str] = []
-    with chart(image) as axes:
-        axes.hist(ranking.values, edges, color=BLUE, edgecolor="white")
-        if default is not None:
-            axes.axvline(default, color=ORANGE, linestyle="--", label="default")
-            legend(axes)
-        axes.set(ylabel="configs")
-        axes.yaxis.set_major_locator(MaxNLocator(6, steps=ROUND_STEPS, integer=True))
-        set_axis(axes, "x", ranking.title, values)
-    return image[0]
+    axes.hist(ranking.values, edges, color=BLUE, edgecolor="white")
+    if default is not None:
+        axes.axvline(default, color=ORANGE, linestyle="--", label="default")
+        legend(axes)
+    axes.set(ylabel="configs")
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=ROUND_STEPS, integer=True))
+    set_axis(axes, "x", ranking.title, values)
 
 
-def time_against(metric: str, trials: Sequence[Trial], marked: Mapping[str, Trial]) -> str:
+@chart
+def time_against(
+    axes: Any, metric: str, trials: Sequence[Trial], marked: Mapping[str, Trial]
+) -> None:
     """All the trials have the metric. `marked` has the winner and the default, by their labels."""
     times = [plotted_value(each, TIME_METRIC) or 0 for each in trials]
     values = [plotted_value(each, metric) or 0 for each in trials]
-    image: list[str] = []
-    with chart(image) as axes:
-        shown = _thinned(len(trials))
-        axes.plot(values[shown], times[shown], ".", color=GREY, markersize=5, label="trial")
-        for name, each in marked.items():
-            style = _marker(is_default=name == "default")
-            axes.plot(plotted_value(each, metric), each.time_ms, label=name, **style)
-        set_axis(axes, "x", metric, values)
-        set_axis(axes, "y", metric_title(TIME_METRIC), times)
-        legend(axes)
-    return image[0]
+    shown = _thinned(len(trials))
+    axes.plot(values[shown], times[shown], ".", color=GREY, markersize=5, label="trial")
+    for name, each in marked.items():
+        style = _marker(is_default=name == "default")
+        axes.plot(plotted_value(each, metric), each.time_ms, label=name, **style)
+    set_axis(axes, "x", metric, values)
+    set_axis(axes, "y", metric_title(TIME_METRIC), times)
+    legend(axes)
 
 
 def _marker(*, is_default: bool) -> dict[str, Any]:
@@ -99,37 +95,39 @@ def _marker(*, is_default: bool) -> dict[str, Any]:
     return {"marker": "o", "linestyle": "", "color": BLUE, "ms": 6}
 
 
+@chart
 def across_shapes(
-    metric: str, shapes: Sequence[str], winners: Sequence[float], defaults: Sequence[float | None]
-) -> str:
+    axes: Any,
+    metric: str,
+    shapes: Sequence[str],
+    winners: Sequence[float],
+    defaults: Sequence[float | None],
+) -> None:
     rows = range(len(shapes))
     labelled = rows[:: (len(shapes) - 1) // _MAX_LABELLED_SHAPES + 1]
-    image: list[str] = []
-    with chart(image, height=1.1 + 0.24 * max(len(labelled), 3)) as axes:
-        axes.plot(winners, rows, label="winner", **_marker(is_default=False))
-        known = {row: each for row, each in enumerate(defaults) if each is not None}
-        if known:
-            axes.plot([*known.values()], [*known], label="default", **_marker(is_default=True))
-        axes.set_yticks(labelled, [label(shapes[row]) for row in labelled])
-        axes.set_ylim(len(shapes) - 0.4, -0.6)
-        axes.grid(axis="y", color="#e6e9ed")
-        set_axis(axes, "x", metric_title(metric), [*winners, *known.values()])
-        legend(axes)
-    return image[0]
+    axes.figure.set_figheight(1.1 + 0.24 * max(len(labelled), 3))
+    axes.plot(winners, rows, label="winner", **_marker(is_default=False))
+    known = {row: each for row, each in enumerate(defaults) if each is not None}
+    if known:
+        axes.plot([*known.values()], [*known], label="default", **_marker(is_default=True))
+    axes.set_yticks(labelled, [label(shapes[row]) for row in labelled])
+    axes.set_ylim(len(shapes) - 0.4, -0.6)
+    axes.grid(axis="y", color="#e6e9ed")
+    set_axis(axes, "x", metric_title(metric), [*winners, *known.values()])
+    legend(axes)
 
 
-def importance(shares: Mapping[str, float]) -> str:
-    image: list[str] = []
-    with chart(image) as axes:
-        names = list(shares)[:_MAX_TICKS][::-1]
-        axes.barh(range(len(names)), [shares[name] for name in names], color=BLUE)
-        axes.set_yticks(range(len(names)), map(label, names))
-        axes.set(xlabel="share of the importance")
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
-    return image[0]
+@chart
+def importance(axes: Any, shares: Mapping[str, float]) -> None:
+    names = list(shares)[:_MAX_TICKS][::-1]
+    axes.barh(range(len(names)), [shares[name] for name in names], color=BLUE)
+    axes.set_yticks(range(len(names)), map(label, names))
+    axes.set(xlabel="share of the importance")
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
 
 
-def heat_map(ranking: PlottedTrials, across: str, down: str) -> str:
+@chart
+def heat_map(axes: Any, ranking: PlottedTrials, across: str, down: str) -> None:
     """Each cell has the best value of the trials with these two parameters' values."""
 
     def places(name: str) -> dict[Value, int]:
@@ -143,22 +141,19 @@ def heat_map(ranking: PlottedTrials, across: str, down: str) -> str:
         cell = rows[each.config[down]], columns[each.config[across]]
         cells[cell] = (np.fmax if maximize else np.fmin)(cells[cell], value)
     span = [float(np.nanmin(cells)), float(np.nanmax(cells))]
-    image: list[str] = []
-    with chart(image) as axes:
-        drawn = axes.imshow(
-            cells,
-            origin="lower",
-            aspect="auto",
-            norm=(LogNorm if is_logarithmic(span) else Normalize)(span[0], span[1]),
-            cmap="viridis" if maximize else "viridis_r",
-            interpolation="none",
-        )
-        for set_ticks, values in ((axes.set_xticks, columns), (axes.set_yticks, rows)):
-            shown = list(values)[:: (len(values) - 1) // _MAX_TICKS + 1]
-            set_ticks([values[each] for each in shown], [label(each, 16) for each in shown])
-        is_crowded = len(columns) * max(len(str(each)) + 1 for each in columns) > 30
-        axes.tick_params("x", labelrotation=60 if is_crowded else 0)
-        axes.set(xlabel=label(across), ylabel=label(down))
-        bar = axes.figure.colorbar(drawn, label=label(f"best {ranking.title}"))
-        plain_ticks(bar.ax.yaxis, span)
-    return image[0]
+    drawn = axes.imshow(
+        cells,
+        origin="lower",
+        aspect="auto",
+        norm=(LogNorm if is_logarithmic(span) else Normalize)(span[0], span[1]),
+        cmap="viridis" if maximize else "viridis_r",
+        interpolation="none",
+    )
+    for set_ticks, values in ((axes.set_xticks, columns), (axes.set_yticks, rows)):
+        shown = list(values)[:: (len(values) - 1) // _MAX_TICKS + 1]
+        set_ticks([values[each] for each in shown], [label(each, 16) for each in shown])
+    is_crowded = len(columns) * max(len(str(each)) + 1 for each in columns) > 30
+    axes.tick_params("x", labelrotation=60 if is_crowded else 0)
+    axes.set(xlabel=label(across), ylabel=label(down))
+    bar = axes.figure.colorbar(drawn, label=label(f"best {ranking.title}"))
+    plain_ticks(bar.ax.yaxis, span)

@@ -3,15 +3,16 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from tiletune.reports.wording import number
+
+Data = ParamSpec("Data")
 
 BLUE, ORANGE, GREY = "#2563a8", "#c8641e", "#9aa3ad"
 ROUND_STEPS = (1, 2, 5, 10)
@@ -29,17 +30,19 @@ _STYLE: Any = {
 }
 
 
-@contextmanager
-def chart(result: list[str], height: float = 3.0) -> Iterator[Any]:
-    """Yields the axes, and then appends the address of an SVG image that holds its own data."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # The browser draws the text, with fonts of its own.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = Figure(figsize=(5.0, height), layout="constrained")
-        yield figure.subplots()
-        data = io.BytesIO()
-        figure.savefig(data, format="svg", metadata={"Date": None, "Creator": None})
-    result.append(f"data:image/svg+xml;base64,{base64.b64encode(data.getvalue()).decode()}")
+def chart(draw: Callable[Concatenate[Any, Data], None]) -> Callable[Data, str]:
+    """Gives `draw` its axes, and returns the address of an SVG image that holds its own data."""
+
+    def image(*arguments: Data.args, **keywords: Data.kwargs) -> str:
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            # The browser draws the text, with fonts of its own.
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            figure, svg = Figure(figsize=(5.0, 3.0), layout="constrained"), io.BytesIO()
+            draw(figure.subplots(), *arguments, **keywords)
+            figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+        return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+
+    return image
 
 
 def label(value: object, length: int = _MAX_LABEL) -> str:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from tiletune.db.records import Trial
 from tiletune.reports.ranking import PlottedTrials
+from tiletune.search.ranking import Ranking
 from tiletune.spaces.config import Config
 from tiletune.spaces.objective import TIME_METRIC
 
@@ -17,55 +18,35 @@ MAX_METRIC_COLUMNS = 4
 
 @dataclass(frozen=True)
 class Leader:
-    """`marks` says if it is the winner or the default. `config` lacks what all the rows share."""
+    """`marks` says if it is the winner or the default."""
 
     rank: int
     marks: Sequence[str]
     trial: Trial
-    config: Config
 
 
-@dataclass(frozen=True, kw_only=True)
 class Leaders:
     """`metrics` and `resources` name the columns. `other_metrics` are those that did not fit."""
 
-    rows: Sequence[Leader]
-    metrics: Sequence[str]
-    other_metrics: Sequence[str]
-    resources: Sequence[str]
-    shared_config: Config
-    shared_resources: Mapping[str, int]
+    def __init__(self, plotted: PlottedTrials, marked: Mapping[str, Trial]) -> None:
+        """The marked trials are listed too, wherever they rank."""
+        ranked = [
+            Leader(rank, [name for name in marked if marked[name].config == trial.config], trial)
+            for rank, trial in enumerate(Ranking(plotted.objective).ranked(plotted.trials), 1)
+        ]
+        self.rows = [row for row in ranked if row.rank <= LEADING_CONFIGS or row.marks]
+        trials = [row.trial for row in self.rows]
+        self.shared_config = _shared([each.config for each in trials])
+        self.shared_resources = _shared([each.resources for each in trials])
+        resources = {name: None for each in trials for name in each.resources}
+        self.resources = [name for name in resources if name not in self.shared_resources]
+        metrics = [name for name in plotted.metrics() if any(name in e.metrics for e in trials)]
+        shown, self.other_metrics = metrics[:MAX_METRIC_COLUMNS], metrics[MAX_METRIC_COLUMNS:]
+        self.metrics = list(dict.fromkeys([plotted.objective.metric, TIME_METRIC, *shown]))
 
-
-def leaders_of(ranking: PlottedTrials, marked: Mapping[str, Trial]) -> Leaders:
-    """The marked trials are listed too, wherever they rank."""
-    ranked = [
-        (rank, trial)
-        for rank, trial in enumerate(ranking.best_first(), 1)
-        if rank <= LEADING_CONFIGS or any(trial.config == each.config for each in marked.values())
-    ]
-    trials = [trial for _, trial in ranked]
-    shared_config = _shared([each.config for each in trials])
-    shared_resources = _shared([each.resources for each in trials])
-    metrics = [name for name in ranking.metrics() if any(name in e.metrics for e in trials)]
-    shown = metrics[:MAX_METRIC_COLUMNS]
-    first = ranking.objective.metric
-    return Leaders(
-        rows=[
-            Leader(
-                rank,
-                [name for name, each in marked.items() if each.config == trial.config],
-                trial,
-                {name: value for name, value in trial.config.items() if name not in shared_config},
-            )
-            for rank, trial in ranked
-        ],
-        metrics=list(dict.fromkeys([first, TIME_METRIC, *shown])),
-        other_metrics=metrics[MAX_METRIC_COLUMNS:],
-        resources=list({n: None for e in trials for n in e.resources if n not in shared_resources}),
-        shared_config=shared_config,
-        shared_resources=shared_resources,
-    )
+    def own_config(self, trial: Trial) -> Config:
+        """Without what all the rows share."""
+        return {n: value for n, value in trial.config.items() if n not in self.shared_config}
 
 
 def _shared(mappings: Sequence[Mapping[str, Held]]) -> dict[str, Held]:

@@ -10,7 +10,7 @@ from tiletune.db.database import Database
 from tiletune.reports import wording
 from tiletune.reports.ranking import value_of
 from tiletune.reports.results import find_results
-from tiletune.reports.sections import section_of
+from tiletune.reports.sections import Section
 from tiletune.reports.shapes import sweeps_among
 from tiletune.spaces.objective import LEAST_TIME, TIME_METRIC
 from tiletune.spaces.outcomes import TIME_LABELS
@@ -43,7 +43,7 @@ def render_page(database: Database, selection: queries.Selection) -> str:
         has_objectives=any(each.objective != LEAST_TIME for each in results),
         sweeps=sweeps_among(results),
         sections=[
-            section_of(each, queries.setup_trials(database, each.stored.id))
+            Section(each, queries.setup_trials(database, each.stored.id))
             for each in results
             if each.stored.id in charted
         ],

@@ -1,8 +1,7 @@
 """A setup's trials, as its objective sees them."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from tiletune.db.records import Trial
 from tiletune.reports.wording import metric_title
@@ -24,38 +23,22 @@ def plotted_value(trial: Trial, metric: str) -> float | None:
     return 0.0 if abs(value) < 1 / _MAX_PLOTTED else max(-_MAX_PLOTTED, min(value, _MAX_PLOTTED))
 
 
-@dataclass(frozen=True)
 class PlottedTrials:
     """The trials that passed and have the objective's metric, in the order of their measurement.
 
     `numbers` are their places among all the trials, from 1, and `values` their metric, as plotted.
     """
 
-    objective: Objective
-    trials: Sequence[Trial]
-    numbers: Sequence[int]
-    values: Sequence[float]
-
-    @classmethod
-    def of(cls, trials: Iterable[Trial], objective: Objective) -> "PlottedTrials":
-        kept, numbers, values = [], [], []
+    def __init__(self, trials: Iterable[Trial], objective: Objective) -> None:
+        self.objective, self.title = objective, metric_title(objective.metric)
+        self.trials: list[Trial] = []
+        self.numbers: list[int] = []
+        self.values: list[float] = []
         for number, each in enumerate(trials, 1):
             if each.time_ms and (value := plotted_value(each, objective.metric)) is not None:
-                kept.append(each)
-                numbers.append(number)
-                values.append(value)
-        return cls(objective, kept, numbers, values)
-
-    @property
-    def title(self) -> str:
-        return metric_title(self.objective.metric)
-
-    def best_first(self) -> list[Trial]:
-        """Of equals, the fastest comes first."""
-        cost = self.objective.cost
-        return sorted(
-            self.trials, key=lambda each: (cost(each.time_ms, each.metrics), each.time_ms)
-        )
+                self.trials.append(each)
+                self.numbers.append(number)
+                self.values.append(value)
 
     def metrics(self) -> list[str]:
         """The names of the trials' metrics, the most telling first."""

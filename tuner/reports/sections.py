@@ -1,14 +1,13 @@
 """The report's section on one setup."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
 from tiletune.db.records import Setup, Trial
 from tiletune.reports import charts
-from tiletune.reports.leaders import Leaders, leaders_of
+from tiletune.reports.leaders import Leaders
 from tiletune.reports.ranking import PlottedTrials, plotted_value
 from tiletune.reports.results import Result
 from tiletune.sampling.proposer import quiet_optuna
@@ -23,39 +22,23 @@ _MIN_TRIALS_PER_PARAMETER = 5
 _MAX_TRIALS_FOR_IMPORTANCE = 5000
 
 
-@dataclass(frozen=True, kw_only=True)
 class Section:
     """`failures` groups the failed trials by cause. `omission` says why a chart is missing."""
 
-    result: Result
-    trials: int
-    failed: int
-    failures: Sequence[Sequence[Trial]]
-    space: Mapping[str, Any] | None
-    leaders: Leaders | None
-    charts: Mapping[str, str]
-    omission: str
-
-
-def section_of(result: Result, trials: Sequence[Trial]) -> Section:
-    failures: dict[object, list[Trial]] = {}
-    for trial in trials:
-        if trial.time_ms is None:
-            failures.setdefault(failure_kind(trial), []).append(trial)
-    kinds = sorted(failures.values(), key=len, reverse=True)
-    ranking = PlottedTrials.of(trials, result.objective)
-    marked = _marked(result, ranking)
-    importance, omission = _importance_charts(result.stored.setup, ranking)
-    return Section(
-        result=result,
-        trials=len(trials),
-        failed=sum(map(len, kinds)),
-        failures=kinds[:MAX_FAILURE_KINDS],
-        space=next((run.space for run in reversed(result.runs) if run.space), None),
-        leaders=leaders_of(ranking, marked) if ranking.trials else None,
-        charts=_search_charts(ranking, marked) | importance,
-        omission=omission,
-    )
+    def __init__(self, result: Result, trials: Sequence[Trial]) -> None:
+        self.result, self.trials = result, len(trials)
+        failures: dict[object, list[Trial]] = {}
+        for trial in trials:
+            if trial.time_ms is None:
+                failures.setdefault(failure_kind(trial), []).append(trial)
+        self.failed = sum(map(len, failures.values()))
+        self.failures = sorted(failures.values(), key=len, reverse=True)[:MAX_FAILURE_KINDS]
+        self.space = next((run.space for run in reversed(result.runs) if run.space), None)
+        ranking = PlottedTrials(trials, result.objective)
+        marked = _marked(result, ranking)
+        self.leaders = Leaders(ranking, marked) if ranking.trials else None
+        importance, self.omission = _importance_charts(result.stored.setup, ranking)
+        self.charts = _search_charts(ranking, marked) | importance
 
 
 def _marked(result: Result, ranking: PlottedTrials) -> dict[str, Trial]:
@@ -96,7 +79,7 @@ def _importance_charts(setup: Setup, ranking: PlottedTrials) -> tuple[dict[str, 
     objective = ranking.objective
     whole = [each for each in ranking.trials if each.config.keys() >= {*setup.parameters}]
     varied = tuple(n for n in setup.parameters if len({each.config[n] for each in whole}) > 1)
-    searched = PlottedTrials.of(whole, objective)
+    searched = PlottedTrials(whole, objective)
     if len(varied) < 2 or len(set(searched.values)) < 2:
         return {}, ""
     needed = max(_MIN_TRIALS_FOR_IMPORTANCE, _MIN_TRIALS_PER_PARAMETER * len(varied))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiletune.common.hashing import canonical_json
 from tiletune.db.records import Setup
@@ -16,17 +16,16 @@ from tiletune.spaces.shapes import format_shape
 MAX_SWEEPS = 12
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sweep:
     """`setup` is one of the setups, which differ in shape. `winners` counts distinct configs."""
 
-    title: str
-    setup: Setup
-    objective: Objective
-    shapes: int
-    winners: int
-    is_unchecked: bool
-    charts: dict[str, str]
+    def __init__(self, group: Sequence[Result]) -> None:
+        group = sorted(group, key=_size)
+        self.setup, self.objective = group[0].stored.setup, group[0].objective
+        self.title, self.shapes = _title(self.setup), len(group)
+        self.winners = len({canonical_json(each.winner.config) for each in group if each.winner})
+        self.is_unchecked = any(each.is_unchecked for each in group)
+        self.charts = _charts(group, self.objective)
 
 
 def sweeps_among(results: Sequence[Result]) -> list[Sweep]:
@@ -40,7 +39,7 @@ def sweeps_among(results: Sequence[Result]) -> list[Sweep]:
             groups.setdefault(canonical_json(key), []).append(each)
     found = [group for group in groups.values() if len(group) > 1]
     found.sort(key=lambda group: max(each.stored.used_at for each in group))
-    return [_sweep(group) for group in found[-MAX_SWEEPS:]]
+    return [Sweep(group) for group in found[-MAX_SWEEPS:]]
 
 
 def _title(setup: Setup) -> str:
@@ -53,15 +52,10 @@ def _size(result: Result) -> tuple[int, tuple[int, ...]]:
     return math.prod(shape), shape
 
 
-def _sweep(group: Sequence[Result]) -> Sweep:
-    group = sorted(group, key=_size)
-    first, winners = group[0], [each.winner for each in group if each.winner]
+def _charts(group: Sequence[Result], objective: Objective) -> dict[str, str]:
+    winners = [each.winner for each in group if each.winner]
     shapes = [format_shape(each.stored.setup.problem.shape) for each in group]
-    metrics = [
-        first.objective.metric,
-        TIME_METRIC,
-        *PlottedTrials.of(winners, first.objective).metrics(),
-    ]
+    metrics = [objective.metric, TIME_METRIC, *PlottedTrials(winners, objective).metrics()]
     drawn: dict[str, str] = {}
     for metric in dict.fromkeys(metrics):
         values = [value for each in winners if (value := plotted_value(each, metric)) is not None]
@@ -69,12 +63,4 @@ def _sweep(group: Sequence[Result]) -> Sweep:
             defaults = [plotted_value(e.default, metric) if e.default else None for e in group]
             image = charts.across_shapes(metric, shapes, values, defaults)
             drawn[f"Winners by shape: {metric_title(metric)}"] = image
-    return Sweep(
-        title=_title(first.stored.setup),
-        setup=first.stored.setup,
-        objective=first.objective,
-        shapes=len(group),
-        winners=len({canonical_json(each.config) for each in winners}),
-        is_unchecked=any(each.is_unchecked for each in group),
-        charts=drawn,
-    )
+    return drawn

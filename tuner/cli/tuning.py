@@ -84,10 +84,7 @@ search_settings = flags.flag_group("settings", _settings)
 @models.model_options
 def tune(
     workload: flags.WorkloadOrCalls = None,
-    shape: Annotated[
-        list[str] | None,
-        text("--shape", "SHAPE", "Such as 4096x4096, 64..4096x1024 or @FILE. May be repeated."),
-    ] = None,
+    shape: flags.Shapes = None,
     dtype: flags.Dtype = None,
     *,
     options: dict[str, Value],

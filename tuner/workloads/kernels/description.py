@@ -47,7 +47,7 @@ def describe_job(
     macros = {each.name: each.values for each in parameters}
     macros |= {name: (value,) for name, value in defines.items()}
     names = (*given.parameters, *defines, *given.dimensions, *SIZE_NAMES)
-    sources = Sources.of(given, names, macros, origin)
+    sources = Sources(given, names, macros, origin)
     rules, error_rules = _read_rules(given.rules, names)
     values: dict[str, Any] = {}
     if sources.formulas:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,48 +13,30 @@ from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.includes import gather_source, read_source
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sources:
-    """`source` and `flags` are as the user gave them, or formulas that give such values.
+    """`given` has the source and the flags, or functions that give them. `macros` may name headers.
 
-    Text is taken for a path unless `may_be_text`. `macros` may name headers.
+    In a job from a file, its `origin`, all text is taken for a path.
     """
 
-    source: Any
-    flags: Any
-    include_dirs: Sequence[Path]
-    base: Path
-    macros: Mapping[str, Iterable[object]]
-    may_be_text: bool
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         given: Any,
         names: Collection[str],
         macros: Mapping[str, Iterable[object]],
         origin: Path | None,
-    ) -> "Sources":
-        return cls(
-            source=Formula(given.source, names, "source")
-            if callable(given.source)
-            else given.source,
-            flags=Formula(given.flags, names, "flags") if callable(given.flags) else given.flags,
-            include_dirs=list(map(Path, given.include_dirs)),
-            base=origin.parent if origin else Path(),
-            macros=macros,
-            may_be_text=not origin,
-        )
-
-    @property
-    def formulas(self) -> list[Formula]:
-        return [each for each in (self.source, self.flags) if isinstance(each, Formula)]
+    ) -> None:
+        self._given = [
+            Formula(each, names, where) if callable(each) else each
+            for where, each in (("source", given.source), ("flags", given.flags))
+        ]
+        self.formulas = [each for each in self._given if isinstance(each, Formula)]
+        self._folders = list(map(Path, given.include_dirs))
+        self._base = origin.parent if origin else Path()
+        self._macros, self._may_be_text = macros, not origin
 
     def at(self, values: Mapping[str, Any]) -> KernelSource:
-        source, flags = (
-            each.value(values) if isinstance(each, Formula) else each
-            for each in (self.source, self.flags)
-        )
+        source, flags = (e.value(values) if isinstance(e, Formula) else e for e in self._given)
         flags = [flags] if isinstance(flags, str) else flags or ()
         if not isinstance(flags, Iterable) or not all(isinstance(e, str) for e in list(flags)):
             raise InputError(f"flags is text or a list of it, and not {flags!r:.80}.")
@@ -63,16 +44,16 @@ class Sources:
             parts = list(map(self._text_or_path, _listed(source)))
             folders = [each.parent.absolute() for each in parts if isinstance(each, Path)]
             if len(parts) == 1:
-                return gather_source(parts[0], flags, self.include_dirs, self.base, self.macros)
-            folders = list(dict.fromkeys([*folders, *self.include_dirs]))
-            return gather_source(_joined(parts), flags, folders, self.base, self.macros)
+                return gather_source(parts[0], flags, self._folders, self._base, self._macros)
+            folders = list(dict.fromkeys([*folders, *self._folders]))
+            return gather_source(_joined(parts), flags, folders, self._base, self._macros)
 
     def _text_or_path(self, given: Any) -> str | Path:
         if not isinstance(given, str | os.PathLike):
             raise InputError(f"Expected text, a path or a list of them, and got {given!r:.80}.")
-        if isinstance(given, str) and self.may_be_text and re.search("[\n{]", given):
+        if isinstance(given, str) and self._may_be_text and re.search("[\n{]", given):
             return given
-        return self.base / given
+        return self._base / given
 
 
 def _listed(source: Any) -> list[Any]:

@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tiletune.common.errors import InputError
 from tiletune.sampling.distributions import offers, parameter_of
 from tiletune.sampling.guided_search import GuidedSearch
-from tiletune.sampling.leads import NO_LEADS, Leads
+from tiletune.sampling.prior import NO_LEADS, Leads
 from tiletune.sampling.study_reader import StudyReader
 from tiletune.sampling.threads import single_threaded
 from tiletune.sampling.untried import Untried

@@ -9,7 +9,6 @@ from tiletune.sampling.across_shapes import likely_winners
 from tiletune.sampling.candidates import MAX_CANDIDATES, neighbours, random_candidates
 from tiletune.sampling.covariance import Covariance, fit_covariance
 from tiletune.sampling.features import Features, Trends, count_powers_of_two
-from tiletune.sampling.leads import NO_LEADS, Leads
 from tiletune.sampling.limits import Expense, LimitModel
 from tiletune.sampling.posterior import (
     CAPACITY,
@@ -18,6 +17,7 @@ from tiletune.sampling.posterior import (
     representatives,
     speed_scores,
 )
+from tiletune.sampling.prior import NO_LEADS, Leads
 from tiletune.sampling.untried import Untried
 from tiletune.sampling.warm_start import WarmStart, covering_rows
 from tiletune.spaces.codes import Code, CodeIndex, distinct_rows

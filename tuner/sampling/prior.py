@@ -1,7 +1,7 @@
-"""What a related run measured, and how it maps onto the space at hand."""
+"""What a search knows before its first trial, and how related runs map onto its space."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,6 +27,25 @@ class Prior:
 class OtherShape:
     shape: Shape
     results: Prior
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leads:
+    """`starts` counts the configs that the user gave to be tried first.
+
+    `limits` has the most of a resource that the device allows, by its name in a trial.
+    `other_shapes` are this problem on this device at shapes other than `shape`, the most telling
+    first. `priors` may come from any device.
+    """
+
+    priors: Sequence[Prior] = ()
+    shape: Shape = ()
+    other_shapes: Sequence[OtherShape] = ()
+    starts: int = 0
+    limits: Mapping[str, int] = field(default_factory=dict)
+
+
+NO_LEADS = Leads()
 
 
 def encode_prior(prior: Prior, space: Space, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -14,8 +14,7 @@ from tiletune.db.records import Trial
 from tiletune.sampling import SAMPLER_NAMES
 from tiletune.sampling.distributions import distributions_of
 from tiletune.sampling.gp_sampler import LegalSetSampler
-from tiletune.sampling.leads import NO_LEADS, Leads
-from tiletune.sampling.prior import Prior
+from tiletune.sampling.prior import NO_LEADS, Leads, Prior
 from tiletune.sampling.snapping import SnappingSampler
 from tiletune.sampling.stopping import StoppingRule
 from tiletune.sampling.threads import single_threaded

@@ -13,7 +13,6 @@ from tiletune.spaces.codes import CodeIndex
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.space import Space
 
-MAX_SOURCES = 8
 _TRAINING_ROWS = 256
 _FITTING_ROWS = 96
 _MIN_TRUST = 0.01
@@ -64,8 +63,6 @@ class WarmStart:
             if len(codes):
                 self._sources.append(_Source(codes, speeds, features, rng))
                 favourites.append(codes[np.argsort(-speeds, kind="stable")[:64]])
-            if len(self._sources) == MAX_SOURCES:
-                break
         self.favourites = np.concatenate(favourites)
         share = np.array([source.trust / len(self._sources) for source in self._sources])
         self.distance_medians = _HINT_DISTANCE * share

@@ -20,10 +20,10 @@ _MIN_FINALISTS, _MAX_FINALISTS = 3, 8
 _WITHIN_REACH = 1.15
 
 
-def basis_of(history: TrialHistory, default: Config | None, ranking: Ranking | None = None) -> str:
+def basis_of(history: TrialHistory, default: Config | None) -> str:
     """A hash of the trials that a verdict rests on. The finals are held again if it changes."""
-    passed = [trial for trial in history.trials if trial.time_ms]
-    if ranking is None or ranking.is_by_time:
+    ranking, passed = history.ranking, [trial for trial in history.trials if trial.time_ms]
+    if ranking.is_by_time:
         return fingerprint(sorted(config_key(trial.config) for trial in passed), default)
     return fingerprint({config_key(trial.config): ranking.cost(trial) for trial in passed}, default)
 
@@ -40,25 +40,17 @@ def decide(
     while finalists := _finalists(history, program.default, earlier_winner, starts):
         baseline = 0 if finalists[0].config == program.default else None
         contest = history.ranking.contest(finalists, breaks_ties=True)
-        outcome = _race(program, executor, finalists, baseline, contest)
+        built = build_candidates(program, executor, finalists)
+        outcome = (
+            executor.race(built, baseline, contest.scoring).result()
+            if isinstance(built, list)
+            else built
+        )
         if not isinstance(outcome, Disqualified):
             history.readings += outcome.readings
             return _verdict(program, history, finalists, contest, outcome)
         history.disqualify(finalists[outcome.number], outcome.error)
     return None
-
-
-def _race(
-    program: Program,
-    executor: Executor,
-    finalists: Sequence[Trial],
-    baseline: int | None,
-    contest: Contest,
-) -> Finals | Disqualified:
-    built = build_candidates(program, executor, finalists)
-    if isinstance(built, Disqualified):
-        return built
-    return executor.race(built, baseline, contest.scoring).result()
 
 
 def _verdict(
@@ -89,7 +81,7 @@ def _verdict(
         default_config=program.default,
         default_ms=default.time_ms if default else None,
         interval=interval if ranking.is_by_time or (is_tie and has_tied_rival) else None,
-        basis=basis_of(history, program.default, ranking),
+        basis=basis_of(history, program.default),
         checks=outcome.checks,
         objective=str(ranking.objective),
         best_metrics=best.metrics,

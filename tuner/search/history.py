@@ -20,11 +20,9 @@ _HOPELESS_START = 10
 class TrialHistory:
     """Every trial in it has the metrics that `ranking` defines today, and is stored with them."""
 
-    def __init__(
-        self, writer: RunWriter, earlier: Iterable[Trial], ranking: Ranking | None = None
-    ) -> None:
+    def __init__(self, writer: RunWriter, earlier: Iterable[Trial], ranking: Ranking) -> None:
         self._writer = writer
-        self.ranking = ranking or Ranking()
+        self.ranking = ranking
         self.leader: Trial | None = None
         self.copy_bandwidth: float | None = None
         self._trials: dict[str, Trial] = {}

@@ -5,21 +5,23 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tiletune.backends.interface import Candidate, CandidateError, MisfitError, Program, Recipe
-from tiletune.common.errors import InputError, MachineError
+from tiletune.common.errors import InputError
 from tiletune.db.records import Trial, config_key
 from tiletune.execution.builder import Build
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.executor import Executor
-from tiletune.execution.runner import NO_EXTRAS, Extras, Measurement
+from tiletune.execution.runner import Extras, Measurement
 from tiletune.execution.supervisor import UnmeasuredError
 from tiletune.search.budget import Budget
 from tiletune.search.history import TrialHistory, as_failed
-from tiletune.search.proposals import Proposals
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.outcomes import Status
+
+if TYPE_CHECKING:
+    from tiletune.sampling.proposer import Proposer
 
 log = logging.getLogger("tiletune")
 
@@ -37,15 +39,18 @@ class _Built:
 
 @dataclass
 class SearchLoop:
-    """Each config goes from `_building` through `_waiting` and `_timing` into the history."""
+    """Each config goes from `_building` through `_waiting` and `_timing` into the history.
+
+    Without a `proposer`, it measures only the configs that it is given.
+    """
 
     program: Program
     executor: Executor
-    proposals: Proposals
+    proposer: "Proposer | None"
     history: TrialHistory
     budget: Budget
     on_trial: Callable[[], None]
-    extras: Extras = NO_EXTRAS
+    extras: Extras
 
     def __post_init__(self) -> None:
         self._building: dict[Future[Build], tuple[Config, Recipe]] = {}
@@ -62,8 +67,9 @@ class SearchLoop:
         distinct = {config_key(config): config for config in required}.values()
         self._required = [config for config in distinct if not self.history.find(config)]
         self._retried = deque(config for config in retried if config not in self._required)
-        for config in (*self._required, *self._retried):
-            self.proposals.reserve(config)
+        if self.proposer:
+            for config in (*self._required, *self._retried):
+                self.proposer.reserve(config)
         for config in self._required:
             self._start_build(config)
         self._propose()
@@ -76,7 +82,7 @@ class SearchLoop:
                 self._propose()
         # Every config was skipped, in a search too short to reach the limit on skips.
         if self._skipped_in_a_row and not len(self.history):
-            raise MachineError(str(self._skipped_in_a_row[-1]))
+            raise self._skipped_in_a_row[-1]
 
     @property
     def _in_flight(self) -> int:
@@ -91,11 +97,11 @@ class SearchLoop:
             return None
         if self._retried:
             return self._retried.popleft()
-        if not self.budget.allows(len(self.history) + self._in_flight + 1):
+        if not (self.proposer and self.budget.allows(len(self.history) + self._in_flight + 1)):
             return None
-        if self.budget.until_converged and self.proposals.converged():
+        if self.budget.until_converged and self.proposer.converged():
             return None
-        return self.proposals.ask()
+        return self.proposer.ask()
 
     def _start_build(self, config: Config) -> None:
         recipe = self.program.recipe(config)
@@ -127,9 +133,10 @@ class SearchLoop:
         """Stores nothing, so that a later run may try the config again."""
         self._skipped_in_a_row.append(error)
         if config in self._required or len(self._skipped_in_a_row) >= _MAX_SKIPPED_IN_A_ROW:
-            raise MachineError(str(error))
+            raise error
         log.warning("Skipped %s, with nothing stored. %s", format_config(config), error)
-        self.proposals.skip(config)
+        if self.proposer:
+            self.proposer.skip(config)
 
     def _accept_build(self, config: Config, recipe: Recipe, build: Build) -> None:
         if isinstance(build.outcome, CandidateError):
@@ -169,7 +176,9 @@ class SearchLoop:
         self._skipped_in_a_row.clear()
         if costs := self.program.recorded_costs(trial.config):
             trial = replace(trial, build_ms=costs[0], measure_ms=costs[1])
-        self.proposals.tell(self.history.add(trial))
+        stored = self.history.add(trial)
+        if self.proposer:
+            self.proposer.tell(stored)
         self._is_hopeless |= self.history.starts_hopelessly()
         self.on_trial()
 

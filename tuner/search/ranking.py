@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import cast
 
 from tiletune.db.records import Trial
@@ -114,18 +113,11 @@ class Ranking:
         exponent = 1 / max(1.0, self._steepness(leader))
         seconds = self.power_seconds if self._follows_power(trials) else None
         scale = _WINDOW_SCORE if seconds else 1.0 if is_exact else cast(float, leader.time_ms)
-        score = partial(self._score, trials, self.loss_among(trials), exponent, scale)
-        return Contest(Scoring(score, seconds), exponent, is_exact)
+        loss = self.loss_among(trials)
 
-    def _score(
-        self,
-        trials: Sequence[Trial],
-        loss: Callable[[Trial], float],
-        exponent: float,
-        scale: float,
-        number: int,
-        time_ms: float,
-        watts: float | None,
-    ) -> float:
-        turn = self.remeasured(trials[number], time_ms, watts)
-        return scale * (_FAR_BEHIND if self.value(turn) is None else float(loss(turn) ** exponent))
+        def score(number: int, time_ms: float, watts: float | None) -> float:
+            turn = self.remeasured(trials[number], time_ms, watts)
+            has_value = self.value(turn) is not None
+            return scale * (float(loss(turn) ** exponent) if has_value else _FAR_BEHIND)
+
+        return Contest(Scoring(score, seconds), exponent, is_exact)

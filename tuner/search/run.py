@@ -1,7 +1,9 @@
 """The steps of one run on one setup: complete what is stored, search, and hold the finals."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from tiletune.backends.interface import Program
 from tiletune.common.errors import InputError
@@ -14,13 +16,18 @@ from tiletune.search.budget import Budget, Progress
 from tiletune.search.finals import basis_of, decide, with_todays_metrics
 from tiletune.search.history import TrialHistory
 from tiletune.search.loop import SearchLoop
-from tiletune.search.proposals import NoProposals, Proposals, start_sampler
 from tiletune.search.retries import due_for_retry, failed_alike
 from tiletune.search.settings import Settings
 from tiletune.search.stored_power import add_power, lacking_power
+from tiletune.search.warm_start import find_related
 from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.workload import Workload
+
+if TYPE_CHECKING:
+    from tiletune.sampling.proposer import Proposer
+
+log = logging.getLogger("tiletune")
 
 # If this many configs pass without a value of the objective, and none with one, the search ends.
 _MAX_WITHOUT_VALUE = 3
@@ -61,11 +68,11 @@ class TuningRun:
         has_budget = needs_first or self.budget.allows(len(history) + 1)
         retried = due_for_retry(history.trials, default, self.settings)
         history.reopen(retried)
-        proposals = self._proposals() if has_budget else NoProposals()
-        if needs_first and (first := proposals.ask()):
+        proposer = self._proposer() if has_budget else None
+        if needs_first and proposer and (first := proposer.ask()):
             required.append(first)
         if has_budget or retried or not all(map(history.find, required)):
-            self._loop(proposals).run(required, [each.config for each in retried])
+            self._loop(proposer).run(required, [each.config for each in retried])
         for failure in retried:
             if failure.config == default:
                 self._retry_if_recovered(failure)
@@ -75,14 +82,14 @@ class TuningRun:
         """Gives each of these a trial, unless it has one."""
         executor = self.executor()
         add_power(self.program, executor, self.history, self.budget, [*configs], only_required=True)
-        self._loop(NoProposals()).run(configs)
+        self._loop().run(configs)
 
     def settle(self) -> Verdict | None:
         """Holds the finals, unless the stored verdict stands or the trials are in doubt."""
         if self.reconsidered():
             return None
         history, stored = self.history, self.writer.latest_verdict()
-        if stored and stored.basis == basis_of(history, self.program.default, history.ranking):
+        if stored and stored.basis == basis_of(history, self.program.default):
             upheld = with_todays_metrics(stored, history)
             self.writer.uphold(upheld)
             return upheld
@@ -96,26 +103,48 @@ class TuningRun:
         self.writer.add_verdict(verdict)
         return verdict
 
-    def _proposals(self) -> Proposals:
+    def _proposer(self) -> "Proposer":
+        """The sampler, with all that is known beforehand."""
+        from tiletune.sampling.proposer import Leads, Proposer
+
+        setup, settings, objective = self.setup, self.settings, self.settings.ranked_by
         legal = enumerate_legal(self.program.space)
         if self.program.default is None:
             legal.require_any()
         self.writer.describe_space(legal, self.program.offered)
-        proposals, self.warm_start = start_sampler(
-            self.database, self.setup, self.settings, legal, self.starts
+        learns = settings.learns and legal.count > 1
+        priors, other_shapes = find_related(self.database, setup, objective) if learns else ({}, [])
+        self.warm_start = tuple(priors)
+        if priors:
+            others = f", and {len(priors) - 1} more" if len(priors) > 1 else ""
+            log.info("Warm start from %s%s.", self.warm_start[0], others)
+        shared_bytes = setup.target.max_shared_bytes
+        leads = Leads(
+            priors=[*priors.values()],
+            shape=setup.problem.shape,
+            other_shapes=other_shapes,
+            starts=len(self.starts),
+            limits={"shared_bytes": shared_bytes} if shared_bytes else {},
+        )
+        proposer = Proposer(
+            legal,
+            sampler=settings.sampler,
+            seed=int(settings.seed),
+            leads=leads,
+            objective=objective,
         )
         for trial in self.history.trials:
-            proposals.tell(trial)
-        return proposals
+            proposer.tell(trial)
+        return proposer
 
     def _retry_if_recovered(self, failure: Trial) -> None:
         now = self.history.find(failure.config)
         if now and now.time_ms and not self.settings.retry:
             alike = failed_alike(self.history.trials, failure)
             self.history.reopen(alike)
-            self._loop(NoProposals()).run((), [each.config for each in alike])
+            self._loop().run((), [each.config for each in alike])
 
-    def _loop(self, proposals: Proposals) -> SearchLoop:
+    def _loop(self, proposer: "Proposer | None" = None) -> SearchLoop:
         executor, history, budget = self.executor(), self.history, self.budget
         # The first trials also wait for processes to start, which says nothing of the pace.
         settling, settled_at = executor.lookahead, 0.0
@@ -129,7 +158,7 @@ class TuningRun:
             settled_at = budget.elapsed if since == 0 else settled_at
             self._report((budget.elapsed - settled_at) / since if since >= settling else None)
 
-        return SearchLoop(self.program, executor, proposals, history, budget, on_trial, self.extras)
+        return SearchLoop(self.program, executor, proposer, history, budget, on_trial, self.extras)
 
     def _report(self, seconds_per_trial: float | None) -> None:
         if not self.settings.progress:

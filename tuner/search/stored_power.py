@@ -4,11 +4,9 @@ import logging
 from dataclasses import replace
 
 from tiletune.backends.interface import CandidateError, Program
-from tiletune.common.errors import MachineError
 from tiletune.db.records import Trial
 from tiletune.execution.executor import Executor
 from tiletune.execution.runner import Disqualified, Extras
-from tiletune.execution.supervisor import UnmeasuredError
 from tiletune.search.budget import Budget
 from tiletune.search.finals import build_candidates
 from tiletune.search.history import TrialHistory
@@ -49,10 +47,7 @@ def add_power(
         if isinstance(built, Disqualified):
             history.disqualify(trial, built.error, "when its power was measured")
             continue
-        try:
-            measured = executor.measure(built[0], history.best_ms, extras).result()
-        except UnmeasuredError as error:
-            raise MachineError(str(error)) from None
+        measured = executor.measure(built[0], history.best_ms, extras).result()
         history.readings += measured.readings
         if isinstance(measured.outcome, CandidateError):
             history.disqualify(trial, measured.outcome, "when its power was measured")

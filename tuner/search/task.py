@@ -3,7 +3,6 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -195,26 +194,21 @@ def _result(run: TuningRun, verdict: Verdict | None, measured: int) -> TuneResul
     if default_ms is None and (unraced := history.find(default)):
         # A default that passed is left out of the finals if it has no value of the objective.
         default_ms, default_metrics = unraced.time_ms, unraced.metrics
-    result = TuneResult(
+    best = None
+    if verdict:
+        best = TimedConfig(verdict.best_config, verdict.best_ms, verdict.best_metrics)
+    return TuneResult(
         setup=run.setup,
-        best=None,
+        best=best,
         default=None if default is None else TimedConfig(default, default_ms, default_metrics),
-        speedup=None,
-        interval=None,
+        speedup=verdict.speedup if verdict else None,
+        interval=verdict.interval if verdict else None,
         measured=measured,
         trials=tuple(history.trials),
         warm_start=run.warm_start,
         run_id=run.writer.run_id,
+        checks=verdict.checks if verdict else None,
         objective=str(history.ranking.objective),
-    )
-    if verdict is None:
-        return result
-    return replace(
-        result,
-        best=TimedConfig(verdict.best_config, verdict.best_ms, verdict.best_metrics),
-        speedup=verdict.speedup,
-        interval=verdict.interval,
-        checks=verdict.checks,
-        gain=verdict.gain,
-        gain_interval=verdict.objective_interval,
+        gain=verdict.gain if verdict else None,
+        gain_interval=verdict.objective_interval if verdict else None,
     )

@@ -10,6 +10,7 @@ import pytest
 import tiletune
 from tests.command import call
 from tiletune.search.finals import basis_of
+from tiletune.search.ranking import Ranking
 
 SIZE = 512
 # `variant` 0 is right and slow. The others are the bodies that a test gives.
@@ -237,7 +238,7 @@ def test_a_winner_that_was_stored_without_checks_gets_them(folder, is_right):
     with sqlite3.connect("tiletune.db") as database:
         database.execute("UPDATE trials SET status = 'ok', time_ms = coalesce(time_ms, 1e-3)")
 
-    trials = SimpleNamespace(trials=tiletune.trials())
+    trials = SimpleNamespace(trials=tiletune.trials(), ranking=Ranking())
     with sqlite3.connect("tiletune.db") as database:
         database.execute(
             "UPDATE verdicts SET checks = NULL, best_ms = 1e-3, best_config = ?, basis = ?",

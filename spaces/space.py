@@ -75,6 +75,10 @@ class Derived:
         object.__setattr__(self, "reads", self.reads or _argument_names(self.compute))
 
 
+def hidden_values(**computations: Callable[..., Any]) -> tuple[Derived, ...]:
+    return tuple(Derived(name, compute, hidden=True) for name, compute in computations.items())
+
+
 @dataclass(frozen=True)
 class Rule:
     """A condition that legal configs meet.

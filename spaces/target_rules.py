@@ -1,8 +1,18 @@
 """The rules and parameters that operations share, because they come from the target."""
 
+import numpy as np
+
 from tiletune.spaces.shapes import powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule
 from tiletune.spaces.targets import Target
+
+WHOLE_VECTORS_ALONG_ROW = Rule(
+    "tile_divisibility",
+    "The partial-reduction tile is a whole number of vectors for each thread of a row.",
+    lambda partial_reduction, row_threads, vector_width: (
+        partial_reduction % np.maximum(row_threads * vector_width, 1) == 0
+    ),
+)
 
 
 def subgroup_count() -> Parameter:

@@ -38,10 +38,6 @@ class Tuning(ABC):
         return None
 
 
-def integers(config: Config) -> dict[str, int]:
-    return {name: value for name, value in config.items() if isinstance(value, int)}
-
-
 def _entries(entries: Mapping[str, object]) -> str:
     """True stands for a key with no value, and None or False for one that is left out."""
     return ", ".join(

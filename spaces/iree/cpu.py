@@ -18,10 +18,10 @@ from tiletune.spaces.iree.attributes import (
     Tuning,
     cpu_lowering_config,
     cpu_translation_info,
-    integers,
 )
 from tiletune.spaces.iree.root_ops import FusedOp, LoopNest, Loops
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.symbols import sizes_in
 
 # AVX-512 has 32 registers of 16 lanes. The best block for narrower vectors is within this too.
 _MAX_ACCUMULATORS = 512
@@ -147,7 +147,7 @@ class CpuTiling(Tuning):
         )
 
     def compilation_info(self, config: Config) -> CompilationInfo:
-        root, sizes = self.root, integers(config)
+        root, sizes = self.root, sizes_in(config)
         serial = (self.reduced + self.untiled, 0)
         tiles = [((axis.loop,), self._tile(axis, sizes)) for axis in self.axes]
         vectors = [((axis.loop,), self._vector(axis, sizes)) for axis in self.axes]
@@ -165,7 +165,7 @@ class CpuTiling(Tuning):
         """The compiler spreads only its own configs to fused ops, and not a spec's."""
         if not (self.sizes_fused_ops and (op.is_fill or op.is_consumer or op.reduced)):
             return None
-        sizes = integers(config)
+        sizes = sizes_in(config)
         vectors = {axis.loop: self._vector(axis, sizes) for axis in self.axes}
         levels: dict[str, list[int]] = {}
         for place, loop in enumerate(op.loops):

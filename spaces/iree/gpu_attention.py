@@ -17,12 +17,12 @@ from tiletune.spaces.iree.attributes import (
     dictionary,
     gpu_lowering_config,
     gpu_translation_info,
-    integers,
 )
 from tiletune.spaces.iree.root_ops import AttentionRoot, Loops
 from tiletune.spaces.iree.targets import intrinsics_for
 from tiletune.spaces.shapes import powers_of_two
-from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.space import Derived, Parameter, Rule, Space, hidden_values
+from tiletune.spaces.symbols import sizes_in
 from tiletune.spaces.targets import Target
 
 _MAX_UNROLLED_INTRINSICS = 128
@@ -59,7 +59,7 @@ class GpuAttention(Tuning):
             gpu_rules.tile_parameter("tile_n", n, 16, 256),
             gpu_rules.tile_parameter("tile_k", keys, 16, 128),
         )
-        hidden = gpu_rules.hidden_values(
+        hidden = hidden_values(
             accumulators=lambda tile_m, tile_n, tile_k, workgroup_size: (
                 tile_m * (tile_n + tile_k) // workgroup_size
             ),
@@ -114,7 +114,7 @@ class GpuAttention(Tuning):
         )
 
     def compilation_info(self, config: Config) -> CompilationInfo:
-        root, sizes = self.root, integers(config)
+        root, sizes = self.root, sizes_in(config)
         tiles = (root.m[-1:], sizes["tile_m"]), (root.n[-1:], sizes["tile_n"])
         depth, keys = root.extent(root.k1), sizes["tile_k"]
         # An operand that cannot be copied to shared memory is read from global memory.
@@ -141,7 +141,7 @@ class GpuAttention(Tuning):
     def _matmul_attributes(self, config: Config, *, without: Loops, promoted: list[int]) -> str:
         """One of the two matmuls, each of which lacks some of the attention's loops."""
         root = self.root
-        counts = root.per_loop(1, (root.m[-1:], integers(config)["subgroup_m_count"]))
+        counts = root.per_loop(1, (root.m[-1:], sizes_in(config)["subgroup_m_count"]))
         # Transposed, an MFMA's result is already laid out as the next one's operand.
         layout = ", col_major = true" if str(config["intrinsic"]).startswith("MFMA") else ""
         return dictionary(

@@ -18,12 +18,12 @@ from tiletune.spaces.iree.attributes import (
     Tuning,
     gpu_lowering_config,
     gpu_translation_info,
-    integers,
 )
 from tiletune.spaces.iree.root_ops import ContractionRoot
 from tiletune.spaces.iree.targets import intrinsics_for
 from tiletune.spaces.shapes import ceil_div, powers_of_two
-from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.space import Derived, Parameter, Rule, Space, hidden_values
+from tiletune.spaces.symbols import sizes_in
 from tiletune.spaces.targets import Intrinsic, Target
 
 NO_INTRINSIC = "none"
@@ -86,7 +86,7 @@ class GpuContraction(Tuning):
             padded_rows = np.maximum(rows, tile_k) + np.maximum(tile_n, tile_k)
             return np.asarray((rows + tile_n) * tile_k * size + padded_rows * padding)
 
-        hidden = gpu_rules.hidden_values(
+        hidden = hidden_values(
             rows=lambda tile_outer_m, tile_m: tile_outer_m * tile_m,
             outer_count=lambda subgroup_m_count, tile_outer_m: np.minimum(
                 subgroup_m_count, tile_outer_m
@@ -168,7 +168,7 @@ class GpuContraction(Tuning):
         )
 
     def compilation_info(self, config: Config) -> CompilationInfo:
-        root, sizes = self.root, integers(config)
+        root, sizes = self.root, sizes_in(config)
         fuses = config["pipeline"] == "tile_and_fuse"
         step = sizes["tile_k"] // sizes["intrinsic_k"] if fuses else sizes["tile_k"]
         lowering = gpu_lowering_config(

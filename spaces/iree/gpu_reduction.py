@@ -19,11 +19,11 @@ from tiletune.spaces.iree.attributes import (
     Tuning,
     gpu_lowering_config,
     gpu_translation_info,
-    integers,
 )
 from tiletune.spaces.iree.root_ops import FusedOp, Loops, ReductionRoot
 from tiletune.spaces.shapes import ceil_div, next_power_of_two, powers_of_two
-from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.space import Derived, Parameter, Rule, Space, hidden_values
+from tiletune.spaces.symbols import sizes_in
 from tiletune.spaces.targets import Target
 
 _MAX_ACCUMULATORS = 32
@@ -73,7 +73,7 @@ class GpuReduction(Tuning):
     def _derived(self) -> tuple[Derived, ...]:
         rows = self._rows
         untiled = self.root.extent(self.root.parallel) // rows
-        hidden = gpu_rules.hidden_values(
+        hidden = hidden_values(
             row_groups=lambda rows_per_workgroup, rows_per_thread: (
                 rows_per_workgroup // rows_per_thread
             ),
@@ -109,13 +109,7 @@ class GpuReduction(Tuning):
                 ),
             ),
             target_rules.max_vector_bytes(self.target, self.root.input_bytes),
-            Rule(
-                "tile_divisibility",
-                "The partial-reduction tile is a whole number of vectors for each thread of a row.",
-                lambda partial_reduction, row_threads, vector_width: (
-                    partial_reduction % np.maximum(row_threads * vector_width, 1) == 0
-                ),
-            ),
+            target_rules.WHOLE_VECTORS_ALONG_ROW,
             Rule(
                 "one_thread_per_row",
                 "With tile_and_fuse every thread has rows of its own, and loads one vector a step.",
@@ -132,7 +126,7 @@ class GpuReduction(Tuning):
         )
 
     def compilation_info(self, config: Config) -> CompilationInfo:
-        root, sizes = self.root, integers(config)
+        root, sizes = self.root, sizes_in(config)
         step = root.per_loop(0, (root.reduced, 1), (root.reduced[-1:], sizes["partial_reduction"]))
         entries: dict[str, object]
         if config["pipeline"] == "tile_and_fuse":
@@ -150,7 +144,7 @@ class GpuReduction(Tuning):
         is_walked = any(along_rows) and (op.reduced or op.is_consumer)
         if config["pipeline"] == "tile_and_fuse" or not is_walked:
             return None
-        sizes = integers(config)
+        sizes = sizes_in(config)
         columns = max(place for place, is_along in enumerate(along_rows) if is_along)
         own = ReductionRoot(
             sizes=tuple(1 if loop is None else self.root.sizes[loop] for loop in op.loops),

@@ -1,6 +1,6 @@
 """Parameters, derived values and rules that several of IREE's GPU spaces have."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,6 @@ def tile_parameter(name: str, extent: int, low: int, high: int) -> Parameter:
 def is_power_of_two(size: Any) -> Any:
     """vector_distribute can copy a tile to shared memory only if its sides are powers of two."""
     return size & (size - 1) == 0
-
-
-def hidden_values(**computations: Callable[..., Any]) -> tuple[Derived, ...]:
-    return tuple(Derived(name, compute, hidden=True) for name, compute in computations.items())
 
 
 def intrinsic_shape(intrinsics: Sequence[Intrinsic]) -> tuple[Derived, ...]:

@@ -18,22 +18,13 @@ from tiletune.spaces.iree.attributes import (
     Tuning,
     gpu_lowering_config,
     gpu_translation_info,
-    integers,
 )
 from tiletune.spaces.iree.root_ops import ScatterRoot
 from tiletune.spaces.operations.scatter import tiles as scatter_tiles
 from tiletune.spaces.shapes import next_power_of_two, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.symbols import sizes_in
 from tiletune.spaces.targets import Target
-
-_PIPELINES = Parameter("pipeline", ("tile_and_fuse", "distribute"))
-_FALLBACK: Config = {
-    "pipeline": "distribute",
-    "slice_tile": 0,
-    "subgroup_count": scatter_tiles.FALLBACK_SUBGROUPS,
-    "vector_width": 1,
-    "vectors_per_thread": 1,
-}
 
 
 def _distribute_info(tiles: list[int], config: Config, target: Target) -> CompilationInfo:
@@ -55,7 +46,7 @@ class GpuSerialScatter(Tuning):
             lambda pipeline: pipeline == "distribute",
             fallback={"pipeline": "distribute"},
         )
-        return Space((_PIPELINES,), (rule,), (Derived("workgroup_size", lambda: 1),))
+        return Space((scatter_tiles.PIPELINES,), (rule,), (Derived("workgroup_size", lambda: 1),))
 
     def compilation_info(self, config: Config) -> CompilationInfo:
         return _distribute_info([], config, self.target)
@@ -70,21 +61,13 @@ class GpuScatter(Tuning):
     def space(self) -> Space:
         widest = min(next_power_of_two(self.root.sizes[-1]) // 2, 16384)
         parameters = (
-            _PIPELINES,
+            scatter_tiles.PIPELINES,
             Parameter("slice_tile", (0, *powers_of_two(1, widest))),
             target_rules.subgroup_count(),
             Parameter("vector_width", powers_of_two(1, 16)),
             Parameter("vectors_per_thread", powers_of_two(1, 8)),
         )
-        derived = (
-            target_rules.flat_workgroup_size(self.target),
-            Derived(
-                "workgroup_tile",
-                lambda workgroup_size, vector_width, vectors_per_thread: (
-                    workgroup_size * vector_width * vectors_per_thread
-                ),
-            ),
-        )
+        derived = (target_rules.flat_workgroup_size(self.target), scatter_tiles.WORKGROUP_TILE)
         return Space(parameters, self._rules(), derived)
 
     def _fused_tiles(self, slice_tile: Any, workgroup_tile: Any) -> list[Any]:
@@ -110,17 +93,11 @@ class GpuScatter(Tuning):
                 scatter_tiles.FALLBACK_RULE,
                 scatter_tiles.BATCH_ONLY_REASON,
                 self._splits_slice,
-                fallback=_FALLBACK,
+                fallback=scatter_tiles.FALLBACK,
             ),
             target_rules.max_threads(self.target),
             target_rules.max_vector_bytes(self.target, self.root.input_bytes),
-            Rule(
-                "vector_divides_slice",
-                "A slice and its tile are whole numbers of vectors, so that each one is aligned.",
-                lambda vector_width, slice_tile: (
-                    (inner % vector_width == 0) & (slice_tile % vector_width == 0)
-                ),
-            ),
+            scatter_tiles.vector_divides_slice(inner),
             Rule(
                 "slice_tile_fits_workgroup",
                 "With tile_and_fuse, the threads of a workgroup cover at least one slice tile.",
@@ -154,7 +131,7 @@ class GpuScatter(Tuning):
         return np.where(pipeline == "distribute", inner, fused)
 
     def compilation_info(self, config: Config) -> CompilationInfo:
-        root, sizes = self.root, integers(config)
+        root, sizes = self.root, sizes_in(config)
         innermost = (len(root.sizes) - 1,)
         if config["pipeline"] == "distribute":
             tiles = root.per_loop(1, (innermost, sizes["workgroup_tile"]))

@@ -9,17 +9,16 @@ from functools import cached_property
 
 from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
-from tiletune.spaces.iree import gpu_rules
 from tiletune.spaces.iree.attributes import (
     CompilationInfo,
     Tuning,
     gpu_lowering_config,
     gpu_translation_info,
-    integers,
 )
 from tiletune.spaces.iree.root_ops import WindowRoot
 from tiletune.spaces.shapes import ceil_div, powers_of_two
-from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.space import Derived, Parameter, Rule, Space, hidden_values
+from tiletune.spaces.symbols import sizes_in
 from tiletune.spaces.targets import Target
 
 _MAX_TILE = 256
@@ -45,7 +44,7 @@ class GpuWindow(Tuning):
             Parameter("tile_n", _tiles(n)),
             Parameter("vector_width", powers_of_two(1, 8)),
         )
-        hidden = gpu_rules.hidden_values(
+        hidden = hidden_values(
             vectors=lambda tile_m, tile_n, vector_width: tile_m * tile_n // vector_width,
             workgroup_count=lambda tile_m, tile_n: root.extent(root.parallel) // (tile_m * tile_n),
         )
@@ -73,7 +72,7 @@ class GpuWindow(Tuning):
         )
 
     def compilation_info(self, config: Config) -> CompilationInfo:
-        root, sizes = self.root, integers(config)
+        root, sizes = self.root, sizes_in(config)
         m, n, serial = root.parallel[-2:-1], root.parallel[-1:], (root.reduced, 0)
         lowering = gpu_lowering_config(
             workgroup=root.per_loop(1, (m, sizes["tile_m"]), (n, sizes["tile_n"]), serial),

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tiletune.spaces.dtypes import DTYPES, unit_roundoff
-from tiletune.spaces.operations.base import Operation
-from tiletune.spaces.operations.rates import arithmetic_rate
+from tiletune.spaces.operations.base import Operation, arithmetic_rate
 from tiletune.spaces.verification import Case, Expected, summation_tolerance
 from tiletune.spaces.workload import Buffer
 

@@ -14,6 +14,7 @@ from tiletune.spaces.case_checks import require_case_fits
 from tiletune.spaces.case_hash import hash_case
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
+from tiletune.spaces.objective import COPY_BANDWIDTH
 from tiletune.spaces.shapes import format_shape, parse_shape
 from tiletune.spaces.symbols import Quotient, Symbol
 from tiletune.spaces.verification import Case
@@ -41,6 +42,18 @@ def flag(name: str, given: Value | None) -> Value | None:
     return True if spelling in ("true", "1") else None
 
 
+def whole_number(most: int, default: int | None = None) -> OptionReader:
+    def read(name: str, given: Value | None) -> int | None:
+        if given is None:
+            return default
+        text = str(given).strip()
+        if not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= most):
+            raise InputError(f"{name} must be a whole number from 1 to {most:,}, and is {given!r}.")
+        return int(text)
+
+    return read
+
+
 def scalar(value: Any, dtype: DTypeLike) -> np.generic:
     """A kernel's scalar argument. Unlike `np.int32(value)`, it accepts an export's symbolic shape.
 
@@ -48,6 +61,17 @@ def scalar(value: Any, dtype: DTypeLike) -> np.generic:
     """
     typed: np.generic = np.dtype(dtype).type(0 if isinstance(value, Symbol | Quotient) else value)
     return typed
+
+
+def memory_rates(nbytes: int) -> dict[str, str]:
+    """For an operation that is bound by memory, and must read and write this many bytes."""
+    rate = f"{nbytes} / time_ms / 1e6"
+    return {"GB/s": rate, "% of copy": f"100 * {rate} / {COPY_BANDWIDTH}"}
+
+
+def arithmetic_rate(multiply_adds: int, dtype: str) -> dict[str, str]:
+    name = "GOP/s" if dtype.startswith("i") else "GFLOP/s"
+    return {name: f"{2 * multiply_adds} / time_ms / 1e6"}
 
 
 class Operation(Workload, ABC):
@@ -80,6 +104,10 @@ class Operation(Workload, ABC):
                 raise unknown(f"option of {self.name}", name, self.option_readers)
         values = {name: read(name, options.get(name)) for name, read in self.option_readers.items()}
         self.options = {name: value for name, value in values.items() if value is not None}
+        self._post_init()
+
+    def _post_init(self) -> None:
+        """Works out what follows from the shape and options, and refuses those that conflict."""
 
     @cached_property
     def problem(self) -> Problem:

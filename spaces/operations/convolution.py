@@ -5,35 +5,20 @@ is already part of it.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tiletune.common.errors import InputError
-from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, is_float
-from tiletune.spaces.operations.base import Operation, OptionReader
-from tiletune.spaces.operations.rates import arithmetic_rate
+from tiletune.spaces.operations.base import Operation, OptionReader, arithmetic_rate, whole_number
 from tiletune.spaces.verification import Case, Expected
 from tiletune.spaces.workload import Buffer
 
 _MAX_OPTION = 64
 _STEP = 1 / 64
-
-
-def _whole_number(default: int) -> OptionReader:
-    def read(name: str, given: Value | None) -> int:
-        text = str(default if given is None else given).strip()
-        if text not in map(str, range(1, _MAX_OPTION + 1)):
-            raise InputError(
-                f"{name} must be a whole number from 1 to {_MAX_OPTION}, and is {given!r}."
-            )
-        return int(text)
-
-    return read
 
 
 class Convolution(Operation):
@@ -44,17 +29,11 @@ class Convolution(Operation):
     ranks = (5,)
     dtypes = ("f32", "f16", "bf16", "i8")
     option_readers: ClassVar[Mapping[str, OptionReader]] = {
-        "window": _whole_number(3),
-        "stride": _whole_number(1),
+        "window": whole_number(_MAX_OPTION, default=3),
+        "stride": whole_number(_MAX_OPTION, default=1),
     }
 
-    def __init__(
-        self,
-        shape: str | int | Sequence[int] | None,
-        dtype: str | None,
-        options: Mapping[str, Value],
-    ) -> None:
-        super().__init__(shape, dtype, options)
+    def _post_init(self) -> None:
         self.batch, self.height, self.width, self.channels, self.filters = self.shape
         self.window, self.stride = int(self.options["window"]), int(self.options["stride"])
         self.accumulator_dtype = "i32" if self.dtype == "i8" else "f32"

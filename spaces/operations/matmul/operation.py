@@ -6,19 +6,18 @@ workgroups share the walk, and a second launch adds their results in a fixed ord
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.operations.base import KernelOperation, OptionReader, flag
+from tiletune.spaces.operations.base import KernelOperation, OptionReader, arithmetic_rate, flag
 from tiletune.spaces.operations.matmul.case import matmul_case
 from tiletune.spaces.operations.matmul.default import default_config, universal_config
 from tiletune.spaces.operations.matmul.schemes import choose_scheme
 from tiletune.spaces.operations.matmul.space import Extents, matmul_space
-from tiletune.spaces.operations.rates import arithmetic_rate
 from tiletune.spaces.operations.scaled_rows import scaled_rows
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import ceil_div, format_shape
@@ -52,15 +51,7 @@ class Matmul(KernelOperation):
     dtypes = ("f32", "f16", "bf16", "i8")
     option_readers: ClassVar[Mapping[str, OptionReader]] = {"transpose_b": flag}
 
-    def __init__(
-        self,
-        shape: str | int | Sequence[int] | None,
-        dtype: str | None,
-        options: Mapping[str, Value],
-    ) -> None:
-        super().__init__(shape, dtype, options)
-        self.batch, self.m, self.n, self.k = (1, *self.shape)[-4:]
-        self._extents = Extents(self.batch, self.m, self.n, self.k)
+    def _post_init(self) -> None:
         self.transpose_b = "transpose_b" in self.options
         self.accumulator_dtype = "i32" if self.dtype == "i8" else "f32"
         if max(self.shape) > _MAX_EXTENT or self._extents.results > _MAX_OUTPUT_ELEMENTS:
@@ -69,10 +60,9 @@ class Matmul(KernelOperation):
                 "2^30 for a dimension and 2^34 elements for the result."
             )
 
-    def with_symbols(self, extents: tuple[Any, ...]) -> Self:
-        symbolic = super().with_symbols(extents)
-        symbolic._extents = Extents(*(1, *extents)[-4:])
-        return symbolic
+    @property
+    def _extents(self) -> Extents:
+        return Extents(*(1, *self.shape)[-4:])
 
     def space(self, target: Target, language: Language) -> Space:
         return matmul_space(self._extents, choose_scheme(self.dtype, target, language), target)
@@ -130,12 +120,12 @@ class Matmul(KernelOperation):
         return arithmetic_rate(math.prod(self.shape), self.dtype)
 
     def buffers(self) -> tuple[Buffer, ...]:
-        batch = self.shape[:-3]
-        b_shape = (self.n, self.k) if self.transpose_b else (self.k, self.n)
+        *batch, m, n, k = self.shape
+        b_shape = (n, k) if self.transpose_b else (k, n)
         return (
-            Buffer("a", (*batch, self.m, self.k), self.element, "input"),
+            Buffer("a", (*batch, m, k), self.element, "input"),
             Buffer("b", (*batch, *b_shape), self.element, "input"),
-            Buffer("c", (*batch, self.m, self.n), DTYPES[self.accumulator_dtype], "output"),
+            Buffer("c", (*batch, m, n), DTYPES[self.accumulator_dtype], "output"),
         )
 
     def case(self) -> Case:

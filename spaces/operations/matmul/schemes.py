@@ -1,11 +1,8 @@
-"""The ways to multiply a subgroup's tile, and what each asks of the target.
+"""The ways to multiply a subgroup's tile, and what each asks of the target."""
 
-Methods that take sizes take numbers and columns of configs alike.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES
@@ -17,155 +14,97 @@ from tiletune.spaces.workload import Language
 WORD_BYTES = 4
 
 
-class Scheme(Protocol):
-    """`granule` is the M, N and K that a subgroup's tile is a multiple of."""
+@dataclass(frozen=True, kw_only=True)
+class Scheme:
+    """Its functions of sizes take numbers and columns of configs alike."""
 
-    @property
-    def pipeline(self) -> str: ...
-
-    @property
-    def granule(self) -> tuple[int, int, int]: ...
-
-    @property
-    def depths(self) -> tuple[int, ...]:
-        """The values of `tile_k`."""
-
-    @property
-    def stages(self) -> tuple[int, ...]: ...
-
-    @property
-    def usual_accumulators(self) -> int:
-        """How many results a thread holds when the problem is large."""
-
-    def stage_bytes(self, tile_m: Any, tile_n: Any, tile_k: Any) -> Any:
-        """The shared memory that one tile of A and one of B take."""
-
-    def operand_registers(self, subgroup_m: Any, subgroup_n: Any, prefetchable_bytes: Any) -> Any:
-        """The registers in which a thread holds A and B."""
-
-    def defines(self, sizes: Mapping[str, int]) -> dict[str, Value]: ...
+    pipeline: str
+    # The M, N and K that a subgroup's tile is a multiple of.
+    granule: tuple[int, int, int]
+    # The values of `tile_k`.
+    depths: tuple[int, ...]
+    stages: tuple[int, ...]
+    # How many results a thread holds when the problem is large.
+    usual_accumulators: int
+    # The shared memory that one tile of A and one of B take, from the tile's M, N and K.
+    stage_bytes: Callable[[Any, Any, Any], Any]
+    # The registers in which a thread holds A and B, from its subgroup's M and N and the bytes that
+    # it may prefetch.
+    operand_registers: Callable[[Any, Any, Any], Any]
+    defines: Callable[[Mapping[str, int]], dict[str, Value]]
 
 
-@dataclass(frozen=True)
-class _CudaScheme:
-    dtype: str
-
-    def stage_bytes(self, tile_m: Any, tile_n: Any, tile_k: Any) -> Any:
-        return (tile_m + tile_n) * tile_k * DTYPES[self.dtype].itemsize
+def _unpadded_stage(dtype: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda tile_m, tile_n, tile_k: (tile_m + tile_n) * tile_k * DTYPES[dtype].itemsize
 
 
-@dataclass(frozen=True)
-class TensorCores(_CudaScheme):
-    intrinsic: Intrinsic
-
-    pipeline = "vector_distribute"
-    depths = powers_of_two(16, 256)
-    stages = (2, 3, 4, 5, 6, 8)
-    usual_accumulators = 128
-
-    @property
-    def granule(self) -> tuple[int, int, int]:
+def _tensor_cores(dtype: str, mma: Intrinsic) -> Scheme:
+    operand = "s8" if dtype == "i8" else dtype
+    return Scheme(
+        pipeline="vector_distribute",
         # One ldmatrix loads B for two intrinsics, and fragments alternate between two buffers.
-        return self.intrinsic.m, 2 * self.intrinsic.n, 2 * self.intrinsic.k
-
-    def operand_registers(self, subgroup_m: Any, subgroup_n: Any, prefetchable_bytes: Any) -> Any:
+        granule=(mma.m, 2 * mma.n, 2 * mma.k),
+        depths=powers_of_two(16, 256),
+        stages=(2, 3, 4, 5, 6, 8),
+        usual_accumulators=128,
+        stage_bytes=_unpadded_stage(dtype),
         # Two buffers, with four registers for each 16 rows or columns.
-        return (subgroup_m + subgroup_n) // 2
-
-    def defines(self, sizes: Mapping[str, int]) -> dict[str, Value]:
-        mma = self.intrinsic
-        operand = "s8" if self.dtype == "i8" else self.dtype
-        return {"MMA": f"mma_m{mma.m}n{mma.n}k{mma.k}_{operand}", "ASYNC_COPY": 1}
+        operand_registers=lambda rows, columns, _: (rows + columns) // 2,
+        defines=lambda _: {"MMA": f"mma_m{mma.m}n{mma.n}k{mma.k}_{operand}", "ASYNC_COPY": 1},
+    )
 
 
-@dataclass(frozen=True)
-class CudaRegisters(_CudaScheme):
-    async_copy: bool
-
-    pipeline = "tile_and_fuse"
-    depths = powers_of_two(8, 64)
-    usual_accumulators = 64
-
-    @property
-    def stages(self) -> tuple[int, ...]:
-        return (2, 3, 4) if self.async_copy else (2,)
-
-    @property
-    def granule(self) -> tuple[int, int, int]:
+def _cuda_registers(dtype: str, *, async_copy: bool) -> Scheme:
+    return Scheme(
+        pipeline="tile_and_fuse",
         # Lanes stand 4x8, four columns to each. A row of a tile is whole 16-byte copies.
-        return 4, 32, max(8, 16 // DTYPES[self.dtype].itemsize)
-
-    def operand_registers(self, subgroup_m: Any, subgroup_n: Any, prefetchable_bytes: Any) -> Any:
+        granule=(4, 32, max(8, 16 // DTYPES[dtype].itemsize)),
+        depths=powers_of_two(8, 64),
+        stages=(2, 3, 4) if async_copy else (2,),
+        usual_accumulators=64,
+        stage_bytes=_unpadded_stage(dtype),
         # Four terms of each of a lane's rows, and a 4x4 block of B.
-        return subgroup_m + 16
+        operand_registers=lambda rows, *_: rows + 16,
+        defines=lambda _: {"ASYNC_COPY": int(async_copy)},
+    )
 
-    def defines(self, sizes: Mapping[str, int]) -> dict[str, Value]:
-        return {"ASYNC_COPY": int(self.async_copy)}
 
-
-@dataclass(frozen=True)
-class OpenclRegisters:
+def _opencl_registers(dtype: str, target: Target) -> Scheme:
     """A GPU's lanes share each row of B. A CPU's run in turn, so each takes whole SIMD vectors."""
-
-    dtype: str
-    target: Target
-
-    pipeline = "tile_and_fuse"
-    stages = (1, 2)
-
-    @property
-    def _on_cpu(self) -> bool:
-        return self.target.family == "cpu"
-
-    @property
-    def _widest(self) -> int:
-        return min(self.target.max_vector_bytes // WORD_BYTES, 16)
-
-    @property
-    def _lanes(self) -> tuple[int, int]:
-        across = 1 if self._on_cpu else min(8, self.target.subgroup_size)
-        return self.target.subgroup_size // across, across
-
-    @property
-    def granule(self) -> tuple[int, int, int]:
-        down, across = self._lanes
-        return down, across * (8 if self._on_cpu else 4), 8
-
-    @property
-    def depths(self) -> tuple[int, ...]:
-        return powers_of_two(8, 256 if self._on_cpu else 64)
-
-    @property
-    def usual_accumulators(self) -> int:
-        return 128 if self._on_cpu else 64
-
-    def stage_bytes(self, tile_m: Any, tile_n: Any, tile_k: Any) -> Any:
-        return (tile_m * (tile_k + self._widest) + tile_k * (tile_n + self._widest)) * WORD_BYTES
-
-    def operand_registers(self, subgroup_m: Any, subgroup_n: Any, prefetchable_bytes: Any) -> Any:
+    on_cpu = target.family == "cpu"
+    widest = min(target.max_vector_bytes // WORD_BYTES, 16)
+    across = 1 if on_cpu else min(8, target.subgroup_size)
+    down = target.subgroup_size // across
+    return Scheme(
+        pipeline="tile_and_fuse",
+        granule=(down, across * (8 if on_cpu else 4), 8),
+        depths=powers_of_two(8, 256 if on_cpu else 64),
+        stages=(1, 2),
+        usual_accumulators=128 if on_cpu else 64,
+        stage_bytes=lambda tile_m, tile_n, tile_k: (
+            (tile_m * (tile_k + widest) + tile_k * (tile_n + widest)) * WORD_BYTES
+        ),
         # Four terms of each of a lane's rows, a vector of B, and the next step's copies.
-        return 4 * subgroup_m // self._lanes[0] + 4 + prefetchable_bytes // WORD_BYTES
-
-    def defines(self, sizes: Mapping[str, int]) -> dict[str, Value]:
-        down, across = self._lanes
-        return {
-            "SCALAR": "int" if self.dtype == "i8" else "float",
+        operand_registers=lambda rows, _, copied: 4 * rows // down + 4 + copied // WORD_BYTES,
+        defines=lambda sizes: {
+            "SCALAR": "int" if dtype == "i8" else "float",
             "LANES_M": down,
             "LANES_N": across,
-            "VECTOR_WIDTH": min(self._widest, sizes["subgroup_tile_n"] // across),
-            "DEPTH_WIDTH": 1 if self._on_cpu else 4,
-            "COPY_WIDTH": min(self._widest, sizes["tile_k"]),
-            "PADDING": self._widest,
-            "UNROLL_COPIES": int(not self._on_cpu),
-        }
+            "VECTOR_WIDTH": min(widest, sizes["subgroup_tile_n"] // across),
+            "DEPTH_WIDTH": 1 if on_cpu else 4,
+            "COPY_WIDTH": min(widest, sizes["tile_k"]),
+            "PADDING": widest,
+            "UNROLL_COPIES": int(not on_cpu),
+        },
+    )
 
 
 def choose_scheme(dtype: str, target: Target, language: Language) -> Scheme:
     if language == "opencl":
-        return OpenclRegisters(dtype, target)
+        return _opencl_registers(dtype, target)
     mma_sync = [each for each in target.intrinsics if each.name.startswith("NV_MMA_SYNC")]
     for intrinsic in mma_sync:
         if intrinsic.input_dtype == dtype:
-            return TensorCores(dtype, intrinsic)
+            return _tensor_cores(dtype, intrinsic)
     # cp.async came with the same generation as these intrinsics.
-    return CudaRegisters(dtype, async_copy=bool(mma_sync))
+    return _cuda_registers(dtype, async_copy=bool(mma_sync))

@@ -1,8 +1,6 @@
 """The parameters of matmul, the values derived from them, and its rules."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +8,7 @@ from tiletune.spaces import target_rules
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.operations.matmul.schemes import WORD_BYTES, Scheme
 from tiletune.spaces.shapes import ceil_div, powers_of_two
-from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.space import Derived, Parameter, Rule, Space, hidden_values
 from tiletune.spaces.targets import Target
 
 SUBGROUP_COUNTS = powers_of_two(1, 8)
@@ -70,24 +68,24 @@ def _derived(extents: Extents, scheme: Scheme, target: Target) -> tuple[Derived,
         orders = [tile_order == order for order in BAND_HEIGHTS]
         return np.select(orders, list(BAND_HEIGHTS.values()), tiles_m)
 
-    hidden: dict[str, Callable[..., Any]] = {
-        "subgroup_tile_m": lambda tile_m, subgroup_m_count: tile_m // subgroup_m_count,
-        "subgroup_tile_n": lambda tile_n, subgroup_n_count: tile_n // subgroup_n_count,
-        "accumulators": lambda tile_m, tile_n, workgroup_size: tile_m * tile_n // workgroup_size,
-        "stage_bytes": scheme.stage_bytes,
-        "shared_bytes": lambda stages, stage_bytes: stages * stage_bytes,
-        "tiles_m": lambda tile_m: ceil_div(extents.m, tile_m),
-        "tiles_n": lambda tile_n: ceil_div(extents.n, tile_n),
-        "steps": lambda tile_k: ceil_div(extents.k, tile_k),
-        "band_height": band_height,
-        "workgroup_count": lambda tiles_m, tiles_n, split_k: (
+    hidden = hidden_values(
+        subgroup_tile_m=lambda tile_m, subgroup_m_count: tile_m // subgroup_m_count,
+        subgroup_tile_n=lambda tile_n, subgroup_n_count: tile_n // subgroup_n_count,
+        accumulators=lambda tile_m, tile_n, workgroup_size: tile_m * tile_n // workgroup_size,
+        stage_bytes=scheme.stage_bytes,
+        shared_bytes=lambda stages, stage_bytes: stages * stage_bytes,
+        tiles_m=lambda tile_m: ceil_div(extents.m, tile_m),
+        tiles_n=lambda tile_n: ceil_div(extents.n, tile_n),
+        steps=lambda tile_k: ceil_div(extents.k, tile_k),
+        band_height=band_height,
+        workgroup_count=lambda tiles_m, tiles_n, split_k: (
             extents.batch * tiles_m * tiles_n * split_k
         ),
-    }
+    )
     return (
         Derived("pipeline", lambda: scheme.pipeline),
         target_rules.flat_workgroup_size(target, "subgroup_m_count", "subgroup_n_count"),
-        *(Derived(name, compute, hidden=True) for name, compute in hidden.items()),
+        *hidden,
     )
 
 

@@ -15,13 +15,12 @@ from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import DTYPES, Array
 from tiletune.spaces.layouts import NestedLayout
-from tiletune.spaces.operations.base import KernelOperation, OptionReader, one_of
-from tiletune.spaces.operations.rates import memory_rates
+from tiletune.spaces.operations.base import KernelOperation, OptionReader, memory_rates, one_of
 from tiletune.spaces.operations.reduction.case import reduction_case
 from tiletune.spaces.operations.scaled_rows import scaled_rows
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.shapes import ceil_div, next_power_of_two, powers_of_two
-from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.space import Derived, Parameter, Rule, Space, hidden_values
 from tiletune.spaces.symbols import sizes_in, suffixed
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
@@ -81,27 +80,19 @@ class Reduction(KernelOperation):
             sharers = target.subgroup_size if language == "cuda" else 1
             return np.where(row_threads > sharers, workgroup_size // sharers * partial_bytes, 0)
 
-        return (
-            Derived("pipeline", lambda: "vector_distribute"),
-            target_rules.flat_workgroup_size(target),
-            Derived(
-                "row_threads",
-                lambda workgroup_size, rows_per_workgroup: workgroup_size // rows_per_workgroup,
-                hidden=True,
+        hidden = hidden_values(
+            row_threads=lambda workgroup_size, rows_per_workgroup: (
+                workgroup_size // rows_per_workgroup
             ),
-            Derived("span", lambda vector_width: self._span(vector_width), hidden=True),
-            Derived(
-                "steps",
-                lambda span, partial_reduction: ceil_div(span, partial_reduction),
-                hidden=True,
+            span=self._span,
+            steps=lambda span, partial_reduction: ceil_div(span, partial_reduction),
+            workgroup_count=lambda rows_per_workgroup, split: (
+                ceil_div(rows, rows_per_workgroup) * split
             ),
-            Derived(
-                "workgroup_count",
-                lambda rows_per_workgroup, split: ceil_div(rows, rows_per_workgroup) * split,
-                hidden=True,
-            ),
-            Derived("shared_bytes", shared_bytes, hidden=True),
+            shared_bytes=shared_bytes,
         )
+        pipeline = Derived("pipeline", lambda: "vector_distribute")
+        return (pipeline, target_rules.flat_workgroup_size(target), *hidden)
 
     def _rules(self, target: Target) -> tuple[Rule, ...]:
         rows = self.shape[0]
@@ -114,13 +105,7 @@ class Reduction(KernelOperation):
                 "The threads of a workgroup are shared evenly among its rows.",
                 lambda workgroup_size, rows_per_workgroup: workgroup_size % rows_per_workgroup == 0,
             ),
-            Rule(
-                "tile_divisibility",
-                "The partial-reduction tile is a whole number of vectors for each thread of a row.",
-                lambda partial_reduction, row_threads, vector_width: (
-                    partial_reduction % np.maximum(row_threads * vector_width, 1) == 0
-                ),
-            ),
+            target_rules.WHOLE_VECTORS_ALONG_ROW,
             Rule(
                 "max_accumulators",
                 f"A thread holds at most {most_accumulators} partial results, or they spill.",

@@ -6,7 +6,7 @@ the input's order and the stores the result's.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -15,8 +15,7 @@ import ml_dtypes
 from tiletune.common.errors import InputError
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.dtypes import DTYPES, is_float, parse_dtype
-from tiletune.spaces.operations.base import KernelOperation, OptionReader, one_of
-from tiletune.spaces.operations.rates import memory_rates
+from tiletune.spaces.operations.base import KernelOperation, OptionReader, memory_rates, one_of
 from tiletune.spaces.operations.relayout.case import OPS, Elementwise, relayout_case
 from tiletune.spaces.operations.relayout.chain import parse_chain
 from tiletune.spaces.operations.relayout.plan import relayout_plan
@@ -53,13 +52,7 @@ class Relayout(KernelOperation):
         "pad_value": lambda name, given: given,
     }
 
-    def __init__(
-        self,
-        shape: str | int | Sequence[int] | None,
-        dtype: str | None,
-        options: Mapping[str, Value],
-    ) -> None:
-        super().__init__(shape, dtype, options)
+    def _post_init(self) -> None:
         given = self.options
         op, result = str(given["op"]), str(given.get("to", self.dtype))
         if "factor" in given and op != "scale":

@@ -6,6 +6,7 @@ from tiletune.spaces.operations.relayout.case import Elementwise
 from tiletune.spaces.operations.relayout.swizzle import lane_bits, slot_expression
 from tiletune.spaces.operations.relayout.walk import Walk
 from tiletune.spaces.shapes import ceil_div
+from tiletune.spaces.symbols import sizes_in
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelPlan, Language, Launch
 
@@ -13,7 +14,7 @@ from tiletune.spaces.workload import KernelPlan, Language, Launch
 def relayout_plan(
     config: Config, target: Target, language: Language, walk: Walk, elementwise: Elementwise
 ) -> KernelPlan:
-    sizes = {name: value for name, value in config.items() if isinstance(value, int)}
+    sizes = sizes_in(config)
     batches, rows, columns = walk.sizes.values()
     row_tiles = ceil_div(rows, sizes["tile_rows"])
     column_tiles = ceil_div(columns, sizes["tile_columns"])

@@ -10,7 +10,7 @@ from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
 from tiletune.spaces.operations.relayout.walk import MAX_VECTOR_WIDTH, Walk
 from tiletune.spaces.shapes import ceil_div, next_power_of_two, powers_of_two
-from tiletune.spaces.space import Derived, Parameter, Rule, Space
+from tiletune.spaces.space import Derived, Parameter, Rule, Space, hidden_values
 from tiletune.spaces.targets import Target
 
 # A staged tile holds one word for each element, and CUDA allows 48 KiB of static shared memory.
@@ -78,11 +78,11 @@ class RelayoutSpace:
                 "store_width",
                 lambda vector_width, widest_store: np.minimum(vector_width, widest_store),
             ),
-            Derived("tile", lambda tile_rows, tile_columns: tile_rows * tile_columns, hidden=True),
-            Derived(
-                "shared_bytes",
-                lambda scope, tile: np.where(scope == "workgroup", tile * _WORD_BYTES, 0),
-                hidden=True,
+            *hidden_values(
+                tile=lambda tile_rows, tile_columns: tile_rows * tile_columns,
+                shared_bytes=lambda scope, tile: (
+                    np.where(scope == "workgroup", tile, 0) * _WORD_BYTES
+                ),
             ),
         )
         return Space(parameters, (*self._expansion_rules(), *self._tiling_rules()), derived)

@@ -3,40 +3,39 @@
 A slice is contiguous in both arrays, so its dimensions are tiled as one. `tile_and_fuse` gives a
 workgroup a `batch_tile` x `slice_tile` block. `distribute` gives it a run of the flattened updates,
 which it walks in panels of `slice_tile` columns if that is not 0.
+
+Where indices repeat and atomics do not settle it, two small launches first elect one update as the
+owner of each row, and only owners write. For an overwrite that is the last update. For an add, the
+owner heads a linked list of all the row's updates, and sums them.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tiletune.common.errors import InputError
 from tiletune.spaces import target_rules
-from tiletune.spaces.config import Config, Value
+from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.operations.base import KernelOperation, OptionReader, one_of
-from tiletune.spaces.operations.rates import memory_rates
+from tiletune.spaces.operations.base import (
+    KernelOperation,
+    OptionReader,
+    memory_rates,
+    one_of,
+    whole_number,
+)
 from tiletune.spaces.operations.scatter import tiles as scatter_tiles
 from tiletune.spaces.operations.scatter.case import scatter_case
 from tiletune.spaces.operations.scatter.indices import MAX_ROWS, read_indices
-from tiletune.spaces.operations.scatter.plan import scatter_plan
-from tiletune.spaces.shapes import MAX_RANK, powers_of_two
+from tiletune.spaces.shapes import MAX_RANK, ceil_div, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space
-from tiletune.spaces.symbols import smaller
+from tiletune.spaces.symbols import larger, smaller
 from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
-from tiletune.spaces.workload import Buffer, KernelPlan, Language
-
-
-def _row_count(name: str, given: Value | None) -> int | None:
-    if given is None:
-        return None
-    text = str(given).strip()
-    if not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= MAX_ROWS):
-        raise InputError(f"{name} must be a whole number from 1 to {MAX_ROWS:,}, and is {given!r}.")
-    return int(text)
+from tiletune.spaces.workload import Buffer, KernelPlan, Language, Launch
 
 
 class Scatter(KernelOperation):
@@ -49,28 +48,20 @@ class Scatter(KernelOperation):
     option_readers: ClassVar[Mapping[str, OptionReader]] = {
         "op": one_of("overwrite", "add"),
         "indices": lambda name, given: "unique" if given is None else given,
-        "rows": _row_count,
+        "rows": whole_number(MAX_ROWS),
     }
 
-    def __init__(
-        self, shape: str | int | Sequence[int] | None, dtype: str | None, options: Mapping[str, Any]
-    ) -> None:
-        super().__init__(shape, dtype, options)
+    def _post_init(self) -> None:
         batch = self.shape[0]
         if batch > MAX_ROWS:
             raise InputError(f"Too many updates: {batch:,}, and the limit is {MAX_ROWS:,}.")
         self.op = str(self.options["op"])
-        self.rows = self._rows_for(batch)
         self.indices = read_indices(self.options["indices"], batch, self.rows)
         self.options["indices"] = self.indices.label
 
-    def _rows_for(self, batch: Any) -> Any:
-        return int(self.options["rows"]) if "rows" in self.options else smaller(2 * batch, MAX_ROWS)
-
-    def with_symbols(self, extents: tuple[Any, ...]) -> Self:
-        symbolic = super().with_symbols(extents)
-        symbolic.rows = self._rows_for(extents[0])
-        return symbolic
+    @property
+    def rows(self) -> Any:
+        return self.options.get("rows") or smaller(2 * self.shape[0], MAX_ROWS)
 
     @property
     def unique_indices(self) -> bool:
@@ -87,7 +78,7 @@ class Scatter(KernelOperation):
 
     def space(self, target: Target, language: Language) -> Space:
         parameters = [
-            Parameter("pipeline", ("tile_and_fuse", "distribute")),
+            scatter_tiles.PIPELINES,
             Parameter("slice_tile", (0, *powers_of_two(1, 16384))),
             target_rules.subgroup_count(),
             Parameter("vector_width", powers_of_two(1, 16)),
@@ -97,12 +88,7 @@ class Scatter(KernelOperation):
             parameters.append(Parameter("conflicts", ("atomic", "owner")))
         derived = (
             target_rules.flat_workgroup_size(target),
-            Derived(
-                "workgroup_tile",
-                lambda workgroup_size, vector_width, vectors_per_thread: (
-                    workgroup_size * vector_width * vectors_per_thread
-                ),
-            ),
+            scatter_tiles.WORKGROUP_TILE,
             Derived(
                 "batch_tile",
                 lambda pipeline, workgroup_tile, slice_tile: np.where(
@@ -138,13 +124,7 @@ class Scatter(KernelOperation):
                 f"A thread holds at most {most} elements, or they spill.",
                 lambda vector_width, vectors_per_thread: vector_width * vectors_per_thread <= most,
             ),
-            Rule(
-                "vector_divides_slice",
-                "A slice and its tile are whole numbers of vectors, so that each one is aligned.",
-                lambda vector_width, slice_tile: (
-                    (width % vector_width == 0) & (slice_tile % vector_width == 0)
-                ),
-            ),
+            scatter_tiles.vector_divides_slice(width),
             Rule(
                 "slice_tile_fits_workgroup",
                 "With tile_and_fuse, the threads of a workgroup cover at least one slice tile.",
@@ -176,14 +156,9 @@ class Scatter(KernelOperation):
 
     def universal_config(self, target: Target, language: Language) -> Config:
         """The fallback, which is legal for every shape."""
-        subgroups = target.max_workgroup_size // target.subgroup_size
-        config: Config = {
-            "pipeline": "distribute",
-            "slice_tile": 0,
-            "subgroup_count": min(scatter_tiles.FALLBACK_SUBGROUPS, subgroups),
-            "vector_width": 1,
-            "vectors_per_thread": 1,
-        }
+        fitting = target.max_workgroup_size // target.subgroup_size
+        subgroups = min(scatter_tiles.FALLBACK_SUBGROUPS, fitting)
+        config = scatter_tiles.FALLBACK | {"subgroup_count": subgroups}
         return config | {"conflicts": "atomic"} if self._may_add_atomically else config
 
     def default(self, target: Target, language: Language) -> Config:
@@ -202,8 +177,59 @@ class Scatter(KernelOperation):
 
     def plan(self, config: Config, target: Target, language: Language) -> KernelPlan:
         conflicts = "none" if self.unique_indices else str(config.get("conflicts", "owner"))
-        sizes = (self.shape[0], self.slice_size, self.rows)
-        return scatter_plan(config, target, sizes, self.dtype, self.op, conflicts)
+        batch, width, rows = self.shape[0], self.slice_size, self.rows
+        pipeline, threads = str(config["pipeline"]), int(config["workgroup_size"])
+        slice_tile, tile = int(config["slice_tile"]) or width, int(config["workgroup_tile"])
+        panels = ceil_div(width, slice_tile)
+        if pipeline == "tile_and_fuse":
+            tiles = ceil_div(batch, int(config["batch_tile"])) * panels
+        else:
+            tiles = ceil_div(batch * panels * slice_tile, tile)
+        # Past the limit of a launch, each workgroup takes several tiles.
+        workgroups = smaller(tiles, target.max_workgroup_count)
+        defines = {
+            f"PIPELINE_{pipeline.upper()}": 1,
+            f"OP_{self.op.upper()}": 1,
+            f"CONFLICTS_{conflicts.upper()}": 1,
+            "ELEMENT": self.dtype,
+            f"ELEMENT_{self.dtype.upper()}": 1,
+            "WIDE_OFFSETS": larger(tiles * tile, rows * width) >= 2**31,
+            "BATCH": batch,
+            "SLICE": width,
+            "ROWS": rows,
+            "SLICE_TILE": slice_tile,
+            "PANELS": panels,
+            "TILES": tiles,
+            "WORKGROUPS": workgroups,
+            "WORKGROUP_SIZE": threads,
+            "VECTOR_WIDTH": config["vector_width"],
+            "VECTORS_PER_THREAD": config["vectors_per_thread"],
+        }
+        elects = conflicts == "owner"
+        scratch = (
+            Buffer("owners", (rows if elects else 1,), DTYPES["i32"], "scratch"),
+            Buffer(
+                "links", (batch if elects and self.op == "add" else 1,), DTYPES["i32"], "scratch"
+            ),
+        )
+        election_threads = min(256, target.max_workgroup_size)
+        election = tuple(
+            Launch(
+                kernel=kernel,
+                grid=(ceil_div(batch, election_threads),),
+                workgroup=(election_threads,),
+                arguments=("indices", "owners", "links"),
+            )
+            for kernel in ("clear_owners", "elect_owners")
+            if elects
+        )
+        scatter = Launch(
+            kernel=f"scatter_{pipeline}",
+            grid=(workgroups,),
+            workgroup=(threads,),
+            arguments=("updates", "indices", "destination", "owners", "links"),
+        )
+        return KernelPlan(defines=defines, launches=(*election, scatter), scratch=scratch)
 
     @cached_property
     def metrics(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""IREE's rule for which scatters `tile_and_fuse` takes, and the tiles that it starts from.
+"""What the built-in scatter shares with IREE's: rules, a fallback, and the tiles to start from.
 
 A shape here is that of the updates: the batch, then the dimensions of one slice.
 """
@@ -7,7 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tiletune.spaces.config import Config
 from tiletune.spaces.shapes import Shape
+from tiletune.spaces.space import Derived, Parameter, Rule
 
 FALLBACK_RULE = "scatter_fallback"
 BATCH_ONLY_REASON = (
@@ -16,8 +18,32 @@ BATCH_ONLY_REASON = (
 )
 REPEATED_INDICES_REASON = "tile_and_fuse needs unique indices."
 FALLBACK_SUBGROUPS = 2
+FALLBACK: Config = {
+    "pipeline": "distribute",
+    "slice_tile": 0,
+    "subgroup_count": FALLBACK_SUBGROUPS,
+    "vector_width": 1,
+    "vectors_per_thread": 1,
+}
+PIPELINES = Parameter("pipeline", ("tile_and_fuse", "distribute"))
+WORKGROUP_TILE = Derived(
+    "workgroup_tile",
+    lambda workgroup_size, vector_width, vectors_per_thread: (
+        workgroup_size * vector_width * vectors_per_thread
+    ),
+)
 
 _PREFERRED_COPY_BYTES = 16
+
+
+def vector_divides_slice(extent: int) -> Rule:
+    return Rule(
+        "vector_divides_slice",
+        "A slice and its tile are whole numbers of vectors, so that each one is aligned.",
+        lambda vector_width, slice_tile: (
+            (extent % vector_width == 0) & (slice_tile % vector_width == 0)
+        ),
+    )
 
 
 def splits_slice(tiles: Sequence[Any], extents: Sequence[Any]) -> Any:

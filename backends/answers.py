@@ -1,7 +1,7 @@
 """Holds the outputs of many launches against one expected answer."""
 
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from tiletune.backends.interface import CandidateError, PlainCheckError, wrong_result
 from tiletune.spaces.bounds import Bounds, bounds_of
+from tiletune.spaces.draws import Run, draw_spreads
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Mismatch, Status
 from tiletune.spaces.verification import Drawn, Expected, as_bytes
@@ -63,6 +64,16 @@ class ExpectedOutput:
             return None
         self.settle(None)
         return self._compare(refused)
+
+
+def settle_by_draws(
+    answers: Mapping[str, ExpectedOutput], run: Run, inputs: Mapping[str, Array]
+) -> None:
+    """Learns the whole tolerance from a trusted build, if the plain check has refused an output."""
+    plain = {n: e.expected.tolerance for n, e in answers.items() if e.expected.tolerance}
+    if any(answers[name].refused is not None for name in plain):
+        for name, drawn in draw_spreads(run, inputs, plain).items():
+            answers[name].settle(drawn)
 
 
 def judge_again(answers: Iterable[ExpectedOutput]) -> None:

@@ -1,7 +1,6 @@
 """Notices when comparing with an answer cannot tell a right kernel from a wrong one."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,25 +9,25 @@ from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.verification import Expected, as_numbers
 
 
-@dataclass(frozen=True)
-class Blindness:
-    """What one set of inputs cannot show. `outputs` has a reason for each that it cannot check."""
+def only_nan(outputs: Mapping[str, Array]) -> str | None:
+    """The name of the first output that holds nothing but NaN."""
+    floats = {name: array for name, array in outputs.items() if is_float(array.dtype)}
+    return next((name for name, array in floats.items() if np.isnan(array).all()), None)
 
-    outputs: Mapping[str, str]
-    doing_nothing_passes: bool
 
-    @classmethod
-    def of(cls, expected: Mapping[str, Expected], before: Mapping[str, Array]) -> "Blindness":
-        """`before` has what the outputs hold at the launch. One that it lacks holds poison."""
-        reasons = {name: why for name, each in expected.items() if (why := _why_blind(each))}
-        given = {name: each for name, each in expected.items() if name in before}
-        idle = [name for name, each in given.items() if each.compare(name, before[name]) is None]
-        is_idle = bool(expected) and len(idle) == len(expected)
-        for name in () if is_idle else idle:
-            was, values = before[name].reshape(-1), expected[name].values.reshape(-1)
-            if ((was != values.astype(was.dtype)) & (was == was)).any():
-                reasons.setdefault(name, "is within the tolerance of its first contents")
-        return cls(reasons, is_idle)
+def _blindness(
+    expected: Mapping[str, Expected], before: Mapping[str, Array]
+) -> tuple[dict[str, str], bool]:
+    """A reason for each output that cannot be checked, and whether doing nothing passes."""
+    reasons = {name: why for name, each in expected.items() if (why := _why_blind(each))}
+    given = {name: each for name, each in expected.items() if name in before}
+    idle = [name for name, each in given.items() if each.compare(name, before[name]) is None]
+    is_idle = bool(expected) and len(idle) == len(expected)
+    for name in () if is_idle else idle:
+        was, values = before[name].reshape(-1), expected[name].values.reshape(-1)
+        if ((was != values.astype(was.dtype)) & (was == was)).any():
+            reasons.setdefault(name, "is within the tolerance of its first contents")
+    return reasons, is_idle
 
 
 def _why_blind(expected: Expected) -> str:
@@ -42,14 +41,18 @@ def _why_blind(expected: Expected) -> str:
     return ""
 
 
-def why_unchecked(sets: Iterable[Blindness]) -> str:
-    """Empty if, for each output, some set of inputs can tell."""
+def why_unchecked(sets: Iterable[tuple[Mapping[str, Expected], Mapping[str, Array]]]) -> str:
+    """Empty if, for each output, some set of inputs can tell.
+
+    A set pairs its answers with what the outputs hold at the launch. One that it lacks is poison.
+    """
     blind: Mapping[str, str] | None = None
     is_idle = True
-    for each in sets:
-        earlier = each.outputs if blind is None else blind
-        blind = {name: why for name, why in earlier.items() if name in each.outputs}
-        is_idle &= each.doing_nothing_passes
+    for expected, before in sets:
+        reasons, doing_nothing_passes = _blindness(expected, before)
+        earlier = reasons if blind is None else blind
+        blind = {name: why for name, why in earlier.items() if name in reasons}
+        is_idle &= doing_nothing_passes
         if not (blind or is_idle):
             return ""
     for name, why in (blind or {}).items():

@@ -21,13 +21,11 @@ def mismatch_in(
     allowed: Values,
     *,
     start: int = 0,
-    unwritten: Values | None = None,
     apart: Values | None = None,
 ) -> Mismatch | None:
     """For a flat chunk that begins at the element `start`. Its place is a flat index.
 
-    `unwritten` marks the elements that still hold their poison. `apart` replaces their `distance`,
-    for integers that floats cannot hold.
+    `apart` replaces their `distance`, for integers that floats cannot hold.
     """
     apart = distance(found, expected) if apart is None else apart
     wrong = apart > allowed
@@ -35,15 +33,10 @@ def mismatch_in(
         return None
     errors = apart[wrong]
     worst = int((1 * (wrong & (apart == errors.max()))).argmax())
-    kind: MismatchKind = "values"
-    if unwritten is not None and (wrong & unwritten).any():
-        kind = "unwritten"
-    elif (wrong & ~(abs(found) < math.inf)).any():
-        kind = "not_finite"
     with np.errstate(all="ignore"):
         relative = float((errors / abs(expected[wrong])).max())
     return Mismatch(
-        kind=kind,
+        kind="values" if (abs(found[wrong]) < math.inf).all() else "not_finite",
         output=output,
         count=count,
         total=len(wrong),

@@ -17,11 +17,9 @@ SIGNED_INTEGER, LARGE_INTEGER, NONZERO_START = "signed-integer", "large-integer"
 # The timing inputs again, with the outputs filled with the highest or lowest value. A maximum or
 # minimum that starts from the output's old contents would hide the usual poison, which is NaN.
 HIGH_POISON, LOW_POISON = "high-poison", "low-poison"
-_ZEROS_ONE_IN = 16
+ZEROS_ONE_IN = 16
 # An integer may be the count of a loop, so only a few are large, and those just exceed 16 bits.
 _LARGE_INTEGERS, _LARGEST_INTEGER = 32, 1 << 17
-# Powers of two. Past 2^6.5 the exponential overflows an f32, and products must still fit an f16.
-_EXPONENTS, _HALF_PRECISION_EXPONENTS = (-8, 7), (-6, 4)
 # An array with more zeros than this has them for a reason, as padding or a triangle.
 _MOST_CHANCE_ZEROS = 1 / 64
 
@@ -45,6 +43,11 @@ class OtherInputs:
     supplied: tuple[str, ...] = ()
 
 
+def wide_exponents(itemsize: int) -> tuple[int, int]:
+    """Past 2^6.5 the exponential overflows an f32, and products must still fit an f16."""
+    return (-8, 7) if itemsize > 2 else (-6, 4)
+
+
 def draw(kind: str, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """Always the same values for one kind of input and one array's name."""
     rng = np.random.default_rng(zlib.crc32(f"{kind} {name}".encode()))
@@ -52,9 +55,9 @@ def draw(kind: str, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
     if kind == NEGATIVE:
         return np.asarray(-0.125 - values).astype(dtype)
     if kind == WIDE:
-        low, high = _EXPONENTS if dtype.itemsize > 2 else _HALF_PRECISION_EXPONENTS
+        low, high = wide_exponents(dtype.itemsize)
         values = np.exp2(low + (high - low) * values)
-    factors = np.array([0, 0] + [1, -1] * (_ZEROS_ONE_IN - 1), values.dtype)
+    factors = np.array([0, 0] + [1, -1] * (ZEROS_ONE_IN - 1), values.dtype)
     return np.asarray(values * factors[rng.integers(0, len(factors), shape, np.uint8)], dtype)
 
 

@@ -172,10 +172,8 @@ def widened(allowed: Values, expected: Values, trusted: Values, precision: Preci
     return allowed + min(share, precision.widest) * size
 
 
-def overridden(expected: Values, atol: float | None, rtol: float | None) -> Values | None:
-    """The user's own allowance, which replaces all of the above. None if they gave neither."""
-    if atol is None and rtol is None:
-        return None
+def overridden(expected: Values, atol: float | None, rtol: float | None) -> Values:
+    """The user's own allowance, which replaces all of the above."""
     return (atol or 0.0) + (rtol or 0.0) * _magnitudes(expected)
 
 
@@ -213,11 +211,6 @@ def jumps_everywhere(expected: Values, spread: Values, precision: Precision) -> 
     """Whether the draws would allow most elements any value of the usual size, as for a hash."""
     reach = precision.margin * spread
     return _mean(1.0 * ((reach > 0) & (reach >= _mean(_magnitudes(expected))))) > 0.5
-
-
-def doing_nothing_passes(before: Values, expected: Values, allowed: Values) -> bool:
-    """`before` is what the output holds at the launch. It must hold for all outputs to matter."""
-    return not bool((distance(before, expected) > allowed).any())
 
 
 def usual_size(values: Values, quantile: float = 0.25) -> float:

@@ -194,10 +194,8 @@ class Expected:
         )
         with np.errstate(invalid="ignore"):
             numbers = found.astype(np.float64), values.astype(np.float64)
-        unwritten = wrong if is_unwritten else None
-        return mismatch_in(
-            name, *numbers, allowed, start=part.start, unwritten=unwritten, apart=apart
-        )
+        mismatch = mismatch_in(name, *numbers, allowed, start=part.start, apart=apart)
+        return replace(mismatch, kind="unwritten") if mismatch and is_unwritten else mismatch
 
     def wrong_elements(self, output: Array) -> Array:
         """A flat mask."""

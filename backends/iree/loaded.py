@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tiletune.backends.answers import checksum, judge_again
+from tiletune.backends.answers import checksum, judge_again, settle_by_draws
 from tiletune.backends.interface import (
     Candidate,
     CandidateError,
@@ -22,9 +22,7 @@ from tiletune.backends.iree.buffers import CallBuffers, DeviceMemory
 from tiletune.backends.iree.calls import FunctionCall
 from tiletune.backends.iree.devices import import_runtime, open_device
 from tiletune.backends.iree.recipe import IreeRecipe
-from tiletune.spaces.baselines import only_nan
-from tiletune.spaces.blind_checks import Blindness, why_unchecked
-from tiletune.spaces.draws import draw_spreads
+from tiletune.spaces.blind_checks import only_nan, why_unchecked
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Mismatch, Status
 from tiletune.spaces.verification import Case, same_bytes
@@ -80,12 +78,7 @@ class IreeProblem(LoadedProblem):
 
     def draw(self) -> bool:
         for call in self.active if self._baseline else ():
-            answers = call.answers
-            plain = {n: e.expected.tolerance for n, e in answers.items() if e.expected.tolerance}
-            if any(answers[name].refused is not None for name in plain):
-                run = partial(self._default_outputs, call)
-                for name, drawn in draw_spreads(run, call.case.inputs, plain).items():
-                    answers[name].settle(drawn)
+            settle_by_draws(call.answers, partial(self._default_outputs, call), call.case.inputs)
         return True
 
     def _default_outputs(self, call: CallBuffers, moved: Mapping[str, Array]) -> dict[str, Array]:
@@ -99,10 +92,10 @@ class IreeProblem(LoadedProblem):
 
     def unchecked(self) -> str:
         calls = (e for e in self._calls.values() if e.answers and e.name not in self._skipped)
-        by_function: dict[str, list[Blindness]] = defaultdict(list)
+        by_function = defaultdict(list)
         for call in calls:
             expected = {name: each.expected for name, each in call.answers.items()}
-            by_function[call.signature.function].append(Blindness.of(expected, call.case.inputs))
+            by_function[call.signature.function].append((expected, call.case.inputs))
         return next(filter(None, map(why_unchecked, by_function.values())), "")
 
     def timed_parts(self) -> Sequence[str]:

@@ -1,7 +1,6 @@
 """Checks a buffer after a launch: on the host if it is small, and otherwise on the device."""
 
 from importlib.resources import files
-from typing import Protocol
 
 import numpy as np
 
@@ -21,22 +20,18 @@ _GPU_THREADS = 256
 _WORKGROUPS_A_COMPUTE_UNIT = 8
 
 
-class Inspector(Protocol):
-    def inspect(self, answer: ExpectedOutput | None) -> tuple[int, CandidateError | None]:
-        """The buffer's checksum, and how its contents differ from the answer."""
-
-
-class HostInspector:
+class Inspector:
     def __init__(self, guarded: GuardedBuffer) -> None:
         self._guarded = guarded
 
     def inspect(self, answer: ExpectedOutput | None) -> tuple[int, CandidateError | None]:
+        """The buffer's checksum, and how its contents differ from the answer."""
         contents = self._guarded.read()
         found = checksum(contents)
         return found, answer.fault(found, lambda: contents) if answer else None
 
 
-class DeviceInspector:
+class DeviceInspector(Inspector):
     """Copies back only a summary. The buffer itself is read only to describe a mismatch."""
 
     def __init__(

@@ -7,9 +7,8 @@ import numpy as np
 
 from tiletune.backends.interface import Artifact, CandidateError, LoadedKernel, wrong_result
 from tiletune.backends.native.guards import GuardedBuffer
-from tiletune.backends.native.shared_poison import SharedPoison
 from tiletune.backends.native.storage import Storage
-from tiletune.backends.native.toolchain import Queue
+from tiletune.backends.native.toolchain import Module, Queue
 from tiletune.spaces.config_data import Judgement
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Mismatch, Status
@@ -28,7 +27,7 @@ class NativeKernel(LoadedKernel):
         plan: KernelPlan,
         artifact: Artifact,
         target: Target,
-        shared_poison: SharedPoison | None,
+        shared_poison: Callable[[], Module] | None,
         judge: Callable[[Callable[[str], Array]], Judgement] | None = None,
     ) -> None:
         self._storages, self._judge = storages, judge
@@ -110,7 +109,7 @@ class NativeKernel(LoadedKernel):
         for guarded in self._scratch.values():
             guarded.write(np.full(guarded.region.nbytes, 0xFF, np.uint8))
         if self._shared_poison:
-            self._shared_poison.fill()
+            self._shared_poison().enqueue()
         milliseconds = self.launch()
         self.check_guards()
         return milliseconds

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tiletune.backends.answers import judge_again
+from tiletune.backends.answers import judge_again, settle_by_draws
 from tiletune.backends.interface import (
     POISON_REHEARSAL,
     Artifact,
@@ -19,20 +20,22 @@ from tiletune.backends.interface import (
     PlainCheckError,
     Rehearsal,
 )
-from tiletune.backends.native.baseline_answer import BaselineAnswer
+from tiletune.backends.native.baseline_answer import (
+    BaselineAnswer,
+    no_baseline,
+    other_contents,
+    untouched,
+)
 from tiletune.backends.native.control import run_control
 from tiletune.backends.native.copy_bandwidth import measure_copy_bandwidth
 from tiletune.backends.native.loaded_kernel import NativeKernel
-from tiletune.backends.native.own_storage import OwnStorages
 from tiletune.backends.native.recipe import KernelRecipe
-from tiletune.backends.native.shared_poison import SharedPoison
-from tiletune.backends.native.storage import BufferContents, Storage
+from tiletune.backends.native.shared_poison import load_shared_poison
+from tiletune.backends.native.storage import BufferContents, OwnStorage, Storage
 from tiletune.backends.native.toolchain import Toolchain
-from tiletune.spaces import baselines
-from tiletune.spaces.blind_checks import Blindness, why_unchecked
-from tiletune.spaces.config_data import ConfigData, Judge
-from tiletune.spaces.draws import draw_spreads
-from tiletune.spaces.dtypes import Array, is_float
+from tiletune.spaces.blind_checks import only_nan, why_unchecked
+from tiletune.spaces.config_data import ConfigData, Judge, OwnArrays
+from tiletune.spaces.dtypes import Array
 from tiletune.spaces.other_inputs import (
     HIGH_POISON,
     LOW_POISON,
@@ -43,7 +46,6 @@ from tiletune.spaces.other_inputs import (
     leaves_the_domain,
 )
 from tiletune.spaces.outcomes import Status
-from tiletune.spaces.partial_results import is_reduction
 from tiletune.spaces.verification import Case, Expected, same_bytes
 from tiletune.spaces.workload import Buffer
 
@@ -62,12 +64,14 @@ class NativeProblem(LoadedProblem):
         poisons_shared_memory: bool,
         judge: Judge | None = None,
     ) -> None:
-        self._toolchain, self._buffers, self._target = toolchain, buffers, device.target
+        self._toolchain, self._buffers, self._device = toolchain, buffers, device
         self._case, self._others, self._baseline_recipe = case, others, baseline
         self.queue = toolchain.open(device, cache)
         self._storage = Storage(buffers, toolchain, self.queue, device)
-        self._own_storages, self._judge = OwnStorages(toolchain, self.queue, device), judge
-        poison = SharedPoison(toolchain, self.queue, device.target)
+        self._judge = judge
+        # Each lasts for as long as a loaded candidate uses it.
+        self._own_storages: WeakValueDictionary[str, OwnStorage] = WeakValueDictionary()
+        poison = lru_cache(partial(load_shared_poison, toolchain, self.queue, device.target))
         self._shared_poison = poison if poisons_shared_memory else None
         # The key None stands for the timing inputs. A set of inputs that is skipped has no
         # contents.
@@ -117,22 +121,20 @@ class NativeProblem(LoadedProblem):
 
     def draw(self) -> bool:
         contents = self._storage.contents
-        plain = {n: e.tolerance for n, e in contents.expected.items() if e.tolerance}
-        if not any(contents.answers[name].refused is not None for name in plain):
-            return True
         # Poison and the contents of pure outputs decide nothing, and would only be moved in vain.
         is_read = (e.name for e in self._buffers if e.role != "output")
         read = {name: contents.before[name] for name in is_read if name not in self._overwritten}
-        drawn = draw_spreads(
-            lambda moved: self._baseline_outputs({**contents.before, **moved}, plain), read, plain
+        settle_by_draws(
+            contents.answers,
+            lambda moved: self._baseline_outputs({**contents.before, **moved}, contents.answers),
+            read,
         )
-        for name, each in drawn.items():
-            contents.answers[name].settle(each)
         self._storage.use(contents)
         return True
 
     def judge_again(self) -> None:
-        judge_again([*self._storage.contents.answers.values(), *self._own_storages.answers])
+        storages = [self._storage, *self._own_storages.values()]
+        judge_again([answer for each in storages for answer in each.contents.answers.values()])
 
     def _contents_with(
         self,
@@ -151,8 +153,7 @@ class NativeProblem(LoadedProblem):
                 given=given[name],
                 start=start[name],
                 unwritten=self._unwritten.get(name) if poisoned else None,
-                is_reduction=is_reduction(given[name], read),
-                has_finite_inputs=all(np.isfinite(e).all() for e in read if is_float(e.dtype)),
+                read=read,
             )
         return contents
 
@@ -161,10 +162,10 @@ class NativeProblem(LoadedProblem):
         if not case.compared:
             return
         outputs = self._baseline_outputs(case.inputs, case.compared)
-        if name := baselines.only_nan(outputs):
-            raise baselines.no_baseline(f"fills its output {name!r} with NaN")
+        if name := only_nan(outputs):
+            raise no_baseline(f"fills its output {name!r} with NaN")
         if not case.outputs and all(same_bytes(outputs[n], case.inputs[n]) for n in outputs):
-            raise baselines.no_baseline(f"does not change {', '.join(map(repr, outputs))}")
+            raise no_baseline(f"does not change {', '.join(map(repr, outputs))}")
         scratch = self._intermediates(outputs)
         compared = {name: each for name, each in case.compared.items() if name not in scratch}
         self._case = replace(case, compared=compared).with_baseline(outputs)
@@ -204,15 +205,16 @@ class NativeProblem(LoadedProblem):
             return
         self._is_probed = True
         given = {name: case.inputs[name] for name in case.expected if name in case.inputs}
-        other = {name: baselines.other_contents(given[name]) for name in names}
+        other = {name: other_contents(given[name]) for name in names}
         onto_given = self._baseline_outputs(case.inputs, [*given])
         onto_other = self._baseline_outputs({**case.inputs, **other}, names)
         poisoned, masks, unwritten = {}, {}, []
         for name in names:
-            kept = baselines.untouched(given[name], onto_given[name])
-            kept &= baselines.untouched(other[name], onto_other[name])
+            kept = untouched(given[name], onto_given[name])
+            kept &= untouched(other[name], onto_other[name])
             masks[name] = ~kept & ~case.expected[name].wrong_elements(onto_other[name])
-            poisoned[name] = baselines.poisoned_where(masks[name], given[name], case.expected[name])
+            poison = case.expected[name].poison(given[name].dtype).reshape(-1)
+            poisoned[name] = np.where(masks[name], poison, given[name].reshape(-1))
             self._unwritten[name] = kept
             if kept.all():
                 unwritten.append(name)
@@ -221,7 +223,7 @@ class NativeProblem(LoadedProblem):
             writes_nothing = len(unwritten) + len(unchanged) == len(given)
             for name in unwritten:
                 if writes_nothing or name not in case.optional_outputs:
-                    raise baselines.no_baseline(f"never writes its output {name!r}")
+                    raise no_baseline(f"never writes its output {name!r}")
         # An element may be read before it is overwritten, and then the poison spoils another.
         contents = self._contents_with(case.inputs, case.expected, poisoned)
         if self._baseline_fault(contents) is None:
@@ -238,7 +240,8 @@ class NativeProblem(LoadedProblem):
             self._contents[name] = None if is_covered else self._contents_of(name)
         if contents := self._contents[name]:
             self._storage.use(contents)
-            self._own_storages.use_inputs(name)
+            for storage in list(self._own_storages.values()):
+                storage.use_inputs(name)
         return contents is not None
 
     def _onto_extreme_poison(self, kind: str) -> BufferContents | None:
@@ -305,7 +308,7 @@ class NativeProblem(LoadedProblem):
             return ""
         kinds = (kind for kind in self._contents if kind not in (HIGH_POISON, LOW_POISON))
         sets = filter(None, (self._contents[kind] for kind in kinds))
-        return why_unchecked(Blindness.of(each.expected, each.before) for each in sets)
+        return why_unchecked((each.expected, each.before) for each in sets)
 
     def skipped_inputs(self) -> dict[str, str]:
         return dict(self._skipped)
@@ -316,15 +319,21 @@ class NativeProblem(LoadedProblem):
     def check_device(self) -> None:
         run_control(self._toolchain, self.queue)
 
+    def _storage_of(self, own: OwnArrays) -> OwnStorage:
+        if (storage := self._own_storages.get(own.key)) is None:
+            storage = OwnStorage(own, self._toolchain, self.queue, self._device)
+            self._own_storages[own.key] = storage
+        return storage
+
     def load(self, candidate: Candidate) -> NativeKernel:
         recipe = cast(KernelRecipe, candidate.recipe)
         data = recipe.data or ConfigData()
         return NativeKernel(
             self.queue,
-            [self._storage, *([self._own_storages.of(data.own)] if data.own else ())],
+            [self._storage, *([self._storage_of(data.own)] if data.own else ())],
             recipe.plan,
             candidate.artifact,
-            self._target,
+            self._device.target,
             self._shared_poison,
             partial(self._judge, data=data) if self._judge else None,
         )

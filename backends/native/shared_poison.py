@@ -4,8 +4,6 @@ A launch finds there what the last one left. A kernel that reads a tile too earl
 barrier, would find the right values from its own last launch, and pass.
 """
 
-from functools import cached_property
-
 from tiletune.backends.native.toolchain import Module, Queue, Toolchain
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelSource, Launch
@@ -29,23 +27,13 @@ __kernel void tiletune_poison() {
 }
 
 
-class SharedPoison:
-    def __init__(self, toolchain: Toolchain, queue: Queue, target: Target) -> None:
-        self._toolchain, self._queue, self._target = toolchain, queue, target
-
-    @cached_property
-    def _module(self) -> Module:
-        target = self._target
-        words = min(target.max_shared_bytes, _MAX_BYTES) // 4
-        launch = Launch(
-            kernel="tiletune_poison",
-            grid=(_WORKGROUPS_A_COMPUTE_UNIT * target.compute_units,),
-            workgroup=(min(_THREADS, target.max_workgroup_size),),
-            arguments=(),
-        )
-        text = f"#define WORDS {words}{_SOURCES[self._toolchain.language]}\n"
-        artifact = self._toolchain.compile(KernelSource(text=text), [launch], {})
-        return self._queue.load(artifact, [launch], {})
-
-    def fill(self) -> None:
-        self._module.enqueue()
+def load_shared_poison(toolchain: Toolchain, queue: Queue, target: Target) -> Module:
+    words = min(target.max_shared_bytes, _MAX_BYTES) // 4
+    launch = Launch(
+        kernel="tiletune_poison",
+        grid=(_WORKGROUPS_A_COMPUTE_UNIT * target.compute_units,),
+        workgroup=(min(_THREADS, target.max_workgroup_size),),
+        arguments=(),
+    )
+    text = f"#define WORDS {words}{_SOURCES[toolchain.language]}\n"
+    return queue.load(toolchain.compile(KernelSource(text=text), [launch], {}), [launch], {})

@@ -4,14 +4,17 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Self
 
+import numpy as np
+
 from tiletune.backends import memory
 from tiletune.backends.answers import ExpectedOutput
 from tiletune.backends.interface import CandidateError, Device
 from tiletune.backends.native.guards import GuardedBuffer
-from tiletune.backends.native.inspectors import DeviceInspector, HostInspector, Inspector
+from tiletune.backends.native.inspectors import DeviceInspector, Inspector
 from tiletune.backends.native.toolchain import Queue, Toolchain
+from tiletune.spaces.config_data import OwnArrays
 from tiletune.spaces.dtypes import Array, is_float
-from tiletune.spaces.other_inputs import extreme_poison
+from tiletune.spaces.other_inputs import HIGH_POISON, LOW_POISON, extreme_poison
 from tiletune.spaces.verification import Expected, as_bytes
 from tiletune.spaces.workload import Buffer
 
@@ -62,10 +65,10 @@ class Storage:
         large = [each for each in buffers if each.nbytes >= ON_DEVICE_BYTES]
         if not memory.has_room_for_checks(buffers, large, device):
             large = []
-        self._inspectors: dict[str, Inspector] = {
+        self._inspectors = {
             name: DeviceInspector(guarded, toolchain, queue, device)
             if guarded.buffer in large
-            else HostInspector(guarded)
+            else Inspector(guarded)
             for name, guarded in self.buffers.items()
         }
         # A copy on the device restores a buffer far sooner than a write from the host.
@@ -142,3 +145,21 @@ class Storage:
                 return (), fault
             checksums.append(found)
         return tuple(checksums), None
+
+
+class OwnStorage(Storage):
+    """The buffers that only some configs have."""
+
+    def __init__(self, own: OwnArrays, toolchain: Toolchain, queue: Queue, device: Device) -> None:
+        super().__init__(own.buffers, toolchain, queue, device)
+        self._usual = BufferContents(own.buffers, own.case.inputs, own.case.expected)
+        self._outputs = [each for each in own.buffers if each.role == "output"]
+        self.use(self._usual)
+
+    def use_inputs(self, kind: str | None) -> None:
+        """Of the other sets of inputs, only the poisons can be made without the reference."""
+        if kind not in (HIGH_POISON, LOW_POISON):
+            self.use(self._usual)
+            return
+        fills = {e.name: np.full(e.shape, extreme_poison(kind, e.dtype)) for e in self._outputs}
+        self.use(self._usual.with_poison(kind, fills))

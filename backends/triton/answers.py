@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from tiletune.backends.triton.inputs import Change, Inputs
 from tiletune.backends.triton.partials import are_partial_results
 from tiletune.backends.triton.pieces import as_bits, digest, is_uniform, numbers, pieces, same_bits
 from tiletune.backends.triton.poisoning import Poisoner
-from tiletune.backends.triton.references import Reference
+from tiletune.backends.triton.references import Authority
 from tiletune.backends.triton.rig import Rig
 from tiletune.backends.triton.tensors import float_name
 from tiletune.common.errors import InputError
@@ -22,24 +22,6 @@ from tiletune.spaces import tolerance
 from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Mismatch
-
-
-@dataclass(frozen=True, kw_only=True)
-class Authority:
-    """The reference speaks for the outputs that it gives, and the first of `configs` for the rest.
-
-    Unless it `invents`, only the call's own data is ever launched. `passed` are the latest configs
-    that did.
-    """
-
-    configs: Sequence[Config]
-    reference: Reference | None
-    invents: bool
-    passed: Sequence[Config] = ()
-
-    @property
-    def referenced(self) -> set[str]:
-        return self.reference.outputs if self.reference else set()
 
 
 class Answer:
@@ -62,10 +44,7 @@ class Answer:
         for output in self._produce(rig.copies.restore):
             as_bits(output.expected).copy_(as_bits(output.now))
         if authority.invents:
-            poisoner = Poisoner(
-                rig, authority.configs, authority.passed, authority.reference, self._agrees
-            )
-            poisoner.poison(self.outputs)
+            Poisoner(rig, authority, self._agrees).poison(self.outputs)
 
     def _output(self, name: str) -> Output:
         rig, now = self._rig, self._rig.now(name)

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tiletune.backends.interface import CandidateError, PlainCheckError, wrong_result
-from tiletune.backends.triton.answers import Answer, Authority
+from tiletune.backends.triton.answers import Answer
 from tiletune.backends.triton.effects import Effects
 from tiletune.backends.triton.inputs import FILLED, OWN, Inputs
-from tiletune.backends.triton.references import Reference
+from tiletune.backends.triton.references import Authority, Reference
 from tiletune.backends.triton.rig import Rig
 from tiletune.backends.triton.workload import ALL_DIFFER
 from tiletune.common.errors import InputError

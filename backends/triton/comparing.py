@@ -75,7 +75,7 @@ class Output:
         for index, _ in pieces(self.expected):
             expected = numbers(self.expected[index])
             before, allowed = numbers(self.start[index]), self.allowance(index, expected)
-            if not tolerance.doing_nothing_passes(before, expected, allowed):
+            if (tolerance.distance(before, expected) > allowed).any():
                 return False
         return True
 

@@ -56,14 +56,6 @@ class Copies:
         tensor.ptr_range = view.ptr_range
         return tensor
 
-    def now(self, view: View) -> Any:
-        assert view.region is not None
-        return view.distinct.of_bytes(self.work[view.region])
-
-    def at_start(self, view: View) -> Any:
-        assert view.region is not None
-        return view.distinct.of_bytes(self.start[view.region])
-
     def expect_writes(self, regions: Iterable[int]) -> None:
         for number in set(regions) - self.start.keys():
             if isinstance(source := self._contents[number], Lent):

@@ -9,17 +9,14 @@ import torch
 
 from tiletune.backends.triton.pieces import is_uniform, numbers, pieces
 from tiletune.backends.triton.rig import Rig
-from tiletune.spaces.other_inputs import NEGATIVE, WIDE
+from tiletune.spaces.other_inputs import NEGATIVE, WIDE, ZEROS_ONE_IN, wide_exponents
 from tiletune.spaces.tolerance import are_labels
 
 # The call's own data; and the same with random numbers in the inputs that are blank.
 OWN, FILLED = "own", "filled"
 # Fewer are scales and the like, whose signs and sizes a kernel may count on.
 _FEWEST_ELEMENTS = 8
-_ZEROS_ONE_IN = 16
 _MOST_BY_CHANCE = 1 / 8
-# Powers of two. Past 2^6.5 the exponential overflows an f32, and products must still fit an f16.
-_EXPONENTS, _HALF_PRECISION_EXPONENTS = (-8, 7), (-6, 4)
 
 # Takes a piece's values, as many random numbers from -1 to 1, and its dtype. Gives its new values.
 Change = Callable[[Any, Any, Any], Any]
@@ -105,9 +102,9 @@ def _made_up(kind: str, kept: Sequence[float], given: Any, random: Any, dtype: A
         return random > 0
     size = random.abs()
     # The low digits of a random number are as good as another one.
-    is_zero = (size * 4096).frac() * _ZEROS_ONE_IN < 1
+    is_zero = (size * 4096).frac() * ZEROS_ONE_IN < 1
     if kind == WIDE:
-        low, high = _EXPONENTS if dtype.itemsize > 2 else _HALF_PRECISION_EXPONENTS
+        low, high = wide_exponents(dtype.itemsize)
         random = torch.exp2(low + (high - low) * size).copysign(random)
     if kind == NEGATIVE:
         random = -0.125 - size

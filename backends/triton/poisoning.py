@@ -11,31 +11,20 @@ import torch
 
 from tiletune.backends.triton.comparing import Output, on_host
 from tiletune.backends.triton.pieces import Index, as_bits, is_uniform, numbers, pieces
-from tiletune.backends.triton.references import Reference
+from tiletune.backends.triton.references import Authority
 from tiletune.backends.triton.rig import Rig
 from tiletune.spaces.config import Config
 
 
 class Poisoner:
-    """`agrees` says whether the copies hold the answer. The baseline is the first of `configs`.
+    """`agrees` says whether the copies hold the answer."""
 
-    The configs that have `passed` are known to be safe to launch.
-    """
-
-    def __init__(
-        self,
-        rig: Rig,
-        configs: Sequence[Config],
-        passed: Sequence[Config],
-        reference: Reference | None,
-        agrees: Callable[[], bool],
-    ) -> None:
-        self._rig, self._configs, self._reference, self._agrees = rig, configs, reference, agrees
-        self._passed = passed
+    def __init__(self, rig: Rig, authority: Authority, agrees: Callable[[], bool]) -> None:
+        self._rig, self._authority, self._agrees = rig, authority, agrees
 
     def poison(self, outputs: Sequence[Output]) -> None:
-        rig, reference = self._rig, self._reference
-        effects = rig.effects_of(self._configs[0])
+        rig, reference = self._rig, self._authority.reference
+        effects = rig.effects_of(self._authority.configs[0])
         # Another argument may overlap an output.
         overlapped = {e.name for e in outputs if rig.overlaps_any(e.name, effects.read)}
         is_given = reference.reads if reference else set()
@@ -58,12 +47,12 @@ class Poisoner:
 
     def _poison_unread(self, outputs: Sequence[Output]) -> None:
         self._fill(outputs)
-        with self._rig.launched(self._configs[0]):
+        with self._rig.launched(self._authority.configs[0]):
             for output in outputs:
-                is_referenced = self._reference and output.name in self._reference.outputs
-                _poison(output, everywhere=True, learns=not is_referenced)
+                learns = output.name not in self._authority.referenced
+                _poison(output, everywhere=True, learns=learns)
             zeroed = _poison_zeros([each for each in outputs if _holds(each.start, 0)])
-        for config in self._passed:
+        for config in self._authority.passed:
             if zeroed:
                 self._fill(zeroed)
                 with self._rig.launched(config):
@@ -71,11 +60,11 @@ class Poisoner:
 
     def _that_may_overwrite(self, output: Output) -> Iterator[Config]:
         """Zeros that the baseline adds to are no promise, if another config does without them."""
-        rig, (baseline, *others) = self._rig, self._configs
+        rig, (baseline, *others) = self._rig, self._authority.configs
         yield baseline
         if not _is_zero(output) or output.name in rig.effects.scratch:
             return
-        is_referenced = self._reference and output.name in self._reference.outputs
+        is_referenced = output.name in self._authority.referenced
         for config in others:
             if rig.call.hook(config) or (
                 is_referenced and output.name not in rig.effects_of(config).read

@@ -1,6 +1,7 @@
 """Runs the user's reference on the copies, and finds out which outputs it speaks for."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -93,6 +94,24 @@ class Reference:
             changed = [name for name in names if not same_bits(rig.now(name), rig.at_start(name))]
         yield changed
         yield rig.distinct(name for each in self._configs for name in rig.effects_of(each).written)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Authority:
+    """The reference speaks for the outputs that it gives, and the first of `configs` for the rest.
+
+    Unless it `invents`, only the call's own data is ever launched. `passed` are the latest configs
+    that did, and are known to be safe to launch.
+    """
+
+    configs: Sequence[Config]
+    reference: Reference | None
+    invents: bool
+    passed: Sequence[Config] = ()
+
+    @property
+    def referenced(self) -> set[str]:
+        return self.reference.outputs if self.reference else set()
 
 
 def _tensor(name: str, values: Any, storages: set[int]) -> Any:

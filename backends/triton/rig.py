@@ -65,10 +65,14 @@ class Rig:
         return list({view: name for name, view in self.views.items() if name in wanted}.values())
 
     def now(self, name: str) -> Any:
-        return self.copies.now(self.views[name])
+        return self._view_of(name, self.copies.work)
 
     def at_start(self, name: str) -> Any:
-        return self.copies.at_start(self.views[name])
+        return self._view_of(name, self.copies.start)
+
+    def _view_of(self, name: str, regions: Any) -> Any:
+        view = self.views[name]
+        return view.distinct.of_bytes(regions[view.region])
 
     def is_float(self, name: str) -> bool:
         return bool(float_name(self.views[name].dtype_name))

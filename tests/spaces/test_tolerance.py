@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tiletune.spaces.blind_checks import Blindness, why_unchecked
+from tiletune.spaces.blind_checks import why_unchecked
 from tiletune.spaces.draws import draw_spreads
 from tiletune.spaces.verification import Tolerance
 
@@ -68,7 +68,7 @@ def test_an_answer_that_is_all_rounding_is_allowed_its_terms_and_checks_nothing(
     expected = settled(lambda x: x.sum(1), x)
     assert expected.mismatch(x[:, ::-1].cumsum(1)[:, -1]) is None
     assert expected.mismatch(x[:, 1:].sum(1))
-    assert "within the tolerance of zero" in why_unchecked([Blindness.of({"y": expected}, {})])
+    assert "within the tolerance of zero" in why_unchecked([({"y": expected}, {})])
 
 
 def test_a_float_that_is_a_hash_of_the_inputs_stays_exact():

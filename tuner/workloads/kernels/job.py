@@ -49,7 +49,7 @@ from tiletune.workloads.kernels.arguments import (
 )
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.geometry import AXES
-from tiletune.workloads.kernels.job_data import JobData, shared_case, shared_other_inputs
+from tiletune.workloads.kernels.job_data import JobData
 from tiletune.workloads.kernels.job_sources import Sources
 from tiletune.workloads.kernels.judging import ERROR
 from tiletune.workloads.kernels.search_space import find_default, make_rules
@@ -307,7 +307,7 @@ class JobWorkload(KernelWorkload):
 
     def case(self) -> Case:
         with located(self.origin):
-            return shared_case(self._data)[0]
+            return self._data.case()[0]
 
     def config_data(self, config: Config) -> ConfigData | None:
         with located(self.origin):
@@ -318,7 +318,7 @@ class JobWorkload(KernelWorkload):
             return self._data.judge(self._chosen(default))
 
     def other_inputs(self, case: Case) -> Mapping[str, OtherInputs]:
-        return shared_other_inputs(self._data)
+        return self._data.other_inputs()
 
     @cached_property
     def checked_against(self) -> str:

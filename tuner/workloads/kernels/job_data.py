@@ -1,7 +1,7 @@
 """A job's arrays and right answers at one size: what all configs share, and each one's own."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tiletune.common.errors import InputError
 from tiletune.common.hashing import fingerprint
-from tiletune.spaces.baselines import only_nan
+from tiletune.spaces.blind_checks import only_nan
 from tiletune.spaces.buffers import Buffer
 from tiletune.spaces.case_hash import hash_case
 from tiletune.spaces.config import Config
@@ -36,62 +36,60 @@ _POISON_BYTE = 0xA5
 _MADE_FOR_ONE_SET = "The reference or an argument reads a parameter, or a rule reads the error."
 
 
+@dataclass(eq=False)
 class JobData:
     """`error_rules` take the place of the comparison of floats, unless `tolerance` is given."""
 
-    def __init__(
-        self,
-        arguments: Arguments,
-        parameters: Sequence[str],
-        constants: Mapping[str, Any],
-        *,
-        tolerance: tuple[Limit, Limit],
-        error_rules: Mapping[str, Formula],
-        wants_error: bool,
-        hashes_outputs: bool,
-    ) -> None:
-        self._arguments, self._parameters, self._constants = arguments, parameters, constants
-        self._tolerance, self._error_rules = tolerance, error_rules
-        self._wants_error = wants_error
+    arguments: Arguments
+    parameters: Sequence[str]
+    constants: Mapping[str, Any]
+    _: KW_ONLY
+    tolerance: tuple[Limit, Limit]
+    error_rules: Mapping[str, Formula]
+    wants_error: bool
+    hashes_outputs: bool
+
+    def __post_init__(self) -> None:
+        arguments = self.arguments
         # In Python an output is usually made by np.empty, and differs from run to run.
-        self._unread = () if hashes_outputs else arguments.outputs
+        self._unread = () if self.hashes_outputs else arguments.outputs
         self._varying = [e for e in arguments.passed.values() if isinstance(e, VaryingArgument)]
         self._own_arrays = lru_cache(maxsize=4)(self._make_own_arrays)
 
     @cached_property
     def arrays(self) -> list[ArrayArgument]:
         """Those that are not functions of the config."""
-        every = (*self._arguments.passed.values(), *self._arguments.symbols.values())
+        every = (*self.arguments.passed.values(), *self.arguments.symbols.values())
         return list({a.buffer.name: a for a in every if isinstance(a, ArrayArgument)}.values())
 
     @cached_property
     def _reference_reads(self) -> list[str]:
         """Besides arrays, and scalars that are the same for all configs."""
-        arguments = self._arguments
+        arguments = self.arguments
         if arguments.reference is None:
             return []
         passed = arguments.passed.items()
         moving = [n for n, each in passed if isinstance(each, ScalarArgument) and self._reads(each)]
-        others = [*self._parameters, *self._constants, *moving]
+        others = [*self.parameters, *self.constants, *moving]
         return also_named(arguments.reference(), [*arguments.passed, *arguments.symbols], others)
 
     def _reads(self, argument: Argument) -> list[str]:
         """The parameters that its contents depend on."""
         source = argument.value if isinstance(argument, ScalarArgument) else argument
         reads = source.reads if isinstance(source, Formula | VaryingArgument) else ()
-        return [name for name in reads if name in self._parameters]
+        return [name for name in reads if name in self.parameters]
 
     @cached_property
     def _deciding(self) -> list[str]:
         """The parameters that decide a config's own arrays."""
-        passed = self._arguments.passed
+        passed = self.arguments.passed
         sources = [*self._varying, *(passed[n] for n in self._reference_reads if n in passed)]
         found = {*self._reference_reads, *(name for each in sources for name in self._reads(each))}
-        return [name for name in self._parameters if name in found]
+        return [name for name in self.parameters if name in found]
 
     @cached_property
     def _answer_varies(self) -> bool:
-        arguments = self._arguments
+        arguments = self.arguments
         if not arguments.expected:
             return False
         is_written = any(each.role != "input" for each in self._varying)
@@ -99,23 +97,25 @@ class JobData:
 
     @cached_property
     def _measures_error(self) -> bool:
-        is_wanted = self._error_rules or self._wants_error or self._varying
-        return bool(is_wanted and self._arguments.expected) and ERROR not in self._parameters
+        is_wanted = self.error_rules or self.wants_error or self._varying
+        return bool(is_wanted and self.arguments.expected) and ERROR not in self.parameters
 
     @cached_property
     def shared(self) -> list[ArrayArgument]:
         return [e for e in self.arrays if e.buffer.role == "input" or not self._answer_varies]
 
     def resolved(self, config: Config) -> dict[str, Argument]:
-        values = {**self._constants, **config}
+        values = {**self.constants, **config}
         return {
             name: each.resolve(values) if isinstance(each, VaryingArgument) else each
-            for name, each in self._arguments.passed.items()
+            for name, each in self.arguments.passed.items()
         }
 
-    def make_case(self) -> tuple[Case, dict[str, Array]]:
+    # One search runs its reference once, and a sweep does not hold all its sizes' data.
+    @lru_cache(maxsize=1)  # noqa: B019
+    def case(self) -> tuple[Case, dict[str, Array]]:
         """Also returns the reference's values of the outputs whose error is measured."""
-        arguments = self._arguments
+        arguments = self.arguments
         inputs = {each.buffer.name: each.make() for each in self.shared}
         case = Case(inputs, {}, {}, arguments.outputs, arguments.optional_outputs)
         buffers = [each.buffer for each in self.shared]
@@ -130,7 +130,7 @@ class JobData:
         sizes = [each.size for each in inputs.values()]
         buffers = (each.buffer for each in self.shared)
         return {
-            each.name: tolerance_of(each, *self._tolerance).reading(sizes, inputs[each.name].size)
+            each.name: tolerance_of(each, *self.tolerance).reading(sizes, inputs[each.name].size)
             for each in buffers
         }
 
@@ -141,7 +141,7 @@ class JobData:
             raise InputError(f"The expected {name!r} is only NaN, which would check nothing.")
         floats = [each.name for each in buffers if is_float(each.dtype) and self._measures_error]
         exact = {name: expected[name].values for name in floats if name in expected}
-        if self._error_rules and self._tolerance == (None, None):
+        if self.error_rules and self.tolerance == (None, None):
             expected = {name: each for name, each in expected.items() if name not in exact}
         unexpected = (e for e in buffers if e.role == "output" and e.name not in expected)
         poisoned = {each.name: _poison(each) for each in unexpected} if self._is_judged else {}
@@ -149,12 +149,12 @@ class JobData:
 
     @property
     def _is_judged(self) -> bool:
-        return bool(self._arguments.verifier or self._measures_error)
+        return bool(self.arguments.verifier or self._measures_error)
 
     def _reference(
         self, inputs: Mapping[str, Array], config: Config | None = None
     ) -> Mapping[str, Expected]:
-        arguments, values = self._arguments, {**self._constants, **(config or {})}
+        arguments, values = self.arguments, {**self.constants, **(config or {})}
         passed = self.resolved(config) if config is not None else arguments.passed
         arrays = (*passed.values(), *arguments.symbols.values())
         buffers = {e.buffer.name: e.buffer for e in arrays if isinstance(e, ArrayArgument)}
@@ -185,7 +185,7 @@ class JobData:
         buffers, inputs = [e.buffer for e in own], {e.buffer.name: e.make() for e in own}
         expected: Mapping[str, Expected] = {}
         if self._answer_varies:
-            expected = self._reference({**shared_case(self)[0].inputs, **inputs}, config)
+            expected = self._reference({**self.case()[0].inputs, **inputs}, config)
         case, exact = self._with_answer(Case(inputs, {}), buffers, expected)
         key = fingerprint(hash_case(buffers, case, {}, self._unread), *_bytes_of(exact))
         return OwnArrays(key=key, buffers=tuple(buffers), case=case, exact=exact)
@@ -194,9 +194,9 @@ class JobData:
         own = None
         if self._varying or self._answer_varies:
             own = self._own_arrays(tuple(config[name] for name in self._deciding))
-        verifier, passed = self._arguments.verifier, self.resolved(config)
-        values = {**self._constants, **config}
-        reads = [n for rule in self._error_rules.values() for n in rule.reads if n != ERROR]
+        verifier, passed = self.arguments.verifier, self.resolved(config)
+        values = {**self.constants, **config}
+        reads = [n for rule in self.error_rules.values() for n in rule.reads if n != ERROR]
         known = {name: values[name] for name in reads}
         for name in verifier.reads if verifier else ():
             if isinstance(argument := passed.get(name), ScalarArgument):
@@ -212,9 +212,9 @@ class JobData:
         """Tries `verify` on outputs that no kernel has written, which it must refuse."""
         if not self._is_judged:
             return None
-        (case, exact), verifier = shared_case(self), self._arguments.verifier
+        (case, exact), verifier = self.case(), self.arguments.verifier
         data = self.config_data(default) or ConfigData()
-        if self._error_rules and not (exact or (data.own and data.own.exact)):
+        if self.error_rules and not (exact or (data.own and data.own.exact)):
             raise InputError("A rule reads `error`, and the reference gives no output of floats.")
         if verifier:
             buffers = [
@@ -232,38 +232,28 @@ class JobData:
                     "verify accepts the arrays as they are before the launch, so it would pass a "
                     "kernel that does nothing. It must return False, or raise, for a wrong result."
                 )
-        return JobJudge(verifier=verifier, exact=exact, error_rules=self._error_rules)
+        return JobJudge(verifier=verifier, exact=exact, error_rules=self.error_rules)
 
-    def make_other_inputs(self) -> Mapping[str, OtherInputs]:
-        arguments = self._arguments
+    @lru_cache(maxsize=1)  # noqa: B019
+    def other_inputs(self) -> Mapping[str, OtherInputs]:
+        arguments = self.arguments
         if arguments.is_unchecked:
             return {}
-        is_fixed = self._varying or self._answer_varies or self._error_rules
+        is_fixed = self._varying or self._answer_varies or self.error_rules
         unusable = _MADE_FOR_ONE_SET if is_fixed else ""
-        case = shared_case(self)[0]
+        case = self.case()[0]
         return other_cases(
             arguments, case, self._reference, self._tolerances(case.inputs), unusable
         )
 
     def hash(self) -> str:
-        (case, exact), verifier = shared_case(self), self._arguments.verifier
+        (case, exact), verifier = self.case(), self.arguments.verifier
         buffers = [each.buffer for each in self.shared]
-        plain = hash_case(buffers, case, shared_other_inputs(self), self._unread)
-        if not (self._is_judged or self._arguments.is_unchecked):
+        plain = hash_case(buffers, case, self.other_inputs(), self._unread)
+        if not (self._is_judged or self.arguments.is_unchecked):
             return plain
-        rules = [each.hash for each in self._error_rules.values()]
+        rules = [each.hash for each in self.error_rules.values()]
         return fingerprint(plain, verifier and verifier.hash, rules, *_bytes_of(exact))
-
-
-@lru_cache(maxsize=1)
-def shared_case(data: JobData) -> tuple[Case, dict[str, Array]]:
-    """One search runs its reference once, and a sweep does not hold all its sizes' data."""
-    return data.make_case()
-
-
-@lru_cache(maxsize=1)
-def shared_other_inputs(data: JobData) -> Mapping[str, OtherInputs]:
-    return data.make_other_inputs()
 
 
 def _bytes_of(arrays: Mapping[str, Array]) -> list[memoryview]:

@@ -1,11 +1,14 @@
-"""An array on a device."""
+"""An array on a device, and the forms in which a user gives one."""
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
+from tokenize import TokenError
 from typing import Any, Literal
 
 import numpy as np
 
+from tiletune.common.errors import InputError
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.shapes import Shape
 
@@ -38,3 +41,19 @@ class Buffer:
 def as_pairs(array: Array) -> Array:
     """Complex numbers as their two parts, and other numbers as they are."""
     return np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
+
+
+def open_array(path: Path, raw_dtype: np.dtype[Any] | None = None) -> Array:
+    """A .npy file, or with `raw_dtype` bare elements.
+
+    It is mapped, so that a file of the wrong size can be refused before it is read.
+    """
+    try:
+        if raw_dtype is not None:
+            return np.memmap(path, raw_dtype, mode="r")
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, EOFError, SyntaxError, TokenError) as error:
+        kind = ".npy file of numbers" if raw_dtype is None else f"array of {raw_dtype}"
+        raise InputError(f"Cannot read {path}: it is no {kind} ({error}).") from None

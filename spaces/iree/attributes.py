@@ -51,8 +51,12 @@ def dictionary(**entries: object) -> str:
     return f"{{{_entries(entries)}}}"
 
 
-def _pipeline_name(pipeline: str) -> str:
-    return pipeline.title().replace("_", "")
+def _translation_info(
+    dialect: str, config: Config, geometry: str, extras: Mapping[str, object]
+) -> str:
+    name = str(config["pipeline"]).title().replace("_", "")
+    rest = f", {dictionary(**extras)}" if any(extras.values()) else ""
+    return f"#iree_codegen.translation_info<pipeline = #{dialect}.pipeline<{name}>{geometry}{rest}>"
 
 
 def gpu_lowering_config(**entries: object) -> str:
@@ -60,12 +64,9 @@ def gpu_lowering_config(**entries: object) -> str:
 
 
 def gpu_translation_info(config: Config, target: Target, **extras: object) -> str:
-    pipeline = _pipeline_name(str(config["pipeline"]))
-    return (
-        f"#iree_codegen.translation_info<pipeline = #iree_gpu.pipeline<{pipeline}> "
-        f"workgroup_size = [{config['workgroup_size']}, 1, 1] "
-        f"subgroup_size = {target.subgroup_size}{_after_comma(extras)}>"
-    )
+    threads, lanes = config["workgroup_size"], target.subgroup_size
+    geometry = f" workgroup_size = [{threads}, 1, 1] subgroup_size = {lanes}"
+    return _translation_info("iree_gpu", config, geometry, extras)
 
 
 def cpu_lowering_config(**entries: object) -> str:
@@ -73,12 +74,4 @@ def cpu_lowering_config(**entries: object) -> str:
 
 
 def cpu_translation_info(config: Config, **extras: object) -> str:
-    pipeline = _pipeline_name(str(config["pipeline"]))
-    return (
-        f"#iree_codegen.translation_info<pipeline = #iree_cpu.pipeline<{pipeline}>"
-        f"{_after_comma(extras)}>"
-    )
-
-
-def _after_comma(extras: Mapping[str, object]) -> str:
-    return f", {dictionary(**extras)}" if any(extras.values()) else ""
+    return _translation_info("iree_cpu", config, "", extras)

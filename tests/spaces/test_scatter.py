@@ -162,7 +162,7 @@ def test_a_stored_problem_gives_its_space_but_cannot_run():
         ({"indices": [0.0, 1.0, 2.0]}, "must be integers"),
         ({"indices": [[0], [1, 2], 3]}, "Cannot read"),
         ({"indices": "uniqe"}, "Did you mean 'unique'"),
-        ({"indices": "missing.npy"}, "Cannot read indices from missing.npy"),
+        ({"indices": "missing.npy"}, "Cannot read missing.npy"),
         ({"rows": 2}, "do not fit in 2 rows"),
         ({"rows": 0}, "whole number from 1"),
         ({"rows": "many"}, "whole number from 1"),
@@ -192,5 +192,5 @@ def test_a_file_that_is_no_array_is_refused(tmp_path, damage):
         "header": whole.replace(b"}", b"("),
     }
     path.write_bytes(contents.get(damage, whole))
-    with pytest.raises(InputError, match="Cannot read indices from"):
+    with pytest.raises(InputError, match=r"Cannot read .*no \.npy file"):
         scatter("3x4", indices=str(path))

@@ -13,6 +13,7 @@ from tiletune.backends.iree.devices import import_runtime
 from tiletune.backends.iree.model.functions import BOUNDARY_DTYPES, Function
 from tiletune.common.errors import InputError, located, unknown
 from tiletune.common.user_files import read_bytes
+from tiletune.spaces.buffers import open_array
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.shapes import Shape
 
@@ -49,7 +50,7 @@ def read_tensor(given: TensorLike) -> Tensor:
         raise InputError("Give tensors as one flat list, in the order of the function's arguments.")
     text = str(given).strip()
     if text.startswith("@") or text.lower().endswith(".npy"):
-        return _of_array(_load(Path(text.removeprefix("@"))))
+        return _of_array(open_array(Path(text.removeprefix("@"))))
     kind, has_values, values = text.partition("=")
     found = _TYPE.fullmatch(kind.strip().lower())
     if not found:
@@ -73,15 +74,6 @@ def _of_array(array: Array) -> Tensor:
     _require_size(array.shape, array.dtype)
     native = np.array(array, array.dtype.newbyteorder("=") if array.dtype.kind in "iuf" else None)
     return Tensor(native.shape, native.dtype, native)
-
-
-def _load(path: Path) -> Array:
-    try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))  # type: ignore[no-untyped-call,unused-ignore]
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, EOFError, SyntaxError) as error:
-        raise InputError(f"{path} is no .npy file of numbers ({error}).") from None
 
 
 def _values(text: str, shape: Shape, dtype: np.dtype[Any]) -> Array:

@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
 from tiletune.common.errors import InputError, unknown
 from tiletune.common.hashing import fingerprint
+from tiletune.spaces.buffers import open_array
 from tiletune.spaces.dtypes import Array
 
 # Indices, and the positions that settle conflicts between them, are 32-bit.
@@ -62,17 +62,14 @@ def read_indices(given: object, batch: int, rows: int) -> Indices:
 
 
 def _as_array(given: object) -> Array:
-    is_path = isinstance(given, str | PathLike)
-    if is_path and not str(given).lower().endswith(".npy"):
-        raise unknown("indices", str(given), ("unique", "repeated", "FILE.npy"))
+    if isinstance(given, str | PathLike):
+        if not str(given).lower().endswith(".npy"):
+            raise unknown("indices", str(given), ("unique", "repeated", "FILE.npy"))
+        return open_array(Path(given).expanduser())
     try:
-        if is_path:
-            # Mapped, so that a file of the wrong size is refused before it is read.
-            return np.asarray(np.lib.format.open_memmap(Path(str(given)).expanduser(), mode="r"))
         return np.asarray(given)
-    except (OSError, ValueError, TokenError) as error:
-        origin = f" from {given}" if is_path else ""
-        raise InputError(f"Cannot read indices{origin} as a NumPy array: {error}") from None
+    except ValueError as error:
+        raise InputError(f"Cannot read indices as a NumPy array: {error}") from None
 
 
 def _validated(values: Array, batch: int, rows: int) -> Array:

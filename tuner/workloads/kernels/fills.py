@@ -40,16 +40,6 @@ def formula_fill(buffer: Buffer, formula: Formula, constants: dict[str, Any]) ->
     return flat.reshape(buffer.shape)
 
 
-def open_array(path: Path, raw_dtype: np.dtype[Any] | None = None) -> Array:
-    """A .npy file, or with `raw_dtype` bare elements. It is mapped, and not yet read."""
-    try:
-        if raw_dtype is not None:
-            return np.memmap(path, raw_dtype, mode="r")
-        return np.lib.format.open_memmap(path, mode="r")
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
-
-
 def file_fill(buffer: Buffer, array: Array, path: Path) -> Array:
     if array.size != math.prod(buffer.shape):
         raise InputError(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tiletune.common.errors import InputError, choose, located, unknown
+from tiletune.spaces.buffers import open_array
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.verification import Expected
@@ -108,7 +109,7 @@ class T1Arguments:
         if given.Size is not None or memory == "Symbol":
             size = width * self._size(given.Size or 1, constants)
         elif given.FillType.lower() == "binaryraw":
-            size = fills.open_array(self.folder / str(given.DataSource), dtype).size
+            size = open_array(self.folder / str(given.DataSource), dtype).size
         else:
             raise InputError("The key 'Size' is missing.")
         is_read_only = supported("AccessType", given.AccessType, _ACCESS_TYPES) == "ReadOnly"
@@ -141,7 +142,7 @@ class T1Arguments:
             formula = Formula(given.DataSource, (*constants, fills.INDEX), "DataSource")
             return partial(fills.formula_fill, buffer, formula, constants)
         path = self.folder / given.DataSource
-        return partial(fills.file_fill, buffer, fills.open_array(path, buffer.dtype), path)
+        return partial(fills.file_fill, buffer, open_array(path, buffer.dtype), path)
 
     def _expected(
         self, arrays: Mapping[str, Buffer], constants: dict[str, Any], *_: object

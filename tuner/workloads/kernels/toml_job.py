@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeFloat
 
 from tiletune.common.errors import InputError, choose, located
 from tiletune.common.user_files import read_text
+from tiletune.spaces.buffers import open_array
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, is_dtype_name, parse_dtype
 from tiletune.spaces.shape_lists import expand_shapes
@@ -215,7 +216,7 @@ def _array(
         if given.fill is not None:
             raise InputError("Give `fill` or `file`, and not both.")
         path = folder / given.file
-        stored = fills.open_array(path)
+        stored = open_array(path)
         buffer = Buffer(
             given.name, shape or stored.shape, dtype if given.dtype else stored.dtype, role
         )
@@ -234,7 +235,7 @@ def _array(
 
 def _answer(given: float | str, folder: Path, constants: dict[str, Any]) -> Callable[[Buffer], Any]:
     if str(given).lower().endswith(".npy"):
-        stored = fills.open_array(folder / str(given))
+        stored = open_array(folder / str(given))
         return lambda _: np.array(stored)
     formula = Formula(given, (*constants, fills.INDEX), "expected")
     return lambda buffer: fills.formula_fill(buffer, formula, constants)

@@ -3,6 +3,7 @@
 import ast
 import dis
 import linecache
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -49,7 +50,9 @@ def _parts(value: Any, counting: Counting, seen: dict[int, object], depth: int) 
         # It is kept alive, so that no other object gets its id.
         seen[id(value)] = value
         is_plain = isinstance(value, FunctionType)
-        yield _code_identity(value.__code__) if is_plain else type(value).__name__
+        text = _code_identity(value.__code__) if is_plain else type(value).__name__
+        # Triton's stored keys have the name of a grid. Elsewhere a function may be renamed.
+        yield text if counting == "helpers" else re.sub(r"^def \w+", "def", text)
         for member in _members(value):
             yield from _parts(member, counting, seen, depth + 1)
 

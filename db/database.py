@@ -1,12 +1,13 @@
 """An open database: checks that it is ours, migrates it, and runs transactions."""
 
 import os
+import shutil
 import sqlite3
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
@@ -26,6 +27,7 @@ class Database:
     """With `create`, a missing database is made. One that is not ours is never written to.
 
     An older file is migrated. If it is read-only, or with `leave_unchanged`, a temporary copy is.
+    A `with` block ends by closing the connections, and another block may follow it.
     """
 
     def __init__(
@@ -41,13 +43,11 @@ class Database:
             if not create and _is_frozen(self._path):
                 url = engines.read_only_url(self._path.resolve(), immutable=True)
         self.engine = engines.create_engine(url, is_remote=self._mount is not None)
-        self._writer = self.engine.execution_options(writes=True)
         self._was_reached = False
-        self._copy_folder: TemporaryDirectory[str] | None = None
         try:
             self._prepare(create=create, leave_unchanged=leave_unchanged)
         except BaseException:
-            self._close()
+            self.engine.dispose()
             raise
 
     def _prepare(self, *, create: bool, leave_unchanged: bool) -> None:
@@ -69,14 +69,14 @@ class Database:
     def _is_writable(self) -> bool:
         harmless = sa.delete(sa.table(migrations.VERSION_TABLE)).where(sa.false())
         try:
-            self.write(lambda connection: connection.execute(harmless))
+            self.execute(harmless)
         except (StorageError, InputError):
             return False
         return True
 
     def _read_from_migrated_copy(self) -> None:
-        self._copy_folder = TemporaryDirectory(prefix="tiletune-")
-        copy = Path(self._copy_folder.name) / "migrated.db"
+        copy = Path(tempfile.mkdtemp(prefix="tiletune-"), "migrated.db")
+        weakref.finalize(self, shutil.rmtree, copy.parent, ignore_errors=True)
         try:
             engines.copy_file(self.engine, copy)
         except sqlite3.Error as error:
@@ -86,7 +86,6 @@ class Database:
         self.engine.dispose()
         # A write to the copy would be lost, so it must fail as one to the file would.
         self.engine = engines.create_engine(engines.read_only_url(copy))
-        self._writer = self.engine.execution_options(writes=True)
 
     def _revision(self, connection: sa.Connection) -> str | None:
         """None for an empty database."""
@@ -122,7 +121,10 @@ class Database:
         """One transaction. The action must be safe to repeat, since a lost connection reruns it."""
         if self._mount:
             self._mount.require_safe_writes(self._path)
-        return self._transact(self._writer, action)
+        return self._transact(self.engine.execution_options(writes=True), action)
+
+    def execute(self, *statements: sa.Executable) -> None:
+        self.write(lambda connection: [connection.execute(each) for each in statements])
 
     def _transact(self, engine: sa.Engine, action: Callable[[sa.Connection], Result]) -> Result:
         try:
@@ -161,17 +163,6 @@ class Database:
         kind = DamagedValueError if damage.is_undecodable(error.orig) else StorageError
         return kind(f"Cannot use the database {self.name}: {error.orig}".strip())
 
-    @contextmanager
-    def briefly(self) -> Iterator[None]:
-        """As `with` on the database itself, but it can be used again. It keeps no connection."""
-        try:
-            yield
-        except Exception as error:
-            self._blame_damage(error)
-            raise
-        finally:
-            self.engine.dispose()
-
     def __enter__(self) -> Self:
         return self
 
@@ -179,12 +170,7 @@ class Database:
         try:
             self._blame_damage(error)
         finally:
-            self._close()
-
-    def _close(self) -> None:
-        self.engine.dispose()
-        if self._copy_folder:
-            self._copy_folder.cleanup()
+            self.engine.dispose()
 
 
 def _prepare_network_folder(path: Path, *, create: bool) -> network_folders.NetworkMount | None:

@@ -1,7 +1,8 @@
 """Connects to SQLite or PostgreSQL. What differs between the two is here."""
 
-import contextlib
 import os
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ def read_only_url(path: Path, *, immutable: bool = False) -> sa.URL:
 
 def copy_file(engine: sa.Engine, path: Path) -> None:
     """One state of an SQLite database, with what its write-ahead log holds."""
-    with contextlib.closing(engine.raw_connection()) as connection:
+    with closing(engine.raw_connection()) as connection:
         connection.cursor().execute("VACUUM INTO ?", (str(path),))
 
 
@@ -123,11 +124,6 @@ def lock_for_migration(connection: sa.Connection) -> None:
 def use_write_ahead_log(engine: sa.Engine) -> None:
     """Lets readers go on beside a writer. The mode stays with the file."""
     if engine.dialect.name == "sqlite":
-        connection = engine.raw_connection()
-        try:
+        # The switch does not wait for other connections. The next writer to open will try.
+        with closing(engine.raw_connection()) as connection, suppress(sqlite3.OperationalError):
             connection.cursor().execute("PRAGMA journal_mode = WAL")
-        except engine.dialect.loaded_dbapi.OperationalError:
-            # The switch does not wait for other connections. The next writer to open will try.
-            pass
-        finally:
-            connection.close()

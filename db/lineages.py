@@ -1,15 +1,24 @@
 """Reads the results of one problem on one device through indexes, however large the database is."""
 
 from collections.abc import Iterable
+from operator import attrgetter
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from tiletune.db import rows
 from tiletune.db.database import Database
-from tiletune.db.queries import VERDICTS, among
-from tiletune.db.records import StoredSetup, Verdict
-from tiletune.db.schema import runs, setups, verdicts
-from tiletune.spaces.objective import LEAST_TIME
+from tiletune.db.queries import among
+from tiletune.db.records import Setup, StoredSetup
+from tiletune.db.schema import runs, setups, trials
+from tiletune.spaces.config import Config
+
+
+class KeyedTrial(NamedTuple):
+    """`key` says what it built, launched and checked. It is empty where that is not known."""
+
+    config: Config
+    key: str
 
 
 def lineage_setups(database: Database, lineage: str) -> list[StoredSetup]:
@@ -35,11 +44,13 @@ def finished_offers(database: Database, setup_ids: Iterable[int]) -> dict[int, l
     return offers
 
 
-def latest_verdicts(database: Database, setup_ids: Iterable[int]) -> dict[int, Verdict]:
-    """By setup, and by time as the objective. The one that was decided last comes first."""
-    query = VERDICTS.where(among(verdicts.c.setup_id, setup_ids))
-    query = query.where(runs.c.objective == str(LEAST_TIME)).order_by(verdicts.c.decided_at.desc())
-    latest: dict[int, Verdict] = {}
-    for row in database.fetch(query):
-        latest.setdefault(row.setup_id, rows.read_verdict(row))
-    return latest
+def other_sources(database: Database, setup: Setup) -> dict[int, Setup]:
+    """By id, the stored setups that are like this one in all but source. The latest comes first."""
+    likeness = attrgetter("variant", "compiler", "driver", "target.compute_units")
+    found = reversed(lineage_setups(database, setup.lineage))
+    return {each.id: each.setup for each in found if likeness(each.setup) == likeness(setup)}
+
+
+def keyed_trials(database: Database, setup_id: int) -> list[KeyedTrial]:
+    query = sa.select(trials.c.config, trials.c.key).where(trials.c.setup_id == setup_id)
+    return [KeyedTrial(e.config, e.key) for e in database.fetch(query.order_by(trials.c.id))]

@@ -39,8 +39,7 @@ def find_models(database: Database, origin: str, target: str) -> list[ModelRecor
     """The latest first."""
     query = models.select().filter_by(origin=origin, target=target)
     latest = query.order_by(models.c.decided_at.desc())
-    rows = database.read(lambda connection: connection.execute(latest).all())
-    return [_record(row.document) for row in rows]
+    return [_record(row.document) for row in database.fetch(latest)]
 
 
 def _record(document: dict[str, Any]) -> ModelRecord:

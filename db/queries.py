@@ -14,13 +14,11 @@ from tiletune.db import rows
 from tiletune.db.database import Database
 from tiletune.db.records import Best, Run, StoredSetup, StoredTrial, Trial, Verdict
 from tiletune.db.schema import runs, setups, superseded, trials, verdicts
-from tiletune.db.variants import pick_variant
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.objective import LEAST_TIME, Objective, parse_objective
 from tiletune.spaces.outcomes import Status
 
 _is_stale = sa.exists().where(superseded.c.setup_id == setups.c.id)
-VERDICTS = sa.select(verdicts, runs.c.objective).join(runs, runs.c.id == verdicts.c.run_id)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +68,23 @@ def find_setups(database: Database, selection: Selection) -> list[StoredSetup]:
             for name, wanted in selection.options.items()
         )
     ]
-    return found if selection.variant is None else pick_variant(found, selection.variant)
+    return found if selection.variant is None else _pick_variant(found, selection.variant)
+
+
+def _pick_variant(found: Sequence[StoredSetup], wanted: str) -> list[StoredSetup]:
+    """Those whose variant has all of these words.
+
+    A variant with no other words is the only match for its kernel, since nothing else could tell
+    `f32` from `FAST=1 f32`.
+    """
+    words = set(wanted.split())
+    having = [(each, set(each.setup.variant.split())) for each in found]
+    named = {each.setup.problem.workload for each, own in having if own == words}
+    return [
+        each
+        for each, own in having
+        if (own == words if each.setup.problem.workload in named else own >= words)
+    ]
 
 
 def latest_among(database: Database, found: Sequence[StoredSetup]) -> list[StoredSetup]:
@@ -171,6 +185,26 @@ def setup_trials(database: Database, setup_id: int, *, until_run: int | None = N
     return [Trial(**rows.trial_fields(row)) for row in database.fetch(query)]
 
 
+def latest_verdicts(
+    database: Database,
+    setup_ids: Iterable[int],
+    objective: Objective | None = LEAST_TIME,
+    until: str | None = None,
+) -> dict[int, Verdict]:
+    """By setup, with the one that was decided last first. None stands for any objective."""
+    query = sa.select(verdicts, runs.c.objective).join(runs, runs.c.id == verdicts.c.run_id)
+    query = query.where(among(verdicts.c.setup_id, setup_ids))
+    if objective:
+        query = query.where(runs.c.objective == str(objective))
+    if until:
+        query = query.where(verdicts.c.decided_at <= until)
+    latest: dict[int, Verdict] = {}
+    for row in database.fetch(query.order_by(verdicts.c.decided_at.desc(), verdicts.c.id.desc())):
+        if row.setup_id not in latest:
+            latest[row.setup_id] = rows.read_verdict(row)
+    return latest
+
+
 def find_best(
     database: Database,
     selection: Selection,
@@ -180,14 +214,9 @@ def find_best(
 ) -> list[Best]:
     """With `config`, the best that has these values. With `run`, as things stood at its end."""
     found = _by_id(database, selection)
-    query = VERDICTS.where(among(verdicts.c.setup_id, found))
-    if selection.objective:
-        query = query.where(runs.c.objective == str(selection.objective))
-    if run and run.ended_at:
-        query = query.where(verdicts.c.decided_at <= run.ended_at)
-    decided = {row.setup_id: row for row in database.fetch(query.order_by(verdicts.c.decided_at))}
+    decided = latest_verdicts(database, found, selection.objective, run.ended_at if run else None)
     wanted = (config or {}).items()
-    latest = {id: row for id, row in decided.items() if wanted <= row.best_config.items()}
+    latest = {id: each for id, each in decided.items() if wanted <= each.best_config.items()}
     others = found.keys() - latest.keys()
     if selection.objective:
         objectives = dict.fromkeys(others, selection.objective)
@@ -205,7 +234,7 @@ def find_best(
             setup=stored.setup,
             stale=stored.stale,
             confirmed=id in latest,
-            verdict=rows.read_verdict(latest[id]) if id in latest else leading[id],
+            verdict=latest[id] if id in latest else leading[id],
         )
         for id, stored in found.items()
         if id in latest or id in leading

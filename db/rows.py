@@ -15,18 +15,8 @@ from tiletune.spaces.workload import Problem
 
 MAX_LOG_CHARACTERS = 16384
 
-_SETUP_TEXTS = (
-    "backend",
-    "device",
-    "device_kind",
-    "driver",
-    "compiler",
-    "source_hash",
-    "timing",
-    "origin",
-    "checked_against",
-    "variant",
-    "kernel_hash",
+_SETUP_TEXTS = tuple(
+    each.name for each in fields(Setup) if each.name not in ("problem", "target", "parameters")
 )
 _TRIAL_FIELDS = tuple(each.name for each in fields(Trial))
 

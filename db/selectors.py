@@ -20,5 +20,4 @@ def store_selector(database: Database, basis: str, document: dict[str, Any]) -> 
 def find_selector(database: Database, basis: str) -> dict[str, Any] | None:
     query = selectors.select().where(selectors.c.basis == basis)
     latest = query.order_by(selectors.c.fitted_at.desc()).limit(1)
-    row = database.read(lambda connection: connection.execute(latest).first())
-    return None if row is None else dict(row.document)
+    return next((row.document for row in database.fetch(latest)), None)

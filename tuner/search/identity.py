@@ -12,8 +12,8 @@ from functools import cached_property
 from tiletune.backends.interface import Program
 from tiletune.common.hashing import fingerprint
 from tiletune.db.database import Database
+from tiletune.db.lineages import KeyedTrial, keyed_trials, other_sources
 from tiletune.db.records import Setup, config_key
-from tiletune.db.trial_keys import KeyedTrial, keyed_trials, other_sources
 from tiletune.spaces.config import Config
 from tiletune.spaces.workload import Workload
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tiletune.db.database import Database
-from tiletune.db.lineages import finished_offers, latest_verdicts, lineage_setups
-from tiletune.db.queries import setup_trials
+from tiletune.db.lineages import finished_offers, lineage_setups
+from tiletune.db.queries import latest_verdicts, setup_trials
 from tiletune.db.records import Trial, Verdict
 from tiletune.search.identity import Identity
 from tiletune.spaces.config import Config

@@ -10,9 +10,9 @@ from tiletune.backends import find_backend, load_backend
 from tiletune.backends.interface import Device
 from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.db.database import Database
+from tiletune.db.lineages import keyed_trials
 from tiletune.db.queries import Selection, find_setups
 from tiletune.db.records import Best, Setup
-from tiletune.db.trial_keys import has_keys
 from tiletune.search.identity import Identity
 from tiletune.selectors.run_history import setups_before_last_edit
 from tiletune.spaces.shapes import Shape
@@ -102,7 +102,7 @@ class ChangeDetector:
         setup = best.setup
         if setup.is_recorded:
             return Finding(State.UNCHANGED)
-        if not has_keys(self.database, best.setup_id):
+        if not any(each.key for each in keyed_trials(self.database, best.setup_id)):
             return _NO_KEYS
         if find_backend(setup.backend) is None:
             return Finding(State.NOT_AVAILABLE)

@@ -93,7 +93,7 @@ def read(query: Callable[[Database], Found], otherwise: Found) -> Found:
         _reader.refusal = str(error)
     try:
         if database:
-            with database.briefly():
+            with database:
                 return query(database)
     except StorageError as error:
         give_up(error)

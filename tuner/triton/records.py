@@ -7,8 +7,9 @@ from functools import cached_property
 from tiletune.backends.interface import Device
 from tiletune.backends.triton.workload import FOLLOWS, TritonWorkload
 from tiletune.db.database import Database
-from tiletune.db.lineages import finished_offers, latest_verdicts, lineage_setups
+from tiletune.db.lineages import finished_offers, lineage_setups
 from tiletune.db.outcomes import Outcome, find_outcomes, harmful_configs
+from tiletune.db.queries import latest_verdicts
 from tiletune.db.records import StoredSetup, config_key
 from tiletune.execution.groups import local_group
 from tiletune.search.recall import Recalled, recall

@@ -1,7 +1,10 @@
-"""The CUDA driver through cuda-bindings."""
+"""The names of `pycuda_driver`, through cuda-bindings."""
 
 import weakref
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,95 +15,100 @@ from tiletune.backends.cuda.errors import driver_error
 from tiletune.spaces.dtypes import Array
 
 _DEFAULT_STREAM = 0
+MAX_DYNAMIC_SHARED_SIZE_BYTES = (
+    cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+)
 
 
 def _call(function: Any, *arguments: Any) -> Any:
     result, *values = function(*arguments)
     if result != cu.CUresult.CUDA_SUCCESS:
         raise driver_error(function.__name__, result.name)
-    return values[0] if values else None
+    return values[0] if len(values) == 1 else values
 
 
-class _Owned:
-    """A driver handle that is released when this object is garbage-collected."""
+# `_call` has classified them already.
+classified_errors = nullcontext
+init = partial(_call, cu.cuInit, 0)
+memcpy_dtod = partial(_call, cu.cuMemcpyDtoD)
 
-    def __init__(self, handle: Any, release: Any) -> None:
-        self.handle = handle
-        weakref.finalize(self, release, handle)
+
+def activate(index: int) -> None:
+    _call(cu.cuCtxSetCurrent, _call(cu.cuDevicePrimaryCtxRetain, _call(cu.cuDeviceGet, index)))
+
+
+def memcpy_htod(address: int, data: Array) -> None:
+    _call(cu.cuMemcpyHtoD, address, data.ctypes.data, data.nbytes)
+
+
+def memcpy_dtoh(data: Array, address: int) -> None:
+    _call(cu.cuMemcpyDtoH, data.ctypes.data, address, data.nbytes)
+
+
+class _Allocation:
+    def __init__(self, nbytes: int) -> None:
+        self._address = _call(cu.cuMemAlloc, nbytes)
+        weakref.finalize(self, cu.cuMemFree, self._address)
 
     def __int__(self) -> int:
-        return int(self.handle)
+        return int(self._address)
 
 
-class BindingsDriver:
+@dataclass(frozen=True)
+class _Function:
+    handle: Any
+
+    def set_attribute(self, attribute: Any, value: int) -> None:
+        _call(cu.cuFuncSetAttribute, self.handle, attribute, value)
+
+
+class _Module:
+    def __init__(self, cubin: bytes) -> None:
+        self._handle = _call(cu.cuModuleLoadData, cubin)
+        weakref.finalize(self, cu.cuModuleUnload, self._handle)
+
+    def get_function(self, name: str) -> _Function:
+        return _Function(_call(cu.cuModuleGetFunction, self._handle, name.encode()))
+
+    def get_global(self, name: str) -> Any:
+        return _call(cu.cuModuleGetGlobal, self._handle, name.encode())
+
+
+mem_alloc = _Allocation
+module_from_buffer = _Module
+
+
+def launch(
+    function: _Function,
+    grid: Dimensions,
+    block: Dimensions,
+    shared_bytes: int,
+    arguments: Sequence[np.generic],
+    *,
+    cooperative: bool = False,
+) -> None:
     """A cooperative launch starts all blocks at once, so that they can wait for one another."""
-
-    def __init__(self, *, cooperative: bool = False) -> None:
-        self._cooperative = cooperative
-
-    def activate(self, index: int) -> None:
-        _call(cu.cuCtxSetCurrent, _call(cu.cuDevicePrimaryCtxRetain, _call(cu.cuDeviceGet, index)))
-
-    def allocate(self, nbytes: int) -> Any:
-        return _Owned(_call(cu.cuMemAlloc, nbytes), cu.cuMemFree)
-
-    def write(self, address: int, data: Array) -> None:
-        _call(cu.cuMemcpyHtoD, address, data.ctypes.data, data.nbytes)
-
-    def read(self, data: Array, address: int) -> None:
-        _call(cu.cuMemcpyDtoH, data.ctypes.data, address, data.nbytes)
-
-    def copy(self, destination: int, source: int, nbytes: int) -> None:
-        _call(cu.cuMemcpyDtoD, destination, source, nbytes)
-
-    def load_module(self, cubin: bytes) -> Any:
-        return _Owned(_call(cu.cuModuleLoadData, cubin), cu.cuModuleUnload)
-
-    def function(self, module: Any, name: str, shared_bytes: int) -> Any:
-        function = _call(cu.cuModuleGetFunction, module.handle, name.encode())
-        if shared_bytes:
-            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            _call(cu.cuFuncSetAttribute, function, limit, shared_bytes)
-        return function
-
-    def symbol(self, module: Any, name: str) -> tuple[int, int] | None:
-        result, address, nbytes = cu.cuModuleGetGlobal(module.handle, name.encode())
-        if result == cu.CUresult.CUDA_ERROR_NOT_FOUND:
-            return None
-        if result != cu.CUresult.CUDA_SUCCESS:
-            raise driver_error("cuModuleGetGlobal", result.name)
-        return int(address), int(nbytes)
-
-    def launch(
-        self,
-        function: Any,
-        grid: Dimensions,
-        block: Dimensions,
-        shared_bytes: int,
-        arguments: Sequence[np.generic],
-    ) -> None:
-        values = [np.array(argument) for argument in arguments]
-        pointers = np.array([value.ctypes.data for value in values], dtype=np.uint64)
-        launch = (function, *grid, *block, shared_bytes, _DEFAULT_STREAM, pointers.ctypes.data)
-        if self._cooperative:
-            _call(cu.cuLaunchCooperativeKernel, *launch)
-        else:
-            _call(cu.cuLaunchKernel, *launch, 0)
-
-    def new_event(self) -> Any:
-        return _call(cu.cuEventCreate, 0)
-
-    def record(self, event: Any) -> None:
-        _call(cu.cuEventRecord, event, _DEFAULT_STREAM)
-
-    def is_complete(self, event: Any) -> bool:
-        return bool(cu.cuEventQuery(event)[0] == cu.CUresult.CUDA_SUCCESS)
-
-    def elapsed_ms(self, start: Any, end: Any) -> float:
-        _call(cu.cuEventSynchronize, end)
-        return float(_call(cu.cuEventElapsedTime, start, end))
+    values = [np.array(argument) for argument in arguments]
+    pointers = np.array([value.ctypes.data for value in values], dtype=np.uint64)
+    common = (function.handle, *grid, *block, shared_bytes, _DEFAULT_STREAM, pointers.ctypes.data)
+    if cooperative:
+        _call(cu.cuLaunchCooperativeKernel, *common)
+    else:
+        _call(cu.cuLaunchKernel, *common, 0)
 
 
-def open_driver() -> BindingsDriver:
-    _call(cu.cuInit, 0)
-    return BindingsDriver()
+class Event:
+    def __init__(self) -> None:
+        self._handle = _call(cu.cuEventCreate, 0)
+
+    def record(self) -> None:
+        _call(cu.cuEventRecord, self._handle, _DEFAULT_STREAM)
+
+    def query(self) -> bool:
+        return bool(cu.cuEventQuery(self._handle)[0] == cu.CUresult.CUDA_SUCCESS)
+
+    def synchronize(self) -> None:
+        _call(cu.cuEventSynchronize, self._handle)
+
+    def time_since(self, start: "Event") -> float:
+        return float(_call(cu.cuEventElapsedTime, start._handle, self._handle))

@@ -9,6 +9,10 @@ class DriverError(RuntimeError):
     """A driver call failed, and the kernel or its launch is the likely cause."""
 
 
+class NotFoundError(DriverError):
+    pass
+
+
 class DeviceMemoryError(MachineError):
     pass
 
@@ -63,6 +67,8 @@ _MACHINE_FAULTS = {
 def driver_error(call: str, name: str) -> Exception:
     """The exception for a call that returned an error such as CUDA_ERROR_OUT_OF_MEMORY."""
     failure, kind = f"{call} failed: {name}", name.removeprefix("CUDA_ERROR_")
+    if kind == "NOT_FOUND":
+        return NotFoundError(failure)
     if kind == "OUT_OF_MEMORY":
         return DeviceMemoryError(
             "The GPU is out of memory. Wait for the processes that nvidia-smi shows on it, or "

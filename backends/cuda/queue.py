@@ -1,13 +1,13 @@
 """Memory and launches on a CUDA device."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from tiletune.backends.cuda.driver import Dimensions, Driver, open_driver
-from tiletune.backends.cuda.errors import DeviceMemoryError, DriverError
+from tiletune.backends.cuda.driver import Dimensions, open_driver
+from tiletune.backends.cuda.errors import DeviceMemoryError, DriverError, NotFoundError
 from tiletune.backends.cuda.signatures import synchronises_grid
 from tiletune.backends.cuda.stopwatch import CudaStopwatch
 from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Device, MisfitError
@@ -25,30 +25,36 @@ class CudaQueue:
         self.device = device
         self.driver = open_driver()
         try:
-            self.driver.activate(device.index)
-            self.stopwatch = CudaStopwatch(self.driver, device, cache)
+            with self.driver.classified_errors():
+                self.driver.activate(device.index)
+                self.stopwatch = CudaStopwatch(self.driver, device, cache)
         except (DriverError, CandidateError) as error:
             # No candidate has run yet, so none can be at fault.
             raise MachineError(f"Cannot open {device.name}. Check nvidia-smi. ({error})") from None
 
     def allocate(self, nbytes: int) -> DeviceMemory:
-        return DeviceMemory(self.driver.allocate(nbytes), 0, nbytes)
+        with self.driver.classified_errors():
+            return DeviceMemory(self.driver.mem_alloc(nbytes), 0, nbytes)
 
     def write(self, region: DeviceMemory, data: Array) -> None:
-        self.driver.write(_address(region), data)
+        with self.driver.classified_errors():
+            self.driver.memcpy_htod(_address(region), data)
 
     def read(self, region: DeviceMemory) -> Array:
         data = np.empty(region.nbytes, np.uint8)
-        self.driver.read(data, _address(region))
+        with self.driver.classified_errors():
+            self.driver.memcpy_dtoh(data, _address(region))
         return data
 
     def copy(self, destination: DeviceMemory, source: DeviceMemory) -> None:
-        self.driver.copy(_address(destination), _address(source), source.nbytes)
+        with self.driver.classified_errors():
+            self.driver.memcpy_dtod(_address(destination), _address(source), source.nbytes)
 
     def load(
         self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, DeviceMemory]
     ) -> "CudaModule":
-        return CudaModule(self, artifact, launches, buffers)
+        with self.driver.classified_errors():
+            return CudaModule(self, artifact, launches, buffers)
 
 
 class CudaModule:
@@ -59,24 +65,22 @@ class CudaModule:
         launches: Sequence[Launch],
         buffers: Mapping[str, DeviceMemory],
     ) -> None:
-        driver = queue.driver
+        driver, launch = queue.driver, queue.driver.launch
         ptx = artifact.files["kernel.ptx"].decode()
         if any(synchronises_grid(ptx, artifact.entry_points[each.kernel]) for each in launches):
-            from tiletune.backends.cuda.bindings_driver import BindingsDriver
+            from tiletune.backends.cuda import bindings_driver
 
             # PyCUDA has no cooperative launch. Both libraries use one context and one stream.
-            driver = BindingsDriver(cooperative=True)
-        self._device, self._stopwatch = queue.device, queue.stopwatch
+            driver, launch = bindings_driver, partial(bindings_driver.launch, cooperative=True)
+        self._queue, self._driver = queue, driver
         # The launches hold only addresses, which do not keep the memory alive.
         self._buffers = dict(buffers)
         self._stack_bytes = artifact.resources.get("stack_bytes", 0)
-        self._module = driver.load_module(artifact.binary)
+        self._module = driver.module_from_buffer(artifact.binary)
         self._launches = [
             partial(
-                driver.launch,
-                driver.function(
-                    self._module, artifact.entry_points[each.kernel], each.shared_bytes
-                ),
+                launch,
+                self._function(artifact.entry_points[each.kernel], each.shared_bytes),
                 _three_dimensions(each.grid),
                 _three_dimensions(each.workgroup),
                 each.shared_bytes,
@@ -85,19 +89,38 @@ class CudaModule:
             for each in launches
         ]
         for symbol, name in (pair for each in launches for pair in each.symbols.items()):
-            _fill_symbol(driver, self._module, symbol, buffers[name])
+            self._fill_symbol(symbol, buffers[name])
         self.resources: dict[str, int] = {}
 
+    def _function(self, name: str, shared_bytes: int) -> object:
+        function = self._module.get_function(name)
+        if shared_bytes:
+            # A kernel must opt in to more than 48 KiB of dynamic shared memory.
+            function.set_attribute(self._driver.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
+        return function
+
+    def _fill_symbol(self, symbol: str, region: DeviceMemory) -> None:
+        address, nbytes = 0, 0
+        with suppress(NotFoundError), self._driver.classified_errors():
+            address, nbytes = map(int, self._module.get_global(symbol))
+        if nbytes < region.nbytes:
+            given = f"The constant {symbol!r} is given {region.nbytes:,} bytes"
+            has = f"has only {nbytes:,}" if nbytes else "has no such __constant__ variable"
+            raise MisfitError(Status.RUNTIME_FAILED, f"{given}, and the kernel {has}.")
+        self._driver.memcpy_dtod(address, _address(region), region.nbytes)
+
     def run(self, reset: Callable[[], None]) -> float:
-        return self._stopwatch.time(reset, self.enqueue)
+        with self._queue.driver.classified_errors():
+            return self._queue.stopwatch.time(reset, self.enqueue)
 
     def enqueue(self) -> None:
         """Queues the launches, without timing them or flushing the cache."""
         try:
-            for launch in self._launches:
-                launch()
+            with self._driver.classified_errors():
+                for launch in self._launches:
+                    launch()
         except DeviceMemoryError:
-            _refuse_huge_stack(self._stack_bytes, self._device)
+            _refuse_huge_stack(self._stack_bytes, self._queue.device)
             raise
 
 
@@ -112,15 +135,6 @@ def _refuse_huge_stack(stack_bytes: int, device: Device) -> None:
             Status.RUNTIME_FAILED,
             f"The GPU has no memory for {stack_bytes:,} bytes of local variables in each thread.",
         )
-
-
-def _fill_symbol(driver: Driver, module: Any, symbol: str, region: DeviceMemory) -> None:
-    address, nbytes = driver.symbol(module, symbol) or (0, 0)
-    if nbytes < region.nbytes:
-        has = f"has only {nbytes:,}" if nbytes else "has no such __constant__ variable"
-        message = f"The constant {symbol!r} is given {region.nbytes:,} bytes, and the kernel {has}."
-        raise MisfitError(Status.RUNTIME_FAILED, message)
-    driver.copy(address, _address(region), region.nbytes)
 
 
 def _address(region: DeviceMemory) -> int:

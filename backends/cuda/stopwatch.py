@@ -6,11 +6,11 @@ latency is not timed.
 
 from collections.abc import Callable
 from importlib.resources import files
+from types import ModuleType
 
 import numpy as np
 
 from tiletune.backends.cuda import nvrtc
-from tiletune.backends.cuda.driver import Driver
 from tiletune.backends.interface import CacheMode, Device
 from tiletune.backends.memory import flush_bytes
 from tiletune.spaces.workload import KernelSource
@@ -22,34 +22,34 @@ _MAX_SPIN_CYCLES = 6_400_000
 
 
 class CudaStopwatch:
-    def __init__(self, driver: Driver, device: Device, cache: CacheMode) -> None:
+    def __init__(self, driver: ModuleType, device: Device, cache: CacheMode) -> None:
         self._driver = driver
         self._sm_count = device.target.compute_units
         text = (files(__package__) / "kernels" / "stopwatch.cu").read_text(encoding="utf-8")
         artifact = nvrtc.compile_source(KernelSource(text=text), device.target.name, ())
-        self._module = driver.load_module(artifact.binary)
-        self._evict = driver.function(self._module, "evict_cache", 0)
-        self._spin = driver.function(self._module, "hold_stream", 0)
-        self._start, self._end = driver.new_event(), driver.new_event()
+        self._module = driver.module_from_buffer(artifact.binary)
+        self._evict = self._module.get_function("evict_cache")
+        self._spin = self._module.get_function("hold_stream")
+        self._start, self._end = driver.Event(), driver.Event()
         self._spin_cycles = _FIRST_SPIN_CYCLES
         self._zero_bytes = flush_bytes(device) if cache == "cold" else 0
         if self._zero_bytes:
-            self._zeros = driver.allocate(self._zero_bytes)
-            driver.write(int(self._zeros), np.zeros(self._zero_bytes, np.uint8))
+            self._zeros = driver.mem_alloc(self._zero_bytes)
+            driver.memcpy_htod(int(self._zeros), np.zeros(self._zero_bytes, np.uint8))
 
     def time(self, reset: Callable[[], None], enqueue: Callable[[], None]) -> float:
         """Returns milliseconds. `reset` restores the buffers, and runs before each attempt."""
-        driver = self._driver
         while True:
             reset()
             self._evict_cache()
-            driver.launch(self._spin, (1, 1, 1), (1, 1, 1), 0, [np.int64(self._spin_cycles)])
-            driver.record(self._start)
+            self._driver.launch(self._spin, (1, 1, 1), (1, 1, 1), 0, [np.int64(self._spin_cycles)])
+            self._start.record()
             enqueue()
-            driver.record(self._end)
+            self._end.record()
             # If the start event is complete already, the device may have idled while being timed.
-            host_was_late = driver.is_complete(self._start)
-            milliseconds = driver.elapsed_ms(self._start, self._end)
+            host_was_late = self._start.query()
+            self._end.synchronize()
+            milliseconds = float(self._end.time_since(self._start))
             if not host_was_late or self._spin_cycles >= _MAX_SPIN_CYCLES:
                 return milliseconds
             self._spin_cycles *= 2

@@ -223,11 +223,11 @@ def find_best(
     else:
         stated = _last_objectives(database, others) | {i: e.objective for i, e in decided.items()}
         objectives = {id: parse_objective(stated[id]) for id in others if id in stated}
-    leading = _leading_trials(database, objectives, config or {})
-    if not selection.objective:
-        # The last run may have named a metric that no trial has.
-        unranked = (id for id in others - leading.keys() if objectives.get(id) != LEAST_TIME)
-        leading |= _fastest_trials(database, unranked, config or {})
+    by_metric = {id: each for id, each in objectives.items() if each != LEAST_TIME}
+    leading = _leading_trials(database, by_metric, config or {})
+    if selection.objective in (None, LEAST_TIME):
+        # This also serves a setup whose last run named a metric that no trial has.
+        leading |= _fastest_trials(database, others - leading.keys(), config or {})
     return [
         Best(
             setup_id=id,
@@ -252,20 +252,19 @@ def _leading_trials(
     database: Database, objectives: Mapping[int, Objective], config: Config
 ) -> dict[int, Verdict]:
     """By setup, the best trial by its objective. Of equals, the fastest."""
-    by_time = [id for id, each in objectives.items() if each == LEAST_TIME]
-    leading = _fastest_trials(database, by_time, config)
-    for id in objectives.keys() - set(by_time):
+    leading = {}
+    for id, objective in objectives.items():
         query = sa.select(trials.c.id, trials.c.time_ms, trials.c.metrics).where(
             trials.c.setup_id == id, _has_values(database, trials.c.config, config)
         )
         ranked = [
             (cost, row.time_ms, row.id)
             for row in database.fetch(query)
-            if (cost := objectives[id].cost(row.time_ms, row.metrics)) is not None
+            if (cost := objective.cost(row.time_ms, row.metrics)) is not None
         ]
         if ranked:
             (row,) = database.fetch(trials.select().where(trials.c.id == min(ranked)[-1]))
-            leading[id] = _unconfirmed(row, objectives[id])
+            leading[id] = _unconfirmed(row, objective)
     return leading
 
 

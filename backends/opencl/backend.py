@@ -82,11 +82,8 @@ class OpenCLBackend(Backend):
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> KernelProgram:
         kernel = cast(KernelWorkload, workload)
-        program, source = (
-            KernelProgram(kernel, target, OpenCLToolchain(device)),
-            kernel.source("opencl"),
-        )
-        if isinstance(source, KernelSource):
+        program = KernelProgram(kernel, target, OpenCLToolchain(device))
+        if isinstance(source := kernel.source("opencl"), KernelSource):
             refuse_flags_for_parameters(source.flags, program)
         return program
 

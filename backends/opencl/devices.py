@@ -46,7 +46,10 @@ def _handles() -> list[cl.Device]:
 def context(device: Device) -> cl.Context:
     # When a GPU is lost, the devices after it move up, and one of them takes its index.
     if device.index not in _indices_of(device):
-        raise _lost_device_error(device)
+        raise MachineError(
+            f"The OpenCL driver no longer lists {device.name} as {device.id}. "
+            "Check the device and its driver with `tiletune devices`."
+        )
     if device.index not in _contexts:
         _contexts[device.index] = _open(_handles()[device.index])
     return _contexts[device.index]
@@ -54,9 +57,7 @@ def context(device: Device) -> cl.Context:
 
 def compiler_context(device: Device) -> cl.Context:
     """Any device of the same model builds the same binary, so one that is open already will do."""
-    indices = _indices_of(device)
-    if not indices:
-        raise _lost_device_error(device)
+    indices = _indices_of(device) or [device.index]
     index = max(indices, key=lambda index: (index in _contexts, index == device.index))
     return context(replace(device, index=index))
 
@@ -66,13 +67,6 @@ def _indices_of(device: Device) -> list[int]:
         return [index for index, each in enumerate(_handles()) if each.name.strip() == device.name]
     except UnavailableError:
         return []
-
-
-def _lost_device_error(device: Device) -> MachineError:
-    return MachineError(
-        f"The OpenCL driver no longer lists {device.name} as {device.id}. "
-        "Check the device and its driver with `tiletune devices`."
-    )
 
 
 def _open(handle: cl.Device) -> cl.Context:

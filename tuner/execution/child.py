@@ -39,7 +39,7 @@ class ChildKilledError(ChildDiedError, MachineError):
     """By a user, or for lack of memory or disk, which says nothing about the work in hand."""
 
 
-class Child:
+class Child(contextlib.AbstractContextManager["Child"]):
     """Not multiprocessing, which would import the user's script again or fork their threads.
 
     `role` shows in the list of processes. It imports the modules `imports` before it is called.
@@ -149,9 +149,6 @@ class Child:
         self.stop()
         self._connection.close()
         self._output.close()
-
-    def __enter__(self) -> "Child":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

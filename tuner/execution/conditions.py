@@ -134,30 +134,24 @@ def summarize(readings: Sequence[Reading]) -> list[dict[str, Any]]:
 
 def doubts(summary: dict[str, Any]) -> Iterator[str]:
     """Each kind comes once in a process, which may tune hundreds of shapes on one busy GPU."""
-    for kind, doubt in _all_doubts(summary):
+    device, found = summary["device"], {}
+    if others := (summary["other_processes"] or [0])[-1]:
+        found["other processes"] = (
+            f"{others} other process{'es' * (others > 1)} used {device} during the run, so its "
+            "times are doubtful. nvidia-smi lists them."
+        )
+    if summary["throttling"]:
+        found["throttling"] = (
+            f"{device} was throttled ({', '.join(summary['throttling'])}) in "
+            f"{summary['throttled_readings']} of {summary['readings']} readings, so its times are "
+            "doubtful."
+        )
+    elif (clock := summary["sm_clock_mhz"]) and clock[0] < _STEADY_CLOCK * clock[1]:
+        found["clock"] = (
+            f"The clock of {device} moved between {clock[0]} and {clock[1]} MHz, so the search's "
+            "times are doubtful. The finals, which are interleaved, suffer less."
+        )
+    for kind, doubt in found.items():
         if kind not in _given:
             _given.add(kind)
             yield f"{doubt} This is said once; `tiletune runs --json` has each run's conditions."
-
-
-def _all_doubts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    device = summary["device"]
-    if others := (summary["other_processes"] or [0])[-1]:
-        yield (
-            "other processes",
-            f"{others} other process{'es' * (others > 1)} used {device} during the run, so its "
-            "times are doubtful. nvidia-smi lists them.",
-        )
-    if summary["throttling"]:
-        yield (
-            "throttling",
-            f"{device} was throttled ({', '.join(summary['throttling'])}) in "
-            f"{summary['throttled_readings']} of {summary['readings']} readings, so its times are "
-            "doubtful.",
-        )
-    elif (clock := summary["sm_clock_mhz"]) and clock[0] < _STEADY_CLOCK * clock[1]:
-        yield (
-            "clock",
-            f"The clock of {device} moved between {clock[0]} and {clock[1]} MHz, so the search's "
-            "times are doubtful. The finals, which are interleaved, suffer less.",
-        )

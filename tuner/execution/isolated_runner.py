@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from tiletune.backends import find_backend
 from tiletune.backends.interface import (
@@ -28,10 +28,10 @@ from tiletune.execution.runner import Result, Runner
 from tiletune.execution.session import (
     DeviceSession,
     Method,
+    RemoteSession,
     call_session,
     close_session,
     open_session,
-    remote_session,
 )
 from tiletune.execution.supervisor import Supervisor
 from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS, PATIENT, LaunchLimit, Patience
@@ -216,7 +216,7 @@ class IsolatedRunner(Runner):
 
     def _session_in(self, child: Child, seconds: float | None) -> DeviceSession:
         """`seconds` replaces the usual limit for a launch."""
-        return remote_session(partial(self._send, child, seconds))
+        return cast(DeviceSession, RemoteSession(partial(self._send, child, seconds)))
 
     def _send(
         self, child: Child, seconds: float | None, method: Method, *arguments: object

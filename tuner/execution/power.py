@@ -40,43 +40,39 @@ def window_seconds() -> float:
     )
 
 
-def _no_counter(name: str, reason: str) -> UnavailableError:
+def _no_counter(device: Device, reason: str) -> UnavailableError:
     return UnavailableError(
-        f"Cannot measure energy or power on {name}: {reason}. They need NVML's energy counter, "
-        f"which a whole NVIDIA GPU has from Volta on. {_CURE}"
+        f"Cannot measure energy or power on {device.name}: {reason}. They need NVML's energy "
+        f"counter, which a whole NVIDIA GPU has from Volta on. {_CURE}"
     )
 
 
 def require_gpu(device: Device) -> None:
     """What can be told without the device, which may be on another machine."""
     if not device.uid.startswith("GPU-"):
-        raise _no_counter(device.name, "it is not an NVIDIA GPU")
-
-
-def open_counter(device: Device) -> Counter:
-    require_gpu(device)
-    return _counter(device.uid, device.name)
+        raise _no_counter(device, "it is not an NVIDIA GPU")
 
 
 @cache
-def _counter(uid: str, name: str) -> Counter:
+def open_counter(device: Device) -> Counter:
     import pynvml as nvml
 
+    require_gpu(device)
     try:
         nvml.nvmlInit()
     except nvml.NVMLError as error:
-        raise _no_counter(name, f"NVML does not start ({error})") from None
+        raise _no_counter(device, f"NVML does not start ({error})") from None
     try:
-        handle = nvml.nvmlDeviceGetHandleByUUID(uid)
+        handle = nvml.nvmlDeviceGetHandleByUUID(device.uid)
     except nvml.NVMLError as error:
         # A MIG slice is not found by this name. Its GPU's counter includes the other slices' work.
-        raise _no_counter(name, f"NVML does not find it as a whole GPU ({error})") from None
+        raise _no_counter(device, f"NVML does not find it as a whole GPU ({error})") from None
 
     def read() -> int:
         try:
             return int(nvml.nvmlDeviceGetTotalEnergyConsumption(handle))
         except nvml.NVMLError as error:
-            raise _no_counter(name, f"NVML answers '{error}'") from None
+            raise _no_counter(device, f"NVML answers '{error}'") from None
 
     return read
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import cast
 
 from tiletune.backends.interface import (
     Candidate,
@@ -199,14 +198,11 @@ def call_session(method: Method, *arguments: object) -> object:
     return method(_of_this_process[0], *arguments)
 
 
-class _Proxy:
+class RemoteSession:
+    """Stands in for the session in a child: each call becomes `send(method, *arguments)`."""
+
     def __init__(self, send: Callable[..., object]) -> None:
         self._send = send
 
     def __getattr__(self, name: str) -> Callable[..., object]:
         return partial(self._send, getattr(DeviceSession, name))
-
-
-def remote_session(send: Callable[..., object]) -> DeviceSession:
-    """Stands in for the session in a child: each call becomes `send(method, *arguments)`."""
-    return cast(DeviceSession, _Proxy(send))

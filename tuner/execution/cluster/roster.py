@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import sys
 import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib import metadata
 from itertools import chain
+from typing import Any
 
 from distributed import Client
 
@@ -75,17 +74,8 @@ class Member:
     device: Device | None = None
     no_device: str = ""
 
-    def times_on(self, device: Device) -> bool:
-        return self.declares_device and self._has(device)
-
-    def _has(self, device: Device) -> bool:
+    def has(self, device: Device) -> bool:
         return self.device is not None and likeness(self.device) == likeness(device)
-
-
-def _own_versions(packages: Sequence[str]) -> dict[str, str]:
-    installed = ((name, [*metadata.distributions(name=name)]) for name in packages)
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return {"python": python} | {name: found[0].version for name, found in installed if found}
 
 
 class Roster:
@@ -95,7 +85,7 @@ class Roster:
         self._query = query
         compilers = (load_backend(name).compiler_packages for name in query.backends)
         self._packages = ["tiletune", "distributed", *chain.from_iterable(compilers)]
-        self._versions = _own_versions(self._packages)
+        self._versions: dict[str, str] = eval(_VERSIONS_QUERY, {"packages": self._packages})
         self._refreshing = threading.Lock()
         self._refresh_at = 0.0
 
@@ -121,7 +111,7 @@ class Roster:
             self._refreshing.release()
         return self.members
 
-    def _admit(self, new: dict[str, dict[str, object]]) -> list[Member]:
+    def _admit(self, new: dict[str, dict[str, Any]]) -> list[Member]:
         names = {"packages": self._packages}
         answers = self.client.run(eval, _VERSIONS_QUERY, names, workers=[*new], on_error="ignore")
         mismatches = {address: self._mismatch(found) for address, found in answers.items()}
@@ -135,8 +125,8 @@ class Roster:
             found, notes = answer if isinstance(answer, tuple) else (answer, [])
             member = Member(
                 address=address,
-                threads=int(str(new[address]["nthreads"])),
-                declares_device=RESOURCE in new[address]["resources"],  # type: ignore[operator]
+                threads=new[address]["nthreads"],
+                declares_device=RESOURCE in new[address]["resources"],
                 versions=answers[address],
                 mismatch=mismatch,
                 device=found if isinstance(found, Device) else None,
@@ -158,14 +148,14 @@ class Roster:
         )
 
     def timers(self, device: Device) -> list[Member]:
-        return [each for each in self.refresh() if each.times_on(device)]
+        return [each for each in self.refresh() if each.declares_device and each.has(device)]
 
     def builders(self, device: Device) -> list[Member]:
         """A stored time names its compiler, so only workers with that very one may build."""
         usable = [each for each in self.refresh() if not each.mismatch]
         backend = load_backend(device.backend)
         if backend.open_compiler:
-            return [e for e in usable if e._has(device) and e.device and e.device.id == device.id]
+            return [e for e in usable if e.has(device) and e.device and e.device.id == device.id]
         compiler = backend.compiler_version(self._versions)
         return [e for e in usable if backend.compiler_version(e.versions) == compiler]
 

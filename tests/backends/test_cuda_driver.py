@@ -37,10 +37,11 @@ def list_devices(backend="cuda"):
     return load_backend(backend).devices()
 
 
-def load(text=COUNT, cache="warm", blocks=1, **changes):
+def load(text=COUNT, cache="warm", blocks=1, symbols=(), **changes):
     device = replace(list_devices()[0], **changes)
     toolchain = CudaToolchain(device.target.name)
-    launches = [Launch(kernel="count", grid=(blocks,), workgroup=(1,), arguments=("total",))]
+    launch = Launch(kernel="count", grid=(blocks,), workgroup=(1,), arguments=("total",))
+    launches = [replace(launch, symbols=dict.fromkeys(symbols, "total"))]
     artifact = toolchain.compile(KernelSource(text=text), launches, {})
     queue = toolchain.open(device, cache)
     total = queue.allocate(4)
@@ -125,6 +126,13 @@ def test_a_fault_at_any_step_is_the_machines(launcher, fault):
 def test_a_config_whose_stack_takes_the_memory_is_itself_to_blame():
     with pytest.raises(CandidateError, match="400,000 bytes of local variables"):
         on_stand_in(lambda: run_once(STACK, memory_bytes=4 << 30), FAIL="_Z5countPi:OUT_OF_MEMORY")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["bindings", "pycuda"])
+def test_a_constant_that_the_kernel_lacks_is_named(launcher):
+    with pytest.raises(CandidateError, match=r"'absent' .* no such __constant__ variable"):
+        on_stand_in(lambda: run_once(symbols=["absent"]), launcher=launcher)
 
 
 GRID_SYNC = """#include <cooperative_groups.h>

@@ -35,16 +35,16 @@ _NOTE = re.compile(
     r"#.*|index|idx|id|no|nr|number|line|layer|name|label|model|shape|notes?|comments?"
     r"|count|calls|weight|frequency|repeats?|.*(time|flops?|bytes).*"
 )
-_TIMES = r"\s*[x\u00d7]\s*"
+_TIMES = r" ?[x\u00d7] ?"
 # Words, which neither start with a number nor end as a labelled shape does.
 _TITLE = re.compile(r"(?!\W*\d)(?!.*(\d *[x\u00d7 ]|[,;|\t]) *\d+\W*$)(.*[^\W\d_]{2}|\D*$)")
-_COMMENT_AT_END = re.compile(r'(?<=\d) *#(?![\d"])[^"\r\n]*(?=\r|$)')
+_COMMENT_AT_END = re.compile(r'(?<=\d) *#(?![\d"])[^"\r\n]*+(?=\r|$)')
 _CURE = "Name the dimensions as rows,columns or m,n,k or dim0,dim1, or remove the header."
 
 
 def read_shape_file(path: Path) -> list[tuple[int, str]]:
     """The line of each shape, and its text, such as `64..512x8`."""
-    text = read_text(path, max_mib=1).replace("\ufeff", "").lower()
+    text = re.sub(" +", " ", read_text(path, max_mib=1).replace("\ufeff", "").lower())
     with located(str(path)):
         lines = [(n, _COMMENT_AT_END.sub("", line)) for n, line in numbered_lines(text, 2000)]
         sheet = read_sheet("".join(line for _, line in lines), _rank_header, 100_000)
@@ -145,8 +145,8 @@ def _dimension_words(line: str) -> list[str]:
 
 def _cells(line: str) -> tuple[list[str], str]:
     """The extents in a line, and the separator between them, if it has one."""
-    bare = re.sub(r"\s*([,;|])\s*", r"\1", line.replace('""', "")).strip(SEPARATORS + " \r\n")
-    bare = re.sub(r'^"?[(\[](.*)[)\]]"?$', r"\1", re.sub(r"[,;|\s]+#.*", "", bare))
+    bare = re.sub(r"\s?([,;|])\s*", r"\1", line.replace('""', "")).strip(SEPARATORS + " \r\n")
+    bare = re.sub(r'^"?[(\[](.*)[)\]]"?$', r"\1", re.sub(r"[,;|\s]#.*", "", bare))
     separators = [each for each in SEPARATORS if each in re.sub('"[^"]*"', "", bare)]
     if len(separators) > 1 or (separators and re.search(rf"\d{_TIMES}\d", bare)):
         raise InputError(f"{bare!r} mixes separators. Write numbers in plain digits.")

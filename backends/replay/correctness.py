@@ -60,7 +60,7 @@ def is_check_column(heading: str, cells: set[str]) -> bool:
     return is_sure or (not has_numbers and (has_both or bool(outcomes - {None})))
 
 
-def refuse_sign_of_failure(heading: str, cell: str, has_true: bool, has_status: bool) -> None:
+def refuse_failure_in(heading: str, cell: str, has_true: bool, has_status: bool) -> None:
     """A row that failed must not become the best because its note was not read."""
     name, is_word = heading.lower(), isinstance(read_cell(cell), str)
     is_message = "err" in name and is_word and cell.lower() not in (*MISSING, "no", "ok")

@@ -4,14 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from tiletune.backends.replay.correctness import TRUE, is_check_column
+from tiletune.backends.replay.correctness import is_check_column
 from tiletune.backends.replay.statuses import is_status
 from tiletune.backends.replay.units import find_unit, names_a_time, split_name, words_of
 from tiletune.common.errors import InputError, choose, located
-from tiletune.common.numerals import decimal_marks, readings
+from tiletune.common.numerals import readings
 from tiletune.common.sheets import VERBATIM, Sheet
 from tiletune.common.spreadsheet import MISSING
 
@@ -23,6 +22,7 @@ _OPTIONAL = ("variant", "setup", "objective", "checked_against")
 LABEL = re.compile("|".join((*_PROBLEM, *_OPTIONAL, r"options\..*")))
 # These are the roles of a column, besides the names above. A note of numbers becomes a metric.
 PARAMETER, NOTE, UNIT, CHECK, COUNTER = "parameter", "note", "unit", "check", "row number"
+_STATUS = ("__error__", "invalidity")
 _COSTS = {"compile_ms": "compile|compilation|build", "bench_ms": "bench|benchmark|measure"}
 _UNIT = re.compile(r"(time ?)?(units?|uom)( of .*)?")
 _NOTE = re.compile(
@@ -46,14 +46,6 @@ class TableColumn:
     cells: dict[str, int]
     name: str
     role: str
-
-    @cached_property
-    def has_true(self) -> bool:
-        return any(map(TRUE.fullmatch, self.cells))
-
-    @cached_property
-    def marks(self) -> set[str]:
-        return decimal_marks(self.cells)
 
     def read(self, read_cell: Callable[[str], Any]) -> dict[str, Any]:
         found = {}
@@ -88,6 +80,15 @@ def rank_header(cells: list[str], time_column: str | None) -> int | None:
         return 4
     has_unit = any(split_name(each)[1] is not None for each in times)
     return 3 if re.match(r"#+ *\w", cells[0]) else 1 if has_unit else 2
+
+
+def join_row_of_units(sheet: Sheet) -> None:
+    first = sheet.rows[0][1] if sheet.rows else []
+    units = {n: cell.strip("()[]") for n, cell in enumerate(first) if find_unit(cell) is not None}
+    joined = {n: f"{sheet.header[n]} ({unit})" for n, unit in units.items()}
+    if any(map(names_a_time, joined.values())) and not any(map(readings, first)):
+        sheet.header = [joined.get(place, heading) for place, heading in enumerate(sheet.header)]
+        del sheet.rows[0]
 
 
 def read_columns(sheet: Sheet, time_column: str | None) -> list[TableColumn]:
@@ -158,10 +159,8 @@ def _role(heading: str, column: dict[str, int], rows: int, *, is_after_time: boo
     others, unit = split_name(heading)
     if not name or name.startswith("config."):
         return PARAMETER if name else COUNTER
-    if name in EXPORTED_COLUMNS[1:] or (name.startswith("options.") and is_after_time):
-        return name
-    if name in ("__error__", "invalidity"):
-        return "status"
+    if name in (*EXPORTED_COLUMNS[1:], *_STATUS) or (name.startswith("options.") and is_after_time):
+        return "status" if name in _STATUS else name
     for role, stems in _COSTS.items():
         if re.fullmatch(stems, " ".join(others - {"time"})) and " " in words:
             return role

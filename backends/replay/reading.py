@@ -13,7 +13,7 @@ from tiletune.common.user_files import read_chunks, read_text
 from tiletune.spaces.shapes import Shape, format_shape
 
 MAX_FILE_MIB = 1024
-# Real results pack to a fortieth at best. A small file may unpack to this much, whatever its ratio.
+# Real results pack far less than this. Any file may unpack to _SMALL_MIB, whatever its ratio.
 _MAX_PACKING_RATIO, _SMALL_MIB = 200, 16
 _MAX_KEPT_CHARACTERS = 32 << 20
 _SUFFIXES = re.compile(r"(\.(gz|csv|tsv|txt|json|cache|t4))+$", re.IGNORECASE)

@@ -11,20 +11,14 @@ from functools import cache, partial
 from pathlib import Path
 
 from tiletune.backends.replay import headings, recording
-from tiletune.backends.replay.correctness import passes_check, refuse_sign_of_failure
+from tiletune.backends.replay.correctness import TRUE, passes_check, refuse_failure_in
 from tiletune.backends.replay.headings import CHECK, NOTE, PARAMETER, TIME, TableColumn
 from tiletune.backends.replay.metrics import BOOKKEEPING, finite_number, in_base_unit
 from tiletune.backends.replay.recording import NO_HINTS, Recording, Row, TableHints, describe_notes
 from tiletune.backends.replay.statuses import is_status, read_status
-from tiletune.backends.replay.units import (
-    OTHER_UNIT,
-    find_unit,
-    names_a_time,
-    read_unit,
-    split_name,
-)
+from tiletune.backends.replay.units import OTHER_UNIT, find_unit, read_unit, split_name
 from tiletune.common.errors import InputError, located
-from tiletune.common.numerals import COMMA, POINT, readings, split_unit
+from tiletune.common.numerals import COMMA, POINT, decimal_marks, readings, split_unit, without_unit
 from tiletune.common.sheets import Sheet, read_sheet
 from tiletune.common.spreadsheet import MISSING, SPREADSHEET_ERROR, read_cell
 from tiletune.spaces.config import Value
@@ -35,9 +29,7 @@ from tiletune.spaces.workload import Problem
 log = logging.getLogger("tiletune")
 
 _TIMES = (TIME, "compile_ms", "bench_ms")
-_NO_METRIC = re.compile(
-    rf"(?i){'|'.join(BOOKKEEPING)}|{TIME}|date|notes?|comments?|remarks?|(.*_)?(id|version)|seed"
-)
+_NO_METRIC = (*BOOKKEEPING, TIME, "date|notes?|comments?|remarks?|(.*_)?(id|version)|seed")
 
 
 def read_table(text: str, path: Path, name: str, hints: TableHints = NO_HINTS) -> list[Recording]:
@@ -47,7 +39,7 @@ def read_table(text: str, path: Path, name: str, hints: TableHints = NO_HINTS) -
         sheet = read_sheet(text, rank, recording.MAX_RESULTS)
         if sheet is None:
             raise InputError("It has no header with a column time_ms. Pass --time-column.")
-        _join_row_of_units(sheet)
+        headings.join_row_of_units(sheet)
         reader = _RowReader(sheet, hints, text)
         groups: dict[tuple[tuple[str, str], ...], list[Row]] = {}
         for line, cells in sheet.rows:
@@ -68,15 +60,6 @@ def read_table(text: str, path: Path, name: str, hints: TableHints = NO_HINTS) -
     return found
 
 
-def _join_row_of_units(sheet: Sheet) -> None:
-    first = sheet.rows[0][1] if sheet.rows else []
-    units = {n: cell.strip("()[]") for n, cell in enumerate(first) if find_unit(cell) is not None}
-    joined = {n: f"{sheet.header[n]} ({unit})" for n, unit in units.items()}
-    if any(map(names_a_time, joined.values())) and not any(map(readings, first)):
-        sheet.header = [joined.get(place, heading) for place, heading in enumerate(sheet.header)]
-        del sheet.rows[0]
-
-
 class _RowReader:
     def __init__(self, sheet: Sheet, hints: TableHints, text: str) -> None:
         self._sheet, self._is_export = sheet, headings.is_export(sheet.header)
@@ -87,17 +70,16 @@ class _RowReader:
         columns = headings.read_columns(sheet, hints.time_column)
         self.having = cache(lambda *roles: [each for each in columns if each.role in roles])
         self.labels = [(e.role, e.place) for e in columns if headings.LABEL.fullmatch(e.role)]
-        proven = {mark for each in self.having(*_TIMES) for mark in each.marks}
+        self._marks = {each: decimal_marks(each.cells) for each in columns}
+        proven = {mark for each in self.having(*_TIMES) for mark in self._marks[each]}
         self._proven = {hints.decimal} if hints.decimal else proven
-        # Programs write a decimal point, but between semicolons both marks are usual.
-        shown = {mark for each in self.having(NOTE) if len(each.cells) > 1 for mark in each.marks}
-        self._usual = {POINT} if sheet.separator != ";" else shown if len(shown) == 1 else set()
         # These headings name units of their own, which say nothing of the time's.
         for each in self.having(PARAMETER, *_TIMES[1:]):
             text = text.replace(each.heading, "", 1) if OTHER_UNIT.search(each.heading) else text
         text = "" if self.is_ours else text
         self._units = {each: _unit_of(each, hints.unit, text) for each in self.having(*_TIMES)}
         self._values = {each: self._parameter(each) for each in self.having(PARAMETER)}
+        self._flags = {each for each in self.having(NOTE) if any(map(TRUE.fullmatch, each.cells))}
         self._metrics = {each: self._numbers(each) for each in self.having(NOTE)}
 
     def _number(self, column: TableColumn, text: str) -> str | None:
@@ -105,7 +87,9 @@ class _RowReader:
         found = readings(text)
         if len(set(found.values())) < 2:
             return next(iter(found.values()), None)
-        if len(marks := column.marks or self._proven or self._usual & set(text)) != 1:
+        # Programs write a decimal point, but between semicolons both marks are usual.
+        usual = {POINT} if POINT in text and self._sheet.separator != ";" else set()
+        if len(marks := self._marks[column] or self._proven or usual) != 1:
             raise InputError(f"It may be {' or '.join(found.values())}. Pass --decimal '.' or ','.")
         return found[min(marks)]
 
@@ -122,8 +106,9 @@ class _RowReader:
                 # pandas writes 16 as 16.0 in a column with gaps, so there a float ends in e0.
                 is_exact = "" not in column.cells or cell.endswith("e0")
                 return read_cell(cell) if is_exact else _whole_if_so(read_cell(cell))
-            if SPREADSHEET_ERROR.fullmatch(cell) or cell.lower() in gaps:
-                raise InputError("That is a missing value. If it is text, put ' before it.")
+            has_unit = without_unit(cell, column.heading) != cell.removeprefix("'")
+            if SPREADSHEET_ERROR.fullmatch(cell) or cell.lower() in gaps or has_unit:
+                raise InputError("That is no plain number. If it is text, put ' before it.")
             number = self._number(column, cell) if is_numeric else None
             # The quotes of a character in C are no mark of text.
             is_character = re.fullmatch(r"'[^']+'", cell)
@@ -147,8 +132,9 @@ class _RowReader:
 
         if column.heading.startswith(("metrics.", "resources.")):
             return column.read(read)
+        is_note = any(re.fullmatch(each, column.name.lower()) for each in _NO_METRIC)
         with suppress(InputError):
-            return {} if self.is_ours or _NO_METRIC.fullmatch(column.name) else column.read(read)
+            return {} if self.is_ours or is_note else column.read(read)
         return {}
 
     def read(self, cells: list[str]) -> Row | None:
@@ -200,7 +186,7 @@ class _RowReader:
                 return Status.RUNTIME_FAILED
             raise InputError(f"The time is {time!r}. Write failed there, or # before a remark.")
         for each in () if self.is_ours else self.having(NOTE):
-            refuse_sign_of_failure(each.heading, cells[each.place], each.has_true, bool(words))
+            refuse_failure_in(each.heading, cells[each.place], each in self._flags, bool(words))
         return Status.OK
 
     def _milliseconds(self, role: str, cells: list[str]) -> float | None:

@@ -67,7 +67,7 @@ OTHERS = {
         ({"ns_tile": 8, "tolerance": 0}, 1),
         ({"ns_tile": 8, "tolerance": 0.5}, 2),
     ],
-    "bx;time_ms;GB/s\n8;1,234;7,5\n16;2,345;3,5": [({"bx": 8}, 1.234), ({"bx": 16}, 2.345)],
+    "size_kb,time\n'16 kb,1\n1 mb,2": [({"size_kb": "16 kb"}, 1), ({"size_kb": "1 mb"}, 2)],
     "bx\ttime_ms\n32\t1,234\n64\t987.5": [({"bx": 32}, 1234), ({"bx": 64}, 987.5)],
     "mode,time_ms\n#pragma unroll,.1\nnone,.5": [
         ({"mode": "#pragma unroll"}, 0.1),
@@ -127,8 +127,8 @@ REFUSED = {
     "bx,duration\n32,1": "line 2: duration is '1': Its unit is in doubt",
     "bx,time\n32,1 us\n64,2": "line 3: time is '2': Its unit is in doubt",
     "bx,time_ms\n,us\n32,1": "line 2: A parameter has no value",
-    "bx,time\n#REF!,1\n32,2": "line 2: bx is '#REF!': That is a missing value",
-    "bx,time\nNaN,1\n32,2": "line 2: bx is 'NaN': That is a missing value",
+    "bx,time\n#REF!,1\n32,2": "line 2: bx is '#REF!': That is no plain number",
+    "bx,time\nNaN,1\n32,2": "line 2: bx is 'NaN': That is no plain number",
     "bx,mean_us,min_us\n32,2,1": "'mean_us' and 'min_us' could each be the time",
     "bx,time,result\n32,1,FAILED": "line 2: result is 'FAILED', which may mean that",
     "bx,time,error\n32,1,out of memory": "line 2: error is 'out of memory'",
@@ -172,6 +172,7 @@ REFUSED = {
     "bx,sleep_ms,time_ms\n8,.5,1\n8,1.5,1": "two different results for bx=8",
     "bx,check,time\n8,0,1": "check fails every row. Name it correct, or config.check",
     f"bx,{','.join(EXPORTED_COLUMNS)}\nMean,1.5": "line 2: It has no status",
+    "size_kb,time\n16 kb,1": "line 2: size_kb is '16 kb': That is no plain number",
     "GB/s,time\n8,1": "No column is a parameter",
     "time" + ",a" * 1000: "at most 1,000 columns",
 }
@@ -190,6 +191,7 @@ CURED = {
     "bx,cpu_time_us,gpu_time_us\n32,1600,1500\n1024,300,250": {"time_column": "GPU_time_us"},
     "bx,cpu_time,gpu_time\n32,1600,1500\n1024,300,250": {"time_column": "gpu_time", "unit": "us"},
     "bx,Dauer\n32,1500\n1024,250": {"time_column": "Dauer", "unit": "us"},
+    "bx;time_ms;GB/s\n32;1,500;7,5\n1024;250 us;3,5": {"decimal": ","},
     "bx;time_us\n32;1.500\n1024;250": {"decimal": ","},
     "bx\ttime_us\n32\t1,500\n1,024\t250": {"decimal": "."},
 }

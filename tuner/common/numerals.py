@@ -43,4 +43,5 @@ def split_unit(cell: str) -> tuple[str, str]:
 def without_unit(cell: str, heading: str) -> str:
     """Only a unit that the heading names is dropped, since another may be a factor, as in 4K."""
     number, unit = split_unit(cell)
-    return number if unit and unit in re.split(r"[\W_]", heading)[1:] else cell.removeprefix("'")
+    is_named = unit and unit in re.split(r"[\W_]", heading)[1:] and not cell.startswith("'")
+    return number if is_named else cell.removeprefix("'")

@@ -26,7 +26,7 @@ def read_start_table(text: str, max_rows: int) -> Iterator[Config]:
     """The values stay text: only the space knows their types."""
     if (sheet := read_sheet(text, _rank_header, max_rows)) is None:
         return
-    names = list(map(_name, sheet.header))
+    names = [re.sub(r"(?i)^(note|comment|remark)s?$", "", _name(each)) for each in sheet.header]
     # `best --csv` and `trials --csv` name their parameters so, among other columns.
     if any(name.lower().startswith("config.") for name in names):
         names = [name[7:] if name.lower().startswith("config.") else "" for name in names]

@@ -52,6 +52,7 @@ def test_a_start_that_cannot_run_is_named_and_having_none_is_an_error(table):
         "sep=;\nx;y\n7;3\n2;9\n",
         "[draft] Good configs\n\n| x | y |\n|--:|---|\n| 7 | 3 |\n| 2 | 9 |\n",
         "Unnamed: 0,x (px),y [rows]\n0,7 px,3\n1,2px,9 rows\n",
+        "x,y,Remarks\n7,3,fast\n2,9,\n",
         "Tiles,,Depths\nx,y,\n7,3,\n2,9,\n",
         "x=7,y=3\n\n# the old default\nx = 2, y = 9  # slow\n",
         json.dumps(WANTED),

@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from pydantic import ValidationError
 
+from tiletune.workloads.kernels.t1_schema import ConfigurationSpace
 from tiletune.workloads.loading import load_workloads
 
 
@@ -33,3 +35,9 @@ def test_a_default_that_is_no_value_is_reported(folder, caplog):
     with caplog.at_level("INFO", "tiletune"):
         assert space_and_default(folder, Values=[1, 4], Default="16") == ((1, 4), 1)
     assert "The Default of tile, '16', is not among its Values" in caplog.text
+
+
+def test_only_the_first_bad_item_of_a_list_is_described():
+    with pytest.raises(ValidationError) as caught:
+        ConfigurationSpace.model_validate({"TuningParameters": [{"Name": "a"}] * 100})
+    assert caught.value.error_count() == 1

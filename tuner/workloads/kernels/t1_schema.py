@@ -1,31 +1,34 @@
 """The keys of T1, the field's input format, in KTT's dialect and in Kernel Tuner's."""
 
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from tiletune.spaces.config import Value
 from tiletune.workloads.kernels.documents import StrictModel
 
 Extent = int | str
+Item = TypeVar("Item")
+# Stops at the first bad item, since a million errors would take gigabytes to describe.
+Many = Annotated[list[Item], Field(fail_fast=True)]
 
 
 class TuningParameter(StrictModel):
     Name: str
     Type: str = ""
-    Values: str | list[Value]
-    Default: Value | list[Value] | None = None
+    Values: str | Many[Value]
+    Default: Value | Many[Value] | None = None
 
 
 class Condition(StrictModel):
     Expression: str
     # Files leave some out, so the expression itself says what it reads.
-    Parameters: list[str] = []
+    Parameters: Many[str] = []
 
 
 class ConfigurationSpace(StrictModel):
-    TuningParameters: list[TuningParameter]
-    Conditions: list[Condition] = []
+    TuningParameters: Many[TuningParameter]
+    Conditions: Many[Condition] = []
 
 
 class LaunchSize(StrictModel):
@@ -63,20 +66,20 @@ class KernelSpecification(StrictModel):
     Language: str
     KernelName: str
     KernelFile: str
-    KernelTypeNames: list[str] = []
-    CompilerOptions: list[str] = []
+    KernelTypeNames: Many[str] = []
+    CompilerOptions: Many[str] = []
     BenchmarkName: str = ""
     Device: dict[str, Any] = {}
     GlobalSizeType: str | None = None
     GlobalSize: LaunchSize | None = None
     LocalSize: LaunchSize
-    ProblemSize: int | list[int] | None = None
-    GridDivX: list[Extent] = []
-    GridDivY: list[Extent] = []
-    GridDivZ: list[Extent] = []
+    ProblemSize: int | Many[int] | None = None
+    GridDivX: Many[Extent] = []
+    GridDivY: Many[Extent] = []
+    GridDivZ: Many[Extent] = []
     SharedMemory: Extent = 0
-    Arguments: list[KernelArgument] = []
-    ReferenceArguments: list[ReferenceArgument] = []
+    Arguments: Many[KernelArgument] = []
+    ReferenceArguments: Many[ReferenceArgument] = []
     # NVRTC always compiles, which is all that its one entry, jitify, asks for.
     Misc: dict[str, Any] = {}
     Profiling: bool = False
@@ -91,7 +94,7 @@ class Limit(StrictModel):
 
 class Searcher(StrictModel):
     Name: str
-    Attributes: list[dict[str, Any]] = []
+    Attributes: Many[dict[str, Any]] = []
 
 
 class Document(StrictModel):
@@ -101,5 +104,5 @@ class Document(StrictModel):
     KernelSpecification: dict[str, Any] | None = None
     General: dict[str, Any] = {}
     BenchmarkConfig: dict[str, Any] = {}
-    Budget: list[Limit] = []
+    Budget: Many[Limit] = []
     Search: Searcher | None = None

@@ -149,7 +149,7 @@ def _roles(headings: list[str], sheet: Sheet, time_column: str | None) -> list[s
     keys = [n for n, role in roles.items() if role in (PARAMETER, *_PROBLEM) and n not in after]
     rows = {tuple(cells) for _, cells in sheet.rows} if after else set()
     if after != given and len({tuple(row[n] for n in keys) for row in rows}) == len(rows):
-        roles |= dict.fromkeys(after, NOTE)
+        roles |= {n: headings[n] if headings[n].startswith("options.") else NOTE for n in after}
     return list(roles.values())
 
 
@@ -159,7 +159,7 @@ def _role(heading: str, column: dict[str, int], rows: int, *, is_after_time: boo
     others, unit = split_name(heading)
     if not name or name.startswith("config."):
         return PARAMETER if name else COUNTER
-    if name in (*EXPORTED_COLUMNS[1:], *_STATUS) or (name.startswith("options.") and is_after_time):
+    if name in (*EXPORTED_COLUMNS[1:], *_STATUS):
         return "status" if name in _STATUS else name
     for role, stems in _COSTS.items():
         if re.fullmatch(stems, " ".join(others - {"time"})) and " " in words:

@@ -102,7 +102,7 @@ def rebuild_workload(
     if backend.read_again and not given:
         found = backend.read_again(Path(setup.origin), problem, setup.target)
     else:
-        found = load_workloads(place, size, backend=setup.backend)
+        found = load_workloads(place, size, None, table_hints(problem.options), setup.backend)
     for each in found:
         recorded = backend.recorded_device(each) if backend.accepts(each) else None
         is_ours = recorded is None or recorded.name == setup.device

@@ -47,7 +47,7 @@ def test_timings_go_to_devices_and_inputs_travel_once_a_worker(cluster, monkeypa
     ]
     assert result.speedup > 1
     with_device = {address for address, each in details.items() if each["resources"]}
-    assert set(tasks_by_worker(stream, "on_bench")) <= with_device
+    assert set(tasks_by_worker(stream, "on_runner")) <= with_device
     assert len(set(tasks_by_worker(stream, "build"))) > 1
     assert 0 < len(sent) == len(set(sent))
     children = [c for each in workers for c in psutil.Process(each.pid).children(recursive=True)]

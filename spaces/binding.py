@@ -75,7 +75,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Step:
+class BindingStep:
     """Binds one parameter. `completions` is the number of ways to bind all the later ones."""
 
     position: int
@@ -106,7 +106,7 @@ class Step:
         return keep
 
 
-def plan_steps(space: Space, deadline: Deadline) -> list[Step]:
+def plan_steps(space: Space, deadline: Deadline) -> list[BindingStep]:
     """Completes next the rule whose unbound parameters have the fewest combinations.
 
     Rules that read no parameter are left out.
@@ -129,7 +129,7 @@ def plan_steps(space: Space, deadline: Deadline) -> list[Step]:
         )
         waiting = [(rule, needs) for rule, needs in waiting if needs & unbound]
         completions = math.prod(sizes[position] for position in unbound)
-        steps.append(Step(bound[-1], sizes[bound[-1]], checks, completions))
+        steps.append(BindingStep(bound[-1], sizes[bound[-1]], checks, completions))
     return steps
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tiletune.common.errors import InputError, NoResultError
-from tiletune.spaces.binding import Step, plan_steps
+from tiletune.spaces.binding import BindingStep, plan_steps
 from tiletune.spaces.codes import Codec, CodeIndex, code_dtype, distinct_rows
 from tiletune.spaces.config import Config
 from tiletune.spaces.deadline import WARM_UP_SHARE, Deadline, OutOfTimeError
@@ -143,7 +143,7 @@ def _list(space: Space, refused: dict[str, int]) -> Array | None:
     return np.ascontiguousarray(rows[np.lexsort(rows.T[::-1])] if steps else rows)
 
 
-def _split_free(steps: list[Step]) -> tuple[list[Step], list[Step]]:
+def _split_free(steps: list[BindingStep]) -> tuple[list[BindingStep], list[BindingStep]]:
     """The steps up to the last rule, and those after it, whose every value is legal."""
     end = max((place + 1 for place, step in enumerate(steps) if step.checks), default=0)
     return steps[:end], steps[end:]
@@ -154,7 +154,7 @@ def _narrowed(rows: int, space: Space) -> int:
 
 
 def _descend(
-    steps: list[Step], codes: Array, share: float, refused: dict[str, int], chunk_rows: int
+    steps: list[BindingStep], codes: Array, share: float, refused: dict[str, int], chunk_rows: int
 ) -> Iterator[tuple[Array, float]]:
     """Yields legal configs, each chunk with the share of the whole listing that it ends."""
     count = codes.shape[1]
@@ -218,7 +218,7 @@ class _Sampling:
                 return np.zeros((0, len(steps)), codes.dtype), refused
         return distinct_rows(_as_rows(self._complete(codes, free), steps)), refused
 
-    def _complete(self, codes: Array, free: list[Step]) -> Array:
+    def _complete(self, codes: Array, free: list[BindingStep]) -> Array:
         while free and codes.shape[1] * free[0].size <= self.size:
             codes, free = free[0].extend(codes, {}), free[1:]
         if not free:
@@ -226,7 +226,7 @@ class _Sampling:
         return np.vstack([self._parents(codes), *(self._values(step, codes) for step in free)])
 
     def _draw(
-        self, step: Step, codes: Array, refused: dict[str, int], deadline: Deadline
+        self, step: BindingStep, codes: Array, refused: dict[str, int], deadline: Deadline
     ) -> tuple[Array, int]:
         """Extensions that pass, and how many were tested to find them."""
         count = codes.shape[1]
@@ -245,7 +245,7 @@ class _Sampling:
     def _parents(self, codes: Array) -> Array:
         return codes.take(np.resize(self.rng.permutation(codes.shape[1]), self.size), axis=1)
 
-    def _values(self, step: Step, like: Array) -> Array:
+    def _values(self, step: BindingStep, like: Array) -> Array:
         if self.favours_first:
             # The logarithm of a value's position is uniform.
             positions = (step.size + 1.0) ** self.rng.random(self.size) - 1
@@ -257,5 +257,5 @@ def _unbound(space: Space) -> Array:
     return np.zeros((0, 1), dtype=code_dtype(space))
 
 
-def _as_rows(codes: Array, steps: list[Step]) -> Array:
+def _as_rows(codes: Array, steps: list[BindingStep]) -> Array:
     return codes[np.argsort([step.position for step in steps])].T

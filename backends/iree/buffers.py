@@ -13,7 +13,7 @@ from tiletune.spaces.verification import Case, as_bytes
 from tiletune.spaces.workload import Buffer
 
 
-class DeviceMemory:
+class IreeMemory:
     def __init__(self, device: Any) -> None:
         self._runtime, self._device = import_runtime(), device
 
@@ -41,7 +41,7 @@ class DeviceMemory:
 
 
 class CallBuffers:
-    def __init__(self, call: FunctionCall, memory: DeviceMemory) -> None:
+    def __init__(self, call: FunctionCall, memory: IreeMemory) -> None:
         self.name, self.signature, self._memory = call.name, call.signature, memory
         self.set_case(call.case)
         arguments = self.signature.arguments

@@ -18,7 +18,7 @@ from tiletune.backends.interface import (
     LoadedProblem,
     wrong_result,
 )
-from tiletune.backends.iree.buffers import CallBuffers, DeviceMemory
+from tiletune.backends.iree.buffers import CallBuffers, IreeMemory
 from tiletune.backends.iree.calls import FunctionCall
 from tiletune.backends.iree.devices import import_runtime, open_device
 from tiletune.backends.iree.recipe import IreeRecipe
@@ -54,7 +54,7 @@ class IreeProblem(LoadedProblem):
         self._baseline = baseline
         self.runtime = import_runtime()
         opened = open_device(device)
-        self.memory = DeviceMemory(opened)
+        self.memory = IreeMemory(opened)
         self.instance = self.runtime.VmInstance()
         self.modules = [self.runtime.create_hal_module(self.instance, opened)]
         if providers := _parameter_providers(parameters):

@@ -19,6 +19,7 @@ _TABLES = (
     schema.verdicts,
     schema.selectors,
     schema.models,
+    schema.probes,
 )
 # The tables that others refer to: the referring column, and what identifies a row anywhere.
 _PARENTS = {schema.setups: ("setup_id", "key"), schema.runs: ("run_id", "uid")}

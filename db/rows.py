@@ -50,12 +50,12 @@ def trial_row(trial: Trial) -> dict[str, Any]:
     return {name: getattr(trial, name) for name in _TRIAL_FIELDS} | {
         "config_key": config_key(trial.config),
         "status": trial.status.value,
-        "log": _shortened(trial.log),
+        "log": shortened(trial.log),
         "mismatch": trial.mismatch and trial.mismatch.as_json(),
     }
 
 
-def _shortened(log: str) -> str:
+def shortened(log: str) -> str:
     """A compiler's first error and a crash's last words matter most. PostgreSQL refuses NUL."""
     half = MAX_LOG_CHARACTERS // 2
     text = log if len(log) <= MAX_LOG_CHARACTERS else f"{log[:half]}\n[...]\n{log[-half:]}"

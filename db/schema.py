@@ -151,6 +151,22 @@ selectors = sa.Table(
     sa.Column("fitted_at", _TEXT, nullable=False),
 )
 
+# Untimed checks of a tuned kernel's configs at other shapes. With no `status`, none could be made.
+probes = sa.Table(
+    "probes",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("uid", _TEXT, nullable=False, unique=True),
+    sa.Column("setup_id", sa.ForeignKey("setups.id"), nullable=False, index=True),
+    sa.Column("shape", _parsed(parse_shape), nullable=False),
+    sa.Column("config", _CONFIG, nullable=False),
+    sa.Column("status", Checked(sa.Text, Status, optional=True)),
+    sa.Column("log", _TEXT, nullable=False),
+    sa.Column("key", _TEXT, nullable=False),
+    sa.Column("mismatch", _json(check_mismatch, optional=True)),
+    sa.Column("probed_at", _TEXT, nullable=False),
+)
+
 # What tuning a whole model decided, beyond its dispatches' winners. The latest one stands.
 models = sa.Table(
     "models",

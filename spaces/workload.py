@@ -85,6 +85,15 @@ class Workload:
         """What a metric may read besides parameters and measurements, such as the extents."""
         return {"problem_size": list(self.problem.shape)}
 
+    @cached_property
+    def extent_names(self) -> Sequence[str]:
+        """What a rule calls each extent of the shape."""
+        return [f"problem_size[{axis}]" for axis in range(len(self.problem.shape))]
+
+    def with_any_default(self) -> "Workload":
+        """The same, with the nearest legal default where the user's own is illegal."""
+        return self
+
     def standalone_space(self) -> tuple[Space, Config | None] | None:
         """The space and its default, if the workload's file defines them without a target."""
         return None

@@ -115,7 +115,7 @@ class KernelProgram(Program):
         source = plan.source or self._source
         # After #line, the compiler's messages count the lines of the file that the author knows.
         restart = f"#line 1 {json.dumps(source.filename)}\n"
-        above = _define_lines(plan.defines) + plan.prelude + restart
+        above = _define_lines(_without_unused_grid(plan.defines, source)) + plan.prelude + restart
         source = replace(source, text=above + (plan.text or source.text))
         dtypes = {} if self._is_shipped else {each.name: each.dtype for each in self._buffers(data)}
         plan = replace(plan, text=None, source=None)
@@ -171,6 +171,13 @@ def _launch_values(launch: Launch, places: Mapping[str, int]) -> list[object]:
         list(map(value, launch.arguments)),
         {symbol: places[name] for symbol, name in launch.symbols.items()},
     ]
+
+
+def _without_unused_grid(defines: Mapping[str, Value], source: KernelSource) -> dict[str, Value]:
+    """The source is then the same at every size, so a compiler finds it in its cache."""
+    texts = (source.text, *source.headers.values(), *source.flags, *map(str, defines.values()))
+    is_used = any("grid_size" in each for each in texts)
+    return {n: value for n, value in defines.items() if is_used or not n.startswith("grid_size_")}
 
 
 def _define_lines(defines: Mapping[str, Value]) -> str:

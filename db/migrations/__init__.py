@@ -5,7 +5,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 # Oldest first. Listed here so that opening a current database does not import Alembic.
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008", "0009")
 VERSION_TABLE = "tiletune_version"
 
 

@@ -39,6 +39,7 @@ def store(db, trials, verdict=None):
 def as_of_revision_0005(db):
     with Database(db) as database, database.engine.begin() as connection:
         connection.exec_driver_sql("DROP VIEW superseded")
+        connection.exec_driver_sql("DROP TABLE probes")
         for column in ("mismatch", "timeout_s"):
             connection.exec_driver_sql(f"ALTER TABLE trials DROP COLUMN {column}")
         connection.exec_driver_sql("ALTER TABLE setups DROP COLUMN kernel_hash")

@@ -6,10 +6,16 @@ from functools import cache
 
 import tiletune
 from tiletune.backends.interface import Artifact, Candidate, LoadedKernel, LoadedProblem
+from tiletune.db.database import Database
+from tiletune.db.probes import Probe, store_probes
+from tiletune.db.queries import Selection
 from tiletune.execution.builder import Build
 from tiletune.execution.executor import DeviceGroup, InlineExecutor
 from tiletune.search.planning import read_request
 from tiletune.search.task import TuningTask
+from tiletune.selectors.families import find_families
+from tiletune.selectors.probe_record import ProbeRecord
+from tiletune.spaces.outcomes import Status
 
 
 def _candidate(recipe):
@@ -59,6 +65,27 @@ def tune_unmeasured(workload, *, shape=None, backend="opencl", device=None, **se
 
     task = TuningTask(loaded, DeviceGroup(device, open_executor), settings)
     return task.tune(settings.start_budget())
+
+
+def pass_probes(given=None):
+    """Stores a pass for each probe that a config of a stored winner is due, and runs none."""
+    with Database(None) as database:
+        for family in find_families(database, Selection()):
+            verdicts = [each.verdict for each in family.winners]
+            configs = [e for v in verdicts for e in (v.best_config, v.default_config)]
+            record = ProbeRecord(database, family, given, configs)
+            for config in configs:
+                while shapes := record.due(config):
+                    found = [_passed(record, shape, config) for shape in shapes]
+                    store_probes(database, family.winners[0].setup_id, found)
+                    record.add(found)
+
+
+def _passed(record, shape, config):
+    program = record.program_of(record.workload_at(shape))
+    if config not in program.space:
+        return Probe(shape, config, None)
+    return Probe(shape, config, Status.OK, key=program.plan_hash(config))
 
 
 def count_reused(workload, **request):

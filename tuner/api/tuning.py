@@ -147,8 +147,15 @@ def sweep(
     """
     given = settings_among(locals())
     workloads, settings = read_request(workload, expand_shapes(shapes), dtype, options, given)
+    results: list[TuneResult] = []
     with plan_tasks(workloads, settings) as groups:
-        results = [result for tasks in groups for result in tune_sweep(tasks, settings)]
+        for tasks in groups:
+            whole = settings.start_budget()
+            results += (found := tune_sweep(tasks, settings))
+            if workloads[0].is_users_kernel and len(tasks) > 1:
+                from tiletune.selectors.after_tuning import probe_winners
+
+                probe_winners(workload, workloads[0], found, tasks[0].devices, settings, whole)
     _finish(results, workload, workloads[0], settings)
     return results
 
@@ -161,6 +168,6 @@ def _finish(
     for result in (each for each in results if each.doubt):
         log.warning("%s: %s", result.setup.title, result.doubt)
     if workload.is_users_kernel:
-        from tiletune.selectors.fitting import keep_exportable
+        from tiletune.selectors.after_tuning import keep_exportable
 
         keep_exportable(given, workload, settings)

@@ -49,6 +49,9 @@ def _print_selector(selector: "Selector") -> None:
     configs = (format_config(each.config) for each in selector.configs)
     print_table(("config", "values"), enumerate(configs))
     print()
+    for number, option in enumerate(selector.configs):
+        if option.reach:
+            print(printable(f"config {number} {option.reach}."))
     _print_tree(selector.tree, "")
     print()
     if selector.predicts:

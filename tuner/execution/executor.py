@@ -77,10 +77,12 @@ class DeviceGroup:
     """Identical devices, here or on a cluster. `device` is any one of them.
 
     `open_executor` takes one problem's loader, and the user's limit in seconds on a launch.
+    `borrow_executor` does the same with processes that stay for the next problem, where they can.
     """
 
     device: Device
     open_executor: Callable[[ProblemLoader, float | None], Executor]
+    borrow_executor: Callable[[ProblemLoader, float | None], Executor] | None = None
 
 
 def default_jobs() -> int:

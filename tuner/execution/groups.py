@@ -1,6 +1,7 @@
 """Chooses the executor for devices of this machine."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Device, ProblemLoader
@@ -19,16 +20,16 @@ from tiletune.execution.time_limits import PATIENT, Patience
 def local_group(
     devices: Sequence[Device], jobs: int | None = None, patience: Patience = PATIENT
 ) -> DeviceGroup:
-    def open_executor(load_problem: ProblemLoader, timeout: float | None) -> Executor:
+    def start(load_problem: ProblemLoader, timeout: float | None, keeps: bool = False) -> Executor:
         if devices[0].kind == "replayed":
             return InlineExecutor(devices[0], load_problem)
         is_slow_to_start = load_backend(devices[0].backend).runner_modules
-        start = borrow_executor if is_slow_to_start else LocalExecutor
-        return start(
+        executor = borrow_executor if keeps or is_slow_to_start else LocalExecutor
+        return executor(
             devices, load_problem, jobs=jobs or default_jobs(), timeout=timeout, patience=patience
         )
 
-    return DeviceGroup(devices[0], open_executor)
+    return DeviceGroup(devices[0], start, partial(start, keeps=True))
 
 
 def unprotected_group(device: Device) -> DeviceGroup:

@@ -3,6 +3,7 @@
 Candidates are named by their digests.
 """
 
+import gc
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -192,6 +193,8 @@ def open_session(load_problem: ProblemLoader, device: Device, has_run: bool) -> 
 def close_session() -> None:
     while _of_this_process:
         _of_this_process.pop().close()
+    # A device's memory is freed with the objects that hold it, and those refer to one another.
+    gc.collect()
 
 
 def call_session(method: Method, *arguments: object) -> object:

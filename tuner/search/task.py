@@ -43,14 +43,14 @@ class TuningTask:
     """Creating one checks the request, and touches neither device nor database."""
 
     def __init__(self, workload: Workload, devices: DeviceGroup, settings: Settings) -> None:
-        self._devices = devices
+        self.devices = devices
         self._settings = settings
         self.objective = settings.ranked_by
         self._backend = load_backend(devices.device.backend)
         self._adopt(workload)
 
     def _adopt(self, workload: Workload) -> None:
-        device, settings = self._devices.device, self._settings
+        device, settings = self.devices.device, self._settings
         self.workload = workload
         self.program = self._backend.program(workload, device.target, device)
         self.program.require_fit(device)
@@ -81,7 +81,7 @@ class TuningTask:
         metrics.require(self.objective.metric)
         requested, seconds = metrics.requested(self.objective.metric), None
         if requested & {ENERGY, POWER}:
-            power.require_gpu(self._devices.device)
+            power.require_gpu(self.devices.device)
             seconds = power.window_seconds()
         extras = Extras(power_seconds=seconds, copy_bandwidth=COPY_BANDWIDTH in requested)
         return Ranking(self.objective, metrics, seconds), extras
@@ -90,11 +90,11 @@ class TuningTask:
     def _cache_mode(self) -> CacheMode:
         modes, wanted = self._backend.cache_modes, self._settings.cache
         if wanted is None:
-            is_gpu = self._devices.device.kind != "cpu"
+            is_gpu = self.devices.device.kind != "cpu"
             return "cold" if is_gpu and "cold" in modes else modes[-1]
         if wanted not in modes:
             raise InputError(
-                f"The {self._devices.device.backend} backend has no {wanted}-cache mode."
+                f"The {self.devices.device.backend} backend has no {wanted}-cache mode."
             )
         return wanted
 
@@ -166,7 +166,7 @@ class TuningTask:
     def _executor(self) -> contextlib.closing[Executor]:
         load_problem = self.program.problem_loader(self._cache_mode)
         timeout = self._settings.timeout_seconds
-        return contextlib.closing(self._devices.open_executor(load_problem, timeout))
+        return contextlib.closing(self.devices.open_executor(load_problem, timeout))
 
 
 @contextlib.contextmanager

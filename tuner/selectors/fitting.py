@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,13 +16,16 @@ from tiletune.db.selectors import find_selector, store_selector
 from tiletune.execution.devices import discover
 from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.groups import local_group
+from tiletune.execution.kept_processes import end_kept_processes
 from tiletune.execution.time_limits import Patience
 from tiletune.search.planning import open_device_groups
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.selectors.changes import ChangeDetector, State, left_out
 from tiletune.selectors.families import Family, common_objective, find_families
-from tiletune.selectors.guards import Guards, allows
+from tiletune.selectors.guards import LISTED, Guards, allows
+from tiletune.selectors.probe_record import ProbeRecord
+from tiletune.selectors.probing import Prober
 from tiletune.selectors.record import TrackRecord
 from tiletune.selectors.revising import (
     track_record,
@@ -30,6 +33,7 @@ from tiletune.selectors.revising import (
     with_todays_rules,
     without_failures,
     without_shapes,
+    without_unearned,
 )
 from tiletune.selectors.selector import Option, Selector
 from tiletune.selectors.stored_table import imported_table
@@ -56,23 +60,6 @@ _USES_THE_DEVICE = (
 
 def first_workload(given: WorkloadLike) -> Workload:
     return load_workloads(given)[0].runnable()
-
-
-def keep_exportable(given: WorkloadLike, workload: Workload, settings: Settings) -> None:
-    """After a user's kernel was tuned, stores what an export will need without that kernel.
-
-    A stored selector gets today's rules. A single shape gets a selector, which measures nothing.
-    """
-    with Database(settings.db) as database:
-        detector = ChangeDetector(database, given, just_tuned=workload)
-        selection = Selection(workload=workload.problem.workload, objective=settings.ranked_by)
-        for found in find_families(database, selection):
-            # This is the family that an export will see if it cannot load the kernel.
-            family = found.without(list(filter(detector.predates_edit, found.winners)))
-            if family.winners and family.is_of(workload):
-                # The other shapes may have been tuned with a Kernel that has other sizes.
-                with suppress(InputError):
-                    Fitter(detector, settings).update_stored(family, workload)
 
 
 @dataclass(frozen=True)
@@ -114,7 +101,7 @@ class Fitter:
         """The stored selector, or else a new one, limited by today's rules and stored failures."""
         selector, setup, notes = self._stored(family), family.setup, []
         if selector is None:
-            selector = self.fit(family, announce=True)
+            selector = self.fit(family, is_asked_for=False)
             if len(family.winners) > 1:
                 return self.without_failures(family, selector)
         elif family.setup.is_recorded:
@@ -125,6 +112,9 @@ class Fitter:
             except InputError as error:
                 if setup.origin:
                     notes.append(f"{family} has the rules that it was last tuned with. {error}")
+                if setup.variant:
+                    record = track_record(self.database, family, selector)
+                    selector = without_unearned(selector, record)
         if reason := self._why_launch_is_unverified(family, selector):
             notes.append(f"{family} is exported as it was verified, not as it is now: {reason}")
         selector, failure_notes = self.without_failures(family, selector)
@@ -143,7 +133,7 @@ class Fitter:
                 revised = self._revised(family, stored, workload)
                 store_selector(self.database, family.basis, revised.model_dump())
         elif len(family.winners) == 1:
-            self.fit(family)
+            self.fit(family, is_asked_for=False)
 
     def _stored(self, family: Family) -> Selector | None:
         document = find_selector(self.database, family.basis)
@@ -169,16 +159,15 @@ class Fitter:
         is_launch_verified: bool = False,
     ) -> Selector:
         """Unless the caller vouches for the launch, this checks it against the stored trials."""
-        record = track_record(self.database, family, selector)
         if family.setup.is_recorded:
-            return with_recorded_rules(selector, record)
+            return with_recorded_rules(selector, track_record(self.database, family, selector))
         verified = is_launch_verified or not self._why_launch_is_unverified(family, selector)
         return with_todays_rules(
-            selector, record, family, workload, self.given, is_launch_verified=verified
+            selector, self.database, family, workload, self.given, is_launch_verified=verified
         )
 
-    def fit(self, family: Family, *, announce: bool = False) -> Selector:
-        """With `announce`, the caller did not ask for measurements, and is warned of them."""
+    def fit(self, family: Family, *, is_asked_for: bool = True) -> Selector:
+        """Unless it `is_asked_for`, one shape needs no device, and the use of one is announced."""
         setup = family.setup
         if setup.device_kind == "imported":
             return self._fit_imported(family)
@@ -187,7 +176,7 @@ class Fitter:
         last_resort = Guards(latest, setup).last_resort
         is_measured = len(workloads) > 1
         if is_measured:
-            if announce and not family.setup.is_recorded:
+            if not is_asked_for and not family.setup.is_recorded:
                 log.warning(_USES_THE_DEVICE, family, len(workloads))
             with self._devices(latest, family) as devices:
                 pairs = self._tasks(family, workloads, devices)
@@ -195,16 +184,41 @@ class Fitter:
                 table = measure_table(
                     tuned, winning_candidates(tuned, self.max_configs), last_resort
                 )
-            family = self._after_measuring(family, pairs)
+                family = self._after_measuring(family, pairs)
+                unguarded = self._unguarded(family, table)
+                self.probe(family, latest, [each.config for each in unguarded.configs], devices)
         else:
             if latest.is_users_kernel and not self._was_tried(family, last_resort):
                 last_resort = None
             table = _table_of_one(family.winners[0], latest, last_resort)
-        unguarded = self._unguarded(family, table)
+            unguarded = self._unguarded(family, table)
+            if is_asked_for and _can_serve_others(latest, setup, table.configs):
+                try:
+                    with self._devices(latest, family) as devices:
+                        self.probe(family, latest, table.configs, devices)
+                except UnavailableError as error:
+                    log.warning("%s", error)
         selector = self._revised(family, unguarded, latest, is_launch_verified=is_measured)
         if is_measured or self.given:
             store_selector(self.database, family.basis, selector.model_dump())
         return selector
+
+    def probe(
+        self,
+        family: Family,
+        workload: Workload,
+        configs: Sequence[Config],
+        devices: DeviceGroup,
+        **limits: float,
+    ) -> None:
+        """Checks configs of a user's kernel at shapes that were not tuned."""
+        if family.winners and (wanted := _can_serve_others(workload, family.setup, configs)):
+            record = ProbeRecord(self.database, family, self.given, wanted)
+            prober = Prober(self.database, record, devices, self.settings.timeout_seconds)
+            try:
+                prober.probe(wanted, **limits)
+            finally:
+                end_kept_processes()
 
     def _fit_imported(self, family: Family) -> Selector:
         table = imported_table(self.database, family)
@@ -295,6 +309,14 @@ class Fitter:
             log.warning("Left out: %s", message)
         log.info("Timing every winner of %s at each of %d shapes.", family, len(pairs))
         return pairs
+
+
+def _can_serve_others(workload: Workload, setup: Setup, configs: Sequence[Config]) -> list[Config]:
+    """The configs of a user's kernel whose rules can be exported, and so would allow new shapes."""
+    if not workload.is_users_kernel:
+        return []
+    guards = Guards(workload, setup)
+    return [each for each in configs if LISTED not in guards.rules(each, [])]
 
 
 def _what_changed(stored: Setup, today: Setup) -> str:

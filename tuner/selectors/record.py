@@ -1,7 +1,6 @@
 """Where the database says that a family's configs pass and fail."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 from tiletune.db.database import Database
 from tiletune.db.outcomes import Outcome, find_outcomes
@@ -9,6 +8,7 @@ from tiletune.db.queries import Selection, find_setups
 from tiletune.db.records import Setup
 from tiletune.selectors.families import Family
 from tiletune.selectors.guards import is_among, is_not_among
+from tiletune.selectors.selector import Option
 from tiletune.selectors.terms import function_of
 from tiletune.spaces.config import Config, is_compilers_choice
 from tiletune.spaces.outcomes import Status
@@ -37,12 +37,8 @@ class TrackRecord:
         self._outcomes = find_outcomes(database, self._setups, configs)
 
     def _is_kin(self, other: Setup) -> bool:
-        problem = self._setup.problem
-        return (
-            len(other.problem.shape) == len(problem.shape)
-            and replace(other.problem, shape=problem.shape) == problem
-            and other.variant == self._setup.variant
-        )
+        is_alike = other.problem.family == self._setup.problem.family
+        return is_alike and other.variant == self._setup.variant
 
     def _is_here(self, setup: Setup) -> bool:
         """An import and a replay of one device's times speak of the same device."""
@@ -76,25 +72,35 @@ class TrackRecord:
                 found.append((setup, outcome.status))
         return found
 
+    def is_unsound(self, setup: Setup, status: Status) -> bool:
+        """A timeout, or a failure to run on another device, says nothing of other shapes."""
+        is_here = status is not Status.TIMEOUT and self._is_here(setup)
+        return status is Status.WRONG_RESULT or is_here
+
     def allows(self, config: Config, shape: Shape) -> bool:
-        return all(function_of(term, len(shape))(shape) for term in self.rules(config).values())
+        return meets(self.rules(Option(config=config, rules={})), shape)
 
-    def rules(self, config: Config) -> dict[str, Term]:
-        """The conditions that keep a config away from shapes where it may fail.
+    def rules(self, option: Option) -> dict[str, Term]:
+        """The further conditions that keep a config away from shapes where it may fail.
 
-        If a config fails at a shape that its rules allow, the rules are incomplete. No untried
-        shape is then safe, so it keeps only those where it has passed. A timeout, or a failure to
-        run on another device, excludes only that one shape.
+        If it fails at a shape that its own rules allow, those are incomplete. No untried shape is
+        then safe, so it keeps only those where it has passed.
         """
-        failures = self.failures(config)
+        failures = [
+            e for e in self.failures(option.config) if meets(option.rules, e[0].problem.shape)
+        ]
         failed = sorted({setup.problem.shape for setup, _ in failures})
-        is_unsound = any(
-            status is Status.WRONG_RESULT or (status is not Status.TIMEOUT and self._is_here(setup))
-            for setup, status in failures
-        )
-        if is_unsound:
-            return {PASSED: is_among([s for s in self.passed_at(config) if s not in failed])}
+        if any(self.is_unsound(*each) for each in failures):
+            passed = {*self.passed_at(option.config), *map(tuple, option.checked)}
+            return {PASSED: is_among(sorted(passed.difference(failed)))}
         return {FAILED: is_not_among(failed)} if failed else {}
+
+
+def meets(rules: Mapping[str, Term], shape: Shape) -> bool:
+    try:
+        return all(function_of(term, len(shape))(shape) for term in rules.values())
+    except ZeroDivisionError:
+        return False
 
 
 def _is_same(config: Config, stored: Config) -> bool:

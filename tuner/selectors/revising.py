@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tiletune.db.database import Database
 from tiletune.selectors.families import Family
 from tiletune.selectors.guards import LISTED, Guards, is_among, is_not_among
+from tiletune.selectors.probe_record import NOT_PROBED, ProbeRecord
 from tiletune.selectors.record import PASSED, TrackRecord
 from tiletune.selectors.selector import Option, Selector
 from tiletune.selectors.tree import renumbered
@@ -13,6 +14,8 @@ from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.workload import Workload
 from tiletune.workloads.loading import WorkloadLike, rebuild_workload
 
+_UNTRACEABLE = "serves only the tuned sizes, as its rules or launch are no arithmetic on the size"
+
 
 def track_record(database: Database, family: Family, selector: Selector) -> TrackRecord:
     return TrackRecord(database, family, [each.config for each in selector.configs])
@@ -20,7 +23,7 @@ def track_record(database: Database, family: Family, selector: Selector) -> Trac
 
 def with_todays_rules(
     selector: Selector,
-    record: TrackRecord,
+    database: Database,
     family: Family,
     workload: Workload,
     given: WorkloadLike | None,
@@ -30,14 +33,32 @@ def with_todays_rules(
     """Writes each config's rules afresh from the workload, and its launch if that is verified."""
     # The shapes may have been tuned from different job files, each with a launch of its own.
     setups = {each.setup.problem.shape: each.setup for each in family.winners}
-    guards = Guards(workload, family.setup, lambda shape: rebuild_workload(setups[shape], given))
+    configs = [each.config for each in selector.configs]
+    probes = ProbeRecord(database, family, given, configs) if workload.is_users_kernel else None
+
+    def workload_at(shape: Shape) -> Workload:
+        if probes and shape not in setups:
+            return probes.workload_at(shape)
+        return rebuild_workload(setups[shape], given)
+
+    guards, record = (
+        Guards(workload, family.setup, workload_at),
+        TrackRecord(database, family, configs),
+    )
     fitted = set(map(tuple, selector.shapes))
     options = []
-    for option in selector.configs:
-        config = option.config
+    for stored in selector.configs:
+        config = stored.config
         shapes = [each for each in record.passed_at(config) if each in fitted]
-        plans = guards.plans(config, shapes) if is_launch_verified else option.plans
-        options.append(Option(config=config, rules=guards.rules(config, shapes), plans=plans))
+        checked = [] if family.setup.is_unchecked else [*map(list, shapes)]
+        option = Option(config=config, rules=guards.rules(config, shapes), checked=checked)
+        if probes and LISTED in option.rules:
+            option.reach = _UNTRACEABLE
+        elif probes:
+            option = probes.limited(option, workload)
+            shapes = sorted({*shapes, *map(tuple, option.checked)})
+        plans = guards.plans(config, shapes) if is_launch_verified else stored.plans
+        options.append(option.model_copy(update={"plans": plans}))
     return selector.model_copy(update={"configs": options})
 
 
@@ -65,7 +86,7 @@ def without_shapes(selector: Selector, outdated: Sequence[Shape]) -> Selector:
 def without_failures(selector: Selector, record: TrackRecord) -> tuple[Selector, list[str]]:
     """Also drops the configs that are left with no shape. The notes say what was done, and why."""
     options = [
-        each.model_copy(update={"rules": each.rules | record.rules(each.config)})
+        each.model_copy(update={"rules": each.rules | record.rules(each)})
         for each in selector.configs
     ]
     kept = [place for place, each in enumerate(options) if 0 not in each.rules.values()]
@@ -73,15 +94,38 @@ def without_failures(selector: Selector, record: TrackRecord) -> tuple[Selector,
     return selector.model_copy(update=changes), list(_objections(selector, record))
 
 
+def without_unearned(selector: Selector, record: TrackRecord) -> Selector:
+    """For a user's kernel that is not at hand. A config with no probes keeps its tuned shapes."""
+    options = []
+    for option in selector.configs:
+        if selector.rank and not option.reach:
+            passed = record.passed_at(option.config)
+            rules = option.rules | {PASSED: is_among(passed)}
+            changes = {"rules": rules, "checked": [*map(list, passed)], "reach": NOT_PROBED}
+            option = option.model_copy(update=changes)
+        options.append(option)
+    return selector.model_copy(update={"configs": options})
+
+
 def _objections(selector: Selector, record: TrackRecord) -> Iterator[str]:
     for option in selector.configs:
-        config = f"{selector.title} with {format_config(option.config)}"
+        config, rules = (
+            f"{selector.title} with {format_config(option.config)}",
+            record.rules(option),
+        )
         if broken := [name for name, term in option.rules.items() if term == 0]:
             yield f"Left out {config}: it breaks {broken[0]} today. Tune again."
-        elif failures := record.failures(option.config):
+        elif (failures := record.failures(option.config)) and (rules or not option.failed):
             setup, status = failures[0]
             place = f"at {format_shape(setup.problem.shape)} " * bool(setup.problem.shape)
-            rules = record.rules(option.config)
-            reach = "only shapes where it passed" if PASSED in rules else "no shape where it failed"
+            is_listed = PASSED in rules | option.rules
+            reach = "only shapes where it passed" if is_listed else "no shape where it failed"
             reach = "no shape" if 0 in rules.values() else reach
             yield f"{config} ended in {status} {place}on {setup.device}, so it serves {reach}."
+        elif option.failed or (PASSED in option.rules and option.reach != NOT_PROBED):
+            yield f"{config} {option.reach}."
+    if any(each.reach == NOT_PROBED for each in selector.configs):
+        yield (
+            f"{selector.title} {NOT_PROBED}. To check it, run `tiletune defaults`, or pass its "
+            "Kernel to `tiletune.fit_defaults`."
+        )

@@ -19,11 +19,16 @@ class Option(BaseModel):
     """A config, which is legal for a shape that meets every one of `rules`. Each is a term.
 
     The first of `plans` that holds for a shape says how to build and launch the config there.
+    It has passed at the shapes `checked`, and not at those `failed`. `reach` says in words which
+    shapes a config of a user's kernel serves.
     """
 
     config: Config
     rules: dict[str, Any]
     plans: list[PlanTerms] = []
+    checked: list[list[PositiveInt]] = []
+    failed: list[list[PositiveInt]] = []
+    reach: str = ""
 
 
 class Leaf(BaseModel):

@@ -1,6 +1,5 @@
 """The config-by-shape table that a selector is fitted to. Each cell is measured."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,11 +10,9 @@ import numpy as np
 from tiletune.db.records import config_key
 from tiletune.selectors.selector import Leaf, Quality, Slowdown, Split
 from tiletune.selectors.tree import UNSERVED, TreeFitter, choose_configs, cost_of, leaf_of
-from tiletune.spaces.config import Config, format_config
+from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.shapes import Shape
-
-log = logging.getLogger("tiletune")
 
 # The table has this many columns for each config that may be chosen.
 _CANDIDATES_PER_CONFIG = 4
@@ -127,13 +124,12 @@ def winning_candidates(tuned: Sequence[TunedShape], max_configs: int) -> list[Co
 def measure_table(
     tuned: Sequence[TunedShape], candidates: Sequence[Config], last_resort: Config | None
 ) -> Table:
-    """A config that fails at any shape where it is legal is left out altogether."""
+    """Where a config fails it counts as illegal. The track record says where else it may serve."""
     configs = _distinct([*candidates, last_resort])
     costs = np.full((len(tuned), len(configs)), np.inf)
     default_costs = np.full(len(tuned), np.inf)
-    failed: set[int] = set()
     for row, each in enumerate(tuned):
-        legal = [c for c, config in enumerate(configs) if c not in failed and each.allows(config)]
+        legal = [column for column, config in enumerate(configs) if each.allows(config)]
         wanted = _distinct([each.default, *(configs[column] for column in legal)])
         slowdowns = each.measure(wanted)
         if each.default and (slowdown := slowdowns[wanted.index(each.default)]):
@@ -141,19 +137,12 @@ def measure_table(
         for column in legal:
             if slowdown := slowdowns[wanted.index(configs[column])]:
                 costs[row, column] = np.log(slowdown)
-            else:
-                failed.add(column)
-                log.warning(
-                    "Left out %s: it fails at %s.", format_config(configs[column]), each.shape
-                )
-    kept = [column for column in range(len(configs)) if column not in failed]
-    configs = [configs[column] for column in kept]
     return Table(
         shapes=[each.shape for each in tuned],
         configs=configs,
         sources=[{r for r, each in enumerate(tuned) if each.winner == c} for c in configs],
         last_resort=configs.index(last_resort) if last_resort in configs else None,
-        costs=costs[:, kept],
+        costs=costs,
         default_costs=default_costs,
     )
 

@@ -8,7 +8,10 @@ import pytest
 
 import tiletune
 from tests.command import call
-from tests.stand_ins.studies import tune_unmeasured
+from tests.stand_ins.studies import pass_probes, tune_unmeasured
+from tiletune.search.settings import Settings
+from tiletune.selectors.after_tuning import keep_exportable
+from tiletune.workloads.loading import load_workloads
 
 SOURCE = """
 #include "factor.h"
@@ -59,7 +62,7 @@ def edit(folder):
 def tune_without_measuring(workload="job.toml", shape=256):
     """Stores trials with real keys, and the selector that `tune` leaves behind."""
     tune_unmeasured(workload, shape=shape)
-    tiletune.fit_defaults(workload, shape=[shape])
+    keep_exportable(workload, load_workloads(workload, shape)[0], Settings())
 
 
 def exported(**arguments):
@@ -124,6 +127,7 @@ def test_an_edit_that_changes_no_value_is_exported(edit):
     tune_without_measuring()
     edit("job.toml", "n // block_size_x", "(n + block_size_x - 1) // block_size_x")
     edit("k.cl", "__kernel", "// Doubles x.\n__kernel")
+    pass_probes()
     shapes, defaults, notes = exported()
     assert (shapes, grid_at(defaults, 257), notes) == (["256"], 33, "")
 

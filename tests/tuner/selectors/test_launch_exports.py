@@ -296,7 +296,6 @@ __kernel void reverse(__global T *y, __global const T *x, __local T *tile, const
 def test_variants_of_a_kernel_launch_from_their_exports_at_a_shape_never_tuned(folder):
     variants = {"float": ("f32", np.float32, 2), "int": ("i32", np.int32, 3)}
     for name, (_, dtype, scale) in variants.items():
-        x = np.arange(1000, dtype=dtype)
         tuned = tiletune.Kernel(
             "reverse",
             REVERSE,
@@ -304,11 +303,17 @@ def test_variants_of_a_kernel_launch_from_their_exports_at_a_shape_never_tuned(f
             size=1000,
             defines={"T": name, "SCALE": scale},
             flags=["-DOFFSET=7"],
-            arguments={"y": 0 * x, "x": x, "tile": tiletune.Local("4 * block_size_x"), "n": 1000},
+            arguments=lambda n, dtype=dtype: {
+                "y": np.zeros(n, dtype),
+                "x": np.arange(n, dtype=dtype) + dtype(0.5),
+                "tile": tiletune.Local("4 * block_size_x"),
+                "n": n,
+            },
             outputs=["y"],
-            expected={"y": scale * x[::-1] + 7},
+            reference=lambda x, scale=scale: scale * x[::-1] + 7,
         )
         tiletune.tune(tuned)
+        tiletune.fit_defaults(tuned)
         tiletune.export(f"{name}.h", format="c-header", workload=tuned)
     tiletune.export("both.py", format="python")
     compile_with("float.h", "int.h")

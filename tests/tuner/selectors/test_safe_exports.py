@@ -10,6 +10,7 @@ import pytest
 
 import tiletune
 from tests.command import call
+from tests.stand_ins.studies import pass_probes
 from tiletune.backends import load_backend
 from tiletune.db.as_json import setup_json
 from tiletune.db.database import Database
@@ -106,7 +107,12 @@ def store(size, outcomes, winner=None, **fields):
 
 
 @pytest.fixture
-def _fitted():
+def _fitted(_unprobed):
+    pass_probes()
+
+
+@pytest.fixture
+def _unprobed():
     """Two shapes, with a selector as the first release stored it: no launches, and no rules."""
     for size in (256, 512):
         store(size, [(SLOW, "ok"), (FAST, "ok")], FAST)
@@ -116,6 +122,23 @@ def _fitted():
         fitted = {"rank": 1, "shapes": [[256], [512]], "quality": None, "configs": options}
         selector = Selector(**setup_json(family.setup), **fitted, tree=Leaf(order=[1, 0]))
         store_selector(database, family.basis, selector.model_dump())
+
+
+@pytest.mark.usefixtures("_unprobed")
+@pytest.mark.parametrize("has_job", [True, False])
+def test_a_selector_with_no_probes_serves_only_the_tuned_sizes(folder, has_job):
+    if not has_job:
+        (folder / "job.toml").unlink()
+    assert chosen(256, 512, 257, 1024) == [16, 16, None, None]
+    assert "run `tiletune defaults`" in "".join(tiletune.export(format="python").notes)
+
+
+@pytest.mark.usefixtures("_fitted")
+def test_probes_do_not_outlive_a_launch_that_changes_only_at_other_sizes(folder):
+    assert chosen(256, 1024) == [16, 16]
+    grid = 'grid = ["max(n // (block_size_x * items), 1)"]'
+    (folder / "job.toml").write_text(JOB.replace('grid_divisors = ["block_size_x * items"]', grid))
+    assert chosen(256, 1024) == [16, None]
 
 
 @pytest.mark.slow
@@ -192,6 +215,7 @@ def test_without_its_job_an_export_says_so_and_still_heeds_failures(folder):
 def test_a_default_that_failed_is_no_last_resort(folder):
     (folder / "job.toml").write_text(JOB + 'divides = "n % items == 0"')
     store(256, [(SLOW, "wrong_result"), (FAST, "ok")], FAST)
+    pass_probes()
     assert chosen(256, 1024, 257) == [16, 16, None]
     assert [each.config for each in tiletune.fit_defaults()[0].configs] == [FAST]
 
@@ -240,10 +264,10 @@ def test_an_export_says_before_it_uses_the_device(folder):
         logging.getLogger("tiletune").removeFilter(note_runs)
     assert runs_at_notice == [runs]
     assert "is going to use the device" in first.stderr
-    assert (second.stdout, second.stderr) == (first.stdout, "")
-    assert chosen(256, 257) == [16, 16]
-    tiletune.tune("job.toml", shape=257, budget=2)
-    assert chosen(257) == [1]
+    assert second.stdout == first.stdout
+    assert "is going to use the device" not in second.stderr
+    assert 'add the rule "items != 16 or n % 16 == 0"' in second.stderr
+    assert chosen(256, 257, 272, 1 << 20) == [16, 1, 16, None]
 
 
 @pytest.mark.slow
@@ -260,8 +284,8 @@ def test_a_rule_added_to_a_python_kernel_reaches_an_export_made_without_it():
         reference=lambda x: 2 * x,
     )
     tiletune.sweep(kernel)
-    assert chosen(257, workload=kernel) == chosen(257) == [16]
-    ruled = replace(kernel, rules=[lambda n, items: n % items == 0])
-    assert chosen(257, workload=ruled) == [1]
+    assert chosen(272, workload=kernel) == chosen(272) == [16]
+    ruled = replace(kernel, rules=[lambda n, items: n % (2 * items) == 0])
+    assert chosen(272, workload=ruled) == [1]
     tiletune.sweep(ruled)
-    assert chosen(256, 257) == [16, 1]
+    assert chosen(256, 272) == [16, 1]

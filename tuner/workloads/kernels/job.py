@@ -126,6 +126,13 @@ class JobWorkload(KernelWorkload):
     def unchecked(self) -> "JobWorkload":
         return JobWorkload(replace(self.job, is_checked=False), self.problem.shape)
 
+    def with_any_default(self) -> "JobWorkload":
+        return JobWorkload(replace(self.job, strict_default=False), self.problem.shape)
+
+    @cached_property
+    def extent_names(self) -> Sequence[str]:
+        return self.job.dimensions or super().extent_names
+
     def reconsidered(self, trials: Sequence[Judged]) -> "JobWorkload | None":
         """The expected outputs are part of a setup, so one with another default replaces it."""
         if self._replacement or self._is_replacement or self.checked_against != "default":

@@ -1,0 +1,130 @@
+"""Chooses the shapes at which a config is likeliest to break, from how it has fared so far."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+from tiletune.selectors.reach import Pattern
+from tiletune.spaces.shapes import Shape
+
+# By shape, whether the config passed. None where it could not be tried.
+Outcomes = Mapping[Shape, bool | None]
+
+# Each extent is to leave this remainder by this divisor. Odd ones find a missing tail. Even ones
+# take a vectorised path, and find one that counts on whole tiles.
+_RAGGED = ((1, 4), (7, 8), (2, 4), (4, 8), (16, 32))
+# Eighths of a tuned extent. They vary the count of tiles, and which axis is the longer.
+_STRETCHES = (8, 6, 10, 4, 12)
+# One element, less than a vector, and a little more than a warp.
+_TINY = ((1, 1, 1), (5, 3, 7), (37, 45, 35))
+_PAST_16_BITS = 2**16 + 259
+_LOPSIDED_ELEMENTS = 2**20
+
+
+def next_probes(tuned: Sequence[Shape], outcomes: Outcomes) -> list[Shape]:
+    """Empty once nothing more is to be learnt. `outcomes` includes those at the `tuned` shapes."""
+    for shapes in _Inquiry(tuned, outcomes).rounds():
+        if unknown := [each for each in dict.fromkeys(shapes) if each not in outcomes]:
+            return unknown
+    return []
+
+
+class _Inquiry:
+    """A round is made only after the outcomes of those before it are known."""
+
+    def __init__(self, tuned: Sequence[Shape], outcomes: Outcomes) -> None:
+        self._tuned, self._outcomes = tuned, outcomes
+        self._passed = sorted((each for each in tuned if outcomes.get(each)), key=_by_size)
+
+    def rounds(self) -> Iterator[list[Shape]]:
+        if not (self._passed and self._passed[0]):
+            return
+        usual, ladders = _challenges(self._tuned)
+        yield from self._challenge(usual, ladders, lambda shape: shape)
+        if all(self._outcomes[each] for each in usual):
+            return
+        yield from self._find_steps()
+        # The same challenges again, within what it seems to need, bear that out or refute it.
+        for as_powers in (False, True):
+            nearest = partial(Pattern.of(self._passed).nearest, as_powers=as_powers)
+            yield from self._challenge(usual, ladders, nearest)
+
+    def _ask(self, shapes: list[Shape]) -> Iterator[list[Shape]]:
+        yield shapes
+        # Only what has been asked counts, so that the rounds are the same when they are made again.
+        self._passed += [each for each in shapes if self._outcomes[each]]
+
+    def _challenge(
+        self, usual: list[Shape], ladders: list[list[Shape]], fitted: Callable[[Shape], Shape]
+    ) -> Iterator[list[Shape]]:
+        yield from self._ask([*map(fitted, usual), *(fitted(each[0]) for each in ladders)])
+        for ladder in ladders:
+            for above, shape in itertools.pairwise(map(fitted, ladder)):
+                if self._outcomes[above] is not None:
+                    break
+                yield from self._ask([shape])
+
+    def _find_steps(self) -> Iterator[list[Shape]]:
+        """Moves each axis of the smallest tuned shape, alone if the config bears that."""
+        passed = self._passed
+        base, pattern, axes = passed[0], Pattern.of(passed), range(len(passed[0]))
+        bound = [e for e in axes if pattern.steps[e] != 1 or len(pattern.equal_to(e)) > 1]
+        yield from self._ask([_moved(base, [axis], base[axis]) for axis in bound])
+        for axis in axes:
+            moving = [e for e in axes if all(shape[e] == shape[axis] for shape in passed)]
+            too_small: list[int] = []
+            while step := _step_to_try(Pattern.of(passed).steps[axis] or base[axis], too_small):
+                yield from self._ask([shape := _moved(base, moving, step)])
+                too_small += [] if self._outcomes[shape] else [step]
+
+
+def _by_size(shape: Shape) -> tuple[int, Shape]:
+    return math.prod(shape), shape
+
+
+def _moved(shape: Shape, axes: Sequence[int], step: int) -> Shape:
+    return tuple(extent + step * (axis in axes) for axis, extent in enumerate(shape))
+
+
+def _step_to_try(known: int, failed: Sequence[int]) -> int:
+    """Bisects the divisors of a step. If one is too small for the config, so are its own."""
+    low = [each for each in range(1, math.isqrt(known) + 1) if not known % each]
+    divisors = sorted({*low, *(known // each for each in low)} - {known})
+    left = [each for each in divisors if all(other % each for other in failed)]
+    return left[len(left) // 2] if left else 0
+
+
+def _challenges(tuned: Sequence[Shape]) -> tuple[list[Shape], list[list[Shape]]]:
+    """Those near the tuned shapes or below; and ladders of large ones, the largest first."""
+    by_size = sorted(tuned, key=_by_size)
+    middle, largest = by_size[(len(tuned) - 1) // 2], by_size[-1]
+    axes = range(len(middle))
+
+    def ragged(number: int, axis: int) -> int:
+        rest, divisor = _RAGGED[number % len(_RAGGED)]
+        least = middle[axis] * _STRETCHES[(number + axis) % len(_STRETCHES)] // 8 + 1
+        return least + (rest - least) % divisor
+
+    usual = [tuple(ragged(number, axis) for axis in axes) for number in range(len(_RAGGED))]
+    # A kernel may test one axis for whole tiles, and take the others for granted.
+    usual += [_moved(middle, [axis], ragged(0, axis) - middle[axis]) for axis in axes]
+    usual += [tuple(1 << (each - 1).bit_length() for each in middle)]
+    usual += [tuple(min(e[axis % 3], middle[axis] | 1) for axis in axes) for e in _TINY]
+
+    def beyond(eighths: int) -> Shape:
+        return tuple((largest[axis] * eighths // 8 + 2 * axis + 2) | 1 for axis in axes)
+
+    large = [[beyond(16), beyond(10), beyond(8)] if len(middle) <= 3 else [beyond(10), beyond(8)]]
+    return usual, large + [_lopsided(by_size, middle, axis) for axis in axes]
+
+
+def _lopsided(by_size: Sequence[Shape], middle: Shape, long_axis: int) -> list[Shape]:
+    longest = max(each[long_axis] for each in by_size)
+    lengths = [max(_PAST_16_BITS, 2 * longest + 3)]
+    while lengths[-1] // 4 > longest:
+        lengths.append(lengths[-1] // 4 | 1)
+    room = max(_LOPSIDED_ELEMENTS, math.prod(by_size[-1])) / lengths[0]
+    width = max(int(room ** (1 / max(len(middle) - 1, 1))), 3)
+    narrow = [min(each, width) - 1 | 1 for each in middle]
+    return [(*narrow[:long_axis], length, *narrow[long_axis + 1 :]) for length in lengths]

@@ -25,6 +25,7 @@ from tiletune.selectors.table import Table
 from tiletune.selectors.tree import UNSERVED, choose_configs
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.objective import LEAST_TIME
+from tiletune.workloads.triton_calls import coverage
 from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS
 from tiletune.workloads.triton_calls.signatures import AXES
 
@@ -117,7 +118,7 @@ def _kernel(
 def _selector(table: Table, configs: list[Config]) -> tuple[dict[str, Any], int, float]:
     """Adds its configs to `configs`. Also gives their number, and the worst tuned shape's slowdown.
 
-    A tuned shape gets only configs that have passed there. The tree ranks all for any other.
+    A tuned shape gets only configs that have passed there. The tree ranks them for any other.
     """
     columns = _few_configs(table)
     few, costs = with_estimates(table, columns), table.costs[:, columns]
@@ -130,7 +131,29 @@ def _selector(table: Table, configs: list[Config]) -> tuple[dict[str, Any], int,
         for shape, row in rows.items()
     }
     slowdown = float(np.exp(max(map(np.nanmin, rows.values()))))
-    return {"tuned": tuned, "tree": _tree(tree, order)}, len(columns), slowdown
+    proven = {}
+    for column, conditions in _with_safer_configs(table, columns).items():
+        configs += [table.configs[column]] * (table.configs[column] not in configs)
+        proven[configs.index(table.configs[column])] = [*map(tuple, conditions)]
+    return {"tuned": tuned, "tree": _tree(tree, order), "proven": proven}, len(proven), slowdown
+
+
+def _with_safer_configs(table: Table, columns: list[int]) -> dict[int, list[coverage.Condition]]:
+    """By column, what held wherever it passed. Others are added for shapes unlike all of those."""
+    axes = len(table.shapes[0])
+    conditions = [
+        coverage.conditions(config, [table.shapes[row] for row in rows], axes)
+        for config, rows in zip(table.configs, table.sources, strict=True)
+    ]
+    by_merit = sorted(range(len(conditions)), key=lambda each: np.nanmin(table.costs[:, each]))
+    sizes = sorted({tile for each in table.configs for tile in coverage.tiles(each)}, reverse=True)
+    chosen, largest = list(columns), np.max(table.shapes, axis=0).tolist()
+    for size in sizes:
+        # One tile; and beyond the tuned shapes, a multiple of it and of no larger power of two.
+        for shape in ([size] * axes, [(each // size | 1) * size + 2 * size for each in largest]):
+            safest = min([*chosen, *by_merit], key=lambda e: coverage.doubts(conditions[e], shape))
+            chosen += [safest] * (safest not in chosen)
+    return {each: conditions[each] for each in chosen}
 
 
 def _few_configs(table: Table) -> list[int]:

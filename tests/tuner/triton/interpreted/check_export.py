@@ -20,6 +20,7 @@ from tests.tuner.triton.interpreted.kernels import (
     summed,
     time_by_block,
     total,
+    unmasked_double,
 )
 from tiletune.triton import autotune
 
@@ -73,7 +74,7 @@ def test_a_dtype_that_was_not_tuned_sees_one_launch(folder):
     kernel = adder(8, 16, 128, prune_configs_by=pruning)
     assert all(adds_once(kernel, n) for n in (50, 500))
     tuned = exported(folder)
-    assert len(tuned.configs("add_to")) == 2
+    assert len(tuned.configs("add_to")) == 3
     shipped = tuned.autotune(["n"], prune_configs_by=pruning, do_bench=time_by_block)(add_to)
     assert adds_once(shipped, 500, torch.float16)
 
@@ -86,8 +87,28 @@ def test_pruning_holds_for_the_only_config(folder, key):
         torch.ones(1024),
     )
     tuned = exported(folder)
-    assert tuned.configs("sum_blocks") == configs(256)
+    assert tuned.configs("sum_blocks") == configs(256, 16)[: 1 + len(key)]
     shipped = tuned.autotune(key, prune_configs_by=pruning)(sum_blocks)
     assert [summed(shipped, torch.ones(n)) for n in (1024, 400, 512)] == [1024, 400, 512]
     with pytest.raises(ValueError, match="Pruning refuses every config"):
         summed(shipped, torch.ones(7))
+
+
+def test_an_untuned_size_gets_a_config_that_has_passed_at_sizes_like_it(folder):
+    kernel = autotune(configs(32, 64, 128), ["n"], do_bench=time_by_block)(unmasked_double)
+    for n in (128, 256):
+        kernel[grid](torch.randn(n), torch.empty(n), n)
+    shipped = exported(folder).autotune(["n"])(unmasked_double)
+    for n, block in {256: 128, 640: 128, 192: 64, 64: 64, 160: 32}.items():
+        x, pool = torch.randn(n), torch.zeros(1024)
+        shipped[grid](x, pool[:n], n)
+        assert shipped.best_config.kwargs == {"BLOCK": block}
+        assert torch.equal(pool, torch.cat([2 * x, torch.zeros(1024 - n)]))
+
+
+def test_a_winner_that_has_passed_at_a_ragged_size_serves_all(folder):
+    assert all(adds_once(adder(32, 64, 128), n) for n in (256, 1000))
+    shipped = exported(folder).autotune(["n"])(add_to)
+    for n in (192, 160, 3001):
+        assert adds_once(shipped, n)
+        assert shipped.best_config.kwargs == {"BLOCK": 128}

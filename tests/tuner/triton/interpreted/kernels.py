@@ -51,6 +51,13 @@ def sum_blocks(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
     tl.store(out_ptr, tl.sum(sums))
 
 
+@triton.jit
+def unmasked_double(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    """As in Triton's attention tutorial, a block that does not divide `n` writes past the end."""
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + at, 2 * tl.load(x_ptr + at, at < n, 0.0))
+
+
 def summed(kernel, x):
     out = torch.empty(1)
     kernel[one_program](x, out, len(x))

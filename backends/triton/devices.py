@@ -54,6 +54,10 @@ def list_devices() -> list[Device]:
     return [describe_gpu(index) for index in range(count)]
 
 
+def current_device(*, is_interpreted: bool) -> Device:
+    return INTERPRETER if is_interpreted else describe_gpu(active_driver().get_current_device())
+
+
 def describe_gpu(index: int) -> Device:
     """It makes no context, which would take memory on a GPU that the caller does not use."""
     driver = active_driver()

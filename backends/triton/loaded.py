@@ -67,7 +67,6 @@ class TritonProblem(LoadedProblem):
             gc.freeze()
         with _failing_as(Status.RUNTIME_FAILED):
             self._place = self._use(device)
-            self.stopwatch = GpuStopwatch() if self._gpu else HostStopwatch()
             copies = Copies(packed.regions, contents, self._place)
             call = packed.unpack(copies.argument, with_checking=True)
             views = {name: packed.views[number] for name, number in packed.arguments.items()}
@@ -83,6 +82,11 @@ class TritonProblem(LoadedProblem):
             # Kernels that make tensor descriptors need scratch memory.
             triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=place))
         return place
+
+    @cached_property
+    def stopwatch(self) -> GpuStopwatch | HostStopwatch:
+        """A GPU's takes memory, which a mere check does without."""
+        return GpuStopwatch() if self._gpu else HostStopwatch()
 
     def synchronize(self) -> None:
         if self._gpu:
@@ -231,6 +235,14 @@ class _LoadedConfig(LoadedKernel):
             lambda: checksums.extend(self._problem.checker.check(self._config))
         )
         return self._users_time if self._rig.call.do_bench else milliseconds, tuple(checksums)
+
+    def verify(self) -> None:
+        with _failing_as(Status.RUNTIME_FAILED):
+            self._reset()
+            self._launch()
+            self._problem.synchronize()
+            self._problem.checker.check(self._config)
+            self._rig.after(self._config)
 
     def check_guards(self) -> None:
         with _failing_as(Status.RUNTIME_FAILED):

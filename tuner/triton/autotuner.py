@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import triton
@@ -19,10 +20,12 @@ from tiletune.common.errors import InputError, suggests_keywords
 from tiletune.spaces.config import Config
 from tiletune.triton.call_keys import CallKeys, sizes_of, stock_key
 from tiletune.triton.options import Installation, Options, read_options, require_valid_top_k
+from tiletune.triton.pruning_hook import PRUNE, PruningHook, private_copy, users_pruning
 from tiletune.workloads.triton_calls.signatures import KernelTraits
 
 if TYPE_CHECKING:
     from tiletune.triton.choosing import CallChoice
+    from tiletune.triton.guesses import Unstored
 
 _stock_run = stock.Autotuner.run
 _DOES_NOT_FIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -85,6 +88,12 @@ class _State:
         self.published: dict[tuple[Any, ...], Any] = {}
         self.in_use: dict[tuple[Any, ...], dict[str, Config]] = {}
 
+    @cached_property
+    def unstored(self) -> "Unstored":
+        from tiletune.triton.guesses import Unstored
+
+        return Unstored()
+
     def sole_use(self) -> AbstractContextManager[Any]:
         return _interpreter if self.is_interpreted else nullcontext()
 
@@ -107,7 +116,7 @@ def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
         return _launch(self, state, state.only, state.only.all_kwargs(), args, kwargs)
     key = state.keys.of(args, kwargs)
     known = state.known.get(key)
-    if self.early_config_prune and (known is None or not _is_kept(self, known, args, kwargs)):
+    if vars(self)[PRUNE] and (known is None or not _is_kept(self, known, args, kwargs)):
         known = state.known.get((key, sizes_of(args, kwargs)))
     if known is None or self.cache.get(known.stock_key) is not known.cached:
         return _run_new_call(self, state, key, args, kwargs)
@@ -121,7 +130,7 @@ def _is_kept(tuner: Any, known: _Known, args: tuple[Any, ...], kwargs: dict[str,
     # The config may come from `space`, and the function may also make configs of its own.
     offered = tuner.configs if known.config in tuner.configs else [*tuner.configs, known.config]
     named = dict(zip(tuner.arg_names, args, strict=False))
-    kept = tuner.early_config_prune(list(offered), named, **kwargs)
+    kept = users_pruning(tuner)(list(offered), named, **kwargs)
     if not any(each.all_kwargs() == known.keywords for each in kept or ()):
         return False
     if len(known.kept_for) >= _MAX_PRUNED_SIZES:
@@ -152,8 +161,7 @@ def _leave_to_triton(
 ) -> Any:
     # Triton keeps the arguments on the autotuner, where another thread would clear them. A lock
     # would be held while Triton waits for the device.
-    private = object.__new__(type(tuner))
-    vars(private).update(vars(tuner))
+    private = private_copy(tuner)
     with state.sole_use():
         result = _stock_run(private, *args, **kwargs)
     results = ("best_config", "configs_timings", "bench_time")
@@ -187,7 +195,7 @@ def _run_new_call(
     elif not choice.is_provisional:
         if choice.replaces_others or cache_key not in tuner.cache:
             tuner.cache[cache_key] = state.published[cache_key] = config
-        is_pruned = tuner.early_config_prune and not is_librarys
+        is_pruned = users_pruning(tuner) and not is_librarys
         is_pruned = is_pruned and (state.options.is_decorated or len(tuner.configs) > 1)
         kept_for = {sizes_of(args, kwargs)} if is_pruned else None
         # A config that stands in for the key's own serves only the sizes that need it.
@@ -206,12 +214,12 @@ def _choose(
     is_real = can_be_measured(args, kwargs, is_interpreted=state.is_interpreted)
     cache_key, start = stock_key(tuner, args, kwargs), time.perf_counter()
     # Pruning may give another list for the next call with this key.
-    key = (*key, sizes_of(args, kwargs)) if tuner.early_config_prune else key
+    key = (*key, sizes_of(args, kwargs)) if users_pruning(tuner) else key
     waiting = state.waiting.get(key)
     if waiting and (not is_real or start < waiting.due):
         return waiting.choice
     live = LiveCall(tuner, state.options, state.traits, args, kwargs, state.sole_use())
-    choice = choose(live, state.in_use.setdefault(cache_key, {}), is_real=is_real)
+    choice = choose(live, state.in_use.setdefault(cache_key, {}), state.unstored, is_real=is_real)
     end = time.perf_counter()
     state.waiting.pop(key, None)
     if choice and choice.is_provisional:
@@ -244,6 +252,15 @@ def _announce(tuner: Any, state: _State, choice: "CallChoice", key: tuple[Any, .
         )
 
 
+def _choose_for_graph(tuner: Any, tracers: Mapping[str, Any]) -> list[Any]:
+    from tiletune.triton import graphs, traced_calls
+
+    return graphs.configs_for(tuner, state_of(tuner), traced_calls.read(tracers))
+
+
+_PRUNING_HOOK = PruningHook(state_of, _choose_for_graph)
+
+
 class Autotuner(stock.Autotuner):  # type: ignore[misc]
     """Takes the arguments of Triton's class, and the keywords that `autotune` adds."""
 
@@ -259,6 +276,7 @@ class Autotuner(stock.Autotuner):  # type: ignore[misc]
             raise InputError("space, rules and reference need a kernel made by @triton.jit.")
 
     run = _run
+    early_config_prune = _PRUNING_HOOK
 
 
 _ADDED = ("space", "rules", "budget", "reference", "atol", "rtol", "ignore", "timeout")
@@ -326,3 +344,4 @@ def install(
     wanted = Installation(reference=reference or {}, ignore=ignore or {}, skip=skip, strict=strict)
     _installation = _installation if wanted == _installation else wanted
     stock.Autotuner.run = _run
+    stock.Autotuner.early_config_prune = _PRUNING_HOOK

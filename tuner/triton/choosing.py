@@ -3,18 +3,13 @@
 import math
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from tiletune.backends.interface import Device
 from tiletune.backends.triton.call import named_tensors, tensors_in
-from tiletune.backends.triton.devices import (
-    INTERPRETER,
-    UNRELIABLE_BF16,
-    active_driver,
-    describe_gpu,
-)
+from tiletune.backends.triton.devices import UNRELIABLE_BF16, active_driver, current_device
 from tiletune.backends.triton.packing import NotPortableError
 from tiletune.backends.triton.sources import is_interpreted
 from tiletune.backends.triton.tensors import is_torch_tensor
@@ -27,10 +22,13 @@ from tiletune.common.errors import (
 )
 from tiletune.db.outcomes import harmful_configs, is_dangerous
 from tiletune.db.records import config_key
+from tiletune.search.recall import Recalled
 from tiletune.search.result import describe_failure
-from tiletune.spaces.config import Config
-from tiletune.spaces.outcomes import Judged, Status
+from tiletune.spaces.config import Config, format_config
+from tiletune.spaces.outcomes import Status
 from tiletune.triton import databases
+from tiletune.triton.checking import CallChecker
+from tiletune.triton.guesses import Guesses, Unstored, distinct
 from tiletune.triton.live_calls import LiveCall
 from tiletune.triton.measuring import CallTuner, CannotTryError, NoRoomError, is_measuring
 from tiletune.triton.notices import log, warn_once
@@ -41,6 +39,7 @@ from tiletune.workloads.triton_calls import files
 _STORED = (
     "This verdict is stored. It is made afresh when the kernel, its hooks or its checks change."
 )
+_AFRESH = "A call with other sizes or indices is tuned afresh too."
 
 
 @dataclass(frozen=True)
@@ -73,9 +72,11 @@ def can_be_measured(
         return True
     if not any(each.numel() for each in tensors) or any(map(_has_no_memory, tensors)):
         return False
-    return (
-        is_interpreted or not active_driver().get_device_interface().is_current_stream_capturing()
-    )
+    return is_interpreted or not _is_capturing()
+
+
+def _is_capturing() -> bool:
+    return bool(active_driver().get_device_interface().is_current_stream_capturing())
 
 
 def _has_no_memory(tensor: Any) -> bool:
@@ -83,7 +84,7 @@ def _has_no_memory(tensor: Any) -> bool:
 
 
 def choose(
-    live: LiveCall, in_use: MutableMapping[str, Config], *, is_real: bool
+    live: LiveCall, in_use: MutableMapping[str, Config], unstored: Unstored, *, is_real: bool
 ) -> CallChoice | None:
     """None leaves the call to Triton's own autotuner.
 
@@ -92,8 +93,7 @@ def choose(
     """
     wanted = mode()
     try:
-        is_emulated = is_interpreted(live.traits.function)
-        device = INTERPRETER if is_emulated else describe_gpu(active_driver().get_current_device())
+        device = current_device(is_interpreted=is_interpreted(live.traits.function))
         tuner = CallTuner(live, device)
     except InputError:
         raise
@@ -103,15 +103,15 @@ def choose(
         return CallChoice(live.listed, holds_for_all=True)
     lineage = tuner.records.setup.lineage
     tuner.in_use = in_use.get(lineage)
-    chooser = _Chooser(live, tuner, is_emulated=is_emulated)
+    chooser = _Chooser(live, tuner, device, unstored)
     if is_real and wanted == "record":
         chooser.record()
-    choice = chooser.tune() if is_real and wanted == "tune" else chooser.look_up()
-    if choice is None or choice.is_put_off:
+    choice = chooser.tune() if is_real and wanted == "tune" else chooser.look_up(checks=is_real)
+    if choice is None or choice.is_provisional:
         return choice
     if not is_real and wanted != "serve":
         return replace(choice, is_provisional=True)
-    if tuner.in_use and config_key(tuner.in_use) in tuner.records.harmful:
+    if tuner.in_use and config_key(tuner.in_use) in tuner.records.harmful | chooser.harmful:
         in_use[lineage] = chooser.first
         return replace(choice, replaces_others=True)
     in_use.setdefault(lineage, chooser.first)
@@ -135,11 +135,23 @@ def _describe(live: LiveCall, error: Exception) -> str:
     return f"Tuning failed: {error if isinstance(error, TiletuneError) else repr(error)}"
 
 
-class _Chooser:
-    """`first` is the first config of the choice that it has made."""
+def refuse_if_strict(live: LiveCall, dispute: str, lasting: str = _STORED) -> None:
+    if live.options.is_strict:
+        raise NoResultError(
+            f"{live.name}: {dispute}\nGive reference=, or name the outputs that depend on the "
+            "config in ignore=[...], such as an argmax of ties. If this is rounding, give atol= "
+            f"and rtol=. {lasting}".strip()
+        )
 
-    def __init__(self, live: LiveCall, tuner: CallTuner, *, is_emulated: bool) -> None:
-        self._live, self._tuner, self._is_emulated = live, tuner, is_emulated
+
+class _Chooser:
+    """`first` is the first config of its choice. `harmful` are those that its check found so."""
+
+    def __init__(
+        self, live: LiveCall, tuner: CallTuner, device: Device, unstored: Unstored
+    ) -> None:
+        self._live, self._tuner, self._device, self._unstored = live, tuner, device, unstored
+        self.harmful: set[str] = set()
         self._has_no_choice = len(live.listed) == 1 and live.options.is_plain
         self.first: Config = {}
 
@@ -161,7 +173,7 @@ class _Chooser:
             return self._conclude()
         try:
             if tuner.request():
-                if self._is_emulated and "bf16" in tuner.effects.floats:
+                if self._is_unreliable:
                     return self._conclude(f"{UNRELIABLE_BF16} It gets its first config.")
                 tuner.measure()
             elif not tuner.records.own.passed:
@@ -179,12 +191,21 @@ class _Chooser:
             return self._conclude(_describe(live, error))
         return self._conclude()
 
-    def look_up(self) -> CallChoice | None:
+    @property
+    def _is_unreliable(self) -> bool:
+        return self._device.is_interpreter and "bf16" in self._tuner.effects.floats
+
+    def look_up(self, *, checks: bool) -> CallChoice | None:
+        """Nothing is timed. A call that is not stored gets a config that it `checks`, if it may."""
         tuner = self._tuner
         if not tuner.records.own.trials:
             tuner.prefer()
         try:
-            return self._conclude()
+            if stored := self._stored():
+                return stored
+            if self._has_no_choice:
+                return self._guess("")
+            return self._check() if checks else self._until_checked()
         except NoResultError:
             # Faults on copies say nothing of a kernel that cannot run on copies.
             try:
@@ -192,6 +213,72 @@ class _Chooser:
             except CannotTryError as error:
                 return self._without_trials(error)
             raise
+
+    def _until_checked(self) -> CallChoice:
+        if self._device.is_interpreter or not _is_capturing():
+            return replace(self._guess(""), is_provisional=True)
+        choice = self._guess(
+            "Nothing can be checked while a graph is captured, so it gets the config that has "
+            "passed at the most unlike sizes. Call it once before the capture."
+        )
+        self._unstored.captured[self._tuner.records.setup.key] = self.first
+        return replace(choice, is_provisional=True)
+
+    def _check(self) -> CallChoice:
+        live, records, guesses = self._live, self._tuner.records, self._guesses()
+        if not guesses.all:
+            return self._guess("")
+        if guesses.all[0] in records.own.passed:
+            return self._choice(guesses.all[:1])
+        try:
+            if self._is_unreliable:
+                return self._guess(UNRELIABLE_BF16)
+            checker = CallChecker(live, self._device, guesses)
+            checker.measure()
+        except CannotTryError as error:
+            return self._guess(str(error))
+        except MachineError as error:
+            choice = self._guess(f"It will be checked at a later call. {error}")
+            return replace(choice, is_provisional=True, is_put_off=True)
+        except InputError:
+            raise
+        except Exception as error:
+            return self._guess(_describe(live, error))
+        return self._after_check(checker)
+
+    def _after_check(self, checker: CallChecker) -> CallChoice:
+        live, setup, trials = self._live, self._tuner.records.setup, checker.trials
+        self.harmful, dangerous = harmful_configs(trials), list(filter(is_dangerous, trials))
+        self._unstored.checks[setup.key] = setup, dangerous if checker.dispute else trials
+        captured = self._unstored.captured.get(setup.key)
+        if any(each.config == captured and each.status is not Status.OK for each in trials):
+            warn_once(
+                ("captured", setup.key),
+                f"A graph that was captured for {setup.title} holds {format_config(captured or {})}"
+                ", which FAILS ITS CHECK. Capture it again.",
+            )
+        if checker.dispute:
+            refuse_if_strict(live, checker.dispute, "")
+            say_unchecked(live.name, checker.dispute, dangerous)
+            return self._choice(checker.undecided)
+        if not checker.passed:
+            self._give_up(describe_failure(setup.title, trials), "")
+        if not self._tuner.records.peers:
+            nothing = f"Nothing is stored for {live.name} on {setup.device}, so it gets its first"
+            warn_once(
+                ("untuned", live.name),
+                f"{nothing} config that passes a check. {databases.refusal()}".strip(),
+            )
+        say_how_checked(
+            live.name,
+            Recalled(trials),
+            unchecked=checker.blindness,
+            has_reference=live.workload.signature.has_reference,
+            is_followed=False,
+            is_new=True,
+            unprotected=checker.unprotected,
+        )
+        return self._choice(checker.passed[:1])
 
     def _harmful(self) -> set[str]:
         return harmful_configs(self._tuner.records.failures)
@@ -217,26 +304,19 @@ class _Chooser:
 
     def _conclude(self, hindrance: str = "") -> CallChoice:
         """`hindrance` says why the call has not been measured, if it was meant to be."""
+        return self._stored() or self._guess(hindrance)
+
+    def _stored(self) -> CallChoice | None:
         tuner = self._tuner
         own, incumbent = tuner.records.own, tuner.incumbent
         if dispute := tuner.records.dispute:
-            self._refuse_if_strict(dispute)
+            refuse_if_strict(self._live, dispute)
         if incumbent and incumbent in own.passed:
             return self._checked(incumbent)
         is_untried = incumbent and not own.find(incumbent)
-        if own.winner and not (is_untried and incumbent in self._guesses()):
+        if own.winner and not (is_untried and incumbent in self._guesses().unblemished()):
             return self._checked(own.winner)
-        return self._guess(hindrance)
-
-    def _refuse_if_strict(self, dispute: str) -> None:
-        live = self._live
-        if not live.options.is_strict:
-            return
-        raise NoResultError(
-            f"{live.name}: {dispute}\nGive reference=, or name the outputs that depend on the "
-            "config in ignore=[...], such as an argmax of ties. If this is rounding, give atol= "
-            f"and rtol=. {_STORED}"
-        )
+        return None
 
     def _checked(self, config: Config) -> CallChoice:
         live, tuner = self._live, self._tuner
@@ -244,6 +324,7 @@ class _Chooser:
         say_how_checked(
             live.name,
             own,
+            unchecked=own.unchecked,
             has_reference=live.workload.signature.has_reference,
             is_followed=tuner.incumbent == config,
             is_new=bool(tuner.measured),
@@ -259,35 +340,17 @@ class _Chooser:
         }
         return replace(self._choice([config]), timings=timings, measured=tuner.measured)
 
-    def _guesses(self, *, even_wrong: bool = False) -> list[Config]:
-        """Configs that have not failed for this call, nor done harm for any. The best is first."""
-        records, incumbent = self._tuner.records, self._tuner.incumbent
-        own, choices = records.own, records.workload.choices
-        failed: list[Judged] = [each for each in own.trials if not each.time_ms]
-        failed_elsewhere = (
-            each for each in records.failures if is_dangerous(each) or not even_wrong
-        )
-        barred = {
-            config_key(each.config)
-            for each in chain(failed, failed_elsewhere)
-            if each.status is not Status.COMPILE_FAILED
-        }
-        keyed = [incumbent] if incumbent and incumbent in choices.space else []
-        predicted = [] if self._has_no_choice else records.predict()
-        return [
-            *(each for each in keyed if config_key(each) not in barred),
-            *own.passed,
-            *(each for each in [*predicted, *choices.listed] if config_key(each) not in barred),
-        ]
+    def _guesses(self) -> Guesses:
+        return Guesses(self._tuner.records, self._tuner.incumbent, self._unstored)
 
     def _guess(self, hindrance: str) -> CallChoice:
         live, records = self._live, self._tuner.records
-        own = records.own
+        own, ranked = records.own, self._guesses()
         failures = [each for each in own.trials if each.status is not Status.COMPILE_FAILED]
         if failures and not own.passed and all(map(own.find, records.workload.choices.listed)):
             self._give_up(describe_failure(records.setup.title, failures))
-        if not (guesses := self._guesses()):
-            if not (guesses := self._guesses(even_wrong=True)):
+        if not (guesses := ranked.unblemished()):
+            if not (guesses := ranked.unblemished(even_wrong=True)):
                 self._give_up(
                     f"Every config of {records.setup.title} has faulted, hung or written out of "
                     "bounds for some call, and this one is not measured."
@@ -306,17 +369,14 @@ class _Chooser:
             log.info(
                 "tiletune: %s gets a config that is unchecked for this call.", records.setup.title
             )
-        return self._choice(guesses)
+        return self._choice(ranked.safest(guesses))
 
-    def _give_up(self, reason: str) -> None:
+    def _give_up(self, reason: str, lasting: str = f"{_STORED} {_AFRESH}") -> None:
         live = self._live
-        skip = f" install(skip=[{live.name!r}]) leaves the kernel to Triton."
-        raise NoResultError(
-            f"{reason}\nNothing was launched. {_STORED} A call with other sizes or indices is "
-            f"tuned afresh too.{'' if live.options.is_decorated else skip}"
-        )
+        skip = f"install(skip=[{live.name!r}]) leaves the kernel to Triton."
+        rest = filter(None, [lasting, "" if live.options.is_decorated else skip])
+        raise NoResultError(" ".join([f"{reason}\nNothing was launched.", *rest]))
 
     def _choice(self, configs: Sequence[Config]) -> CallChoice:
         self.first = configs[0]
-        distinct = {config_key(each): each for each in configs}.values()
-        return CallChoice([self._live.triton_config(each) for each in distinct])
+        return CallChoice([self._live.triton_config(each) for each in distinct(configs)])

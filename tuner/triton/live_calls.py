@@ -1,6 +1,5 @@
 """Makes a workload of the arguments that an autotuner has been called with."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -20,6 +19,7 @@ from tiletune.db.records import config_key
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.triton.options import Options, require_valid_top_k
+from tiletune.triton.pruning_hook import private_copy, users_pruning
 from tiletune.workloads.triton_calls.choices import CONFIG_FIELDS, Offer, encode_config
 from tiletune.workloads.triton_calls.signatures import KernelTraits, describe_hooks, sign
 
@@ -28,7 +28,10 @@ _MAX_PRUNED = 20_000
 
 
 class LiveCall:
-    """`listed` are the user's configs after pruning, as Triton's objects."""
+    """`listed` are the user's configs after pruning, as Triton's objects.
+
+    `pruned_for` are the arguments that pruning gets, if they are not the call's.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,10 @@ class LiveCall:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         sole_use_of_interpreter: AbstractContextManager[Any] | None = None,
+        *,
+        pruned_for: tuple[Sequence[Any], Mapping[str, Any]] | None = None,
     ) -> None:
+        self._pruned_for = pruned_for or (args, kwargs)
         self.sole_use_of_interpreter = sole_use_of_interpreter or nullcontext()
         self._tuner, self.options, self.traits = tuner, options, traits
         self._args, self._kwargs = tuple(args), dict(kwargs)
@@ -61,10 +67,11 @@ class LiveCall:
         if self._tuner.perf_model:
             require_valid_top_k(self._tuner.configs_top_k)
         # The arguments go on a copy, since other threads use the autotuner.
-        pruner = copy.copy(self._tuner)
+        pruner = private_copy(self._tuner)
         pruner.configs = list(configs)
-        pruner.nargs = dict(zip(pruner.arg_names, self._args, strict=False))
-        return list(pruner.prune_configs(self._kwargs))
+        args, kwargs = self._pruned_for
+        pruner.nargs = dict(zip(pruner.arg_names, args, strict=False))
+        return list(pruner.prune_configs(dict(kwargs)))
 
     @cached_property
     def call(self) -> Call:
@@ -98,7 +105,7 @@ class LiveCall:
                 raise InputError(f"rules: {name} is not a number, and a rule can read only those.")
         needs = {
             HOOKS: any(each.pre_hook for each in self.listed),
-            PRUNING: options.ruled or self._tuner.early_config_prune,
+            PRUNING: options.ruled or users_pruning(self._tuner),
         }
         offer = Offer(
             listed=[config for config, _ in self.call.listed],
@@ -108,7 +115,7 @@ class LiveCall:
             budget=options.budget,
             needs=[word for word, is_needed in needs.items() if is_needed],
         )
-        if not options.space or not (self._tuner.early_config_prune or self._tuner.perf_model):
+        if not options.space or not (users_pruning(self._tuner) or self._tuner.perf_model):
             return offer
         sample = enumerate_legal(offer.choices().space).sample(_MAX_PRUNED, seed=0)
         kept = self._pruned([self.triton_config(each) for each in sample])
@@ -138,7 +145,7 @@ class LiveCall:
     def has_one_config(self) -> bool:
         """Whether there is nothing to choose, for this call or any other."""
         tuner, options = self._tuner, self.options
-        is_pruned = options.is_decorated and tuner.early_config_prune
+        is_pruned = options.is_decorated and users_pruning(tuner)
         return len(tuner.configs) == 1 and options.is_plain and not is_pruned
 
     @property

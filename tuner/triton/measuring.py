@@ -133,12 +133,10 @@ class CallTuner:
 
     def measure(self) -> None:
         """Raises MachineError if the machine allows no trials just now."""
-        databases.prepare_to_write()
         self.require_trials()
         _this_thread.is_measuring = True
         try:
-            # Before any lock is taken.
-            _ = self._call_mark
+            self._prepare()
             self._measure()
         except LockTimeoutError as error:
             raise MachineError(str(error)) from None
@@ -146,6 +144,15 @@ class CallTuner:
             raise as_shortage(error) or error from None
         finally:
             _this_thread.is_measuring = False
+
+    def _prepare(self) -> None:
+        databases.prepare_to_write()
+        # Before any lock is taken.
+        _ = self._call_mark
+
+    @property
+    def _has_failed(self) -> bool:
+        return bool(self.records.own.trials and not self.records.own.passed)
 
     def _measure(self) -> None:
         kernel = self.records.setup.kernel_hash
@@ -195,21 +202,24 @@ class CallTuner:
                 self._search(packed, staged, local_group([self._device], None, _PATIENCE))
         finally:
             staging.expire_later()
-        own = self.records.own
-        if layout.is_cut and margin != WHOLE_STORAGE and own.trials and not own.passed:
+        if layout.is_cut and margin != WHOLE_STORAGE and self._has_failed:
             # The kernel may be meant to reach far beyond the slices that it is given.
             del staged
             self._read(_WITH_WHOLE_STORAGE)
             self._in_child()
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _shared_work(self) -> list[str]:
         """Ranks that start together wait for one of them, and then find its results stored."""
         setup = self.records.setup
         # Short names keep the locks few, and a clash costs only a wait.
         names = [f"call-{fingerprint(setup.lineage)[:2]}"]
         if not self.records.offered_at_other_sizes:
             names.insert(0, f"kernel-{setup.kernel_hash[:2]}")
+        return names
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        names = self._shared_work()
         with _child_turn, ExitStack() as held:
             # A turn only saves work, so one that does not come is done without.
             with suppress(LockTimeoutError):

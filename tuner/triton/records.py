@@ -1,6 +1,6 @@
 """What the database says of one call: its own results, its Triton key's, and its kernel's."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,13 +10,14 @@ from tiletune.db.database import Database
 from tiletune.db.lineages import finished_offers, lineage_setups
 from tiletune.db.outcomes import Outcome, find_outcomes, harmful_configs
 from tiletune.db.queries import latest_verdicts
-from tiletune.db.records import StoredSetup, config_key
+from tiletune.db.records import Setup, StoredSetup, config_key
 from tiletune.execution.groups import local_group
 from tiletune.search.recall import Recalled, recall
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.search.warm_start import likely_configs, same_kernel
 from tiletune.spaces.config import Config
+from tiletune.spaces.outcomes import Status
 from tiletune.triton import databases
 from tiletune.workloads.triton_calls.choices import without
 
@@ -111,6 +112,12 @@ class CallRecords:
             return [set().union(*each) for each in finished_offers(database, ids).values()]
 
         return databases.read(read, [])
+
+    def passes_of(self, configs: Sequence[Config]) -> list[tuple[Setup, Config]]:
+        """Among the `peers`."""
+        setups = {each.id: each.setup for each in self.peers}
+        found: list[Outcome] = databases.read(lambda db: find_outcomes(db, setups, configs), [])
+        return [(setups[each.setup_id], each.config) for each in found if each.status is Status.OK]
 
     def predict(self) -> list[Config]:
         peers, space = self.peers, self.workload.choices.space

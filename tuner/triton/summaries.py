@@ -23,6 +23,7 @@ def say_how_checked(
     kernel: str,
     own: Recalled,
     *,
+    unchecked: str,
     has_reference: bool,
     is_followed: bool,
     is_new: bool,
@@ -34,8 +35,8 @@ def say_how_checked(
     """
     news, remarks = own.trials if is_new else (), [*_remarks(own, unprotected)]
     more = [*_left_out(kernel, news), *remarks]
-    if own.unchecked:
-        say_unchecked(kernel, " ".join([own.unchecked, *remarks]), news)
+    if unchecked:
+        say_unchecked(kernel, " ".join([unchecked, *remarks]), news)
     elif has_reference or is_followed or len(own.passed) > 1:
         against = "the reference" if has_reference else _other_configs(own)
         text = "\n".join(
@@ -73,9 +74,10 @@ def _left_out(kernel: str, trials: Sequence[Trial]) -> list[str]:
     failed = [each for each in trials if each.status in _FAULTS]
     if not failed:
         return []
-    lines = [
-        f"Left out {len(failed)} of {len(trials)} configs, which `tiletune trials {kernel}` lists:"
-    ]
+    # Trials that were only checked are not stored.
+    is_stored = any(each.time_ms or each.measure_ms for each in trials)
+    where = f", which `tiletune trials {kernel}` lists" if is_stored else ""
+    lines = [f"Left out {len(failed)} of {len(trials)} configs{where}:"]
     for trial in {each.status: each for each in reversed(failed)}.values():
         cause = str(trial.mismatch or next(iter(trial.log.strip().splitlines()), ""))
         what = f"{format_config(trial.config)} {_FAULTS[trial.status]}"

@@ -69,6 +69,7 @@ def python(*arguments, cwd=None, oldest=False, **variables):
         ("contract",),
         ("costs", "blind"),
         ("evidence",),
+        ("serving", "compile"),
     ],
     ids="-".join,
 )

@@ -78,6 +78,11 @@ def measures_nothing(seen):
     return is_one_right_launch(seen) and len(seen["device_work"]) == 1
 
 
+def only_checks(seen):
+    work = seen["device_work"]
+    return is_one_right_launch(seen) and len(work) > 2 and "event" not in work
+
+
 def check_capture_only_postpones_tuning(first):
     assert measures_nothing(first["captured:192"])
     assert "event" in first["add:192"]["device_work"]
@@ -123,7 +128,7 @@ def test_calls_are_tuned_in_children_and_a_second_process_measures_nothing(machi
 
 @pytest.mark.slow
 def test_a_recorded_call_is_tuned_offline_on_two_devices_and_then_served(machine):
-    assert measures_nothing(machine.user("mode:record", "add:250")["add:250"])
+    assert only_checks(machine.user("mode:record", "add:250")["add:250"])
 
     # In exclusive-process mode, a context in any process but the runner would fail the run.
     exclusive = {"TILETUNE_EMULATOR_EXCLUSIVE": str(machine.folder / "gpu")}
@@ -133,8 +138,13 @@ def test_a_recorded_call_is_tuned_offline_on_two_devices_and_then_served(machine
     assert {block: each["status"] for block, each in trials.items()} == {32: "ok", 256: "ok"}
     (best,) = machine.rows("v_best", "add", 250)
 
-    served = machine.user("mode:serve", "add:250", "add:251")
-    assert all(measures_nothing(each) and not each["warnings"] for each in served.values()), served
+    served = machine.user("mode:serve", "add:250", "add:251", "captured:252", "add:252")
+    assert measures_nothing(served["add:250"])
+    assert only_checks(served["add:251"])
+    assert served["add:250"]["warnings"] == served["add:251"]["warnings"] == []
+    assert measures_nothing(served["captured:252"])
+    assert "while a graph is captured" in served["captured:252"]["warnings"][0]
+    assert only_checks(served["add:252"])
     assert served["add:250"]["config"]["block"] == json.loads(best["config"])["block"]
     assert served["add:250"]["cache_hits"] == [True]
 

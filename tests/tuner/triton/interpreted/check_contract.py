@@ -117,6 +117,9 @@ def test_no_config_is_launched_if_all_write_out_of_bounds(is_slice, launches, mo
     with pytest.raises(tiletune.NoResultError, match="wrote outside 'y_ptr'"):
         call((64,))
     monkeypatch.setenv("TILETUNE_MODE", "serve")
+    with pytest.raises(tiletune.NoResultError, match="wrote outside 'y_ptr'"):
+        call((64, 128), 40)
+    monkeypatch.setattr(measuring, "admits_child", lambda _: False)
     with pytest.raises(tiletune.NoResultError, match="written out of bounds for some call"):
         call((64, 128), 40)
     assert launches == []

@@ -1,13 +1,11 @@
-"""Liger's and flash-linear-attention's kernels, unchanged, and torch.compile."""
+"""Liger's and flash-linear-attention's kernels, unchanged."""
 
 import pytest
 import torch
-import triton
 from triton.runtime.autotuner import Autotuner
 
 import tiletune
-from tests.tuner.triton.interpreted.kernels import add_to, configs
-from tiletune.triton import autotune, install
+from tiletune.triton import install
 
 
 def liger_swiglu():
@@ -55,27 +53,3 @@ def test_a_library_gives_its_stock_results(operation, monkeypatch, said):
     torch.testing.assert_close(ours, wanted, atol=1e-3, rtol=1e-3)
     assert len(tiletune.trials(status="ok")) == len(used) > 1
     assert not [each for each in said() if each.startswith("tiletune")]
-
-
-def test_torch_compile_takes_it_for_tritons_own(monkeypatch):
-    import torch._dynamo.variables.builder as builder
-    from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
-
-    # Dynamo looks for Triton's types only where it finds a GPU.
-    monkeypatch.setattr("torch.utils._triton.has_triton", lambda **_: True)
-    monkeypatch.setattr(builder, "has_triton", lambda **_: True, raising=False)
-    kernel, graphs = autotune(configs(64, 128), ["n"])(triton.JITFunction(add_to.fn)), []
-
-    def model(x, y):
-        kernel[(1,)](x, y, 64)
-        return y
-
-    def backend(graph, inputs):
-        graphs.append(graph.graph)
-        return lambda x, y: [y]
-
-    torch.compile(model, backend=backend, fullgraph=True)(torch.ones(64), torch.ones(64))
-    (node,) = [each for each in graphs[0].nodes if "kernel_idx" in each.kwargs]
-    seen = kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
-    assert isinstance(seen, triton.runtime.Autotuner)
-    assert seen.configs == kernel.configs

@@ -21,7 +21,7 @@ from tests.tuner.triton.interpreted.kernels import (
     grid,
     statuses,
 )
-from tiletune.triton import autotune
+from tiletune.triton import autotune, room
 
 
 def many():
@@ -227,8 +227,11 @@ def test_serve_says_so_when_every_config_has_been_wrong(monkeypatch, said):
     with pytest.raises(tiletune.NoResultError):
         adds_once(kernel)
     monkeypatch.setenv("TILETUNE_MODE", "serve")
-    adds_once(kernel, 200)
-    assert "HAS BEEN WRONG" in said()[0]
+    with pytest.raises(tiletune.NoResultError, match="Nothing was launched"):
+        adds_once(kernel, 200)
+    monkeypatch.setattr(room, "host_bytes", lambda: 0)
+    adds_once(kernel, 300)
+    assert "HAS BEEN WRONG" in said()[-1]
 
 
 def test_a_call_that_commit_ef2890b_recorded_is_tuned():

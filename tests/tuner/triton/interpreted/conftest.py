@@ -22,6 +22,7 @@ def _as_in_a_new_process(folder, monkeypatch):
     torch.manual_seed(0)
     # `install` is undone after each test.
     monkeypatch.setattr(Autotuner, "run", Autotuner.run)
+    monkeypatch.setattr(Autotuner, "early_config_prune", None, raising=False)
     for remembered in (notices._said, databases._substitutes, measuring._unportable):
         remembered.clear()
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from random import Random
 
 from tiletune.selectors.reach import Pattern
 from tiletune.spaces.shapes import Shape
@@ -20,6 +21,7 @@ _STRETCHES = (8, 6, 10, 4, 12)
 _TINY = ((1, 1, 1), (5, 3, 7), (37, 45, 35))
 _PAST_16_BITS = 2**16 + 259
 _LOPSIDED_ELEMENTS = 2**20
+_SCATTERED = 4
 
 
 def next_probes(tuned: Sequence[Shape], outcomes: Outcomes) -> list[Shape]:
@@ -36,24 +38,29 @@ class _Inquiry:
     def __init__(self, tuned: Sequence[Shape], outcomes: Outcomes) -> None:
         self._tuned, self._outcomes = tuned, outcomes
         self._passed = sorted((each for each in tuned if outcomes.get(each)), key=_by_size)
+        self._has_failed = False
 
     def rounds(self) -> Iterator[list[Shape]]:
         if not (self._passed and self._passed[0]):
             return
         usual, ladders = _challenges(self._tuned)
         yield from self._challenge(usual, ladders, lambda shape: shape)
-        if all(self._outcomes[each] for each in usual):
-            return
-        yield from self._find_steps()
-        # The same challenges again, within what it seems to need, bear that out or refute it.
-        for as_powers in (False, True):
-            nearest = partial(Pattern.of(self._passed).nearest, as_powers=as_powers)
-            yield from self._challenge(usual, ladders, nearest)
+        if not all(self._outcomes[each] for each in usual):
+            yield from self._find_steps()
+            # The same challenges again, within what it seems to need, bear that out or refute it.
+            for as_powers in (False, True):
+                nearest = partial(Pattern.of(self._passed).nearest, as_powers=as_powers)
+                yield from self._challenge(usual, ladders, nearest)
+        if self._has_failed:
+            # A failure that seems to lie beyond its range may have a cause that lies within.
+            nearest = partial(Pattern.of(self._passed).nearest, as_powers=True)
+            yield from self._ask([*map(nearest, _scattered(self._tuned))])
 
     def _ask(self, shapes: list[Shape]) -> Iterator[list[Shape]]:
         yield shapes
         # Only what has been asked counts, so that the rounds are the same when they are made again.
         self._passed += [each for each in shapes if self._outcomes[each]]
+        self._has_failed |= any(self._outcomes[each] is False for each in shapes)
 
     def _challenge(
         self, usual: list[Shape], ladders: list[list[Shape]], fitted: Callable[[Shape], Shape]
@@ -107,9 +114,11 @@ def _challenges(tuned: Sequence[Shape]) -> tuple[list[Shape], list[list[Shape]]]
         return least + (rest - least) % divisor
 
     usual = [tuple(ragged(number, axis) for axis in axes) for number in range(len(_RAGGED))]
-    # A kernel may test one axis for whole tiles, and take the others for granted.
-    usual += [_moved(middle, [axis], ragged(0, axis) - middle[axis]) for axis in axes]
-    usual += [tuple(1 << (each - 1).bit_length() for each in middle)]
+    # A kernel may test one axis for whole tiles, and take the others for granted. A power of two
+    # takes an even number of tiles, and one element more an odd number, as double buffering cares.
+    powers = [1 << (each.bit_length() - 1) for each in middle]
+    usual += [_moved(middle, [axis], powers[axis] + 1 - middle[axis]) for axis in axes]
+    usual += [tuple(powers)]
     usual += [tuple(min(e[axis % 3], middle[axis] | 1) for axis in axes) for e in _TINY]
 
     def beyond(eighths: int) -> Shape:
@@ -117,6 +126,16 @@ def _challenges(tuned: Sequence[Shape]) -> tuple[list[Shape], list[list[Shape]]]
 
     large = [[beyond(16), beyond(10), beyond(8)] if len(middle) <= 3 else [beyond(10), beyond(8)]]
     return usual, large + [_lopsided(by_size, middle, axis) for axis in axes]
+
+
+def _scattered(tuned: Sequence[Shape]) -> list[Shape]:
+    """The same on every call. They lie between half of a middling tuned shape and its double."""
+    middle = sorted(tuned, key=_by_size)[(len(tuned) - 1) // 2]
+    random = Random(0)
+    return [
+        tuple(round(e * 2 ** (2 * random.random() - 1)) or 1 for e in middle)
+        for _ in range(_SCATTERED)
+    ]
 
 
 def _lopsided(by_size: Sequence[Shape], middle: Shape, long_axis: int) -> list[Shape]:

@@ -77,7 +77,7 @@ def test_a_simple_condition_becomes_the_guard(tuned, is_right, guard, served):
     assert [text for _, text in reach.pattern.conditions(served, "nmk"[: len(served)])] == guard
     assert serves(reach, served)
     assert all(is_right(*each) for each in samples(len(served)) if serves(reach, each))
-    assert len(outcomes) < 25 * len(served) + 15
+    assert len(outcomes) < 25 * len(served) + 20
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,8 @@ def test_a_simple_condition_becomes_the_guard(tuned, is_right, guard, served):
         (LINE, lambda n: n % 4 or n % 64 == 0),
         (LINE, lambda n: n % 4 != 2),
         (LINE, lambda n: -(-n // 1024) % 2 == 0),
+        ([*CUBES, (128, 64, 96)], lambda n, m, k: -(-k // 16) % 2 == 0),
+        ([*CUBES, (128, 64, 96)], lambda n, m, k: -(-m // 8) % 2 == 0),
         (SQUARES, lambda n, m: n % 16 or m % 16 == 0),
         (SQUARES, lambda n, m: n % 32 == 0 or m % 32 == 0),
     ],

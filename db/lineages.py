@@ -1,7 +1,6 @@
 """Reads the results of one problem on one device through indexes, however large the database is."""
 
 from collections.abc import Iterable
-from operator import attrgetter
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -12,6 +11,7 @@ from tiletune.db.queries import among
 from tiletune.db.records import Setup, StoredSetup
 from tiletune.db.schema import runs, setups, trials
 from tiletune.spaces.config import Config
+from tiletune.spaces.workload import without_scalars
 
 
 class KeyedTrial(NamedTuple):
@@ -45,8 +45,11 @@ def finished_offers(database: Database, setup_ids: Iterable[int]) -> dict[int, l
 
 
 def other_sources(database: Database, setup: Setup) -> dict[int, Setup]:
-    """By id, the stored setups that are like this one in all but source. The latest comes first."""
-    likeness = attrgetter("variant", "compiler", "driver", "target.compute_units")
+    """By id, the stored setups that differ only in source and scalars. The latest comes first."""
+
+    def likeness(of: Setup) -> tuple[object, ...]:
+        return without_scalars(of.variant), of.compiler, of.driver, of.target.compute_units
+
     found = reversed(lineage_setups(database, setup.lineage))
     return {each.id: each.setup for each in found if likeness(each.setup) == likeness(setup)}
 

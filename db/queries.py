@@ -17,6 +17,7 @@ from tiletune.db.schema import runs, setups, superseded, trials, verdicts
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.objective import LEAST_TIME, Objective, parse_objective
 from tiletune.spaces.outcomes import Status
+from tiletune.spaces.workload import without_scalars
 
 _is_stale = sa.exists().where(superseded.c.setup_id == setups.c.id)
 
@@ -78,12 +79,17 @@ def _pick_variant(found: Sequence[StoredSetup], wanted: str) -> list[StoredSetup
     `f32` from `FAST=1 f32`.
     """
     words = set(wanted.split())
-    having = [(each, set(each.setup.variant.split())) for each in found]
-    named = {each.setup.problem.workload for each, own in having if own == words}
+
+    def is_exact(stored: StoredSetup) -> bool:
+        variant = stored.setup.variant
+        return words in (set(variant.split()), set(without_scalars(variant).split()))
+
+    named = {each.setup.problem.workload for each in found if is_exact(each)}
     return [
         each
-        for each, own in having
-        if (own == words if each.setup.problem.workload in named else own >= words)
+        for each in found
+        if is_exact(each)
+        or (each.setup.problem.workload not in named and words <= set(each.setup.variant.split()))
     ]
 
 

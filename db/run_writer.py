@@ -17,6 +17,7 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.enumeration import LegalSet
 from tiletune.spaces.objective import LEAST_TIME, Objective
 from tiletune.spaces.outcomes import Status
+from tiletune.spaces.workload import without_scalars
 
 
 def insert_new(
@@ -32,6 +33,12 @@ def register_setup(connection: sa.Connection, setup: Setup) -> int:
     """Finds or adds a setup, and makes it the current one of its lineage."""
     row = rows.setup_row(setup) | {"used_at": now()}
     insert_new(connection, setups, [row])
+    if (plain := without_scalars(setup.variant)) != setup.variant:
+        # A setup with no kernel hash names no scalars, and no migration can know them. It is taken
+        # for an earlier one of this variant, so that it goes stale.
+        unnamed = (setups.c.variant == plain) & (setups.c.kernel_hash == "")
+        adopted = setups.update().where(unnamed, setups.c.lineage == setup.lineage)
+        connection.execute(adopted.values(variant=setup.variant))
     update = setups.update().where(setups.c.key == setup.key).values(row)
     return int(connection.execute(update.returning(setups.c.id)).scalar_one())
 

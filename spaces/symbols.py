@@ -131,6 +131,14 @@ class Suffixed:
     suffix: str
 
 
+@dataclass(frozen=True)
+class TracedScalar:
+    """A kernel's scalar argument at any shape. `value` is None where no term can say what it is."""
+
+    dtype: np.dtype[Any]
+    value: Symbol | np.generic | None
+
+
 def _method(name: str, *, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
     return lambda self, other: apply(name, *(self, other)[:: -1 if reflected else 1])
 

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,12 @@ from tiletune.spaces.targets import Target
 from tiletune.spaces.verification import Case
 
 Language = Literal["cuda", "opencl"]
+# In a variant's name, this comes before the fixed scalars.
+WITH_SCALARS = " with "
+
+
+def without_scalars(variant: str) -> str:
+    return variant.partition(WITH_SCALARS)[0]
 
 
 @dataclass(frozen=True)
@@ -65,10 +72,21 @@ class Workload:
         """Tells apart builds of one kernel that share a `problem`, such as those for two dtypes."""
         return ""
 
+    def has_variant(self, stored: str) -> bool:
+        """A stored name need not say which scalars were passed. The trials' keys then tell."""
+        return stored in (self.variant, without_scalars(self.variant))
+
     @cached_property
     def kernel_hash(self) -> str:
-        """Equal for the variants that a JIT compiler specialises from one source. Else empty."""
+        """It changes when a user's source is edited, and is the same at every shape. Else empty.
+
+        The variants that a JIT compiler specialises from one source share it.
+        """
         return ""
+
+    def files(self, *, with_source: bool) -> Sequence[Path]:
+        """The files that a job reads, itself among them."""
+        return ()
 
     @cached_property
     def checked_against(self) -> str:
@@ -147,7 +165,9 @@ class KernelPlan:
     """All that a config decides: the `#define` lines above the source, and the launches.
 
     `notes` are text files that `compile` writes beside the source. `prelude` follows the
-    defines, and `text` replaces the source's own. `source` is given where each config has another.
+    defines, and `text` replaces the source's own, but must build the same code, since exports
+    leave it out. `source` is given where each config has another. `argument_names` has a name for
+    each argument of each launch.
     """
 
     defines: Mapping[str, Value]
@@ -157,16 +177,31 @@ class KernelPlan:
     prelude: str = ""
     text: str | None = None
     source: "KernelSource | None" = None
+    argument_names: tuple[tuple[str, ...], ...] = ()
+
+
+class SourceFile(NamedTuple):
+    """`sha256` is that of the file's bytes. Source that was given as text has no `path`."""
+
+    name: str
+    sha256: str
+    path: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelSource:
-    """`headers` maps a name in an `#include` line to its text."""
+    """`headers` maps a name in an `#include` line to its text.
+
+    `files` are what it was read from. `pre_includes` are the lines that stand for `-include`
+    flags, and `text` has them already.
+    """
 
     text: str
     filename: str = "kernel"
     headers: Mapping[str, str] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
+    files: tuple[SourceFile, ...] = ()
+    pre_includes: str = ""
 
 
 class KernelWorkload(Workload, ABC):

@@ -1,5 +1,6 @@
 """Turns a kernel workload's configs into source text and launches."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -17,9 +18,10 @@ from tiletune.backends.interface import (
     ProblemLoader,
     Program,
 )
+from tiletune.backends.native.argument_names import argument_names
 from tiletune.backends.native.loaded_problem import NativeProblem
 from tiletune.backends.native.recipe import KernelRecipe
-from tiletune.backends.native.toolchain import Toolchain
+from tiletune.backends.native.toolchain import Toolchain, spaced_defines_as_lines
 from tiletune.common.errors import InputError, located, unknown
 from tiletune.common.hashing import fingerprint
 from tiletune.common.source_text import without_comments
@@ -29,7 +31,14 @@ from tiletune.spaces.config import Config, Value
 from tiletune.spaces.config_data import ConfigData
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
-from tiletune.spaces.workload import KernelPlan, KernelSource, KernelWorkload, Launch, LocalMemory
+from tiletune.spaces.workload import (
+    KernelPlan,
+    KernelSource,
+    KernelWorkload,
+    Launch,
+    LocalMemory,
+    SourceFile,
+)
 
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
@@ -97,14 +106,27 @@ class KernelProgram(Program):
 
     def _plan(self, config: Config) -> tuple[KernelPlan, ConfigData | None]:
         values = self.space.complete(config, hidden=True)
-        plan, data = self.launch_plan(values), self.workload.config_data(values)
+        plan = self.workload.plan(values, self.target, self.toolchain.language)
+        data = self.workload.config_data(values)
         names = [each.name for each in (*self._buffers(data), *plan.scratch)]
         for launch in plan.launches:
             _require_valid_arguments(launch, names)
         return plan, data
 
     def launch_plan(self, values: Config) -> KernelPlan:
-        return self.workload.plan(values, self.target, self.toolchain.language)
+        """With all that a caller needs to build the source as it is, and to name the arguments."""
+        plan = self.workload.plan(values, self.target, self.toolchain.language)
+        source, lines = plan.source or self._source, ""
+        if self.toolchain.language == "opencl":
+            lines, flags = spaced_defines_as_lines(source.flags)
+            source = replace(source, flags=flags)
+        return replace(
+            plan,
+            defines=_without_unused_grid(plan.defines, plan.source or self._source),
+            prelude=plan.prelude + lines + source.pre_includes,
+            source=replace(source, files=source.files or _as_files(source)),
+            argument_names=argument_names(plan, source),
+        )
 
     @cached_property
     def compiler(self) -> str:
@@ -116,9 +138,9 @@ class KernelProgram(Program):
         # After #line, the compiler's messages count the lines of the file that the author knows.
         restart = f"#line 1 {json.dumps(source.filename)}\n"
         above = _define_lines(_without_unused_grid(plan.defines, source)) + plan.prelude + restart
-        source = replace(source, text=above + (plan.text or source.text))
+        source = replace(source, text=above + (plan.text or source.text), files=())
         dtypes = {} if self._is_shipped else {each.name: each.dtype for each in self._buffers(data)}
-        plan = replace(plan, text=None, source=None)
+        plan = replace(plan, text=None, source=None, argument_names=())
         return KernelRecipe(self.toolchain, source, plan, dtypes, data)
 
     @property
@@ -175,7 +197,8 @@ def _launch_values(launch: Launch, places: Mapping[str, int]) -> list[object]:
 
 def _without_unused_grid(defines: Mapping[str, Value], source: KernelSource) -> dict[str, Value]:
     """The source is then the same at every size, so a compiler finds it in its cache."""
-    texts = (source.text, *source.headers.values(), *source.flags, *map(str, defines.values()))
+    values = (each for each in defines.values() if isinstance(each, str))
+    texts = (source.text, *source.headers.values(), *source.flags, *values)
     is_used = any("grid_size" in each for each in texts)
     return {n: value for n, value in defines.items() if is_used or not n.startswith("grid_size_")}
 
@@ -185,6 +208,12 @@ def _define_lines(defines: Mapping[str, Value]) -> str:
         f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
         for name, value in defines.items()
     )
+
+
+def _as_files(source: KernelSource) -> tuple[SourceFile, ...]:
+    """An operation's source is not rewritten, so its texts are its files."""
+    texts = {source.filename: source.text, **source.headers}
+    return tuple(SourceFile(n, hashlib.sha256(e.encode()).hexdigest()) for n, e in texts.items())
 
 
 def _shipped_source(name: str, toolchain: Toolchain) -> KernelSource:

@@ -1,5 +1,6 @@
 """The two things that a kernel language provides: a compiler and a queue on a device."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -28,6 +29,13 @@ BoundArgument = DeviceMemory | np.generic | LocalMemory | None
 
 def bound_arguments(launch: Launch, buffers: Mapping[str, DeviceMemory]) -> list[BoundArgument]:
     return [buffers[each] if isinstance(each, str) else each for each in launch.arguments]
+
+
+def spaced_defines_as_lines(flags: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """OpenCL's drivers would split a -D flag with spaces or quotes. Also gives the other flags."""
+    spaced = [each for each in flags if each.startswith("-D") and re.search(r"[\s\"']", each)]
+    lines = "".join(f"#define {each[2:].replace('=', ' ', 1)}\n" for each in spaced)
+    return lines, tuple(each for each in flags if each not in spaced)
 
 
 class Module(Protocol):

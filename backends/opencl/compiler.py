@@ -12,6 +12,7 @@ import numpy as np
 
 from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError
 from tiletune.backends.native.signatures import Declared, require_fitting
+from tiletune.backends.native.toolchain import spaced_defines_as_lines
 from tiletune.backends.opencl import devices, errors, pocl
 from tiletune.backends.opencl.binding import cl
 from tiletune.common.errors import MachineError, unknown
@@ -45,10 +46,11 @@ def compile_source(
 
 def _compile(context: cl.Context, source: KernelSource) -> cl.Program:
     (handle,) = context.devices
-    text, flags = _move_spaced_defines_to_source(source)
+    lines, others = spaced_defines_as_lines(source.flags)
     # NVIDIA's build cache ignores the headers, so their hash is passed in a flag.
-    flags += [_ARGUMENT_INFO, "-I", ".", f"-DTILETUNE_HEADERS={fingerprint(dict(source.headers))}"]
-    program = cl.Program(context, text)
+    headers = f"-DTILETUNE_HEADERS={fingerprint(dict(source.headers))}"
+    flags = [*others, _ARGUMENT_INFO, "-I", ".", headers]
+    program = cl.Program(context, lines + source.text)
     try:
         with (
             _in_header_folder(source.headers),
@@ -64,18 +66,6 @@ def _compile(context: cl.Context, source: KernelSource) -> cl.Program:
     except cl.Error as error:
         log = _build_log(program, handle) if pocl.is_pocl(handle) else _compiler_messages(error)
         raise CandidateError(Status.COMPILE_FAILED, log or str(error)) from None
-
-
-def _move_spaced_defines_to_source(source: KernelSource) -> tuple[str, list[str]]:
-    """Turns -D flags with spaces or quotes into #define lines, since drivers would split them."""
-    lines, flags = [], []
-    for flag in source.flags:
-        if flag.startswith("-D") and re.search(r"[\s\"']", flag):
-            name, _, value = flag.removeprefix("-D").partition("=")
-            lines.append(f"#define {name} {value}\n")
-        else:
-            flags.append(flag)
-    return "".join(lines) + source.text, flags
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,7 +16,7 @@ from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.objective import COPY_BANDWIDTH
 from tiletune.spaces.shapes import format_shape, parse_shape
-from tiletune.spaces.symbols import Quotient, Symbol
+from tiletune.spaces.symbols import Quotient, Symbol, TracedScalar
 from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import (
     Buffer,
@@ -55,11 +55,11 @@ def whole_number(most: int, default: int | None = None) -> OptionReader:
 
 
 def scalar(value: Any, dtype: DTypeLike) -> np.generic:
-    """A kernel's scalar argument. Unlike `np.int32(value)`, it accepts an export's symbolic shape.
-
-    An export leaves a scalar's value to its caller, so there the value does not matter.
-    """
-    typed: np.generic = np.dtype(dtype).type(0 if isinstance(value, Symbol | Quotient) else value)
+    """A kernel's scalar argument. Unlike `np.int32(value)`, it accepts an export's symbols."""
+    if isinstance(value, Symbol | Quotient):
+        term = value if isinstance(value, Symbol) else None
+        return cast(np.generic, TracedScalar(np.dtype(dtype), term))
+    typed: np.generic = np.dtype(dtype).type(value)
     return typed
 
 

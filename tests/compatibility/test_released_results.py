@@ -106,7 +106,7 @@ def test_compare_holds_a_kernels_old_winner_against_its_new_one():
     tiletune.merge("tiletune.db", db="old.db")
     tune_unmeasured(shift_kernel(), device=as_then())
     (pair,) = tiletune.compare("db=old.db", "db=tiletune.db", workload="shift", shape=256)
-    assert (pair.first.setup.variant, pair.second.setup.variant) == ("", "T=int i32")
+    assert (pair.first.setup.variant, pair.second.setup.variant) == ("", "T=int i32 with by=3")
 
 
 def test_an_export_gives_a_winner_without_keys_and_not_its_launch():

@@ -15,6 +15,7 @@ from tiletune.db.records import Setup, Verdict
 from tiletune.execution.estimates import estimate_time
 from tiletune.spaces.config import parse_assignments
 from tiletune.spaces.objective import LEAST_TIME
+from tiletune.spaces.workload import without_scalars
 
 Side = int | str | Mapping[str, Any]
 
@@ -130,8 +131,13 @@ def _pairs(ours: _ByLineage, theirs: _ByLineage) -> list[tuple[Contender, Conten
         (first, second)
         for first in ours.values()
         for second in theirs.values()
-        if len({first.setup.variant, second.setup.variant} - {""}) < 2
+        if _may_be_one(first.setup.variant, second.setup.variant)
     ]
+
+
+def _may_be_one(*variants: str) -> bool:
+    shorter, longer = sorted(variants, key=len)
+    return shorter in ("", longer, without_scalars(longer))
 
 
 def _compare(first: Contender, second: Contender, threshold: float) -> Comparison:

@@ -1,6 +1,7 @@
 """`runs`, `trials`, `trial`, `best`, `sql` and `merge`."""
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -17,9 +18,10 @@ from tiletune.db.queries import Selection
 from tiletune.db.records import Best, Run, StoredTrial
 from tiletune.db.user_sql import QueryResult, run_query
 from tiletune.search.disagreement import warn_of_disagreements
-from tiletune.selectors.winners import reasons_not_to_list
+from tiletune.selectors.winners import review_for_listing
 from tiletune.spaces.config import Config, Value, parse_assignments
 from tiletune.spaces.outcomes import Status
+from tiletune.workloads.loading import WorkloadLike, load_workloads
 
 log = logging.getLogger("tiletune")
 
@@ -78,7 +80,7 @@ def trial(id: int, *, db: Location = None) -> StoredTrial:
 
 
 def best(
-    workload: str | None = None,
+    workload: WorkloadLike | None = None,
     *,
     status: str | None = None,
     config: str | Mapping[str, Value] = "",
@@ -88,10 +90,11 @@ def best(
     """The winner of each problem on each device; with `config`, the best with these values.
 
     A winner is left out, with a warning, if it breaks today's rules, or if its job has since been
-    changed and tuned at another shape.
+    changed and tuned at another shape. After any other edit to its kernel, it is marked `stale`.
 
     Args:
-        workload: A workload's name, or the file that was tuned.
+        workload: A workload's name, the file that was tuned, or a Kernel. Edits to a Kernel show
+            only if it is passed.
         status: Only `ok` is accepted. `trials` lists the failures.
         config: Values that the config must have, as a mapping or as `name=value,...`.
         db: A file or a PostgreSQL URL. By default TILETUNE_DB, or else tiletune.db.
@@ -102,13 +105,20 @@ def best(
             driver. `objective` gives the winners by that metric. Without it, each setup gives the
             winner of its latest run.
     """
-    selection = select(workload, filters)
+    kernel = None if isinstance(workload, str | os.PathLike | None) else workload
+    loaded = None if kernel is None else load_workloads(kernel)[0]
+    name = os.fspath(workload) if isinstance(workload, str | os.PathLike) else None
+    selection = select(loaded.problem.workload if loaded else name, filters)
     if status is not None and choose("status", status, Status) != Status.OK:
         raise InputError("Every winner has the status ok. `trials` lists the failures.")
     with Database(db) as database:
         found = queries.find_best(database, selection, config=_values(config))
-        reasons = reasons_not_to_list(database, found)
+        found = [each for each in found if not loaded or loaded.has_variant(each.setup.variant)]
+        reasons, edited = review_for_listing(database, found, kernel)
         warn_of_disagreements(database, selection)
+    for each in (each for each in found if each.setup_id in edited.keys() - reasons.keys()):
+        log.warning("The winner of %s is stale: %s", each.setup, edited[each.setup_id])
+    found = [replace(each, stale=True) if each.setup_id in edited else each for each in found]
     if selection.include_stale:
         return [replace(e, stale=e.stale or e.setup_id in reasons) for e in found]
     for each in (each for each in found if each.setup_id in reasons):

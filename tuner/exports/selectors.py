@@ -1,6 +1,7 @@
 """What the formats that hold selectors share: finding them, and writing their terms as code."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -10,9 +11,19 @@ from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.common.hashing import fingerprint
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.search.settings import Settings
+from tiletune.selectors.families import Family
 from tiletune.selectors.fitting import Fitter
+from tiletune.selectors.guards import Guards
+from tiletune.selectors.plans import FORMATS
 from tiletune.selectors.selector import MAX_ELEMENTS, Selector, lookup_names
+from tiletune.spaces.config import COMPILERS_CHOICE, is_compilers_choice
 from tiletune.spaces.symbols import Term
+from tiletune.workloads.loading import rebuild_workload
+
+# Of the header and the Python module. Headers go together only if they share it.
+CODE_VERSION = 4
+# A header leaves a larger struct to its caller.
+_MAX_SCALAR_BYTES = 64
 
 
 def fitter_for(request: ExportRequest) -> Fitter:
@@ -31,9 +42,24 @@ def exportable_selectors(request: ExportRequest) -> tuple[list[Selector], list[s
         except (InputError, NoResultError, UnavailableError) as error:
             notes.append(f"No defaults for {family}. {error}")
         else:
-            selectors.append(selector)
+            selectors.append(_with_default(selector, family))
             notes += [*objections, *_missing_plans(selector)]
     return selectors, notes + _notes_on_variants(selectors)
+
+
+def _with_default(selector: Selector, family: Family) -> Selector:
+    """An operation's default changes with the shape, so its fallback stands in for that."""
+    setup = family.setup
+    if setup.is_recorded:
+        return selector
+    default = next(e.verdict.default_config for e in family.winners if e.setup == setup)
+    if default and is_compilers_choice(default):
+        default = COMPILERS_CHOICE
+    elif not (setup.variant or setup.origin):
+        with suppress(InputError, UnavailableError):
+            default = Guards(rebuild_workload(setup), setup).last_resort
+    places = (place for place, each in enumerate(selector.configs) if each.config == default)
+    return selector.model_copy(update={"default": next(places, None)})
 
 
 def _missing_plans(selector: Selector) -> Iterator[str]:
@@ -63,7 +89,7 @@ def _notes_on_variants(selectors: Sequence[Selector]) -> list[str]:
     ]
 
 
-def render_code(request: ExportRequest, template: str, **filters: Callable[..., str]) -> Export:
+def render_code(request: ExportRequest, template: str, **filters: Callable[..., Any]) -> Export:
     selectors, notes = exportable_selectors(request)
     if not selectors:
         raise NoResultError("\n".join(notes or ["There is no confirmed winner to export."]))
@@ -71,12 +97,15 @@ def render_code(request: ExportRequest, template: str, **filters: Callable[..., 
         "selectors": list(zip(selectors, lookup_names(selectors), strict=True)),
         "version": version("tiletune"),
         "max_elements": MAX_ELEMENTS,
+        "code_version": CODE_VERSION,
+        "formats": FORMATS,
+        "max_scalar_bytes": _MAX_SCALAR_BYTES,
         "digest": fingerprint([each.model_dump() for each in selectors])[:12],
     }
     return Export(render_template(template, values, **filters), len(selectors), tuple(notes))
 
 
-def render_template(name: str, values: Mapping[str, Any], **filters: Callable[..., str]) -> str:
+def render_template(name: str, values: Mapping[str, Any], **filters: Callable[..., Any]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tiletune.exports"),
         undefined=jinja2.StrictUndefined,

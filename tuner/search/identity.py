@@ -72,8 +72,8 @@ class Identity:
     def claim(self, database: Database) -> Setup:
         """As `find`, for a search that is about to begin. Says so if that makes results stale."""
         setup = self.find(database)
-        stored = {each.key for each in other_sources(database, setup).values()}
-        if stored and setup.key not in stored:
+        stored = {each.key: each.variant for each in other_sources(database, setup).values()}
+        if setup.key not in stored and setup.variant in stored.values():
             log.info(
                 "The source, launch or data of %s differ from those of its stored results, which "
                 "are now stale.",

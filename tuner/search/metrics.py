@@ -45,6 +45,7 @@ class Metrics:
         definitions = {**workload.metrics, **given}
         self._measured = [e for e in (*built_in, *program.metric_names) if e not in definitions]
         self._hidden = {*parameters, *self._constants}
+        self._ambiguous = self._hidden & {TIME_METRIC, _TIME, *built_in, *program.metric_names}
         readable = [TIME_METRIC, _TIME, *parameters, *self._constants, *self._measured]
         self._formulas: dict[str, Formula] = {}
         for name, definition in definitions.items():
@@ -86,15 +87,25 @@ class Metrics:
         """A function that takes a dict of everything is tried, to see which keys it asks for."""
         formula = self._formulas[name]
         if not formula.takes_all:
+            self._require_unambiguous(formula, formula.reads)
             return set(formula.reads) - self._hidden
         withheld = [each for each in self._on_request if each not in self._hidden]
         known = [each for each in formula.reads if each not in withheld]
         values: dict[str, Any] = dict.fromkeys(known, 1.0) | self._constants | {**self._example()}
+        values = {name: each for name, each in values.items() if name not in self._ambiguous}
         while (missing := _missing_key(formula, values)) is not None:
+            self._require_unambiguous(formula, [missing])
             if missing not in withheld or missing in values:
                 raise InputError(f"{formula.where}: {unknown('name', missing, formula.reads)}")
             values[missing] = 1.0
         return values.keys() & withheld
+
+    def _require_unambiguous(self, formula: Formula, reads: Collection[object]) -> None:
+        for name in sorted(self._ambiguous.intersection(reads)):
+            raise InputError(
+                f"{formula.where} reads {name!r}, which is measured, and is also a parameter, "
+                "define or dimension. Rename that."
+            )
 
     def compute(
         self, config: Config, time_ms: float, known: Mapping[str, float], *, warns: bool = True
@@ -103,7 +114,7 @@ class Metrics:
         found = {name: value for name, value in known.items() if name not in self._formulas}
         if POWER in found and ENERGY in self._on_request:
             found[ENERGY] = found[POWER] * time_ms / 1e3
-        values = {_TIME: time_ms, **found, **self._constants, **config, TIME_METRIC: time_ms}
+        values = {**self._constants, **config, **found, _TIME: time_ms, TIME_METRIC: time_ms}
         computed: dict[str, float] = {}
         for name, formula in self._formulas.items():
             lacking = self._reads[name] - values.keys()

@@ -112,24 +112,26 @@ class ChangeDetector:
         except UnavailableError:
             return Finding(State.NOT_AVAILABLE)
         except InputError as error:
-            return self._explain(setup, error) if has_file else Finding(State.NOT_AVAILABLE)
+            if not has_file:
+                return Finding(State.NOT_AVAILABLE)
+            return self._explain(setup, error, with_data=False)
         try:
             return self._compare(best, workload)
         except (InputError, NoResultError) as error:
-            return self._explain(setup, error) if has_file else _unusable(error)
+            return self._explain(setup, error, with_data=True) if has_file else _unusable(error)
 
     def _workload(self, setup: Setup) -> Workload:
         if self.just_tuned and self.just_tuned.problem == setup.problem:
             return self.just_tuned
         return rebuild_workload(setup, self.given)
 
-    def _explain(self, setup: Setup, error: Exception) -> Finding:
+    def _explain(self, setup: Setup, error: Exception, *, with_data: bool) -> Finding:
         """Why a file no longer gives this setup's workload. Raises if the file is broken."""
-        today = require_loadable(setup, with_data=True)
+        today = require_loadable(setup, with_data=with_data)
         if not today.is_users_kernel:
             return Finding(State.NOT_AVAILABLE)
         name, variant = today.problem.workload, today.variant
-        if (name, variant) == (setup.problem.workload, setup.variant):
+        if name == setup.problem.workload and today.has_variant(setup.variant):
             return _unusable(error)
         from_file = find_setups(self.database, Selection(workload=setup.origin))
         if any((e.setup.problem.workload, e.setup.variant) == (name, variant) for e in from_file):

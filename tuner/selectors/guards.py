@@ -8,7 +8,8 @@ from tiletune.backends import load_backend
 from tiletune.backends.interface import Program
 from tiletune.common.errors import InputError
 from tiletune.db.records import Setup
-from tiletune.selectors.plans import PlanTerms, plan_terms
+from tiletune.selectors.plan_writing import general_plan, plan_terms
+from tiletune.selectors.plans import PlanTerms
 from tiletune.spaces.config import COMPILERS_CHOICE, Config
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Space
@@ -74,17 +75,16 @@ class Guards:
                 return {}
         return {LISTED: is_among([s for s in verified_at if self._program_allowing(config, s)])}
 
-    def plans(self, config: Config, verified_at: Sequence[Shape]) -> list[PlanTerms]:
+    def plans(
+        self, config: Config, verified_at: Sequence[Shape], *, is_probed: bool = False
+    ) -> list[PlanTerms]:
         """One for all shapes if the launch can be traced, and else one for each of these."""
         if self._program.launch_plan is None:
             return []
         traced = self._traced_plan(config)
-        # A user's function may compute an argument's size from the concrete shape, which tracing
-        # cannot see. So the traced plan is compared with the real one at each verified shape.
         exact = self._exact_plans(config, verified_at)
-        if traced and all(traced.at(shape) == plan.at(shape) for shape, plan in exact):
-            return [traced]
-        return [plan for _, plan in exact]
+        general = traced and general_plan(traced, exact, is_probed=is_probed)
+        return [general] if general else [plan for _, plan in exact]
 
     def _traced_plan(self, config: Config) -> PlanTerms | None:
         try:

@@ -1,23 +1,43 @@
 """What it takes to build and launch a config: as terms over the shape, and at one shape."""
 
+import struct
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from tiletune.selectors.terms import function_of
-from tiletune.spaces.symbols import Suffixed, Symbol, Term, term_of
-from tiletune.spaces.workload import KernelPlan, Launch, LocalMemory
+from tiletune.spaces.symbols import Term
 
 ArgumentKind = Literal["buffer", "scratch", "local", "scalar"]
+# The types of scalars that are numbers to Python, with their letters in `struct`.
+FORMATS = {"f16": "e", "f32": "f", "f64": "d", "bool": "?", "pointer": "Q"} | {
+    f"{sign}{8 << power}": letter
+    for sign, letters in (("i", "bhiq"), ("u", "BHIQ"))
+    for power, letter in enumerate(letters)
+}
 
 
-class ExportedArgument(NamedTuple):
-    """Only a buffer has a `name`. `bytes` is the size of scratch or local memory, and else 0."""
-
+class _Argument(NamedTuple):
     kind: ArgumentKind
     name: str
     bytes: int
+
+
+class ExportedArgument(_Argument):
+    """`bytes` is the size of scratch or local memory, and else 0.
+
+    A scalar has a `type`, which is `pointer` for a null pointer. Where it is known, it also has
+    its `value`, and the same as the `data` to pass. These three are no items of the tuple.
+    """
+
+    type = ""
+    value: Any = None
+    data: bytes | None = None
+
+    def __repr__(self) -> str:
+        scalar = f", type={self.type!r}, value={self.value!r}" * bool(self.type)
+        return f"{super().__repr__()[:-1]}{scalar})"
 
 
 class ExportedLaunch(NamedTuple):
@@ -30,13 +50,20 @@ class ExportedLaunch(NamedTuple):
     arguments: tuple[ExportedArgument, ...]
 
 
-class ExportedPlan(NamedTuple):
-    """`preamble` goes above the source, and has a line for each of `defines`."""
-
+class _Plan(NamedTuple):
     defines: dict[str, int | str]
     preamble: str
     flags: tuple[str, ...]
     launches: tuple[ExportedLaunch, ...]
+
+
+class ExportedPlan(_Plan):
+    """`preamble` goes above the source, and has a line for each of `defines`.
+
+    `sources` has the SHA-256 of each source file, by its name. It is no item of the tuple.
+    """
+
+    sources: dict[str, str]
 
 
 class DefineTerms(BaseModel):
@@ -46,10 +73,38 @@ class DefineTerms(BaseModel):
     text: str = ""
 
 
+class ValueTerms(BaseModel):
+    """A scalar's value at the shapes that meet `when`: the term `number`, or else bytes in hex."""
+
+    when: Any = 1
+    number: Any = None
+    data: str = Field(default="", pattern="^([0-9a-f]{2})*$")
+
+
 class ArgumentTerms(BaseModel):
+    """The first of a scalar's `values` that holds for a shape is its value. There may be none."""
+
     kind: ArgumentKind
     name: str = ""
     bytes: Any = 0
+    type: str = ""
+    values: list[ValueTerms] = []
+
+    def at(self, shape: Sequence[int]) -> ExportedArgument:
+        """Raises OverflowError where a value does not fit its type."""
+        found = ExportedArgument(self.kind, self.name, _value(self.bytes, shape))
+        found.type, layout = self.type, FORMATS.get(self.type)
+        if known := next((each for each in self.values if _value(each.when, shape)), None):
+            try:
+                found.data = (
+                    bytes.fromhex(known.data)
+                    if known.number is None
+                    else struct.pack(f"<{layout}", _value(known.number, shape))
+                )
+                found.value = struct.unpack(f"<{layout}", found.data)[0] if layout else found.data
+            except struct.error as error:
+                raise OverflowError(error) from None
+        return found
 
 
 class LaunchTerms(BaseModel):
@@ -68,10 +123,11 @@ class PlanTerms(BaseModel):
     prelude: str
     flags: list[str]
     launches: list[LaunchTerms]
+    sources: dict[str, str] = {}
 
     def at(self, shape: Sequence[int]) -> ExportedPlan:
         def value(term: Term) -> int:
-            return int(function_of(term, len(shape))(shape))
+            return _value(term, shape)
 
         def macro(define: DefineTerms) -> int | str:
             if define.number is None:
@@ -86,49 +142,14 @@ class PlanTerms(BaseModel):
                 grid=tuple(map(value, each.grid)),
                 workgroup=tuple(map(value, each.workgroup)),
                 shared_bytes=value(each.shared_bytes),
-                arguments=tuple(
-                    ExportedArgument(a.kind, a.name, value(a.bytes)) for a in each.arguments
-                ),
+                arguments=tuple(argument.at(shape) for argument in each.arguments),
             )
             for each in self.launches
         )
-        return ExportedPlan(defines, lines + self.prelude, tuple(self.flags), tuple(launches))
+        plan = ExportedPlan(defines, lines + self.prelude, tuple(self.flags), tuple(launches))
+        plan.sources = dict(self.sources)
+        return plan
 
 
-def plan_terms(plan: KernelPlan, flags: Sequence[str], when: Term = 1) -> PlanTerms:
-    """`plan` may hold symbols. Raises UntraceableError where one of its sizes is no term."""
-    scratch = {each.name: each.nbytes for each in plan.scratch}
-    return PlanTerms(
-        when=when,
-        defines={name: _define_terms(value) for name, value in plan.defines.items()},
-        prelude=plan.prelude,
-        flags=list(plan.source.flags if plan.source else flags),
-        launches=[_launch_terms(each, scratch) for each in plan.launches],
-    )
-
-
-def _define_terms(value: object) -> DefineTerms:
-    if isinstance(value, Suffixed):
-        return DefineTerms(number=value.number.term, text=value.suffix)
-    if isinstance(value, Symbol) or (isinstance(value, int) and abs(value) < 2**62):
-        return DefineTerms(number=term_of(value))
-    return DefineTerms(text=str(value))
-
-
-def _launch_terms(launch: Launch, scratch: dict[str, Any]) -> LaunchTerms:
-    def argument_terms(argument: object) -> ArgumentTerms:
-        if isinstance(argument, LocalMemory):
-            return ArgumentTerms(kind="local", bytes=term_of(argument.nbytes))
-        if not isinstance(argument, str):
-            return ArgumentTerms(kind="scalar")
-        if argument in scratch:
-            return ArgumentTerms(kind="scratch", name=argument, bytes=term_of(scratch[argument]))
-        return ArgumentTerms(kind="buffer", name=argument)
-
-    return LaunchTerms(
-        kernel=launch.kernel,
-        grid=[term_of(each) for each in (*launch.grid, 1, 1)[:3]],
-        workgroup=[term_of(each) for each in (*launch.workgroup, 1, 1)[:3]],
-        shared_bytes=term_of(launch.shared_bytes),
-        arguments=list(map(argument_terms, launch.arguments)),
-    )
+def _value(term: Term, shape: Sequence[int]) -> int:
+    return int(function_of(term, len(shape))(shape))

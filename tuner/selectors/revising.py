@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tiletune.db.database import Database
 from tiletune.selectors.families import Family
 from tiletune.selectors.guards import LISTED, Guards, is_among, is_not_among
-from tiletune.selectors.probe_record import NOT_PROBED, ProbeRecord
+from tiletune.selectors.probe_record import NOT_PROBED, PROBED, ProbeRecord
 from tiletune.selectors.record import PASSED, TrackRecord
 from tiletune.selectors.selector import Option, Selector
 from tiletune.selectors.tree import renumbered
@@ -57,7 +57,9 @@ def with_todays_rules(
         elif probes:
             option = probes.limited(option, workload)
             shapes = sorted({*shapes, *map(tuple, option.checked)})
-        plans = guards.plans(config, shapes) if is_launch_verified else stored.plans
+        plans = stored.plans
+        if is_launch_verified:
+            plans = guards.plans(config, shapes, is_probed=PROBED in option.rules)
         options.append(option.model_copy(update={"plans": plans}))
     return selector.model_copy(update={"configs": options})
 

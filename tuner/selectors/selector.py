@@ -8,11 +8,12 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from tiletune.selectors.plans import PlanTerms
 from tiletune.spaces.config import Config, Value
 from tiletune.spaces.objective import LEAST_TIME
-from tiletune.spaces.workload import Problem
+from tiletune.spaces.workload import Problem, without_scalars
 
 SCHEMA_VERSION = 1
 # Below this, the built-in rules' arithmetic fits in 64 bits.
 MAX_ELEMENTS = 2**48
+_ABOUT = {"workload", "dtype", "options", "variant", "rank", "backend", "checked_against"}
 
 
 class Option(BaseModel):
@@ -68,6 +69,7 @@ class Selector(BaseModel):
     """`shapes` are those that it was fitted to. `quality` needs at least three.
 
     With `predicts`, its configs come from a recording, and nothing says that they run elsewhere.
+    In an export, `default` is the position of the config for a device that was not tuned.
     """
 
     workload: str
@@ -88,6 +90,7 @@ class Selector(BaseModel):
     configs: list[Option]
     tree: Split | Leaf
     predicts: bool = False
+    default: NonNegativeInt | None = None
     objective: str = str(LEAST_TIME)
 
     @property
@@ -98,6 +101,11 @@ class Selector(BaseModel):
     @property
     def title(self) -> str:
         return f"{self.problem} {self.variant}".rstrip()
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """What it takes to make its workload again. Every form of an export carries this."""
+        return self.model_dump(include=_ABOUT)
 
     @property
     def provenance(self) -> str:
@@ -113,7 +121,8 @@ class Selector(BaseModel):
 
 def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
     """For each selector, its full name and then the shorter ones that mean nothing else here."""
-    spellings = [_spellings(each) for each in selectors]
+    titles = {each.title for each in selectors}
+    spellings = [_spellings(each, titles) for each in selectors]
     meanings: dict[str, set[str]] = {}
     for names in spellings:
         for name in names:
@@ -124,6 +133,8 @@ def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
     ]
 
 
-def _spellings(selector: Selector) -> list[str]:
+def _spellings(selector: Selector, titles: set[str]) -> list[str]:
     backend, title, problem = selector.backend, selector.title, selector.problem
-    return [f"{backend} {title}", title, f"{backend} {problem}", problem, selector.workload]
+    plain = f"{problem} {without_scalars(selector.variant)}".rstrip()
+    names = (title, title if plain in titles else plain, problem)
+    return [*(name for each in names for name in (f"{backend} {each}", each)), selector.workload]

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 from tiletune.backends import load_backend
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.db.database import Database
 from tiletune.db.outcomes import failed_winners
+from tiletune.db.queries import Selection, find_setups
 from tiletune.db.records import Best
 from tiletune.selectors.changes import ChangeDetector, State, require_loadable
 from tiletune.spaces.legality import judge
@@ -25,31 +27,59 @@ def reasons_not_to_export(detector: ChangeDetector, winners: Sequence[Best]) -> 
     return reasons
 
 
-def reasons_not_to_list(database: Database, winners: Sequence[Best]) -> dict[int, str]:
-    """The same for `best`, which has to be quick.
+def review_for_listing(
+    database: Database, winners: Sequence[Best], given: WorkloadLike | None
+) -> tuple[dict[int, str], dict[int, str]]:
+    """By setup id, why `best` leaves a winner out, and why it marks one as that of an old kernel.
 
-    It reads no model or recording, which takes seconds. It runs a job's reference only at a shape
-    that seems to have been tuned before the job's last edit.
+    This has to be quick. It reads no model or recording, which takes seconds. Unless a kernel is
+    `given`, it runs a reference only where a job seems to have been edited since it was tuned.
     """
-    reasons, detector = _stored_failures(database, winners), ChangeDetector(database)
-    errors = set()
+    reasons, detector = _stored_failures(database, winners), ChangeDetector(database, given)
+    edited, errors = dict[int, str](), set()
+    tuned_at = {
+        each.id: datetime.fromisoformat(each.used_at).timestamp()
+        for name in {best.setup.problem.workload for best in winners if is_from_job(best.setup)}
+        for each in find_setups(database, Selection(workload=name, include_stale=True))
+    }
     for best in winners:
-        setup = best.setup
-        if not best.confirmed or (setup.origin and not is_from_job(setup)):
+        setup, id = best.setup, best.setup_id
+        if setup.is_recorded or (setup.origin and not is_from_job(setup)):
             continue
-        if broken := _broken_rule(best, None):
-            reasons.setdefault(best.setup_id, broken)
-        if not Path(setup.origin).is_file():
+        if best.confirmed and (broken := _broken_rule(best, given)):
+            reasons.setdefault(id, broken)
+        if best.stale or not setup.variant:
             continue
         try:
-            require_loadable(setup, with_data=False)
-            if detector.predates_edit(best) and detector.check(best).state is State.CHANGED:
-                reasons.setdefault(best.setup_id, detector.check(best).reason)
+            if Path(setup.origin).is_file():
+                require_loadable(setup, with_data=False)
+            if reason := _why_edited(detector, best, tuned_at.get(id, 0)):
+                is_behind = Path(setup.origin).is_file() and detector.predates_edit(best)
+                (reasons if is_behind else edited).setdefault(id, reason)
         except InputError as error:
             errors.add(str(error))
     for message in sorted(errors):
         log.warning("A job does not load, so its winners were not checked against it. %s", message)
-    return reasons
+    return reasons, edited
+
+
+def _why_edited(detector: ChangeDetector, best: Best, tuned_at: float) -> str:
+    setup = best.setup
+    may_differ = detector.predates_edit(best)
+    if detector.given is not None or Path(setup.origin).is_file():
+        try:
+            today = rebuild_workload(setup, detector.given)
+        except InputError:
+            may_differ = True
+        else:
+            if setup.variant == today.variant and setup.kernel_hash not in ("", today.kernel_hash):
+                return "its source changed after it was tuned. Tune it again."
+            files = today.files(with_source=not setup.kernel_hash)
+            # A file that is moved or restored keeps its time of modification, but not this one.
+            is_touched = any(not e.exists() or e.stat().st_ctime > tuned_at for e in files)
+            may_differ |= is_touched or detector.given is not None
+    finding = detector.check(best) if may_differ else None
+    return finding.reason if finding and finding.state is State.CHANGED else ""
 
 
 def _stored_failures(database: Database, winners: Sequence[Best]) -> dict[int, str]:

@@ -109,7 +109,7 @@ def rebuild_workload(
         if is_ours and replace(each.problem, shape=problem.shape) == problem:
             workload = each.runnable()
             workload = workload.unchecked() if setup.checked_against == "unchecked" else workload
-            if setup.variant == workload.variant:
+            if workload.has_variant(setup.variant):
                 return workload
     raise InputError(
         f"{setup.origin or 'The Kernel'} no longer describes {setup.title}. Tune it again."

@@ -235,7 +235,7 @@ def test_a_notice_says_why_nothing_is_reused(folder, caplog):
         tune_unmeasured(kernel())
     assert "stale" not in caplog.text
     tune_unmeasured(kernel(atol=1))
-    assert "scale 256 f32 differ" in caplog.text
+    assert "scale 256 f32 with by=2.0 differ" in caplog.text
 
 
 def test_a_built_in_is_known_by_its_plans_and_the_version_of_its_case(folder, monkeypatch):

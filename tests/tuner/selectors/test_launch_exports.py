@@ -221,9 +221,11 @@ def require_same(plan, recipe):
         for argument, value in zip(ours.arguments, real.arguments, strict=True):
             if isinstance(value, str):
                 assert argument[1:] == (value, scratch.get(value, 0))
+            elif isinstance(value, np.generic):
+                assert argument == ("scalar", "n", 0)
+                assert argument.data in (None, value.tobytes())
             else:
-                is_scalar = isinstance(value, np.generic)
-                assert argument == (("scalar", "", 0) if is_scalar else ("local", "", value.nbytes))
+                assert argument == ("local", "tile", value.nbytes)
 
 
 def test_headers_of_other_kernels_variants_and_devices_go_together(folder):
@@ -274,7 +276,10 @@ def launch_on_opencl(source, plan, arrays, scalars=()):
         for kind, name, size in launch.arguments:
             if kind == "scratch" and name not in buffers:
                 buffers[name] = cl.Buffer(context, cl.mem_flags.READ_WRITE, size)
-            values.append(buffers[name] if name else cl.LocalMemory(size) if size else next(given))
+            if kind == "scalar":
+                values.append(next(given))
+            else:
+                values.append(cl.LocalMemory(size) if kind == "local" else buffers[name])
         threads = tuple(map(int, np.multiply(launch.grid, launch.workgroup)))
         cl.Kernel(program, launch.kernel)(queue, threads, launch.workgroup, *values)
     for name, array in arrays.items():

@@ -1,6 +1,7 @@
 """A kernel's arguments at one problem size, and what its outputs must become."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from tiletune.common.errors import InputError, unknown
 from tiletune.spaces.dtypes import Array, is_float
+from tiletune.spaces.symbols import Symbol, TracedScalar, UntraceableError
 from tiletune.spaces.verification import Expected
 from tiletune.spaces.workload import Buffer
 from tiletune.workloads.kernels.formulas import Formula, FormulaLike
@@ -58,6 +60,16 @@ class ScalarArgument:
         if isinstance(self.value, np.generic):
             return self.value
         return typed_scalar(self.value.value(values), self.dtype, self.value.where)
+
+    def traced(self, values: Mapping[str, Any]) -> TracedScalar:
+        """A number that was given may have been worked out from the size, so it says nothing."""
+        with suppress(UntraceableError, InputError):
+            if isinstance(self.value, Formula):
+                value = self.value.on_symbols(values)
+                if not isinstance(value, Symbol):
+                    value = typed_scalar(value, self.dtype, self.value.where)
+                return TracedScalar(self.dtype, value)
+        return TracedScalar(self.dtype, None)
 
 
 @dataclass(frozen=True)
@@ -138,6 +150,11 @@ class Arguments:
         return Arguments(
             passed=passed, symbols=self.symbols, expected=None, is_unchecked=True, outputs=outputs
         )
+
+
+def place_name(place: int) -> str:
+    """For an argument that the user gave no name."""
+    return f"argument_{place}"
 
 
 def chosen_arguments(wanted: Sequence[str | int], names: Collection[str]) -> list[str]:

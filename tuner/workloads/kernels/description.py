@@ -7,18 +7,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from tiletune.common.errors import InputError, choose, located
+from tiletune.common.errors import InputError, choose
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Parameter, Space
 from tiletune.spaces.workload import KernelSource, Language
 from tiletune.workloads.kernels import arguments as parts
+from tiletune.workloads.kernels.defines import Defines
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.job import SIZE_NAMES, Job, JobWorkload, size_constants
 from tiletune.workloads.kernels.job_sources import Sources
 from tiletune.workloads.kernels.judging import ERROR
 from tiletune.workloads.kernels.search_space import (
-    checked_name,
-    checked_value,
     find_default,
     make_parameters,
     make_rules,
@@ -42,17 +41,17 @@ def describe_job(
 ) -> Job:
     """`given` has the fields of a Kernel, as a job file does too."""
     parameters = make_parameters(given.parameters)
-    with located("defines"):
-        defines = {checked_name(n): checked_value(value) for n, value in given.defines.items()}
+    defines = Defines.of(given.defines, (*given.dimensions, *SIZE_NAMES), given.parameters)
     macros = {each.name: each.values for each in parameters}
-    macros |= {name: (value,) for name, value in defines.items()}
-    names = (*given.parameters, *defines, *given.dimensions, *SIZE_NAMES)
+    macros |= {name: (value,) for name, value in defines.fixed.items()}
+    names = (*given.parameters, *defines.names, *given.dimensions, *SIZE_NAMES)
     sources = Sources(given, names, macros, origin)
     rules, error_rules = _read_rules(given.rules, names)
     values: dict[str, Any] = {}
     if sources.formulas:
         # The language shows only in a source, and a function need make one only for legal configs.
-        values = size_constants(shapes[0] if shapes else (), given.dimensions) | defines
+        values = size_constants(shapes[0] if shapes else (), given.dimensions)
+        values |= defines.at(values)
         values |= _first_legal(parameters, rules, values, given.default)
     source = sources.at(values)
     size = given.size if size_depends_on_config(given) else None

@@ -4,6 +4,7 @@ Headers get plain names, and the directives are rewritten to match, since compil
 they follow relative ones. The compiler then reads nothing but what is gathered here.
 """
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from tiletune.common.errors import InputError
 from tiletune.common.user_files import read_bytes
-from tiletune.spaces.workload import KernelSource
+from tiletune.spaces.workload import KernelSource, SourceFile
 from tiletune.workloads.kernels.computed_includes import Vocabulary
 from tiletune.workloads.kernels.include_flags import split_flags
 
@@ -64,8 +65,7 @@ def gather_source(
         kernel, filename = _File(None, source.parent, read_source(source)), source.name
     else:
         kernel, filename = _File(None, base, source.replace("\r\n", "\n")), "kernel"
-    if split.pre_includes:
-        lines = "".join(f'#include "{name}"\n' for name in split.pre_includes)
+    if lines := "".join(f'#include "{name}"\n' for name in split.pre_includes):
         kernel.text = f"{lines}#line 1\n{kernel.text}"
     given = [(n, v) for n, values in (macros or {}).items() for v in values if isinstance(v, str)]
     tree = _Tree(kernel, folders, [*given, *split.macros])
@@ -74,7 +74,19 @@ def gather_source(
         filename=filename,
         headers=tree.headers(),
         flags=tuple(split.others),
+        files=tuple(source_file(each, kernel.folder) for each in (source, *tree.paths)),
+        pre_includes=lines,
     )
+
+
+def source_file(source: str | Path, folder: Path) -> SourceFile:
+    """A file is named by its path from `folder`, so that the name is the same in any checkout."""
+    if isinstance(source, str):
+        data = source.encode(errors="surrogateescape")
+        return SourceFile("<text>", hashlib.sha256(data).hexdigest())
+    digest = hashlib.sha256(read_bytes(source, max_mib=MAX_SOURCE_MIB)).hexdigest()
+    name = os.path.relpath(source.parent.resolve() / source.name, folder.resolve())
+    return SourceFile(name, digest, source)
 
 
 def read_source(path: Path) -> str:
@@ -105,6 +117,10 @@ class _Tree:
             if scanned == len(self._files):
                 self._follow_computed_includes()
         self._name_headers()
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(self._by_path)
 
     def _find(self, name: str, folders: Iterable[Path]) -> _File | None:
         found = (folder / name for folder in folders)

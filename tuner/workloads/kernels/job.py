@@ -9,11 +9,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
 
 from tiletune.common.errors import InputError, located
+from tiletune.common.hashing import fingerprint
+from tiletune.common.source_text import without_comments
 from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.config_data import ConfigData, Judge
 from tiletune.spaces.dtypes import DTYPES
@@ -46,7 +49,9 @@ from tiletune.workloads.kernels.arguments import (
     ScratchArgument,
     VaryingArgument,
     chosen_arguments,
+    place_name,
 )
+from tiletune.workloads.kernels.defines import Defines
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.geometry import AXES
 from tiletune.workloads.kernels.job_data import JobData
@@ -54,7 +59,7 @@ from tiletune.workloads.kernels.job_sources import Sources
 from tiletune.workloads.kernels.judging import ERROR
 from tiletune.workloads.kernels.search_space import find_default, make_rules
 from tiletune.workloads.kernels.steps import MAX_LAUNCHES, JobStep
-from tiletune.workloads.kernels.variants import name_variant
+from tiletune.workloads.kernels.variants import name_scalars, name_variant
 
 SIZE_NAMES = ("problem_size", "ProblemSize")
 _PROBED_ELEMENTS = 1 << 20
@@ -68,7 +73,9 @@ class Job:
     """`dimensions` name the extents of a size. `origin` is the file, for messages and exports.
 
     Unless `strict_default`, an illegal default gives way to the nearest legal config. With
-    `sources`, each config has a source of its own, and `source` is empty.
+    `sources`, each config has a source of its own, and `source` is empty. `files` are those
+    that it reads besides its origin and its source. `fixed_scalars` tells which scalars do not
+    follow the size, where Python has worked them out.
     """
 
     kernel: str
@@ -80,7 +87,7 @@ class Job:
     error_rules: Mapping[str, Formula] = field(default_factory=dict)
     default: Mapping[str, Value]
     strict_default: bool = True
-    defines: Mapping[str, Value] = field(default_factory=dict)
+    defines: Defines = field(default_factory=Defines)
     steps: tuple[JobStep, ...]
     dimensions: tuple[str, ...] = ()
     arguments: Callable[[Shape], Arguments]
@@ -88,18 +95,26 @@ class Job:
     is_checked: bool = True
     metrics: Mapping[str, Any] = field(default_factory=dict)
     origin: str = ""
+    files: tuple[Path, ...] = ()
+    fixed_scalars: Callable[[Arguments, Shape], Mapping[str, np.generic]] | None = None
 
     def __post_init__(self) -> None:
         for kernel in (self.kernel, *(each.kernel for each in self.steps)):
             if not (isinstance(kernel, str) and _KERNEL_NAME.fullmatch(kernel)):
                 raise InputError(f"{kernel!r} is not the name of a kernel.")
-        names = [*(each.name for each in self.parameters), *self.defines, *self.dimensions]
+        names = [*(each.name for each in self.parameters), *self.defines.names, *self.dimensions]
         for name in names:
             if names.count(name) > 1 or name in SIZE_NAMES:
                 raise InputError(f"The name {name!r} stands for two things.")
 
     def constants(self, shape: Sequence[Any]) -> dict[str, Any]:
-        return size_constants(shape, self.dimensions) | dict(self.defines)
+        size = size_constants(shape, self.dimensions)
+        return size | self.defines.at(size)
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        """Every name whose value follows the size."""
+        return (*SIZE_NAMES, *self.dimensions, *self.defines.sized)
 
 
 def size_constants(shape: Sequence[Any], dimensions: Sequence[str]) -> dict[str, Any]:
@@ -119,7 +134,8 @@ class JobWorkload(KernelWorkload):
         self.problem = Problem(job.kernel.partition("<")[0], shape)
         self.languages = (job.language,)
         self.metrics = job.metrics
-        self.named_values = self._constants = job.constants(shape)
+        with located(job.origin):
+            self.named_values = self._constants = job.constants(shape)
         self._replacement: JobWorkload | None = None
         self._is_replacement = False
 
@@ -215,7 +231,7 @@ class JobWorkload(KernelWorkload):
         job = self.job
         formulas = [*(job.sources.formulas if job.sources else ()), *(e.times for e in job.steps)]
         reads = {name for each in formulas if each for name in each.reads}
-        return not reads.isdisjoint([*SIZE_NAMES, *job.dimensions])
+        return not reads.isdisjoint(job.size_names)
 
     @cached_property
     def _sizes_memory_itself(self) -> bool:
@@ -260,7 +276,7 @@ class JobWorkload(KernelWorkload):
         values = self._constants | chosen
         with located(self.origin):
             passed = self._data.resolved(chosen)
-            launches = self._launches(passed, values)
+            launches, names = zip(*self._launches(passed, values), strict=True)
             if language == "opencl" and any(each.shared_bytes for each in launches):
                 raise InputError("OpenCL has no dynamic shared memory. Pass a local argument.")
             source = job.sources.at(values) if job.sources else None
@@ -275,30 +291,39 @@ class JobWorkload(KernelWorkload):
             for name, extents in (("grid_size", first.grid), ("block_size", first.workgroup)):
                 padded = zip(AXES, (*extents, 1, 1), strict=False)
                 defines |= {f"{name}_{axis}": extent for axis, extent in padded}
-        defines |= {**job.defines, **chosen}
-        text, constants = _apply_unroll_factors((source or job.source).text, chosen, language)
+        defines |= {name: values[name] for name in (*job.defines.names, *chosen)}
+        text, constants = _apply_unroll_factors(source or job.source, chosen, language)
         return KernelPlan(
             defines={name: value for name, value in defines.items() if name not in constants},
             launches=tuple(launches),
             scratch=tuple(scratch),
-            prelude="".join(f"constexpr int {n} = {value};\n" for n, value in constants.items()),
+            prelude="".join(constants.values()),
             text=text,
             source=source,
+            argument_names=tuple(tuple("" if e in self._unnamed else e for e in n) for n in names),
         )
 
-    def _launches(self, passed: Mapping[str, Argument], values: Mapping[str, Any]) -> list[Launch]:
-        launches: list[Launch] = []
+    @cached_property
+    def _unnamed(self) -> set[str]:
+        return set(map(place_name, range(len(self.arguments.passed) + len(self.arguments.symbols))))
+
+    def _launches(
+        self, passed: Mapping[str, Argument], values: Mapping[str, Any]
+    ) -> list[tuple[Launch, list[str]]]:
+        """Each with the names of its arguments."""
+        launches: list[tuple[Launch, list[str]]] = []
         for step in self.job.steps:
+            names = self._arguments_of(step)
             grid, workgroup = step.geometry.launch(values, self._constants["problem_size"])
             launch = Launch(
                 kernel=step.kernel,
                 grid=grid,
                 workgroup=workgroup,
-                arguments=tuple(_bind(n, passed[n], values) for n in self._arguments_of(step)),
+                arguments=tuple(_bind(n, passed[n], values) for n in names),
                 shared_bytes=step.geometry.shared_bytes.count(values),
                 symbols={name: each.buffer.name for name, each in self.arguments.symbols.items()},
             )
-            launches += [launch] * min(
+            launches += [(launch, names)] * min(
                 step.times.count(values) if step.times else 1, MAX_LAUNCHES + 1
             )
         if not 1 <= len(launches) <= MAX_LAUNCHES:
@@ -337,8 +362,34 @@ class JobWorkload(KernelWorkload):
     def variant(self) -> str:
         job = self.job
         # Exports tell users' kernels from built-in operations by their having a variant.
-        name = name_variant(job.kernel, job.defines, job.source.flags, self.buffers()) or "any"
-        return name if job.is_checked else f"{name} unchecked"
+        name = name_variant(job.kernel, job.defines.fixed, job.source.flags, self.buffers())
+        return (name or "any") + " unchecked" * (not job.is_checked) + name_scalars(self._scalars())
+
+    def _scalars(self) -> Mapping[str, np.generic]:
+        """Those that follow neither the size nor the config."""
+        job, passed = self.job, self.arguments.passed.items()
+        scalars = {name: each for name, each in passed if isinstance(each, ScalarArgument)}
+        if scalars and job.fixed_scalars:
+            return job.fixed_scalars(self.arguments, self.problem.shape)
+        with located(self.origin):
+            return {
+                name: each.at(self._constants)
+                for name, each in scalars.items()
+                if not isinstance(each.value, Formula)
+                or {*each.value.reads} <= {*job.defines.fixed}
+            }
+
+    @cached_property
+    def kernel_hash(self) -> str:
+        source = self.job.source
+        texts = without_comments(
+            [source.text, *map(source.headers.__getitem__, sorted(source.headers))]
+        )
+        return fingerprint(texts, self.variant)
+
+    def files(self, *, with_source: bool) -> Sequence[Path]:
+        sources = (each.path for each in self.job.source.files if each.path and with_source)
+        return (Path(self.origin), *self.job.files, *sources) if self.origin else ()
 
     @cached_property
     def case_hash(self) -> str:
@@ -384,14 +435,30 @@ def _bind(
     if not isinstance(argument, ScalarArgument):
         return None
     if has_symbols(*values["problem_size"]):
-        # An export says where a scalar goes, and leaves its value to the caller.
-        return cast(np.generic, argument.dtype.type())
+        return cast(np.generic, argument.traced(values))
     return argument.at(values)
 
 
-def _apply_unroll_factors(text: str, config: Config, language: Language) -> tuple[str, Config]:
-    """Kernel Tuner's convention. CUDA expands no macro in a pragma, and 0 drops the pragma."""
+def _apply_unroll_factors(
+    source: KernelSource, config: Config, language: Language
+) -> tuple[str, dict[str, str]]:
+    """Kernel Tuner's convention. Gives the text, and by name the lines that replace a #define."""
     factors = {name: value for name, value in config.items() if "loop_unroll_factor" in name}
-    for name in (name for name, value in factors.items() if value == 0):
-        text = re.sub(rf"(?m)^[ \t]*#[ \t]*pragma[ \t]+unroll[ \t(]+{name}\b.*$", "", text)
-    return text, factors if language == "cuda" else {}
+    pragmas = {
+        name: re.compile(rf"(?m)^[ \t]*#[ \t]*pragma[ \t]+unroll[ \t(]+{name}\b.*$")
+        for name, value in factors.items()
+        if value == 0
+    }
+    text = source.text
+    if language == "cuda":
+        # CUDA expands no macro in a pragma. It ignores a factor of 0, but warns of it.
+        for pragma in pragmas.values():
+            text = pragma.sub("", text)
+        return text, {name: f"constexpr int {name} = {value};\n" for name, value in factors.items()}
+    # OpenCL's compilers refuse a factor of 0, and no macro can take a pragma away. A constant
+    # gives the pragma 1, while an #if still reads 0.
+    return text, {
+        name: f"enum {{ {name} = 1 }};\n#define {name} {name}\n"
+        for name, pragma in pragmas.items()
+        if any(map(pragma.search, (text, *source.headers.values())))
+    }

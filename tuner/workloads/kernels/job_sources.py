@@ -4,13 +4,14 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tiletune.common.errors import InputError, located
 from tiletune.spaces.workload import KernelSource
 from tiletune.workloads.kernels.formulas import Formula
-from tiletune.workloads.kernels.includes import gather_source, read_source
+from tiletune.workloads.kernels.includes import gather_source, read_source, source_file
 
 
 class Sources:
@@ -45,8 +46,12 @@ class Sources:
             folders = [each.parent.absolute() for each in parts if isinstance(each, Path)]
             if len(parts) == 1:
                 return gather_source(parts[0], flags, self._folders, self._base, self._macros)
+            home = folders[0] if folders else self._base
             folders = list(dict.fromkeys([*folders, *self._folders]))
-            return gather_source(_joined(parts), flags, folders, self._base, self._macros)
+            joined = gather_source(_joined(parts), flags, folders, self._base, self._macros)
+            headers = (each.path for each in joined.files if each.path)
+            files = (source_file(each, home) for each in (*parts, *headers))
+            return replace(joined, files=tuple({each[:2]: each for each in files}.values()))
 
     def _text_or_path(self, given: Any) -> str | Path:
         if not isinstance(given, str | os.PathLike):

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cache, cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -29,6 +29,7 @@ from tiletune.workloads.kernels.job import SIZE_NAMES, Job, JobWorkload
 from tiletune.workloads.kernels.judging import Verifier
 from tiletune.workloads.kernels.references import call_reference, expectations
 from tiletune.workloads.kernels.steps import Step
+from tiletune.workloads.kernels.variants import scalars_besides_extents, unchanging_scalars
 
 Named = Mapping[str, Any] | Sequence[Any]
 SourceLike = str | os.PathLike[str]
@@ -61,7 +62,9 @@ class Kernel:
     atol: Limit = None
     rtol: Limit = None
     language: str | None = None
-    defines: Mapping[str, Value] = field(default_factory=dict)
+    defines: Mapping[str, Value | Callable[..., Value] | Mapping[str, FormulaLike]] = field(
+        default_factory=dict
+    )
     flags: Sequence[str] | Callable[..., Any] = ()
     include_dirs: Sequence[str | os.PathLike[str]] = ()
     verify: Callable[..., Any] | None = None
@@ -93,7 +96,15 @@ class Kernel:
 
     @cached_property
     def _job(self) -> Job:
-        return describe_job(self, self._arguments_at, self._shapes)
+        unchanging = cache(partial(unchanging_scalars, self._arguments_at))
+
+        def fixed_scalars(arguments: parts.Arguments, shape: Shape) -> Mapping[str, np.generic]:
+            if callable(self.arguments) and shape:
+                return unchanging(len(shape))
+            return scalars_besides_extents(arguments, shape)
+
+        job = describe_job(self, self._arguments_at, self._shapes)
+        return replace(job, fixed_scalars=fixed_scalars)
 
     def workloads(self, shape: Shape | None) -> list[JobWorkload]:
         if shape and shape not in self._shapes and not callable(self.arguments):
@@ -188,7 +199,7 @@ class Kernel:
 def _named(given: Named, names: Iterable[str] = ()) -> dict[str, Any]:
     if isinstance(given, Mapping):
         return dict(given)
-    labels = [*names] or [f"argument_{place}" for place in range(len(given))]
+    labels = [*names] or list(map(parts.place_name, range(len(given))))
     if len(labels) != len(given):
         raise InputError(f"A list of expected arrays needs {len(labels)} items; None skips one.")
     return dict(zip(labels, given, strict=True))

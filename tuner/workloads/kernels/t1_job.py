@@ -165,6 +165,8 @@ class T1Workload(Workload):
             listed = {each.name: list(each.values) for each in self._parameters}
             source = gather_source(file, kernel.CompilerOptions, (), folder, listed)
         types = f"<{', '.join(kernel.KernelTypeNames)}>" * bool(kernel.KernelTypeNames)
+        arguments = (*kernel.Arguments, *kernel.ReferenceArguments)
+        fills = [each for each in arguments if each.FillType.strip().lower() == "binaryraw"]
         return Job(
             kernel=kernel.KernelName + types,
             language=find_language(language, source),
@@ -176,6 +178,7 @@ class T1Workload(Workload):
             steps=(JobStep(kernel=kernel.KernelName + types, geometry=geometry),),
             arguments=T1Arguments(kernel, folder, listed),
             origin=self.origin,
+            files=tuple(folder / each.DataSource for each in fills if each.DataSource),
         )
 
     def _geometry(self, kernel: t1.KernelSpecification, language: str) -> Geometry:

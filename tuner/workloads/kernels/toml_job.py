@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
@@ -28,7 +29,7 @@ from tiletune.workloads.kernels.description import (
 )
 from tiletune.workloads.kernels.documents import MAX_FILE_MIB, StrictModel, validated
 from tiletune.workloads.kernels.formulas import Formula
-from tiletune.workloads.kernels.job import JobWorkload, size_constants
+from tiletune.workloads.kernels.job import Job, JobWorkload
 from tiletune.workloads.kernels.judging import Verifier
 from tiletune.workloads.kernels.references import call_reference, expectations
 from tiletune.workloads.kernels.user_functions import load_function, reported
@@ -79,7 +80,7 @@ class _Job(StrictModel):
     reference: str | None = None
     atol: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
     rtol: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
-    defines: dict[str, Value] = {}
+    defines: dict[str, Value | dict[str, Value]] = {}
     flags: list[str] | str = []
     include_dirs: list[str] = []
     verify: str | None = None
@@ -98,12 +99,22 @@ def load(path: Path, shape: Shape | None) -> list[JobWorkload]:
             raise InputError(f"It is not valid TOML: {error}.") from None
         is_fixed = given.size is not None and not size_depends_on_config(given)
         shapes = expand_shapes(cast(Any, [given.size] if is_fixed else given.sizes))
-        job = describe_job(given, partial(_arguments, given, path.parent), shapes, path)
+
+        def arguments(shape: Shape) -> parts.Arguments:
+            return _arguments(given, path.parent, job.constants(shape))
+
+        job: Job = replace(describe_job(given, arguments, shapes, path), files=_files(given, path))
         return workloads_of(job, [shape] if shape else shapes)
 
 
-def _arguments(job: _Job, folder: Path, shape: Shape) -> parts.Arguments:
-    constants = size_constants(shape, job.dimensions) | job.defines
+def _files(job: _Job, path: Path) -> tuple[Path, ...]:
+    scripts = [each.rpartition(":")[0] for each in (job.reference, job.verify) if each]
+    answers = [str(e.expected) for e in job.arguments if str(e.expected).lower().endswith(".npy")]
+    arrays = [each.file for each in job.arguments if each.file]
+    return tuple(path.parent / each for each in (*scripts, *answers, *arrays))
+
+
+def _arguments(job: _Job, folder: Path, constants: dict[str, Any]) -> parts.Arguments:
     has_values = bool(job.reference) or any(each.expected is not None for each in job.arguments)
     has_answer = has_values or bool(job.verify)
     passed: dict[str, parts.Argument] = {}

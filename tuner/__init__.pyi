@@ -22,6 +22,7 @@ from .api.queries import trials as trials
 from .api.studies import optuna_study as optuna_study
 from .api.tuning import sweep as sweep
 from .api.tuning import tune as tune
+from .api.verifying import verify as verify
 from .common.errors import InputError as InputError
 from .common.errors import NoResultError as NoResultError
 from .common.errors import StorageError as StorageError

@@ -1,0 +1,2 @@
+def transpose(x, alpha):
+    return alpha * x.T

@@ -14,9 +14,10 @@ import pytest
 from tests.backends.harness import cuda_environment
 from tests.conftest import ROOT
 from tiletune.backends import load_backend
+from tiletune.backends.interface import Device
 from tiletune.execution.child import Child
 from tiletune.spaces.operations import make_operation
-from tiletune.spaces.targets import find_target
+from tiletune.spaces.targets import TARGETS, find_target
 
 slow = pytest.mark.slow
 # Takes the real tool's flags, and reports a bug wherever FINDS names the kernel.
@@ -192,7 +193,8 @@ def test_the_triton_matmul_is_right_where_tiles_overhang(script, with_torch):
 
 
 def test_the_energy_part_is_skipped_without_a_counter(script):
-    options = SimpleNamespace(device=SimpleNamespace(uid="", name="A"))
+    about = {"backend": "opencl", "index": 0, "kind": "gpu", "driver": ""}
+    options = SimpleNamespace(device=Device(name="A", target=TARGETS["gfx942"], **about))
     part = script("gpu_checks.parts").energy_part(options)
     assert (part.checks, part.skipped.endswith("on A: it is not an NVIDIA GPU")) == ((), True)
 

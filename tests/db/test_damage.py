@@ -17,6 +17,7 @@ from tiletune.db import damage, schema
 from tiletune.db.column_types import Checked
 from tiletune.db.database import Database
 from tiletune.db.models import ModelRecord, find_models, store_model
+from tiletune.db.probes import Probe, store_probes
 from tiletune.db.queries import Selection, find_trials
 
 FIXTURES = ROOT / "tests/db/fixtures"
@@ -53,6 +54,7 @@ def sound(tmp_path_factory):
         tiletune.fit_defaults("bowl.csv")
         with Database() as database:
             store_model(database, "m.mlir", "cpu", ModelRecord(given_flags=[], flags=[]))
+            store_probes(database, 1, [Probe((7,), {"tile": 1}, None)])
     return folder
 
 

@@ -70,13 +70,13 @@ def test_sampling_does_not_claim_that_no_config_is_legal(folder, short_listing):
 
 
 def test_parameters_that_no_rule_reads_are_not_listed_first(folder, monkeypatch):
-    extend, built = binding.Step.extend, []
+    extend, built = binding.BindingStep.extend, []
 
     def counting(step, codes, refused):
         built.append((extended := extend(step, codes, refused)).size)
         return extended
 
-    monkeypatch.setattr(binding.Step, "extend", counting)
+    monkeypatch.setattr(binding.BindingStep, "extend", counting)
     found = tiletune.space(write_space(folder, ["[1, 2]"] * 200, "p0 + p1 > 2"), sample=5)
     assert found.legal == 3 * 2**198
     assert all(config["p0"] + config["p1"] > 2 for config in found.sample)

@@ -1,5 +1,6 @@
 """Reads a file of shapes: a table with a column for each dimension, or a shape on each line."""
 
+import itertools
 import logging
 import re
 from collections.abc import Collection, Iterator
@@ -7,7 +8,15 @@ from pathlib import Path
 
 from tiletune.common.errors import InputError, located
 from tiletune.common.numerals import COMMA, POINT, decimal_marks, readings, without_unit
-from tiletune.common.sheets import BLANK, SEPARATORS, Sheet, numbered_lines, read_sheet, split_cells
+from tiletune.common.sheets import (
+    BLANK,
+    MARKUP,
+    SEPARATORS,
+    Sheet,
+    numbered_lines,
+    read_sheet,
+    split_cells,
+)
 from tiletune.common.spreadsheet import SPREADSHEET_ERROR
 from tiletune.common.user_files import read_text
 
@@ -39,7 +48,7 @@ _TIMES = r" ?[x\u00d7] ?"
 # Words, which neither start with a number nor end as a labelled shape does.
 _TITLE = re.compile(r"(?!\W*\d)(?!.*(\d *[x\u00d7 ]|[,;|\t]) *\d+\W*$)(.*[^\W\d_]{2}|\D*$)")
 _COMMENT_AT_END = re.compile(r'(?<=\d) *#(?![\d"])[^"\r\n]*+(?=\r|$)')
-_CURE = "Name the dimensions as rows,columns or m,n,k or dim0,dim1, or remove the header."
+_CURE = "Name each dimension where it stands, as in a header columns,rows or m,k,n or dim1,dim0."
 
 
 def read_shape_file(path: Path) -> list[tuple[int, str]]:
@@ -49,7 +58,8 @@ def read_shape_file(path: Path) -> list[tuple[int, str]]:
         lines = [(n, _COMMENT_AT_END.sub("", line)) for n, line in numbered_lines(text, 2000)]
         sheet = read_sheet("".join(line for _, line in lines), _rank_header, 100_000)
         lines = [(number, line) for number, line in lines if not BLANK.fullmatch(line)]
-        found = [(n, "x".join(shape)) for n, shape in (_table(sheet) if sheet else _list(lines))]
+        shapes = _table(sheet, lines) if sheet and not _heads_a_list(sheet) else _list(lines)
+        found = [(number, "x".join(shape)) for number, shape in shapes]
     if not found:
         raise InputError(f"{path} holds no shape. Write one a line, such as 128x4096.")
     return found
@@ -82,7 +92,14 @@ def _rank_header(cells: list[str]) -> int | None:
     return None if is_comment or has_numbers or not order else int(len(order) == 1)
 
 
-def _table(sheet: Sheet) -> Iterator[tuple[int, list[str]]]:
+def _heads_a_list(sheet: Sheet) -> bool:
+    """A header such as `m,k,n` may also stand over lines such as `128x512x256`."""
+    rows = ("|".join(cells).strip("|") for _, cells in sheet.rows)
+    are_whole = all(re.fullmatch(rf"\d+({_TIMES}\d+)+", row) for row in rows)
+    return are_whole and "shape" not in map(_name, sheet.header)
+
+
+def _table(sheet: Sheet, lines: list[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
     names = list(map(_name, sheet.header))
     order = _order(names)
     sheet.refuse_summary_rows(choices=("op", "operation", "reduction"))
@@ -94,14 +111,23 @@ def _table(sheet: Sheet) -> Iterator[tuple[int, list[str]]]:
             if not _NOTE.fullmatch(name) and any(numbers):
                 raise InputError(f"Column {name!r} may be a dimension. If not, put # before it.")
     marks = decimal_marks(cell for place in order for cell in sheet.columns[place])
+    is_one_cell, inner = names[order[0]] == "shape", _dimension_words(sheet.header[order[0]])
+    if is_one_cell and sheet.rows and not inner:
+        _refuse_order_in_prose(lines, sheet.rows[0][0])
+    shapes = []
     for line, cells in sheet.rows:
         with located(f"line {line}"):
             given = [without_unit(cells[place], sheet.header[place]) for place in order]
             if not any(map(readings, cells)) and _rank_header(cells) is not None:
                 raise InputError("This is another header. Give each table a --shape of its own.")
-            if names[order[0]] == "shape":
-                given = _in_one_cell(given[0])
-            yield line, [_extent(cell, sheet.separator, marks) for cell in given]
+            given = _in_order(_in_one_cell(given[0]), inner) if is_one_cell else given
+            shapes.append([_extent(cell, sheet.separator, marks) for cell in given])
+            yield line, shapes[-1]
+    # A row of totals needs a column for its label, in whichever language, or for none.
+    if len(shapes) > 2 and 1 < len(order) < sum(map(bool, names)):
+        columns = [[int(e) if e.isdecimal() else 0 for e in c] for c in zip(*shapes, strict=True)]
+        if all(0 < last == sum(above) for *above, last in columns):
+            raise InputError(f"line {line} is the sum of those above. Remove it, or move it up.")
 
 
 def _list(lines: list[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
@@ -123,15 +149,33 @@ def _list(lines: list[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
                 cells, separator = _cells(line)
                 if separator and not (has_shapes or names) and _cells(title)[1]:
                     raise InputError(f"The header {title!r} is not understood. {_CURE}")
-                is_reordered, has_shapes = _order(names) != list(range(len(names))), True
-                if is_reordered and len(cells) != len(names):
-                    raise InputError(f"The header names {len(names)} values. {_CURE}")
-                order = _order(names) if is_reordered else range(len(cells))
-                yield number, [_extent(cells[place], separator) for place in order]
+                if not (has_shapes or names):
+                    _refuse_order_in_prose(lines, number)
+                has_shapes = True
+                yield number, [_extent(cell, separator) for cell in _in_order(cells, names)]
+
+
+def _in_order(cells: list[str], names: list[str]) -> list[str]:
+    if (order := _order(names)) == list(range(len(names))):
+        return cells
+    if len(cells) != len(names):
+        raise InputError(f"The header names {len(names)} values. {_CURE}")
+    return [cells[place] for place in order]
+
+
+def _refuse_order_in_prose(lines: list[tuple[int, str]], end: int) -> None:
+    """`# shapes are m, k, n` gives their order, and `# sorted by m, k, n` does not."""
+    for line in (line for number, line in lines if number < end):
+        words = re.split(r"\W+(?:x\W+)?|x(?=[mnk](?:x|\b))", line)
+        names = (_name(word) for word in words if word.isidentifier())
+        for _, run in itertools.groupby(names, _DIMENSIONS.__contains__):
+            if (order := _order(list(run))) != sorted(order):
+                raise InputError(f"{line.strip()!r} may give the dimensions' order. {_CURE}")
 
 
 def _dimension_words(line: str) -> list[str]:
-    """The names in a line that has only those of dimensions and of notes."""
+    """The names in a line of only dimensions and notes, or in one such as `shape (m, k, n)`."""
+    line = re.sub(r"^.*\bshapes? ?[(\[](.*)[)\]]\W*$", r"\1", line)
     for pattern in (f"[{SEPARATORS}]", _TIMES, r"\s+"):
         names = list(filter(None, map(_name, re.split(pattern, line.strip().lstrip('#" ')))))
         others = [name for name in names if name not in _DIMENSIONS]
@@ -152,7 +196,7 @@ def _cells(line: str) -> tuple[list[str], str]:
         raise InputError(f"{bare!r} mixes separators. Write numbers in plain digits.")
     if separators:
         return split_cells([bare], separators[0]), separators[0]
-    return _in_one_cell(bare.replace('"', "")), ""
+    return _in_one_cell(MARKUP.sub(r"\g<text>", bare.replace('"', ""))), ""
 
 
 def _in_one_cell(text: str) -> list[str]:

@@ -4,15 +4,15 @@ import re
 from functools import lru_cache
 
 from tiletune.backends.replay.statuses import is_status, read_status
-from tiletune.backends.replay.units import words_of
 from tiletune.common.errors import InputError
 from tiletune.common.spreadsheet import MISSING, read_cell
+from tiletune.common.units import words_of
 
-_PASS = re.compile(r"(?i)ok|pass(ed)?|correct|match|success|[\u2713\u2714\u2705]")
-_FAIL = re.compile(r"(?i)fail(ed)?|wrong|incorrect|mismatch|[\u2717\u2718\u274c]")
-# Spreadsheets translate TRUE and FALSE.
-TRUE = re.compile(r"(?i)true|yes|wahr|vrai|verdadero|vero|waar")
-_FALSE = re.compile(r"(?i)false|no|falsch|faux|falso|onwaar")
+_PASS = re.compile(r"(?i)ok|pass(ed)?|correct|match|success|[\u2713\u2714\u2705]|:\w+_check_mark:")
+_FAIL = re.compile(r"(?i)fail(ed)?|wrong|incorrect|mismatch|[\u2717\u2718\u274c]|:x:")
+# Spreadsheets translate TRUE and FALSE, and their users yes and no.
+_TRUE = re.compile(r"(?i)true|yes|wahr|vrai|verdadero|vero|waar|ja|oui|s[\u00ed\u00ec]")
+_FALSE = re.compile(r"(?i)false|no|falsch|faux|falso|onwaar|nein|non|nee")
 _SURE_NAMES = {"correct", "correctness", "verified", "validated", "passed", "allclose", "matches"}
 # These may also name a setting, as `pass` and `check` do.
 _OTHER_NAMES = re.compile(
@@ -43,32 +43,40 @@ def passes_check(name: str, text: str) -> bool | None:
     counts_failures = bool(failures) or "not" in words
     if counts_failures and re.fullmatch(r"\d*", text):
         return not text.strip("0")
-    if TRUE.fullmatch(text) or text.lower() in ("1", "1.0", "t", "y"):
+    if _TRUE.fullmatch(text) or text.lower() in ("1", "1.0", "t", "y"):
         return not counts_failures
     is_false = _FALSE.fullmatch(text) or text.lower() in ("0", "0.0", "f", "n")
     return counts_failures if is_false else None
 
 
-def is_check_column(heading: str, cells: set[str]) -> bool:
-    """A column of pass and fail is one under any heading."""
+def is_check_column(heading: str, cells: set[str], *, is_after_time: bool) -> bool:
+    """Pass and fail make one under any heading, and so does a check's name over any words."""
     outcomes = {passes_check(heading, cell) for cell in cells}
     is_sure = bool(cells) and "_".join(words_of(heading)).removeprefix("is_") in _SURE_NAMES
     has_numbers = any(cell[0].isdigit() and passes_check(heading, cell) is None for cell in cells)
     if cells <= {"0", "1"} and outcomes == {False} and not is_sure:
         raise InputError(f"{heading} fails every row. Name it correct, or config.{heading}.")
     has_both = any(map(_PASS.fullmatch, cells)) and any(map(_FAIL.fullmatch, cells))
-    return is_sure or (not has_numbers and (has_both or bool(outcomes - {None})))
+    is_named = is_after_time and bool(cells and passes_check(heading, "yes"))
+    return is_sure or (not has_numbers and (has_both or is_named or bool(outcomes - {None})))
 
 
-def refuse_failure_in(heading: str, cell: str, has_true: bool, has_status: bool) -> None:
+def approves(cell: str) -> bool:
+    return bool(_TRUE.fullmatch(cell) or _PASS.fullmatch(cell))
+
+
+def refuse_failure_in(heading: str, cell: str, others_approve: bool, has_status: bool) -> None:
     """A row that failed must not become the best because its note was not read."""
     name, is_word = heading.lower(), isinstance(read_cell(cell), str)
-    is_message = "err" in name and is_word and cell.lower() not in (*MISSING, "no", "ok")
+    is_remark = is_word and cell.lower() not in (*MISSING, "no") and not approves(cell)
+    is_message = is_remark and ("err" in name or others_approve)
     is_flag = name in ("error", "failed", "wrong") and cell.lower() in ("1", "true")
+    is_code = name in ("rc", "ret", "exit") and cell.lower() not in (*MISSING, "0", "0.0")
     is_failure = _FAILURE.search(cell) or (is_status(cell) and read_status(cell) != "ok")
-    is_false = has_true and _FALSE.fullmatch(cell)
-    if is_false or (not has_status and (is_message or is_flag or is_failure)):
+    is_false = others_approve and _FALSE.fullmatch(cell)
+    if is_false or (not has_status and (is_message or is_flag or is_code or is_failure)):
         raise InputError(
-            f"{heading} is {cell[:80]!r}, which may mean that the config failed. Name the column "
-            "status, correct or config.NAME, or remove it."
+            f"{heading} is {cell[:80]!r}, which may mean that the config failed. If so, write "
+            "failed as its time, or name a column of true and false correct. If not, name the "
+            "column config.NAME, or remove it."
         )

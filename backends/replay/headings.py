@@ -8,11 +8,11 @@ from typing import Any
 
 from tiletune.backends.replay.correctness import is_check_column
 from tiletune.backends.replay.statuses import is_status
-from tiletune.backends.replay.units import find_unit, names_a_time, split_name, words_of
 from tiletune.common.errors import InputError, choose, located
 from tiletune.common.numerals import readings
 from tiletune.common.sheets import VERBATIM, Sheet
 from tiletune.common.spreadsheet import MISSING
+from tiletune.common.units import find_unit, names_a_time, split_name, words_of
 
 TIME = "time_ms"
 _PROBLEM = ("workload", "shape", "dtype", "options", "device", "backend")
@@ -22,8 +22,11 @@ _OPTIONAL = ("variant", "setup", "objective", "checked_against")
 LABEL = re.compile("|".join((*_PROBLEM, *_OPTIONAL, r"options\..*")))
 # These are the roles of a column, besides the names above. A note of numbers becomes a metric.
 PARAMETER, NOTE, UNIT, CHECK, COUNTER = "parameter", "note", "unit", "check", "row number"
+EXIT_CODE = "exit code"
 _STATUS = ("__error__", "invalidity")
 _COSTS = {"compile_ms": "compile|compilation|build", "bench_ms": "bench|benchmark|measure"}
+_EXIT_CODE = re.compile(r"(exit|ret(urn)?|err(or)?) ?(code|status)")
+_COUNTER = re.compile(r"(?i)#? ?(index|idx|id|no\.?|nr\.?|row|trial|run)")
 _UNIT = re.compile(r"(time ?)?(units?|uom)( of .*)?")
 _NOTE = re.compile(
     r"(.*_)?([gt]?flop(s|/s|s/s|s/w|/j)|[kmgt]i?b(/s|ps)|speed_?up|throughput|bandwidth)(_.*)?"
@@ -115,10 +118,13 @@ def read_columns(sheet: Sheet, time_column: str | None) -> list[TableColumn]:
     ]
     if PARAMETER not in roles:
         raise InputError("No column is a parameter. Name each that is one config.NAME.")
-    single = (each for each in columns if each.role not in (NOTE, CHECK, "status"))
+    single = (each for each in columns if each.role not in (NOTE, CHECK, EXIT_CODE, "status"))
     keys = Counter((e.role, e.name if e.role == PARAMETER else e.role) for e in single)
-    for _, name in (key for key, count in keys.items() if count > 1):
-        raise InputError(f"The header has the column {name!r} twice.")
+    notes = {each.heading for each in columns if each.role == NOTE}
+    repeated = [e.heading for e in columns if e.role in (PARAMETER, TIME) and e.heading in notes]
+    for name in repeated + [name for (_, name), count in keys.items() if count > 1]:
+        cure = "Put tables that stand side by side below one another, or else rename one column."
+        raise InputError(f"The header has the column {name!r} twice. {cure}")
     return columns
 
 
@@ -126,7 +132,7 @@ def _time_place(headings: list[str], given: str | None) -> int:
     """A column that is called just the time is preferred to one such as `min_ms` or `latency`."""
     if given:
         return headings.index(choose("time column", given, filter(None, headings)))
-    found = list(filter(names_a_time, headings))
+    found = list(filter(names_a_time, dict.fromkeys(headings)))
     called_time = [each for each in found if split_name(each)[0] == {"time"}]
     first, *others = [e for e in called_time if not split_name(e)[1]] or called_time or found
     if others:
@@ -137,7 +143,10 @@ def _time_place(headings: list[str], given: str | None) -> int:
 def _roles(headings: list[str], sheet: Sheet, time_column: str | None) -> list[str]:
     roles, time = {}, _time_place(headings, time_column)
     for place, (heading, cells) in enumerate(zip(headings, sheet.columns, strict=True)):
-        role = _role(heading, cells, len(sheet.rows), is_after_time=place > time)
+        is_counter = place != time and _numbers_the_rows(sheet, place)
+        role = COUNTER if is_counter else _role(heading, cells, is_after_time=place > time)
+        if role in _PROBLEM and role != "options" and "" in cells and len(cells) > 1:
+            raise InputError(f"line {cells['']} has no {heading}. Fill it in, or write ' for none.")
         is_other_time = time_column and names_a_time(heading) and split_name(heading)[0]
         if is_other_time or (role in _COSTS and role != heading and role in headings):
             role = NOTE
@@ -153,7 +162,21 @@ def _roles(headings: list[str], sheet: Sheet, time_column: str | None) -> list[s
     return list(roles.values())
 
 
-def _role(heading: str, column: dict[str, int], rows: int, *, is_after_time: bool) -> str:
+def _numbers_the_rows(sheet: Sheet, place: int) -> bool:
+    """pandas' `index` survives a sort, and R's `X` repeats the names of the rows."""
+    heading, cells, rows = sheet.header[place], sheet.columns[place].keys(), len(sheet.rows)
+    is_first = not any(sheet.header[:place])
+    if len(cells) != rows or not all(map(str.isdecimal, cells)):
+        return False
+    if (is_first and heading == "index") or (heading == "X" and is_first and place > 0):
+        return heading == "index" or cells == sheet.columns[0].keys()
+    counts = any(cells == set(map(str, range(first, first + rows))) for first in (0, 1))
+    if counts and is_first and rows > 1 and heading in ("X", "rank", "Rank"):
+        raise InputError(f"{heading} may number the rows. Remove it, or name it config.{heading}.")
+    return counts and bool(_COUNTER.fullmatch(heading))
+
+
+def _role(heading: str, column: dict[str, int], *, is_after_time: bool) -> str:
     name, words = "_".join(heading.lower().split()), " ".join(words_of(heading))
     cells = {cell for cell in column if cell.lower() not in MISSING}
     others, unit = split_name(heading)
@@ -169,12 +192,12 @@ def _role(heading: str, column: dict[str, int], rows: int, *, is_after_time: boo
         return NOTE
     if _UNIT.fullmatch(words) and any(find_unit(cell) is not None for cell in cells):
         return UNIT
-    if is_check_column(heading, cells):
+    if _EXIT_CODE.fullmatch(words) and all(map(readings, cells)):
+        return EXIT_CODE
+    if is_check_column(heading, cells, is_after_time=is_after_time):
         return CHECK
     is_measured = _MEASURED.fullmatch(words) and all(readings(c.rstrip("% ")) for c in cells)
     is_result = is_after_time and (unit is not None or _MEASURED_AFTER.fullmatch(name))
     if (is_measured or is_result) and not all(map(str.isdecimal, column if is_result else cells)):
         return NOTE
-    numberings = (set(map(str, range(first, first + rows))) for first in (0, 1))
-    is_counter = re.fullmatch(r"index|idx|id|no\.?|nr\.?|row|trial|run", name)
-    return COUNTER if is_counter and cells in numberings else PARAMETER
+    return PARAMETER

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from tiletune.backends.replay.units import OTHER_UNIT, find_unit, names_a_time, read_unit, words_of
 from tiletune.common.errors import InputError, located
+from tiletune.common.units import OTHER_UNIT, find_unit, names_a_time, read_unit, words_of
 
 _MAX_DEPTH = 6
 _UNIT_WORDS = {"unit", "units", "uom", "timeunit", "timeunits"}

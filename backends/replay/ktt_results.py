@@ -20,9 +20,9 @@ from tiletune.backends.replay.ktt_launches import (
 from tiletune.backends.replay.metrics import finite_number
 from tiletune.backends.replay.recording import Recording, Row, require_few_results
 from tiletune.backends.replay.statuses import read_status
-from tiletune.backends.replay.units import read_unit
 from tiletune.common.errors import InputError
 from tiletune.common.hashing import canonical_json
+from tiletune.common.units import read_unit
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Problem
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from tiletune.backends.replay.units import names_a_time
 from tiletune.common.errors import InputError
+from tiletune.common.units import names_a_time
 from tiletune.spaces.objective import TIME_METRIC, Objective, is_more_better, parse_objective
 
 _DIRECTIONS = ("min", "max", "minimize", "maximize", "minimise", "maximise")

@@ -11,10 +11,10 @@ import numpy as np
 
 from tiletune.backends.interface import Device
 from tiletune.backends.replay.objectives import read_objective
-from tiletune.backends.replay.units import read_unit
 from tiletune.common.errors import InputError, located
 from tiletune.common.hashing import canonical_json, fingerprint
 from tiletune.common.sheets import MAX_CELLS
+from tiletune.common.units import read_unit
 from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.objective import LEAST_TIME, TIME_METRIC, Objective
 from tiletune.spaces.outcomes import Status

@@ -13,16 +13,16 @@ from tiletune.backends.replay.ktt_launches import resources_in
 from tiletune.backends.replay.metrics import in_base_unit, metrics_among
 from tiletune.backends.replay.recording import Recording, Row, describe_notes, require_few_results
 from tiletune.backends.replay.statuses import is_status, read_status
-from tiletune.backends.replay.units import (
+from tiletune.common.errors import InputError
+from tiletune.common.numerals import POINT, readings
+from tiletune.common.spreadsheet import read_cell
+from tiletune.common.units import (
     RARE_WORDS,
     find_unit,
     names_a_time,
     read_unit,
     split_name,
 )
-from tiletune.common.errors import InputError
-from tiletune.common.numerals import POINT, readings
-from tiletune.common.spreadsheet import read_cell
 from tiletune.spaces.config import Value
 from tiletune.spaces.objective import TIME_METRIC
 from tiletune.spaces.outcomes import Status

@@ -11,16 +11,16 @@ from functools import cache, partial
 from pathlib import Path
 
 from tiletune.backends.replay import headings, recording
-from tiletune.backends.replay.correctness import TRUE, passes_check, refuse_failure_in
+from tiletune.backends.replay.correctness import approves, passes_check, refuse_failure_in
 from tiletune.backends.replay.headings import CHECK, NOTE, PARAMETER, TIME, TableColumn
 from tiletune.backends.replay.metrics import BOOKKEEPING, finite_number, in_base_unit
 from tiletune.backends.replay.recording import NO_HINTS, Recording, Row, TableHints, describe_notes
 from tiletune.backends.replay.statuses import is_status, read_status
-from tiletune.backends.replay.units import OTHER_UNIT, find_unit, read_unit, split_name
 from tiletune.common.errors import InputError, located
 from tiletune.common.numerals import COMMA, POINT, decimal_marks, readings, split_unit, without_unit
 from tiletune.common.sheets import Sheet, read_sheet
 from tiletune.common.spreadsheet import MISSING, SPREADSHEET_ERROR, read_cell
+from tiletune.common.units import OTHER_UNIT, find_unit, read_unit, split_name
 from tiletune.spaces.config import Value
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.shapes import parse_shape
@@ -38,7 +38,11 @@ def read_table(text: str, path: Path, name: str, hints: TableHints = NO_HINTS) -
         rank = partial(headings.rank_header, time_column=hints.time_column)
         sheet = read_sheet(text, rank, recording.MAX_RESULTS)
         if sheet is None:
-            raise InputError("It has no header with a column time_ms. Pass --time-column.")
+            cure = "" if hints.time_column else " Pass --time-column for another name."
+            raise InputError(
+                f"It has no header with a column {hints.time_column or TIME}. Columns must be "
+                f"separated by commas, semicolons, tabs or bars.{cure}"
+            )
         headings.join_row_of_units(sheet)
         reader = _RowReader(sheet, hints, text)
         groups: dict[tuple[tuple[str, str], ...], list[Row]] = {}
@@ -72,15 +76,26 @@ class _RowReader:
         self.labels = [(e.role, e.place) for e in columns if headings.LABEL.fullmatch(e.role)]
         self._marks = {each: decimal_marks(each.cells) for each in columns}
         proven = {mark for each in self.having(*_TIMES) for mark in self._marks[each]}
+        # A file has one decimal mark. In a note, `1.212,5` proves it, but `16,8` may be a list.
+        notes = [cell for each in self.having(NOTE) for cell in each.cells if COMMA in cell]
+        proven = proven or decimal_marks(cell for cell in notes if POINT in cell)
         self._proven = {hints.decimal} if hints.decimal else proven
+        self._expects_point = sheet.separator != ";" and COMMA not in decimal_marks(notes)
+        self._may_group = set(filter(self._may_group_digits, self.having(PARAMETER, *_TIMES)))
         # These headings name units of their own, which say nothing of the time's.
         for each in self.having(PARAMETER, *_TIMES[1:]):
             text = text.replace(each.heading, "", 1) if OTHER_UNIT.search(each.heading) else text
         text = "" if self.is_ours else text
         self._units = {each: _unit_of(each, hints.unit, text) for each in self.having(*_TIMES)}
         self._values = {each: self._parameter(each) for each in self.having(PARAMETER)}
-        self._flags = {each for each in self.having(NOTE) if any(map(TRUE.fullmatch, each.cells))}
+        self._flags = {each for each in self.having(NOTE) if any(map(approves, each.cells))}
         self._metrics = {each: self._numbers(each) for each in self.having(NOTE)}
+
+    def _may_group_digits(self, column: TableColumn) -> bool:
+        """Beside `950`, `1.234` may be whole. Programs write such CSV too, but not with `1.500`."""
+        is_padded = any(re.search(r"\.\d\d0$", cell) for cell in column.cells)
+        has_whole = any(cell.strip("0").isdecimal() for cell in column.cells)
+        return has_whole and (is_padded or self._sheet.separator != COMMA)
 
     def _number(self, column: TableColumn, text: str) -> str | None:
         """In Python's spelling. `1,234` follows the other numbers of its column, or the times."""
@@ -88,7 +103,8 @@ class _RowReader:
         if len(set(found.values())) < 2:
             return next(iter(found.values()), None)
         # Programs write a decimal point, but between semicolons both marks are usual.
-        usual = {POINT} if POINT in text and self._sheet.separator != ";" else set()
+        is_usual = POINT in text and self._expects_point and column not in self._may_group
+        usual = {POINT} if is_usual else set()
         if len(marks := self._marks[column] or self._proven or usual) != 1:
             raise InputError(f"It may be {' or '.join(found.values())}. Pass --decimal '.' or ','.")
         return found[min(marks)]
@@ -96,10 +112,10 @@ class _RowReader:
     def _parameter(self, column: TableColumn) -> dict[str, Value]:
         """The value of each cell. `128,256` is a list, unless the column is one of numbers."""
         cells = list(filter(None, column.cells))
-        gaps = ("nan", "n/a") if any(map(readings, cells)) else ()
         has_lists = COMMA not in self._proven and (self._sheet.separator == COMMA or self._proven)
-        has_plain = any(COMMA not in cell or ",0" in cell or POINT in cell for cell in cells)
+        has_plain = any(re.search(r"^[^, ]*$|[, ]0|\.", cell) for cell in cells)
         is_numeric = not has_lists or (has_plain and all(POINT in readings(c) for c in cells))
+        has_numbers = any(map(readings, cells))
 
         def read(cell: str) -> Value:
             if self._is_export:
@@ -107,9 +123,12 @@ class _RowReader:
                 is_exact = "" not in column.cells or cell.endswith("e0")
                 return read_cell(cell) if is_exact else _whole_if_so(read_cell(cell))
             has_unit = without_unit(cell, column.heading) != cell.removeprefix("'")
-            if SPREADSHEET_ERROR.fullmatch(cell) or cell.lower() in gaps or has_unit:
-                raise InputError("That is no plain number. If it is text, put ' before it.")
+            is_stray = has_numbers and _is_stray(cell, column, self._sheet.rows[-1][0])
+            if SPREADSHEET_ERROR.fullmatch(cell) or has_unit or is_stray:
+                raise InputError("That is no plain number. Remove a total, or put ' before text.")
             number = self._number(column, cell) if is_numeric else None
+            if number and " " in cell and not has_plain:
+                raise InputError("Write one number without spaces, or put ' before a list.")
             # The quotes of a character in C are no mark of text.
             is_character = re.fullmatch(r"'[^']+'", cell)
             return cell if is_character else _whole_if_so(read_cell(number or cell))
@@ -173,13 +192,8 @@ class _RowReader:
         for status in map(read_status, words + [time] * is_status(time)):
             if status is not Status.OK:
                 return status
-        for each in self.having(CHECK):
-            cell = cells[each.place]
-            passed = passes_check(each.heading, cell)
-            if passed is None and (passed := passes_check("correct", cell)) is None:
-                raise InputError(f"{each.heading} is {cell!r}. If no check, name it config.NAME.")
-            if not passed:
-                return Status.WRONG_RESULT
+        if failure := self._failure(cells):
+            return failure
         if not words and time.lower() in MISSING:
             # pandas writes Kernel Tuner's errors as empty cells.
             if "__error__" in self._sheet.header:
@@ -188,6 +202,20 @@ class _RowReader:
         for each in () if self.is_ours else self.having(NOTE):
             refuse_failure_in(each.heading, cells[each.place], each in self._flags, bool(words))
         return Status.OK
+
+    def _failure(self, cells: list[str]) -> Status | None:
+        for code in (cells[each.place] for each in self.having(headings.EXIT_CODE)):
+            if code.lower() not in MISSING and read_cell(code) != 0:
+                return Status.RUNTIME_FAILED
+        for each in self.having(CHECK):
+            cell = cells[each.place]
+            passed = passes_check(each.heading, cell)
+            if passed is None and (passed := passes_check("correct", cell)) is None:
+                cure = "Write true or false, or name a column that is no check config.NAME."
+                raise InputError(f"{each.heading} is {cell!r}. {cure}")
+            if not passed:
+                return Status.WRONG_RESULT
+        return None
 
     def _milliseconds(self, role: str, cells: list[str]) -> float | None:
         column = next(iter(self.having(role)), None)
@@ -202,7 +230,7 @@ class _RowReader:
                 raise InputError(f"Its heading disagrees with the unit {beside!r} in its row.")
             unit = read_unit(word or beside) if word or beside else self._units[column]
             if unit is None:
-                raise InputError("Its unit is in doubt. Give it with --unit, or in the heading.")
+                raise InputError("Its unit is in doubt. Pass --unit, or --time-column for another.")
         return float(Decimal(repr(float(number))).scaleb(unit)) if unit else float(number)
 
 
@@ -218,6 +246,14 @@ def _unit_of(column: TableColumn, given: str | None, text: str) -> int | None:
     # Kernel Tuner's `time` and its costs are in milliseconds. Other names have no such convention.
     is_usual = column.role != TIME or column.heading.lower() == "time"
     return 0 if is_usual and not OTHER_UNIT.search(text) else None
+
+
+def _is_stray(cell: str, column: TableColumn, last_line: int) -> bool:
+    """Among numbers, `auto` is a value. `1K` and `NaN` are none, nor is a word under them all."""
+    is_value = re.fullmatch(r"|None|\d+([, ]+\d+)+", cell) or readings(cell)
+    is_text = not is_value and read_cell(cell) == cell
+    is_odd = is_text and (column.cells[cell] == last_line or not cell[0].isalpha())
+    return cell.lower() in ("nan", "n/a") or (is_odd and not column.heading.startswith("config."))
 
 
 def _whole_if_so(value: Value) -> Value:

@@ -58,6 +58,14 @@ SAME = [
     "bx,std_ms,baseline_ms,time_ms\n32,.1,2,1.5\n1024,.2,2,.25",
     "time_us,bx,std_us,p95 (us)\n1500,32,10,1600\n250,1024,20,300",
     "bx,cublas_ms,max_abs_err,occupancy,time_ms\n32,2.5,1e-6,.5,1.5\n1024,2.5,0,75%,.25",
+    "bx\ttime_us\tGB/s\n32\t1.500\t1.212,5\n1024\t250\t2.020,25",
+    'bx,time_ms,block\n32,1.500,"16,8"\n1024,0.250,"32,4"',
+    "| `bx` | **time_ms** |\n|---|---|\n| **32** | *1.5* |\n| **`1024`** | .25 |",
+    "index,bx,time_ms\n7,32,1.5\n3,1024,.25",
+    "...1,bx,time_ms\n1,32,1.5\n2,1024,.25",
+    '"","X","bx","Time..us."\n"1",1,32,1500\n"2",2,1024,250',
+    '"bx"\t"time_ms"\n"1"\t32\t1.5\n"2"\t1024\t.25',
+    '"bx" "time_ms"\n"1" 32 1.5\n"2" 1024 .25',
 ]
 OTHERS = {
     "precision,time_ms,__error__\ns,,": [({"precision": "s"}, "runtime_failed")],
@@ -113,6 +121,19 @@ OTHERS = {
         ({"by": "average"}, 5),
     ],
     "by,time\na,1\nb,3\n'Total,4": [({"by": "a"}, 1), ({"by": "b"}, 3), ({"by": "Total"}, 4)],
+    "bx,time\n8,1.234\n16,2": [({"bx": 8}, 1.234), ({"bx": 16}, 2)],
+    "block,time\n64 128,1\n16 16,2": [({"block": "64 128"}, 1), ({"block": "16 16"}, 2)],
+    "| type | time |\n| `float*` | 1 |": [({"type": "float*"}, 1)],
+    "bx,time\nauto,1\n8,2\nNone,3": [({"bx": "auto"}, 1), ({"bx": 8}, 2), ({"bx": "None"}, 3)],
+    "bx,time\n8,1\n'auto,2": [({"bx": 8}, 1), ({"bx": "auto"}, 2)],
+    "config.bx,time\n8,1\nauto,2": [({"bx": 8}, 1), ({"bx": "auto"}, 2)],
+    "X,Y,time\n8,1,1\n16,2,2": [({"X": 8, "Y": 1}, 1), ({"X": 16, "Y": 2}, 2)],
+    "config.rank,time\n1,1\n2,2": [({"rank": 1}, 1), ({"rank": 2}, 2)],
+    "bx,time,exit_status\n8,1,cudaSuccess": [({"bx": 8}, 1)],
+    "rc,time\n0,1\n4,2": [({"rc": 0}, 1), ({"rc": 4}, 2)],
+    "bx,time,returncode\n8,1,-11\n16,2,0": [({"bx": 8}, "runtime_failed"), ({"bx": 16}, 2)],
+    "bx,Exit code,time\n8,139,1\n16,0,2": [({"bx": 8}, "runtime_failed"), ({"bx": 16}, 2)],
+    "bx,time,by\n8,failed,Fehler\n16,2,ok": [({"bx": 8}, "runtime_failed"), ({"bx": 16}, 2)],
 }
 REFUSED = {
     "bx\ttime_ms\n32\t1,234\n64\t987": "line 2: time_ms is '1,234': It may be 1234 or 1.234",
@@ -165,8 +186,22 @@ REFUSED = {
     "bx,time,note\n8,1,\n16,3,\n24,4,Total": "line 4: 'Total' seems to start a summary",
     "bx;time_us;GB/s\n8;1.500;12,5\n16;2.500;7,5": "line 2: time_us is '1.500': It may be",
     "mode,time\nnaive,1\ntiled,3\nmean,7": "line 4: 'mean' seems to start a summary",
-    "|bx|time|\n|8|1|\n|**Total**|1|": "line 3: '**Total**' seems to start a summary",
-    "bx,time_ms\n32,1.5\nall times in ms": "line 3: The time is ''. Write failed there, or #",
+    "|bx|time|\n|8|1|\n|**Total**|1|": "line 3: 'Total' seems to start a summary",
+    "bx,time_ms\n32,1.5\nall times in ms": "line 3: bx is 'all times in ms': That is no plain",
+    "by,time_ms\na,1.5\nall times in ms": "line 3: The time is ''. Write failed there, or #",
+    "bx,time\n8,1\n16,3\nAll,2": "line 4: bx is 'All': That is no plain number",
+    "bx;time\n8;1\n16;3\n\u00d8;2": "line 4: bx is '\u00d8': That is no plain number",
+    "bx,time\n1K,1\n16,3": "line 2: bx is '1K': That is no plain number",
+    "block;time\n64 128;1,5\n128 256;2": "Write one number without spaces, or put '",
+    "device,bx,time\nA100,8,1\n,16,2\nH100,32,3": "line 3 has no device. Fill it in",
+    "shape,bx,time\n8x8,8,1\n,16,2": "line 3 has no shape. Fill it in",
+    "bx;time;korrekt\n8;1;ja\n16;2;nein": "line 3: korrekt is 'nein', which may mean that",
+    "bx;time;Bemerkung\n8;1;ok\n16;2;Fehler": "line 3: Bemerkung is 'Fehler', which may mean",
+    "bx,time,matches torch\n8,1,:+1:\n16,2,:-1:": "line 2: matches torch is ':+1:'",
+    "bx,time,rc\n8,1,0\n16,2,1": "line 3: rc is '1', which may mean that",
+    'bx,time\n"1,280",1\nNaN,2': "line 3: bx is 'NaN': That is no plain number",
+    "X,bx,time\n1,8,1\n2,16,2": "X may number the rows. Remove it, or name it config.X",
+    '"bx","time"\n"8","1","5"': "line 2 has a value in a column without a heading: '5'",
     "mode,time_ms\n#a,.1\nb,.5": "line 2: '#a' may start a comment or be a value",
     "valid,bx,time\n0,8,1\n1,8,2": "name the column that tells them apart config.NAME",
     "bx,sleep_ms,time_ms\n8,.5,1\n8,1.5,1": "two different results for bx=8",
@@ -194,6 +229,10 @@ CURED = {
     "bx;time_ms;GB/s\n32;1,500;7,5\n1024;250 us;3,5": {"decimal": ","},
     "bx;time_us\n32;1.500\n1024;250": {"decimal": ","},
     "bx\ttime_us\n32\t1,500\n1,024\t250": {"decimal": "."},
+    "bx\ttime_us\n32\t1.500\n1024\t250": {"decimal": ","},
+    "bx,time_us\n32,1.500\n1024,250": {"decimal": ","},
+    'bx,time_ns,GB/s\n32,1500 us,"12,5"\n1024,250.000,"7,5"': {"decimal": ","},
+    "bx,time,note\n32,1500,in Mikrosekunden\n1024,250,": {"unit": "us"},
 }
 
 
@@ -244,6 +283,8 @@ def test_costs_have_units_and_other_columns_are_kept(folder, caplog):
         ("result", "FAIL", "PASS"),
         ("has_nan", "true", "false"),
         ("mismatches", "17", "0"),
+        ("matches torch", ":x:", ":white_check_mark:"),
+        ("correct", "nein", "ja"),
     ],
 )
 def test_a_row_that_failed_its_check_is_a_wrong_result(folder, layout, heading, wrong, right):
@@ -275,6 +316,29 @@ def test_a_refusal_names_the_flag_that_cures_it(folder, text):
 def test_a_wrong_hint_is_refused(folder, hints, cause):
     with pytest.raises(InputError, match=cause):
         read(folder, "bx,time_ms\n8,1", **hints)
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "cause"),
+    [
+        ("bx,time (10^-6 s)\n8,1", "time (10^-6 s)", "Its unit is in doubt. Pass --unit"),
+        ("bx,time_ms,,bx,time_ms\n8,1,,16,2", "time_ms", "side by side below one another"),
+        ("   bx  time_ms\n0   8      1.5", "time_ms", r"separated by commas.*or bars\.$"),
+    ],
+)
+def test_naming_the_time_settles_no_other_doubt(folder, text, column, cause):
+    with pytest.raises(InputError, match=cause):
+        read(folder, text, time_column=column)
+
+
+def test_a_scaled_unit_can_be_given(folder):
+    text = "bx,time (10^-6 s)\n8,1500"
+    assert read(folder, text, time_column="time (10^-6 s)", unit="us") == [({"bx": 8}, 1.5)]
+
+
+def test_a_row_may_say_that_it_has_no_shape(folder):
+    (folder / "table.csv").write_text("shape,bx,time\n8x8,8,1\n',16,2")
+    assert [each.problem.shape for each in load(folder / "table.csv")] == [(8, 8), ()]
 
 
 def test_a_given_unit_covers_the_costs(folder):

@@ -17,10 +17,14 @@ MAX_HEADING_CHARACTERS, MAX_LINE_CHARACTERS = 1000, 1_000_000
 # An empty row, or a rule or a fence of Markdown.
 BLANK = re.compile(r'(?:[\s,;|:-]|"")*+|```\w*\s*')
 # pandas and R write their row numbers under these.
-NO_HEADING = re.compile(r"(?i)#|unnamed: \d+(\.\d+)?")
+NO_HEADING = re.compile(r"(?i)#|unnamed: \d+(\.\d+)?|\.\.\.\d+")
+# Markdown's emphasis and code, around a whole cell.
+MARKUP = re.compile(r"^(\*{0,3})(`?)(?P<text>.+?)\2\1$")
+# R's write.table quotes the row's number but not its other numbers, and gives it no heading.
+_R_ROW = re.compile(r'"\d+"([,;\t ])("[^"]*"\1)*[^"]')
 _NUMBERS = re.compile(r'[\s,;|"]*\d[\s,;|"\d.e+x-]*')
 _HOLDS_NUMBER = re.compile(r'(?!#)(.*[,;\t|])? *"?[\d.]')
-_TOTAL = r"(\w+ )?(sub-?)?totals?|overall|summary|summe|gesamt"
+_TOTAL = r"(\w+ )?(sub-?)?totals?|overall|summary|summe|gesamt\w*"
 _MEAN = r"sum|(geo\w* ?)?mean|average|avg\.?|median|mittelwert|moyenne"
 _REDUCTION = re.compile(rf"{_MEAN}|prod(uct)?|(arg|a)?(min|max)", re.IGNORECASE)
 # The header is the first line of the lowest rank above the data. None is for other lines.
@@ -64,7 +68,7 @@ class Sheet:
             are_reductions = is_one_case and all(map(_REDUCTION.fullmatch, column))
             if are_reductions or heading in choices or heading.startswith("config."):
                 words = _TOTAL
-            label = re.compile(rf"\**({words})( times?| of all| ?\(.*\))?[ :*]*", re.IGNORECASE)
+            label = re.compile(rf"({words})( times?| of all| ?\(.*\))?[ :]*", re.IGNORECASE)
             for cell in filter(label.fullmatch, column):
                 raise InputError(
                     f"line {column[cell]}: {cell!r} seems to start a summary of other rows. "
@@ -85,6 +89,8 @@ def split_cells(lines: Iterable[str], separator: str) -> list[str]:
         cells = next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
     except csv.Error as error:
         raise InputError(f"A cell is too long, or leaves a quote open: {error}.") from None
+    if separator == "|":
+        cells = [MARKUP.sub(r"\g<text>", cell.strip()) for cell in cells]
     # Most cells repeat others, and then take no memory of their own.
     return [cell if cell.startswith("'") else sys.intern(cell.strip()) for cell in cells]
 
@@ -101,18 +107,20 @@ def read_sheet(text: str, rank: HeaderRank, max_rows: int) -> Sheet | None:
     header, rows = split_cells(_row_lines(*next(lines), lines), separator), []
     comments = rank(header) != VERBATIM
     # Files that were joined repeat the header, and may have a byte-order mark before it.
-    repeats, width = (header, [f"\ufeff{header[0]}", *header[1:]]), len(header)
+    repeats, width, last = (header, [f"\ufeff{header[0]}", *header[1:]]), len(header), ""
     for count, (number, line) in enumerate(lines):
         if not BLANK.fullmatch(line) and not (comments and line.startswith(("# ", "##"))):
             cells = split_cells(_row_lines(number, line, lines), separator)
             rows += [] if cells in repeats else [(number, cells)]
-            width = max(width, len(cells))
+            width, last = max(width, len(cells)), line
         is_long = len(rows) > max_rows or count > 3 * max_rows
         if is_long or width > MAX_COLUMNS or len(rows) * width > MAX_CELLS:
             raise InputError(
                 f"This table may have at most {max_rows:,} rows among {3 * max_rows:,} lines, "
                 f"{MAX_COLUMNS:,} columns, and {MAX_CELLS:,} cells."
             )
+    if all(len(cells) == len(header) + 1 for _, cells in rows) and _R_ROW.match(last):
+        header.insert(0, "")
     for cells in (header, *(cells for _, cells in rows)):
         cells += [""] * (width - len(cells))
     if comments:
@@ -125,7 +133,8 @@ def _find_header(lines: list[str], rank: HeaderRank) -> tuple[int, str] | None:
     """The header's place among the lines, and the separator that gives it the most cells."""
     found: list[tuple[int, int, int, str]] = []
     for place, line in enumerate(lines):
-        for separator in SEPARATORS:
+        # Spaces separate only headings in quotes, as R writes them.
+        for separator in " " if re.fullmatch(r'("[^"]+" )+"[^"]+"\s*', line) else SEPARATORS:
             cells = split_cells(lines[place:], separator)
             if len(cells) > MAX_COLUMNS and not found:
                 raise InputError(f"line {place + 1}: A table has at most {MAX_COLUMNS:,} columns.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tiletune.backends.interface import Program
 from tiletune.common.errors import InputError
 from tiletune.common.numerals import readings
+from tiletune.common.units import names_a_time
 from tiletune.spaces.config import Config, Value, format_config, is_compilers_choice
 from tiletune.spaces.legality import judge
 from tiletune.spaces.space import Space
@@ -27,8 +28,11 @@ class Starts:
 
 def fit_starts(given: Sequence[Config], program: Program) -> Starts:
     configs, refusals = [], {}
+    parameters = {each.name.lower() for each in program.space.parameters}
     for place, each in enumerate(given):
-        each = {name: _as_number(value, name, program.space) for name, value in each.items()}
+        # A table of results has each config's time beside it.
+        names = [name for name in each if name.lower() in parameters or not names_a_time(name)]
+        each = {name: _as_number(each[name], name, program.space) for name in names or each}
         try:
             # The compiler's own choice has no values to fill the gaps of a config with.
             default = program.default
@@ -51,10 +55,12 @@ def fit_starts(given: Sequence[Config], program: Program) -> Starts:
 def _as_number(value: Value, name: str, space: Space) -> Value:
     """Tables write 1024 as 1024.0 or 1,024. Of two readings, the one in the space counts."""
     values = {v for e in space.parameters if e.name.lower() == name.lower() for v in e.values}
-    numbers = {float(each) for each in readings(str(value)).values()}
+    found = readings(value).values() if isinstance(value, str) else []
+    numbers = {value} if isinstance(value, float) else set(map(float, found))
     if len(numbers) > 1:
         numbers = {number for number in numbers if number in values}
-    if len(numbers) != 1 or value in values or re.fullmatch(r"[+-]?\d+", str(value)):
+    is_listed = isinstance(value, str) and value in values
+    if len(numbers) != 1 or is_listed or re.fullmatch(r"[+-]?\d+", str(value)):
         return value
     (number,) = numbers
     has_floats = any(isinstance(each, float) for each in values)

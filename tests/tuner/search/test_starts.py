@@ -80,6 +80,21 @@ def test_a_starts_numbers_may_be_a_spreadsheets(folder, text):
     assert [each.config for each in result.trials] == [{"tile": 1024, "a": 0.5}]
 
 
+@pytest.mark.parametrize(
+    "text", [",x,y,time_ms\n5,7.0,3.0,1.5", "x,Time (us),y\n7,15,3", '[{"x": 7.0, "y": "3"}]']
+)
+def test_a_start_may_come_from_a_table_of_results(folder, table, text):
+    (folder / "starts.txt").write_text(text)
+    (trial,) = tiletune.tune(table, start="@starts.txt", budget=1).trials
+    assert repr(trial.config) == "{'x': 7, 'y': 3}"
+
+
+def test_a_parameter_that_is_named_like_a_time_stays_in_a_start(folder):
+    (folder / "t.csv").write_text("config.latency,x,time_ms\n1,1,1\n2,1,2\n3,1,3")
+    (trial,) = tiletune.tune("t.csv", start="latency=3,x=1,time_ms=3", budget=1).trials
+    assert trial.config == {"latency": 3, "x": 1}
+
+
 def test_a_number_with_two_readings_in_the_space_is_refused(folder):
     (folder / "t.csv").write_text("tile,time_ms\n4,1\n4000,2")
     (folder / "starts.csv").write_text('tile\n"4,000"')

@@ -16,8 +16,11 @@ _EXPONENTS = {word: exponent for exponent, words in _SPELLINGS.items() for word 
 _OTHER_WORDS = "|".join(word for word, exponent in _EXPONENTS.items() if exponent and word != "s")
 # A word that casts doubt on milliseconds. The s of GB/s, tile_s, it's and kernel(s) is none.
 OTHER_UNIT = re.compile(
-    rf"(?i)(?<![^\W\d_])({_OTHER_WORDS}|cycles|ticks|(?<![/_'\u2019])(?<!\w\()s)(?![\w-])"
+    rf"(?i)(?<![^\W\d_])({_OTHER_WORDS}|(mi[ck]ro|nano)se[ckg][ou]n\w+|cycles|ticks"
+    r"|(?<![/_'\u2019])(?<!\w\()s)(?![\w-])"
 )
+# A number before the last word scales it, as in `time (10^-6 s)`.
+_SCALED = re.compile(r"(?i)(?<![a-wyz\d])[\d\u00b3\u2070-\u2079]+[ x*\u00d7]{0,3}[^\W\d_]+\W*$")
 _TIME = {"time", "runtime", "duration", "latency", "elapsed", "walltime"}
 RARE_WORDS = {"clock", "wallclock", "cpu", "host", "cuda", "event", "timing", "p50", "per", "op"}
 RARE_WORDS |= {"iter", "iteration", "call", "launch"}
@@ -53,7 +56,7 @@ def words_of(name: str) -> list[str]:
 def split_name(name: str) -> tuple[set[str], int | None]:
     """The words other than the unit, and the unit. `us/iter` has one, and `ns_tile` has none."""
     words = words_of(name)
-    for word in (each for each in reversed(words) if each in _EXPONENTS):
+    for word in (e for e in reversed(words) if e in _EXPONENTS and not _SCALED.search(name)):
         others = set(words) - {word}
         is_timing = all(map(_STATISTIC.fullmatch, others - _TIME - _QUALIFIERS))
         if word == words[-1] or (is_timing and word != "s"):

@@ -89,7 +89,8 @@ class Row:
     def __post_init__(self) -> None:
         if self.status is Status.OK and not 0 < (self.time_ms or 0) < math.inf:
             raise InputError(
-                f"a config that passed needs a time above 0, and has {self.time_ms or 'none'}"
+                f"a config that passed needs a time above 0, and has {self.time_ms or 'none'}. "
+                "If it failed, write `failed` as its time"
             )
         if not self.config:
             raise InputError("a result has no parameters")

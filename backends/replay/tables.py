@@ -171,7 +171,10 @@ class _RowReader:
                 metrics[heading.removeprefix("metrics.")] = number
         config = {e.name: v[cells[e.place]] for e, v in self._values.items() if cells[e.place]}
         if len(config) < len(self._values) and not self.having("workload"):
-            raise InputError("A parameter has no value. If the line is a remark, start it with #.")
+            raise InputError(
+                "A parameter has no value. Give it one, such as `none`. "
+                "If the line is a remark, start it with #."
+            )
         own_log = "".join(cells[each.place].removeprefix("'") for each in self.having("log"))
         return Row(
             config=config,
@@ -225,7 +228,10 @@ class _RowReader:
         beside = "".join(cells[each.place] for each in self.having(headings.UNIT) if role == TIME)
         with located(f"{column.heading} is {cell[:80]!r}"):
             if (number := self._number(column, text)) is None:
-                raise InputError("That is no number. If the line is a remark, start it with #.")
+                raise InputError(
+                    "That is no number. Give one number, or `failed` if the config failed. "
+                    "If the line is a remark, start it with #."
+                )
             if beside and split_name(column.heading)[1] not in (None, read_unit(beside)):
                 raise InputError(f"Its heading disagrees with the unit {beside!r} in its row.")
             unit = read_unit(word or beside) if word or beside else self._units[column]

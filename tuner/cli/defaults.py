@@ -52,6 +52,8 @@ def _print_selector(selector: "Selector") -> None:
     for number, option in enumerate(selector.configs):
         if option.reach:
             print(printable(f"config {number} {option.reach}."))
+    if any(each.reach for each in selector.configs):
+        print("Other sizes get no config. To reach further, tune a larger size.\n")
     _print_tree(selector.tree, "")
     print()
     if selector.predicts:

@@ -83,7 +83,10 @@ def verify(
     else:
         print(*map(printable, str(found).splitlines()), sep="\n")
     if not found:
-        raise NoResultError(f"{len(found.failures)} of {len(found.results)} failed.")
+        raise NoResultError(
+            f"{len(found.failures)} of {len(found.results)} failed. "
+            "Tune those shapes, and export again."
+        )
 
 
 @app.command()

@@ -51,6 +51,10 @@ log = logging.getLogger("tiletune")
 
 MAX_CONFIGS, DEPTH = 8, 3
 _LAUNCH_IN_DOUBT = (State.CHANGED, State.UNCERTAIN)
+_IN_PYTHON = (
+    "was defined in Python, so this export cannot see edits since it was tuned. "
+    "`tiletune.export(workload=kernel)` can."
+)
 _USES_THE_DEVICE = (
     "This export is going to use the device: the defaults of %s are not fitted to today's winners, "
     "which must first be timed at each of %d shapes. After `tiletune defaults`, exports need no "
@@ -112,6 +116,8 @@ class Fitter:
             except InputError as error:
                 if setup.origin:
                     notes.append(f"{family} has the rules that it was last tuned with. {error}")
+                elif self.given is None:
+                    notes.append(f"{family} {_IN_PYTHON}")
                 if setup.variant:
                     record = track_record(self.database, family, selector)
                     selector = without_unearned(selector, record)

@@ -12,7 +12,7 @@ from tiletune.selectors.families import Family
 from tiletune.selectors.guards import allows, is_among
 from tiletune.selectors.probe_shapes import next_probes
 from tiletune.selectors.reach import Reach
-from tiletune.selectors.record import PASSED, TrackRecord
+from tiletune.selectors.record import PASSED, TrackRecord, meets
 from tiletune.selectors.selector import Option
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.outcomes import Status
@@ -112,7 +112,9 @@ class ProbeRecord:
         passed, failures = sorted(s for s, e in outcomes.items() if e), self._failures(config)
         is_borne_out = len(set(passed) - set(self.tuned)) >= _LEAST_NEW_PASSES
         is_complete = not self.due(config)
-        reach = Reach.earned(passed, failures) if is_complete and is_borne_out else None
+        reach = Reach.earned(self.tuned, passed, failures) if is_complete and is_borne_out else None
+        # What the user's own rules refuse by now needs no more words.
+        failures = {shape: why for shape, why in failures.items() if meets(option.rules, shape)}
         if reach:
             symbols = extents(len(self.tuned[0]))
             rules = {PROBED: term_of(reach.within(symbols)), GUARD: term_of(reach.fits(symbols))}
@@ -154,9 +156,11 @@ class ProbeRecord:
 
     def _why_no_reach(self, config: Config, passed: Sequence[Shape]) -> str:
         words = f"serves only where it passed: {_listing(passed)}"
-        untried = (e.log for e in self._probes[config_key(config)].values() if e.status is None)
-        reason = "" if self._failures(config) else next(untried, "")
-        return f"{words}. At others: {reason.rstrip('.')}" if reason else words
+        untried = [each for each in self._probes[config_key(config)].values() if not each.status]
+        if self._failures(config) or not untried:
+            return words
+        shape, reason = format_shape(untried[0].shape), untried[0].log.rstrip(".")
+        return f"{words}. Other sizes, such as {shape}, could not be checked. {reason}"
 
 
 def _listing(shapes: Sequence[Shape]) -> str:

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from random import Random
 
-from tiletune.selectors.reach import Pattern
+from tiletune.selectors.reach import Pattern, without_tiny
 from tiletune.spaces.shapes import Shape
 
 # By shape, whether the config passed. None where it could not be tried.
 Outcomes = Mapping[Shape, bool | None]
 
-# Each extent is to leave this remainder by this divisor. Odd ones find a missing tail. Even ones
-# take a vectorised path, and find one that counts on whole tiles.
-_RAGGED = ((1, 4), (7, 8), (2, 4), (4, 8), (16, 32))
+# Each extent is to leave this remainder by this divisor. Odd ones find a missing tail. An odd
+# multiple of a power of two takes the fast path for it, and finds one that needs a larger power.
+_RAGGED = ((1, 4), (7, 8), *((2**power, 2 ** (power + 1)) for power in range(1, 10)))
 # Eighths of a tuned extent. They vary the count of tiles, and which axis is the longer.
 _STRETCHES = (8, 6, 10, 4, 12)
 # One element, less than a vector, and a little more than a warp.
@@ -49,12 +49,15 @@ class _Inquiry:
             yield from self._find_steps()
             # The same challenges again, within what it seems to need, bear that out or refute it.
             for as_powers in (False, True):
-                nearest = partial(Pattern.of(self._passed).nearest, as_powers=as_powers)
+                nearest = partial(self._pattern().nearest, as_powers=as_powers)
                 yield from self._challenge(usual, ladders, nearest)
         if self._has_failed:
             # A failure that seems to lie beyond its range may have a cause that lies within.
-            nearest = partial(Pattern.of(self._passed).nearest, as_powers=True)
+            nearest = partial(self._pattern().nearest, as_powers=True)
             yield from self._ask([*map(nearest, _scattered(self._tuned))])
+
+    def _pattern(self) -> Pattern:
+        return Pattern.of(without_tiny(self._passed, self._tuned))
 
     def _ask(self, shapes: list[Shape]) -> Iterator[list[Shape]]:
         yield shapes
@@ -75,13 +78,15 @@ class _Inquiry:
     def _find_steps(self) -> Iterator[list[Shape]]:
         """Moves each axis of the smallest tuned shape, alone if the config bears that."""
         passed = self._passed
-        base, pattern, axes = passed[0], Pattern.of(passed), range(len(passed[0]))
+        base, pattern, axes = passed[0], self._pattern(), range(len(passed[0]))
         bound = [e for e in axes if pattern.steps[e] != 1 or len(pattern.equal_to(e)) > 1]
         yield from self._ask([_moved(base, [axis], base[axis]) for axis in bound])
         for axis in axes:
-            moving = [e for e in axes if all(shape[e] == shape[axis] for shape in passed)]
+            moving = [
+                e for e in axes if all(s[e] == s[axis] for s in without_tiny(passed, self._tuned))
+            ]
             too_small: list[int] = []
-            while step := _step_to_try(Pattern.of(passed).steps[axis] or base[axis], too_small):
+            while step := _step_to_try(self._pattern().steps[axis] or base[axis], too_small):
                 yield from self._ask([shape := _moved(base, moving, step)])
                 too_small += [] if self._outcomes[shape] else [step]
 
@@ -109,7 +114,9 @@ def _challenges(tuned: Sequence[Shape]) -> tuple[list[Shape], list[list[Shape]]]
     axes = range(len(middle))
 
     def ragged(number: int, axis: int) -> int:
-        rest, divisor = _RAGGED[number % len(_RAGGED)]
+        rest, divisor = _RAGGED[number]
+        if rest >= max(middle[axis], 8):
+            return middle[axis]
         least = middle[axis] * _STRETCHES[(number + axis) % len(_STRETCHES)] // 8 + 1
         return least + (rest - least) % divisor
 

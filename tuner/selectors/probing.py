@@ -111,7 +111,9 @@ class Prober:
 
     def _check(self, shape: Shape, program: Program, configs: Sequence[Config]) -> list[Probe]:
         legal = [each for each in configs if allows(program.space, each)]
-        found = [Probe(shape, e, None, "Its rules refuse them.") for e in configs if e not in legal]
+        found = [
+            Probe(shape, e, None, "The rules refuse it there.") for e in configs if e not in legal
+        ]
         if not legal:
             return found
         log.info("Checking %d configs at %s, which was not tuned.", len(legal), format_shape(shape))

@@ -17,6 +17,13 @@ from tiletune.spaces.symbols import common_divisor
 
 # Every extent that is a power of two divides this.
 _LARGEST_POWER = 2**48
+_LEAST_TELLING_EXTENT = 8
+
+
+def without_tiny(shapes: Sequence[Shape], tuned: Sequence[Shape]) -> list[Shape]:
+    """Less than one vector may pass by a path of its own, and so says little of other extents."""
+    least = [min(_LEAST_TELLING_EXTENT, *column) for column in zip(*tuned, strict=True)]
+    return [each for each in shapes if all(map(operator.ge, each, least))]
 
 
 @dataclass(frozen=True)
@@ -92,8 +99,16 @@ class Reach:
     bounds: dict[tuple[int, ...], tuple[int, int]]
 
     @classmethod
-    def earned(cls, passed: Sequence[Shape], failed: Collection[Shape]) -> "Reach | None":
+    def earned(
+        cls, tuned: Sequence[Shape], passed: Sequence[Shape], failed: Collection[Shape]
+    ) -> "Reach | None":
         """None if no simple condition tells the passes from the failures."""
+        pattern = Pattern.of(without_tiny(passed, tuned))
+        alike = [each for each in passed if pattern.nearest(each, as_powers=True) == each]
+        return cls._unrefuted(passed, failed) or cls._unrefuted(alike, failed)
+
+    @classmethod
+    def _unrefuted(cls, passed: Sequence[Shape], failed: Collection[Shape]) -> "Reach | None":
         rank = len(passed[0])
         bounds = {}
         for size in sorted({1, 2, rank}):

@@ -69,8 +69,9 @@ def test_a_winner_with_no_tail_serves_where_it_is_right_though_a_ragged_size_is_
     assert served(defaults, 1024, 2048, 1500, 1027, 1501, 3, 10**7) == [4, 4, 4, 1, 1, 1, None]
     assert 'add the rule "VEC != 4 or n % 4 == 0"' in notes
     # The suggested rule needs no new probes.
-    ruled, _ = exported(replace(kernel, rules=["VEC != 4 or n % 4 == 0"]))
+    ruled, notes = exported(replace(kernel, rules=["VEC != 4 or n % 4 == 0"]))
     assert served(ruled, 1500, 1501) == [4, 1]
+    assert "add the rule" not in notes
 
 
 @pytest.mark.slow

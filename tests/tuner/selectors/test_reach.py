@@ -17,7 +17,7 @@ def probe(tuned, is_right):
     while shapes := next_probes(tuned, outcomes):
         outcomes |= {shape: is_right(*shape) for shape in shapes}
     passed, failed = ([s for s, e in outcomes.items() if e is kind] for kind in (True, False))
-    return Reach.earned(passed, failed), outcomes
+    return Reach.earned(tuned, passed, failed), outcomes
 
 
 def serves(reach, shape):
@@ -37,7 +37,7 @@ def samples(rank):
 def test_a_right_config_earns_every_shape_up_to_the_largest_and_none_far_beyond(tuned):
     rank, most = len(tuned[0]), max(map(math.prod, tuned))
     reach, outcomes = probe(tuned, lambda *_: True)
-    assert len(outcomes) - len(tuned) <= 10 + 2 * rank
+    assert len(outcomes) - len(tuned) <= 16 + 2 * rank
     longest = np.max(tuned, axis=0)
     inside = [e for e in samples(rank) if (e <= longest).all() and math.prod(e) <= most]
     assert len(inside) > 100
@@ -52,6 +52,8 @@ def test_a_right_config_earns_every_shape_up_to_the_largest_and_none_far_beyond(
     [
         (LINE, lambda n: n % 4 == 0, ["n % 4 == 0"], (20004,)),
         (LINE, lambda n: n % 4096 == 0, ["n % 4096 == 0"], (3 * 4096,)),
+        (LINE, lambda n: n % 2 == 0 or n == 1, ["n % 2 == 0"], (300,)),
+        (LINE, lambda n: n % 8 == 0 or n < 8, ["n % 8 == 0"], (304,)),
         (LINE, lambda n: n <= 65536, [], (20001,)),
         (LINE, lambda n: n >= 64, [], (20001,)),
         ([(960,), (1920,)], lambda n: n % 48 == 0, ["n % 48 == 0"], (48 * 7,)),
@@ -77,7 +79,7 @@ def test_a_simple_condition_becomes_the_guard(tuned, is_right, guard, served):
     assert [text for _, text in reach.pattern.conditions(served, "nmk"[: len(served)])] == guard
     assert serves(reach, served)
     assert all(is_right(*each) for each in samples(len(served)) if serves(reach, each))
-    assert len(outcomes) < 25 * len(served) + 20
+    assert len(outcomes) < 25 * len(served) + 35
 
 
 @pytest.mark.parametrize(
@@ -85,6 +87,8 @@ def test_a_simple_condition_becomes_the_guard(tuned, is_right, guard, served):
     [
         (LINE, lambda n: n % 4 or n % 64 == 0),
         (LINE, lambda n: n % 4 != 2),
+        (LINE, lambda n: n % 512 or n % 1024 == 0),
+        ([(128, 16), (256, 32)], lambda n, m: n % 32 or n % 64 == 0),
         (LINE, lambda n: -(-n // 1024) % 2 == 0),
         ([*CUBES, (128, 64, 96)], lambda n, m, k: -(-k // 16) % 2 == 0),
         ([*CUBES, (128, 64, 96)], lambda n, m, k: -(-m // 8) % 2 == 0),

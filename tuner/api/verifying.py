@@ -210,7 +210,7 @@ def _job_files(name: str, db: Location) -> list[str]:
 
 def _check(
     about: Verified,
-    answers: Sequence[reading.Answer],
+    answers: Sequence[reading.ExportedChoice],
     workload: Workload,
     device: Device,
     seconds: float | None,

@@ -35,7 +35,7 @@ class Question(NamedTuple):
     or_default: bool
 
 
-class Answer(NamedTuple):
+class ExportedChoice(NamedTuple):
     """A header gives each of the config's values as text."""
 
     config: Mapping[str, Value]
@@ -47,7 +47,7 @@ class Shipped(NamedTuple):
     """`problems` has each selector's full name, with what `Selector.about` says of it."""
 
     problems: Sequence[tuple[str, dict[str, Any]]]
-    ask: Callable[[Question], list[Answer]]
+    ask: Callable[[Question], list[ExportedChoice]]
 
 
 def from_json(defaults: Defaults) -> Shipped:
@@ -62,17 +62,19 @@ def from_module(path: Path) -> Shipped:
     if module.get("CODE_VERSION") != CODE_VERSION:
         raise InputError(f"{path} is no module of this version of tiletune. Export it again.")
 
-    def ask(question: Question) -> list[Answer]:
+    def ask(question: Question) -> list[ExportedChoice]:
         with reported(str(path), ""):
             return _ask(module["shortlist"], module["plan"], question)
 
     return Shipped([(each["names"][0], each["about"]) for each in module["SELECTORS"]], ask)
 
 
-def _ask(shortlist: Callable[..., Any], plan: Callable[..., Any], asked: Question) -> list[Answer]:
+def _ask(
+    shortlist: Callable[..., Any], plan: Callable[..., Any], asked: Question
+) -> list[ExportedChoice]:
     where = {"device": asked.device, "target": asked.target, "or_default": asked.or_default}
     return [
-        Answer(config, match, plan(asked.problem, asked.shape, place=place, **where))
+        ExportedChoice(config, match, plan(asked.problem, asked.shape, place=place, **where))
         for place, (config, match) in enumerate(
             shortlist(asked.problem, asked.shape, asked.most, **where)
         )
@@ -97,13 +99,13 @@ def from_header(path: Path) -> Iterator[Shipped]:
         def printed(*words: object) -> Any:
             return json.loads(_run([reader, *words], f"The code of {path} fails"))
 
-        def ask(asked: Question) -> list[Answer]:
+        def ask(asked: Question) -> list[ExportedChoice]:
             where = (asked.device, asked.target, asked.most, int(asked.or_default))
             answers = []
             for each in printed(asked.problem, *where, *asked.shape):
                 plan = PlanTerms(**each["plan"]).at(asked.shape)
                 answers.append(
-                    Answer(each["config"], each["match"], plan if plan.launches else None)
+                    ExportedChoice(each["config"], each["match"], plan if plan.launches else None)
                 )
             return answers
 

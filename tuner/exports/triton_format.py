@@ -138,7 +138,9 @@ def _selector(table: Table, configs: list[Config]) -> tuple[dict[str, Any], int,
     return {"tuned": tuned, "tree": _tree(tree, order), "proven": proven}, len(proven), slowdown
 
 
-def _with_safer_configs(table: Table, columns: list[int]) -> dict[int, list[coverage.Condition]]:
+def _with_safer_configs(
+    table: Table, columns: list[int]
+) -> dict[int, list[coverage.TileCondition]]:
     """By column, what held wherever it passed. Others are added for shapes unlike all of those."""
     axes = len(table.shapes[0])
     conditions = [

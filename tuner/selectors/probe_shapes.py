@@ -12,9 +12,9 @@ from tiletune.spaces.shapes import Shape
 # By shape, whether the config passed. None where it could not be tried.
 Outcomes = Mapping[Shape, bool | None]
 
-# Each extent is to leave this remainder by this divisor. Odd ones find a missing tail. An odd
-# multiple of a power of two takes the fast path for it, and finds one that needs a larger power.
-_RAGGED = ((1, 4), (7, 8), *((2**power, 2 ** (power + 1)) for power in range(1, 10)))
+# Each extent is to leave this remainder by this divisor. The first try each length of a tail. An
+# odd multiple of a power of two takes the fast path for it, and finds one that needs more.
+_RAGGED = (*((rest, 8) for rest in range(1, 8)), *((2**e, 2 ** (e + 1)) for e in range(3, 10)))
 # Eighths of a tuned extent. They vary the count of tiles, and which axis is the longer.
 _STRETCHES = (8, 6, 10, 4, 12)
 # One element, less than a vector, and a little more than a warp.

@@ -105,7 +105,7 @@ class Guesses:
     def passed_at(self, config: Config) -> set[Shape]:
         return self._passed_at.get(config_key(config), set())
 
-    def conditions(self, config: Config) -> list[coverage.Condition]:
+    def conditions(self, config: Config) -> list[coverage.TileCondition]:
         return coverage.conditions(config, self.passed_at(config), len(self._shape))
 
     def doubts(self, config: Config) -> int:

@@ -111,7 +111,8 @@ def test_defaults_become_a_spec_for_shapes_that_nobody_tuned(folder, monkeypatch
     (folder / "m.mlir").write_text(module_of("matmul", "512x256x96"))
     assert tiletune.check_spec("spec.mlir", "m.mlir").entries[0].applies
     (selector,) = json.loads(tiletune.export().text)["defaults"]
-    assert selector["configs"][0] == {"config": {"source": "compiler"}, "rules": {}, "plans": []}
+    first = selector["configs"][0]
+    assert (first["config"], first["rules"], first["plans"]) == ({"source": "compiler"}, {}, [])
 
 
 @pytest.mark.slow

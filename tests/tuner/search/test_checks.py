@@ -9,6 +9,7 @@ import pytest
 
 import tiletune
 from tests.command import call
+from tests.db.test_mismatches import as_of_revision_0005
 from tiletune.search.finals import basis_of
 from tiletune.search.ranking import Ranking
 
@@ -244,9 +245,10 @@ def test_a_winner_that_was_stored_without_checks_gets_them(folder, is_right):
             "UPDATE verdicts SET checks = NULL, best_ms = 1e-3, best_config = ?, basis = ?",
             (fast, basis_of(trials, before.default.config)),
         )
+    as_of_revision_0005("tiletune.db")
     after, statuses = outcome(path)
     assert (after.measured, after.best.config["variant"]) == (0, int(is_right))
-    assert (after.best.time_ms == 1e-3) == is_right
+    assert after.best.time_ms != 1e-3
     assert statuses[1] == ("ok" if is_right else "wrong_result")
     assert after.checks.launches >= 48
 

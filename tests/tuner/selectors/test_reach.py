@@ -37,7 +37,7 @@ def samples(rank):
 def test_a_right_config_earns_every_shape_up_to_the_largest_and_none_far_beyond(tuned):
     rank, most = len(tuned[0]), max(map(math.prod, tuned))
     reach, outcomes = probe(tuned, lambda *_: True)
-    assert len(outcomes) - len(tuned) <= 16 + 2 * rank
+    assert len(outcomes) - len(tuned) <= 19 + 2 * rank
     longest = np.max(tuned, axis=0)
     inside = [e for e in samples(rank) if (e <= longest).all() and math.prod(e) <= most]
     assert len(inside) > 100
@@ -79,7 +79,7 @@ def test_a_simple_condition_becomes_the_guard(tuned, is_right, guard, served):
     assert [text for _, text in reach.pattern.conditions(served, "nmk"[: len(served)])] == guard
     assert serves(reach, served)
     assert all(is_right(*each) for each in samples(len(served)) if serves(reach, each))
-    assert len(outcomes) < 25 * len(served) + 35
+    assert len(outcomes) < 25 * len(served) + 45
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,7 @@ def test_a_simple_condition_becomes_the_guard(tuned, is_right, guard, served):
     [
         (LINE, lambda n: n % 4 or n % 64 == 0),
         (LINE, lambda n: n % 4 != 2),
+        *((LINE, lambda n, rest=rest: n % 8 != rest) for rest in range(1, 8)),
         (LINE, lambda n: n % 512 or n % 1024 == 0),
         ([(128, 16), (256, 32)], lambda n, m: n % 32 or n % 64 == 0),
         (LINE, lambda n: -(-n // 1024) % 2 == 0),

@@ -13,7 +13,7 @@ from tiletune.spaces.buffers import Buffer, as_pairs
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import is_float
 from tiletune.spaces.shape_lists import expand_shapes
-from tiletune.spaces.shapes import Shape, format_shape, parse_shape
+from tiletune.spaces.shapes import Shape, parse_shape
 from tiletune.spaces.tolerance import Limit, require_valid_limits
 from tiletune.spaces.verification import Expected
 from tiletune.workloads.kernels import arguments as parts
@@ -109,7 +109,7 @@ class Kernel:
     def workloads(self, shape: Shape | None) -> list[JobWorkload]:
         if shape and shape not in self._shapes and not callable(self.arguments):
             raise InputError(
-                f"For the size {format_shape(shape)}, `arguments` must be a function of the size."
+                "For any size but the kernel's own, `arguments` must be a function of the size."
             )
         return workloads_of(self._job, [shape] if shape else self._shapes)
 

@@ -19,7 +19,7 @@ _RELATIONS: dict[str, Callable[[Any, int], Any]] = {
 }
 
 
-class Condition(NamedTuple):
+class TileCondition(NamedTuple):
     axis: int
     relation: str
     tile: int
@@ -34,14 +34,14 @@ def tiles(config: Config) -> list[int]:
     return [each for each in own if type(each) is int and each > 1]
 
 
-def conditions(config: Config, passed_at: Collection[Shape], axes: int) -> list[Condition]:
+def conditions(config: Config, passed_at: Collection[Shape], axes: int) -> list[TileCondition]:
     """Those that held wherever it passed, and that it may therefore need."""
     relations = list(_RELATIONS) if passed_at else ["multiple of"]
-    found = (Condition(a, r, e) for a in range(axes) for r in relations for e in tiles(config))
+    found = (TileCondition(a, r, e) for a in range(axes) for r in relations for e in tiles(config))
     return [each for each in found if all(map(each.holds, passed_at))]
 
 
-def doubts(needed: Iterable[Condition], shape: Sequence[int]) -> int:
+def doubts(needed: Iterable[TileCondition], shape: Sequence[int]) -> int:
     return sum(not each.holds(shape) for each in needed)
 
 

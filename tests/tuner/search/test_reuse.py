@@ -118,11 +118,13 @@ HARMLESS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_is_measured_afresh_and_can_be_undone(folder, change):
+    # Another value of a scalar is another problem, so both keep their winners.
+    replaces = change not in ("scalar", "scalar's last bit")
     assert count_reused(kernel()) == 0
     assert count_reused(kernel(**CHANGES[change])) == 0
-    assert [each.stale for each in tiletune.best(include_stale=True)] == [True, False]
+    assert [each.stale for each in tiletune.best(include_stale=True)] == [replaces, False]
     assert count_reused(kernel()) == 4
-    assert [each.stale for each in tiletune.best(include_stale=True)] == [False, True]
+    assert [each.stale for each in tiletune.best(include_stale=True)] == [False, replaces]
     assert count_reused(kernel(**CHANGES[change])) == 4
     assert len(tiletune.trials()) == 8
 

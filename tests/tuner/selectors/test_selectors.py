@@ -205,7 +205,7 @@ def test_noise_does_not_grow_a_tree():
 
 
 @pytest.mark.slow
-def test_a_winner_that_is_wrong_at_another_shape_is_never_exported(folder):
+def test_a_winner_that_is_wrong_at_another_shape_serves_only_where_it_is_right(folder):
     def arguments(n):
         return {"out": np.zeros(n, np.float32), "in_": np.ones(n, np.float32), "n": n}
 
@@ -217,8 +217,12 @@ def test_a_winner_that_is_wrong_at_another_shape_is_never_exported(folder):
     assert [each.best.config["mode"] for each in tiletune.sweep(kernel)] == [4, 0]
     assert "Pass its Kernel" in tiletune.export().notes[0]
     (selector,) = tiletune.fit_defaults(kernel)
-    assert [each.config["mode"] for each in selector.configs] == [0]
-    assert "mode=4" not in tiletune.export(format="c-header").text
+    tiletune.export("defaults.json")
+    select = tiletune.load_defaults("defaults.json").select
+    modes = [select(selector.workload, (n,)).config["mode"] for n in range(4, 40, 4)]
+    assert modes == [4, *[0] * 8]
+    # No mode has a bounds check.
+    assert select(selector.workload, (9,)) is None
 
 
 @pytest.mark.slow

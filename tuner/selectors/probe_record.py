@@ -40,7 +40,7 @@ class ProbeRecord:
     ) -> None:
         self.family, self._given = family, given
         self.tuned = [each.setup.problem.shape for each in family.winners]
-        self._trials = TrackRecord(database, family, configs)
+        self.trials = TrackRecord(database, family, configs)
         self._probes: dict[str, dict[Shape, Probe]] = {config_key(each): {} for each in configs}
         self._disputes: dict[Shape, Probe] = {}
         latest: dict[Shape, dict[str, Probe]] = {}
@@ -90,17 +90,17 @@ class ProbeRecord:
             elif each.status and shape in self._disputes:
                 other = format_config(self._disputes[shape].config)
                 found[shape] = f"differs from {other}, with no reference to decide,"
-        trials = self._trials.failures(config)
+        trials = self.trials.failures(config)
         return found | {
             setup.problem.shape: f"ended in {status}"
             for setup, status in trials
-            if self._trials.is_unsound(setup, status)
+            if self.trials.is_unsound(setup, status)
         }
 
     def _outcomes(self, config: Config) -> dict[Shape, bool | None]:
         probes = self._probes[config_key(config)]
         outcomes = {shape: True if each.status else None for shape, each in probes.items()}
-        passed, failed = self._trials.passed_at(config), self._failures(config)
+        passed, failed = self.trials.passed_at(config), self._failures(config)
         return outcomes | dict.fromkeys(passed, True) | dict.fromkeys(failed, False)
 
     def due(self, config: Config) -> list[Shape]:

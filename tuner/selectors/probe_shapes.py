@@ -95,6 +95,10 @@ def _by_size(shape: Shape) -> tuple[int, Shape]:
     return math.prod(shape), shape
 
 
+def _middle(tuned: Sequence[Shape]) -> Shape:
+    return sorted(tuned, key=_by_size)[(len(tuned) - 1) // 2]
+
+
 def _moved(shape: Shape, axes: Sequence[int], step: int) -> Shape:
     return tuple(extent + step * (axis in axes) for axis, extent in enumerate(shape))
 
@@ -109,8 +113,7 @@ def _step_to_try(known: int, failed: Sequence[int]) -> int:
 
 def _challenges(tuned: Sequence[Shape]) -> tuple[list[Shape], list[list[Shape]]]:
     """Those near the tuned shapes or below; and ladders of large ones, the largest first."""
-    by_size = sorted(tuned, key=_by_size)
-    middle, largest = by_size[(len(tuned) - 1) // 2], by_size[-1]
+    middle, largest = _middle(tuned), max(tuned, key=_by_size)
     axes = range(len(middle))
 
     def ragged(number: int, axis: int) -> int:
@@ -132,12 +135,12 @@ def _challenges(tuned: Sequence[Shape]) -> tuple[list[Shape], list[list[Shape]]]
         return tuple((largest[axis] * eighths // 8 + 2 * axis + 2) | 1 for axis in axes)
 
     large = [[beyond(16), beyond(10), beyond(8)] if len(middle) <= 3 else [beyond(10), beyond(8)]]
-    return usual, large + [_lopsided(by_size, middle, axis) for axis in axes]
+    return usual, large + [_lopsided(tuned, middle, axis) for axis in axes]
 
 
 def _scattered(tuned: Sequence[Shape]) -> list[Shape]:
     """The same on every call. They lie between half of a middling tuned shape and its double."""
-    middle = sorted(tuned, key=_by_size)[(len(tuned) - 1) // 2]
+    middle = _middle(tuned)
     random = Random(0)
     return [
         tuple(round(e * 2 ** (2 * random.random() - 1)) or 1 for e in middle)
@@ -145,12 +148,12 @@ def _scattered(tuned: Sequence[Shape]) -> list[Shape]:
     ]
 
 
-def _lopsided(by_size: Sequence[Shape], middle: Shape, long_axis: int) -> list[Shape]:
-    longest = max(each[long_axis] for each in by_size)
+def _lopsided(tuned: Sequence[Shape], middle: Shape, long_axis: int) -> list[Shape]:
+    longest = max(each[long_axis] for each in tuned)
     lengths = [max(_PAST_16_BITS, 2 * longest + 3)]
     while lengths[-1] // 4 > longest:
         lengths.append(lengths[-1] // 4 | 1)
-    room = max(_LOPSIDED_ELEMENTS, math.prod(by_size[-1])) / lengths[0]
+    room = max(_LOPSIDED_ELEMENTS, *map(math.prod, tuned)) / lengths[0]
     width = max(int(room ** (1 / max(len(middle) - 1, 1))), 3)
     narrow = [min(each, width) - 1 | 1 for each in middle]
     return [(*narrow[:long_axis], length, *narrow[long_axis + 1 :]) for length in lengths]

@@ -56,10 +56,8 @@ class Prober:
             found = self._at(shape, due[shape])
             store_probes(self._database, self._record.family.winners[0].setup_id, found)
             self._record.add(found)
-            longest, largest = (
-                max(longest, time.monotonic() - start),
-                max(largest, math.prod(shape)),
-            )
+            longest = max(longest, time.monotonic() - start)
+            largest = max(largest, math.prod(shape))
 
     def _due(self, configs: Sequence[Config]) -> dict[Shape, list[Config]]:
         due: dict[Shape, list[Config]] = {}

@@ -41,10 +41,8 @@ def with_todays_rules(
             return probes.workload_at(shape)
         return rebuild_workload(setups[shape], given)
 
-    guards, record = (
-        Guards(workload, family.setup, workload_at),
-        TrackRecord(database, family, configs),
-    )
+    guards = Guards(workload, family.setup, workload_at)
+    record = probes.trials if probes else TrackRecord(database, family, configs)
     fitted = set(map(tuple, selector.shapes))
     options = []
     for stored in selector.configs:
@@ -111,10 +109,8 @@ def without_unearned(selector: Selector, record: TrackRecord) -> Selector:
 
 def _objections(selector: Selector, record: TrackRecord) -> Iterator[str]:
     for option in selector.configs:
-        config, rules = (
-            f"{selector.title} with {format_config(option.config)}",
-            record.rules(option),
-        )
+        config = f"{selector.title} with {format_config(option.config)}"
+        rules = record.rules(option)
         if broken := [name for name, term in option.rules.items() if term == 0]:
             yield f"Left out {config}: it breaks {broken[0]} today. Tune again."
         elif (failures := record.failures(option.config)) and (rules or not option.failed):

@@ -17,6 +17,7 @@ from tiletune.cli import (
     inspection,
     models,
     queries,
+    specs,
     tuning,
 )
 from tiletune.cli.output import notify
@@ -31,7 +32,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (inspection, tuning, queries, analysis, importing, defaults, exporting, models):
+_COMMANDS = (inspection, tuning, queries, analysis, importing, defaults, exporting, models, specs)
+for module in _COMMANDS:
     app.add_typer(module.app)
 
 

@@ -4,7 +4,7 @@
 #     "onnxruntime", "onnxscript", "safetensors", "torch==2.13.0", "transformers",
 # ]
 # ///
-"""Makes the three public models of the `models` benchmark, from huggingface.co.
+"""Makes the public models of the benchmarks, from huggingface.co.
 
     uv run --script scripts/make_models.py FOLDER [NAME...]
 
@@ -15,6 +15,7 @@ inputs and expected outputs as NAME.SIZE.inputN.npy and NAME.SIZE.expectedN.npy.
 
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 MINILM_LENGTHS = (128, 37)
-GPT2_LENGTH = 128
+GPT2_LENGTH = ENCODER_LENGTH = 128
 _TEXT = "A tuner searches the tile sizes of each kernel, checks every answer, and keeps the best. "
 
 
@@ -42,14 +43,15 @@ def _tokens(repository, length):
     return tokenizer(_TEXT * 20, truncation=True, max_length=length, return_tensors="np")
 
 
-def make_minilm(folder):
-    path = folder / "minilm.onnx"
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+def make_minilm(folder, name="minilm", file="model.onnx"):
+    """As it is published, with dynamic shapes."""
+    path = folder / f"{name}.onnx"
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"), path)
     session = onnxruntime.InferenceSession(path)
     for length in MINILM_LENGTHS:
         tokens = _tokens("sentence-transformers/all-MiniLM-L6-v2", length)
         inputs = {each.name: tokens[each.name].astype(np.int64) for each in session.get_inputs()}
-        _save(folder, f"minilm.{length}", inputs.values(), session.run(None, inputs))
+        _save(folder, f"{name}.{length}", inputs.values(), session.run(None, inputs))
 
 
 class _Block(nn.Module):
@@ -108,20 +110,57 @@ class _WideNorm(nn.Module):
         return self.norm(x.float()).half()
 
 
+class _FirstOutput(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs):
+        return self.model(*inputs)[0]
+
+
 @torch.no_grad()
-def _export(folder, name, size, model, inputs):
+def _export_onnx(folder, name, size, model, inputs):
+    """With static shapes, and PyTorch's output as the expected one."""
     model.eval()
     _save(folder, f"{name}.{size}", inputs, [model(*inputs)])
-    aot.export(model, *inputs).save_mlir(folder / f"{name}.mlirbc")
     torch.onnx.export(model, inputs, folder / f"{name}.onnx", external_data=False, verbose=False)
+
+
+@torch.no_grad()
+def _export(folder, name, size, model, inputs):
+    _export_onnx(folder, name, size, model, inputs)
+    aot.export(model, *inputs).save_mlir(folder / f"{name}.mlirbc")
+
+
+def _noise(*shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
+
+
+def make_resnet50(folder):
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    _export_onnx(folder, "resnet50", 224, _FirstOutput(model), (_noise(1, 3, 224, 224),))
+
+
+def make_encoder(folder, name, repository):
+    """It takes tokens and their mask, and returns the last hidden state."""
+    tokens = _tokens(repository, ENCODER_LENGTH)
+    inputs = tuple(torch.from_numpy(tokens[each]) for each in ("input_ids", "attention_mask"))
+    model = transformers.AutoModel.from_pretrained(repository, dtype=torch.float32)
+    _export_onnx(folder, name, ENCODER_LENGTH, _FirstOutput(model), inputs)
+
+
+def make_whisper(folder):
+    """Only its encoder."""
+    model = transformers.AutoModel.from_pretrained("openai/whisper-tiny", dtype=torch.float32)
+    _export_onnx(folder, "whisper", 3000, _FirstOutput(model.encoder), (_noise(1, 80, 3000),))
 
 
 def make_resnet18(folder):
     model = _ResNet18()
     weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
     model.load_state_dict(load_file(weights))
-    image = torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
-    _export(folder, "resnet18", 224, model, (image,))
+    _export(folder, "resnet18", 224, model, (_noise(1, 3, 224, 224),))
 
 
 def make_distilgpt2(folder):
@@ -135,7 +174,20 @@ def make_distilgpt2(folder):
     _export(folder, "distilgpt2", GPT2_LENGTH, _Logits(model), (tokens, hidden.triu(1)))
 
 
-MAKERS = {"minilm": make_minilm, "resnet18": make_resnet18, "distilgpt2": make_distilgpt2}
+MAKERS = {
+    "minilm": make_minilm,
+    "minilm_quantized": partial(make_minilm, name="minilm_quantized", file="model_quantized.onnx"),
+    "minilm_static": partial(
+        make_encoder, name="minilm_static", repository="sentence-transformers/all-MiniLM-L6-v2"
+    ),
+    "distilbert": partial(
+        make_encoder, name="distilbert", repository="distilbert/distilbert-base-uncased"
+    ),
+    "distilgpt2": make_distilgpt2,
+    "resnet18": make_resnet18,
+    "resnet50": make_resnet50,
+    "whisper": make_whisper,
+}
 
 if __name__ == "__main__":
     destination = Path(sys.argv[1])

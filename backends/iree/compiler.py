@@ -109,7 +109,8 @@ def _target_flags(target: Target) -> tuple[str, ...]:
 def describe_build(target: Target, flags: Sequence[str] = ()) -> str:
     """All that a binary depends on besides its source and spec."""
     host = [f"(host: {host_cpu_identity()})"] if target.family == "cpu" else []
-    return " ".join([describe_compiler(), *target_flags(target, flags), *flags, *host])
+    given = [flag for flag in flags if flag != AS_FORMED]
+    return " ".join([describe_compiler(), *target_flags(target, flags), *given, *host])
 
 
 def spec_flag(target: Target, path: str) -> str:

@@ -35,11 +35,15 @@ class FusedOp:
 
 @dataclass(frozen=True, kw_only=True)
 class LoopNest:
-    """The `dynamic` loops have the size DYNAMIC_EXTENT."""
+    """The `dynamic` loops have the size DYNAMIC_EXTENT.
+
+    `early_passes` are the compiler's passes that give the op this form. A spec must run them first.
+    """
 
     sizes: Shape
     input_dtype: str
     dynamic: Loops = ()
+    early_passes: tuple[str, ...] = ()
 
     @property
     def kind(self) -> str:

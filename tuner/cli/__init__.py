@@ -12,10 +12,10 @@ import typer
 from tiletune.cli import (
     analysis,
     defaults,
+    dispatches,
     exporting,
     importing,
     inspection,
-    models,
     queries,
     specs,
     tuning,
@@ -32,7 +32,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS = (inspection, tuning, queries, analysis, importing, defaults, exporting, models, specs)
+_COMMANDS = (
+    inspection,
+    tuning,
+    queries,
+    analysis,
+    importing,
+    defaults,
+    exporting,
+    dispatches,
+    specs,
+)
 for module in _COMMANDS:
     app.add_typer(module.app)
 

@@ -15,6 +15,10 @@ from tiletune.spaces.iree.root_ops import ScatterRoot
 from tiletune.spaces.targets import Target
 
 _ORDINAL = "iree_tensor_ext.dispatch.workload.ordinal"
+# A strided 1x1 convolution is a contraction of a slice. The compiler sees that only if it can fold
+# the window before it forms dispatches. Otherwise it neither vectorises the op nor gives it a
+# matrix instruction, and no config can, unless the spec runs this pass.
+_SLICE_STRIDES_PASS = "iree-global-opt-convert-strided-contraction-to-contraction"
 # A blob begins with four bytes that give its alignment.
 _BLOB = re.compile(r'^\s*("[^"]*"|[^\s:]+): "0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*)"', re.MULTILINE)
 _RESOURCE = re.compile(r'dense_resource<("[^"]*"|[^>]*)>')
@@ -45,26 +49,30 @@ def _text(op: Any, name: str, blobs: dict[str, str]) -> str:
 
 def _with_root(found: Executable, function: Any, view: Any, target: Target) -> Executable:
     found = replace(found, promises=_promises(function, view))
-    gains_batch_loop = target.family == "cpu" and _insert_batch_loop(view)
+    is_strided = _rewrites(view, _SLICE_STRIDES_PASS)
+    # For the CPU, the compiler restores the batch loop of a convolution with a batch of 1.
+    gains_batch_loop = target.family == "cpu" and _rewrites(view, INSERT_BATCH_PASS)
     try:
         root = find_root(view)
     except UntunableError as why:
         return replace(found, root=str(why))
+    if is_strided:
+        root = replace(root, op=replace(root.op, early_passes=(_SLICE_STRIDES_PASS,)))
     if isinstance(root.op, ScatterRoot) and root.op.unique_indices:
         found = replace(found, unique_indices=_indices_argument(function))
     return replace(found, root=root, gains_batch_loop=gains_batch_loop)
 
 
-def _insert_batch_loop(view: Any) -> bool:
-    """For the CPU, the compiler restores the batch loop of a convolution with a batch of 1."""
+def _rewrites(view: Any, name: str) -> bool:
+    """Runs one of the compiler's passes, and says whether a structured op got other operands."""
 
-    def result_types() -> list[str]:
+    def operand_types() -> list[str]:
         ops = (op for op in mlir.walk(view) if op.name.startswith("linalg."))
-        return [str(each.type) for op in ops for each in op.results]
+        return [str(each.type) for op in ops for each in op.operands]
 
-    before = result_types()
-    mlir.run_passes(view, f"func.func({INSERT_BATCH_PASS})")
-    return result_types() != before
+    before = operand_types()
+    mlir.run_passes(view, f"func.func({name})")
+    return operand_types() != before
 
 
 def _promises(function: Any, view: Any) -> dict[int, dict[str, int]]:

@@ -19,6 +19,22 @@ from tiletune.spaces.targets import TARGETS
 
 pytest.importorskip("iree.compiler")
 
+# ResNet's shortcut. Behind an elementwise op, the compiler leaves the stride in the op's maps.
+SHORTCUT = """
+!y = tensor<1x64x7x7xf16>
+!w = tensor<64x32x1x1xf16>
+func.func @main(%x: tensor<1x32x14x14xf16>, %z: tensor<1x32x7x7xf16>, %w: !w, %b: tensor<64xf16>)
+    -> !y {
+  %empty = tensor.empty() : !y
+  %bias = linalg.broadcast ins(%b : tensor<64xf16>) outs(%empty : !y) dimensions = [0, 2, 3]
+  %r = math.absf %x : tensor<1x32x14x14xf16>
+  %t = linalg.conv_2d_nchw_fchw {strides = dense<2> : tensor<2xi64>}
+    ins(%r, %w : tensor<1x32x14x14xf16>, !w) outs(%bias : !y) -> !y
+  %u = linalg.conv_2d_nchw_fchw ins(%z, %w : tensor<1x32x7x7xf16>, !w) outs(%bias : !y) -> !y
+  %y = arith.addf %u, %t : !y
+  return %y : !y
+}
+"""
 KINDS = {
     "matmul": lambda: module_of("matmul", "3x32x48x64", "f16"),
     "reduction": lambda: module_of("reduction", "40x300"),
@@ -46,6 +62,14 @@ def test_equal_dispatches_are_merged_and_a_dynamic_one_waits_for_sizes(folder):
     found = [(each.root.extents_text, each.calls) for each in model.groups]
     assert found == [("24x96x96", 2), ("24x48x96", 1), ("24x48", 1), ("24x48", 1), ("?x8", 1)]
     assert [each.lacks_sizes for each in model.groups] == [False] * 4 + [True]
+
+
+def test_a_strided_convolution_of_one_pixel_is_a_contraction(folder):
+    (folder / "m.mlir").write_text(SHORTCUT)
+    plain, strided = (each.root for each in read_model(folder / "m.mlir").groups)
+    assert (strided.kind, strided.sizes) == ("contraction", (64, 7, 7, 32))
+    assert strided.early_passes
+    assert not plain.early_passes
 
 
 @pytest.mark.slow

@@ -97,7 +97,7 @@ class IreeProgram(Program):
         """Refuses an illegal config, which the compiler might accept, crash on or hang on."""
         if is_compilers_choice(config):
             raise InputError("The compiler's own choice needs no entry in a spec.")
-        if missing := [name for name in self.space.names if name not in config]:
+        if missing := [e for e in self.space.names if e not in {**self.space.implied, **config}]:
             raise InputError(f"The config lacks {', '.join(missing)}.")
         if broken := self.space.violations(config):
             raise InputError(f"The config breaks the rule {broken[0].name}: {broken[0].reason}")
@@ -149,7 +149,7 @@ class IreeProgram(Program):
             isinstance(root, ConvolutionRoot) and root.batch == (0,) and root.sizes[0] == 1
         )
         is_rebuilt = self.gains_batch_loop or (is_one_image and self.target.family == "cpu")
-        return (INSERT_BATCH_PASS,) if is_rebuilt else ()
+        return (*root.early_passes, *([INSERT_BATCH_PASS] if is_rebuilt else []))
 
     def recipe(self, config: Config) -> IreeRecipe:
         return IreeRecipe(

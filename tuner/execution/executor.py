@@ -14,6 +14,7 @@ from tiletune.backends.interface import Candidate, CandidateError, Device, Probl
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Build, Builder, build_in_process
 from tiletune.execution.device_builder import new_builder
+from tiletune.execution.estimates import Estimate
 from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
 from tiletune.execution.runner import NO_EXTRAS, Disqualified, Extras, Finals, Measurement, Runner
@@ -70,6 +71,9 @@ class Executor(ABC):
         self, candidates: Sequence[Candidate], scoring: Scoring | None = None
     ) -> Future[list[float] | Disqualified]:
         return self.on_runner(methodcaller("retime", candidates, scoring))
+
+    def compare(self, candidates: Sequence[Candidate]) -> Future[list[Estimate] | Disqualified]:
+        return self.on_runner(methodcaller("compare", candidates))
 
 
 @dataclass(frozen=True)

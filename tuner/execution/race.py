@@ -48,6 +48,9 @@ _HEAT = _Stage(
 _FINAL = _Stage(
     batch=12, rounds=240, margin=0.005, overtime_rounds=2400, overtime_margin=0.013, device_ms=2000
 )
+_COMPARISON = _Stage(
+    batch=6, rounds=120, margin=0.015, overtime_rounds=720, overtime_margin=0.024, device_ms=2000
+)
 _OVERTIME_SECONDS = 3.0
 # The times are tested after every few rounds, which invites false positives. So a lead counts as
 # clear only when it is well beyond its margin.
@@ -176,6 +179,27 @@ def _final(launch: Launcher, pair: list[int], placement_ms: float) -> tuple[Arra
     is_exact = not np.ptp(rounds.times, axis=0).any()
     margin = math.hypot(speedup.margin, placement)
     return rounds.times, replace(speedup, margin=0.0 if is_exact else margin)
+
+
+def compare_with_first(launch: Launcher, count: int) -> list[Estimate]:
+    """How many times as fast as contestant 0 each of the others is.
+
+    A contestant drops out once it is clearly faster or slower, or is known to be level.
+    """
+    found: dict[int, Estimate] = {}
+    rounds = _Rounds(launch, range(count), _COMPARISON)
+    while True:
+        first, *others = rounds.times.T
+        speedups = [estimate_ratio(first, times) for times in others]
+        found |= dict(zip(rounds.contestants[1:], speedups, strict=True))
+        undecided = [
+            place
+            for place, each in enumerate(speedups, 1)
+            if abs(each.log) < _CLEAR_IN_FINAL * each.margin and not rounds.is_precise(each)
+        ]
+        rounds.keep([0, *undecided])
+        if not (undecided and rounds.extend()):
+            return [found[number] for number in range(1, count)]
 
 
 def time_together(launch: Launcher, count: int) -> list[float]:

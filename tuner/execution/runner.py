@@ -14,8 +14,14 @@ from tiletune.backends.interface import (
     ProblemLoader,
 )
 from tiletune.execution.conditions import Reading
-from tiletune.execution.estimates import typical_time
-from tiletune.execution.race import RaceResult, run_once, run_race, time_together
+from tiletune.execution.estimates import Estimate, typical_time
+from tiletune.execution.race import (
+    RaceResult,
+    compare_with_first,
+    run_once,
+    run_race,
+    time_together,
+)
 from tiletune.execution.scoring import ScoredLaunches, Scoring
 from tiletune.execution.session import DeviceSession, new_session
 from tiletune.spaces.objective import COPY_BANDWIDTH, POWER
@@ -256,6 +262,15 @@ class Runner:
             return times
 
         return self._together(candidates, time_and_confirm)
+
+    def compare(self, candidates: Sequence[Candidate]) -> list[Estimate] | Disqualified:
+        """The speed-up of each later candidate over the first. The timed launches are checked."""
+
+        def time_all(session: DeviceSession, contestants: _Contestants) -> list[Estimate]:
+            launch = self._scored(session, contestants, None).launch
+            return compare_with_first(launch, len(contestants))
+
+        return self._together(candidates, time_all)
 
     def _together(
         self,

@@ -33,6 +33,8 @@ from tiletune.spaces.targets import Target
 from tiletune.workloads.loading import rebuild_workload
 
 _LISTING = "`tiletune best` lists what was tuned."
+_NONE_FASTER = "nothing beats the compiler's own choice."
+_NONE_TRIED = "no config was timed against the compiler's own choice. Tune with a larger --budget."
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,8 @@ def _winners(request: ExportRequest, build: SpecBasis, notes: list[str]) -> Iter
     ):
         setup, verdict = best.setup, best.verdict
         if is_compilers_choice(verdict.best_config):
-            notes.append(f"Left out {setup.problem}: nothing beats the compiler's own choice.")
+            why = _NONE_FASTER if verdict.objective_interval else _NONE_TRIED
+            notes.append(f"Left out {setup.problem}: {why}")
             continue
         # An entry is written from today's code, so its trial must show that it built the same.
         if (finding := request.detector.check(best)).state is State.UNCERTAIN:

@@ -380,6 +380,8 @@ class Backend(ABC):
     # Modules that are slow to import. A runner imports them while the first config builds,
     # and a process that has them stays a while for the next problem.
     runner_modules: tuple[str, ...] = ()
+    # A launch is a call of the user's Python. The first one compiles, and any may end its process.
+    calls_users_code: bool = False
     # For a compiler that is part of the driver: a method that makes this process's context on a
     # device, or raises MachineError if that is refused.
     open_compiler: Callable[[Device], object] | None = None
@@ -397,6 +399,14 @@ class Backend(ABC):
     @abstractmethod
     def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
         """Must be cheap, and need no compiler until `compiler` or a recipe is asked for."""
+
+    def device_lister(self, workload: Workload) -> Callable[[], list[Device]] | None:
+        """Where a workload can use only some devices: what a child calls in place of `devices`."""
+        return None
+
+    def runner_environment(self, device: Device) -> Mapping[str, str]:
+        """The variables to set for the process that launches on a device."""
+        return {}
 
     def builds_for(self, target: Target) -> bool:
         return True

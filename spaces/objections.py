@@ -1,11 +1,14 @@
 """With no reference, a kernel's default config is the baseline until the trials show it wrong."""
 
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.outcomes import Judged, Mismatch, Status
+
+log = logging.getLogger("tiletune")
 
 _AGAINST_BASELINE = ("baseline_fails", "baseline_idle")
 _ALIKE = 0.01
@@ -50,6 +53,23 @@ def objection_to_default(trials: Sequence[Judged]) -> Objection | None:
         for config, mismatch in found
     )
     return max(groups, key=lambda each: (each.is_decisive, each.count, each.mismatch.count))
+
+
+def overruled_default(
+    problem: object, trials: Sequence[Judged], parameters: Iterable[str]
+) -> Config | None:
+    """The config to take the default's place, if an objection is decisive. The user is told."""
+    objection = objection_to_default(trials)
+    if not (objection and objection.is_decisive):
+        return None
+    default = {name: objection.config[name] for name in parameters}
+    log.warning(
+        "%s: %s Tuning with %s as the default. Give it as `default`, or mend the kernel.",
+        problem,
+        objection,
+        format_config(default),
+    )
+    return default
 
 
 def _are_alike(first: Mismatch, second: Mismatch) -> bool:

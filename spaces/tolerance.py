@@ -58,6 +58,7 @@ _PRECISIONS = {
     # the margin scales their spread down to that of bf16.
     "f8": Precision(2**-2, 2**-6, 2**-5, tiny=2**-9, margin=2**-3),
 }
+PRECISION_NAMES = tuple(_PRECISIONS)
 
 
 def precision_of(names: Iterable[str], output: str | None = None) -> Precision:

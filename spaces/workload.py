@@ -60,6 +60,8 @@ class Workload:
     origin: str = ""
     # A user's kernel may be out of reach at export time, so its rules are stored after tuning.
     is_users_kernel: bool = False
+    # Its data is made in the device's process, so the tuner cannot tell what a shape would cost.
+    makes_data_on_device: bool = False
     # Stored trials were held to an answer that has been given up, so their verdicts are void.
     has_new_answer: bool = False
 

@@ -30,6 +30,7 @@ from .common.errors import TiletuneError as TiletuneError
 from .common.errors import UnavailableError as UnavailableError
 from .sampling.gp_sampler import LegalSetSampler as LegalSetSampler
 from .search.result import TuneResult as TuneResult
+from .workloads.functions.function import Function as Function
 from .workloads.kernels.arguments import Local as Local
 from .workloads.kernels.arguments import Scratch as Scratch
 from .workloads.kernels.kernel import Kernel as Kernel

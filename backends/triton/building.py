@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tiletune.backends.interface import Artifact, CandidateError
@@ -73,22 +73,25 @@ class TritonRecipe:
                 raise CandidateError(Status.COMPILE_FAILED, explain(error)) from None
             log = f"A hook or a heuristic needs the real tensors. {explain(error)}"
             return Artifact(files={}, binary_name=None, log=log)
-        return _artifact(compiled, self.target)
+        return artifact_of(compiled, self.target)
 
     def check_compiler(self) -> None:
-        if self.packed is None:
-            return
-        triton = triton_for(self.target)
-        from tiletune.backends.triton.control import do_nothing
+        if self.packed is not None:
+            check_triton(self.target)
 
-        # A build that comes from a cache would say nothing about the compiler or the disk.
-        do_nothing.device_caches.clear()
-        with triton.knobs.compilation.scope():
-            triton.knobs.compilation.always_compile = True
-            try:
-                do_nothing.run(grid=None, warmup=True)
-            except Exception as error:
-                raise CandidateError(Status.COMPILE_FAILED, explain(error)) from None
+
+def check_triton(target: Target) -> None:
+    triton = triton_for(target)
+    from tiletune.backends.triton.control import do_nothing
+
+    # A build that comes from a cache would say nothing about the compiler or the disk.
+    do_nothing.device_caches.clear()
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.always_compile = True
+        try:
+            do_nothing.run(grid=None, warmup=True)
+        except Exception as error:
+            raise CandidateError(Status.COMPILE_FAILED, explain(error)) from None
 
 
 def triton_for(target: Target) -> Any:
@@ -141,7 +144,7 @@ def _nvidia_usage(cubin: Path) -> str:
         return ""
 
 
-def _artifact(compiled: Any, target: Target) -> Artifact:
+def artifact_of(compiled: Any, target: Target) -> Artifact:
     paths = {name: Path(path) for name, path in compiled.metadata_group.items()}
     binary = next(name for name in paths if name.endswith((".cubin", ".hsaco")))
     if target.family == "nvidia":
@@ -163,10 +166,12 @@ def _artifact(compiled: Any, target: Target) -> Artifact:
 
 
 def add_to_tritons_cache(artifact: Artifact) -> None:
-    """The builder may have been on another machine."""
+    """The builder may have been on another machine. Several kernels have a folder each."""
     from triton.runtime.cache import get_cache_manager
 
-    for name in (each for each in artifact.files if each.endswith(".json")):
-        cache = get_cache_manager(json.loads(artifact.files[name])["hash"])
-        if not cache.get_group(name):
-            cache.put_group(name, {n: cache.put(data, n) for n, data in artifact.files.items()})
+    paths = {PurePosixPath(name): data for name, data in artifact.files.items()}
+    for path in (each for each in paths if each.suffix == ".json"):
+        cache = get_cache_manager(json.loads(paths[path])["hash"])
+        if not cache.get_group(path.name):
+            files = {each.name: data for each, data in paths.items() if each.parent == path.parent}
+            cache.put_group(path.name, {name: cache.put(e, name) for name, e in files.items()})

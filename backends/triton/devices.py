@@ -7,7 +7,7 @@ from typing import Any
 from tiletune.backends.interface import Device
 from tiletune.common.errors import UnavailableError
 from tiletune.spaces.outcomes import device_kind
-from tiletune.spaces.targets import TARGETS, nvidia_target
+from tiletune.spaces.targets import TARGETS, Target, nvidia_target
 
 INTERPRETER = Device(
     backend="triton",
@@ -58,6 +58,11 @@ def current_device(*, is_interpreted: bool) -> Device:
     return INTERPRETER if is_interpreted else describe_gpu(active_driver().get_current_device())
 
 
+def amd_target(architecture: str, lanes: int) -> Target:
+    name = architecture.partition(":")[0]
+    return replace(TARGETS.get(name, TARGETS["gfx942"]), name=name, subgroup_size=lanes)
+
+
 def describe_gpu(index: int) -> Device:
     """It makes no context, which would take memory on a GPU that the caller does not use."""
     driver = active_driver()
@@ -69,9 +74,7 @@ def describe_gpu(index: int) -> Device:
     if family == "cuda":
         target = nvidia_target(gpu.major, gpu.minor)
     else:
-        name = gpu.gcnArchName.partition(":")[0]
-        target = replace(TARGETS.get(name, TARGETS["gfx942"]), name=name)
-        target = replace(target, subgroup_size=limits["warpSize"])
+        target = amd_target(gpu.gcnArchName, limits["warpSize"])
     return Device(
         backend="triton",
         index=index,

@@ -80,13 +80,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return None
 
     def reducer_override(self, value: Any) -> Any:
-        import triton.language as tl
+        return reduce_tritons(value) or super().reducer_override(value)
 
-        if sources.is_jit_function(value):
-            return _reduce_kernel(value)
-        if type(value) is tl.dtype and hasattr(tl, value.codegen_name()):
-            return tritons_own, ("triton.language", value.codegen_name())
-        return super().reducer_override(value)
+
+def reduce_tritons(value: Any) -> tuple[Any, ...] | None:
+    """How a kernel or a dtype of Triton's is pickled. None for any other value."""
+    import triton.language as tl
+
+    if sources.is_jit_function(value):
+        return _reduce_kernel(value)
+    if type(value) is tl.dtype and hasattr(tl, value.codegen_name()):
+        return tritons_own, ("triton.language", value.codegen_name())
+    return None
 
 
 def _is_taken_apart(value: object) -> bool:

@@ -5,6 +5,7 @@ The flush also keeps the stream busy while Python prepares the launch, so that t
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from tiletune.backends.triton.devices import active_driver
 
@@ -26,12 +27,12 @@ class HostStopwatch:
         return (time.perf_counter() - start) * 1e3
 
 
-class GpuStopwatch:
-    def __init__(self) -> None:
-        self._driver = active_driver()
-        gpu = self._driver.get_device_interface()
+class EventStopwatch:
+    """`gpu` is `torch.cuda`. `flush` queues about 0.1 ms of work."""
+
+    def __init__(self, gpu: Any, flush: Action) -> None:
         self._start, self._end = gpu.Event(enable_timing=True), gpu.Event(enable_timing=True)
-        self._cache = self._driver.get_empty_cache_for_benchmark()
+        self._flush = flush
         self._flushes = 1
         self._timely = 0
 
@@ -48,7 +49,7 @@ class GpuStopwatch:
         """None if the device may have idled while being timed, and more flushes could cure that."""
         reset()
         for _ in range(self._flushes):
-            self._driver.clear_cache(self._cache)
+            self._flush()
         began = time.perf_counter()
         self._start.record()
         launch()
@@ -64,3 +65,12 @@ class GpuStopwatch:
         if self._timely % _TIMELY_BEFORE_FEWER == 0:
             self._flushes = max(self._flushes // 2, 1)
         return milliseconds
+
+
+class GpuStopwatch(EventStopwatch):
+    """With the events and the flush of Triton's driver."""
+
+    def __init__(self) -> None:
+        driver = active_driver()
+        cache = driver.get_empty_cache_for_benchmark()
+        super().__init__(driver.get_device_interface(), lambda: driver.clear_cache(cache))

@@ -48,7 +48,8 @@ def launch(
     try:
         if isinstance(artifact, CandidateError):
             raise artifact
-        with DeviceLock(chosen).timing(), Child(role="runner") as child:
+        environment = load_backend(chosen.backend).runner_environment(chosen)
+        with DeviceLock(chosen).timing(), Child(environment, "runner") as child:
             candidate, load = Candidate(recipe, artifact), program.problem_loader("warm")
             return child.call(_run_once, load, chosen, candidate, timeout=seconds)
     except ChildKilledError:

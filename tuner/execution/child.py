@@ -16,7 +16,7 @@ from typing import TypeVar, TypeVarTuple
 import cloudpickle
 
 from tiletune.common.errors import MachineError, TiletuneError
-from tiletune.execution.health import disk_shortage, unusable_folder
+from tiletune.execution.health import disk_shortage, kills_for_memory, unusable_folder
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -36,7 +36,12 @@ class ChildTimeoutError(ChildDiedError):
 
 
 class ChildKilledError(ChildDiedError, MachineError):
-    """By a user, or for lack of memory or disk, which says nothing about the work in hand."""
+    """By a user, or for lack of memory or disk, which says nothing about the work in hand.
+
+    `as_crash` tells of it as the work's own doing, unless the system says that it ended a process.
+    """
+
+    as_crash = ""
 
 
 class Child(contextlib.AbstractContextManager["Child"]):
@@ -57,8 +62,11 @@ class Child(contextlib.AbstractContextManager["Child"]):
         except OSError as error:
             raise unusable_folder(tempfile.tempdir or "any usual place", error) from None
         self._stopping = threading.Lock()
+        self._kills_for_memory = kills_for_memory()
         try:
-            self._spawn({**os.environ, **(environment or {})}, role, *imports)
+            # Idle BLAS threads spin, and would disturb a timing on the CPU.
+            threads = {"OPENBLAS_NUM_THREADS": "1"}
+            self._spawn({**os.environ, **threads, **(environment or {})}, role, *imports)
         except OSError as error:
             raise MachineError(f"Cannot start a process: {error.strerror}.") from None
 
@@ -90,8 +98,6 @@ class Child(contextlib.AbstractContextManager["Child"]):
             "PYTHONPATH": os.pathsep.join(filter(None, folders)),
             # What compilers leave behind goes when the child does.
             "TMPDIR": str(self.folder),
-            # Idle BLAS threads spin, and would disturb a timing on the CPU.
-            "OPENBLAS_NUM_THREADS": "1",
         }
 
     def call(
@@ -127,10 +133,13 @@ class Child(contextlib.AbstractContextManager["Child"]):
         code = self._process.returncode
         how = f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
         if -code in (signal.SIGKILL, signal.SIGTERM):
-            return ChildKilledError(
+            killed = ChildKilledError(
                 f"A process of tiletune's {how}, which is sent from outside, "
                 "as a rule because the host is out of memory."
             )
+            if kills_for_memory() == self._kills_for_memory:
+                killed.as_crash = f"The process {how}.\n{self.output()}".strip()
+            return killed
         if shortage := disk_shortage(self.folder.parent):
             return ChildKilledError(f"A process of tiletune's {how}. {shortage}")
         return ChildDiedError(f"The process {how}.\n{self.output()}".strip())

@@ -1,8 +1,9 @@
 """Finds devices, and chooses the backend and the devices for a workload."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from tiletune.backends import choose_backend, load_backend, usable_backends
 from tiletune.backends.interface import Device
@@ -14,6 +15,8 @@ from tiletune.spaces.workload import Workload
 log = logging.getLogger("tiletune")
 
 DeviceRequest = str | int | Sequence[str | int] | None
+# By backend, as `Backend.device_lister` gives them.
+Listers = Mapping[str, Callable[[], list[Device]]]
 
 _PREFERENCE = ("gpu", "emulated", "cpu")
 _DISCOVERY_SECONDS = 120.0
@@ -33,7 +36,12 @@ class DeviceList:
     passed_over: dict[str, list[str]] = field(default_factory=dict)
 
 
-def discover(backends: Sequence[str]) -> DeviceList:
+def listers_for(workload: Workload, backends: Sequence[str]) -> Listers:
+    found = {name: load_backend(name).device_lister(workload) for name in backends}
+    return {name: lister for name, lister in found.items() if lister}
+
+
+def discover(backends: Sequence[str], listers: Listers | None = None) -> DeviceList:
     found: list[Device] = []
     unavailable, passed_over = {}, {}
     # Drivers start threads and may crash, so they are never loaded into the user's process.
@@ -43,7 +51,8 @@ def discover(backends: Sequence[str]) -> DeviceList:
             try:
                 if reasons := child.call(_passed_over, name, timeout=_DISCOVERY_SECONDS):
                     passed_over[name] = reasons
-                found += child.call(_list_devices, name, timeout=_DISCOVERY_SECONDS)
+                lister = (listers or {}).get(name, partial(_list_devices, name))
+                found += child.call(lister, timeout=_DISCOVERY_SECONDS)
             except UnavailableError as error:
                 unavailable[name] = str(error)
             except ChildDiedError as error:
@@ -97,7 +106,7 @@ def choose_devices(
     backends = backends_for(workload, named_backend(backend, request))
     if recorded := recorded_device(workload, backends[0]):
         return [[recorded]]
-    listing = discover(backends)
+    listing = discover(backends, listers_for(workload, backends))
     if not listing.devices:
         raise UnavailableError("\n".join(listing.unavailable.values()))
     try:
@@ -112,6 +121,8 @@ def choose_devices(
             log.info("%s", first.note)
     notes = better_choices(listing, backends, request, groups[0][0])
     is_left_to_us = choose_backend(backend) == "auto" and not _device_names(request)
+    # The user's own code decides where it runs.
+    is_left_to_us &= not load_backend(groups[0][0].backend).calls_users_code
     if not notes and is_left_to_us and groups[0][0].kind == "cpu":
         causes = [f"{name}: {cause}" for name, cause in listing.unavailable.items()]
         why = " ".join(causes) or "`tiletune devices` says what each backend needs."

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from tiletune.common.errors import MachineError
@@ -37,6 +38,14 @@ def machine_fault(error: BaseException) -> MachineError | None:
     if isinstance(error, OSError) and error.errno in _SHORTAGES:
         return MachineError(f"{error}. Temporary files go where TMPDIR says.")
     return None
+
+
+def kills_for_memory() -> str:
+    """Linux's count of the processes that it has ended for lack of memory. Empty elsewhere."""
+    with suppress(OSError):
+        lines = Path("/proc/vmstat").read_text().splitlines()
+        return next((each for each in lines if each.startswith("oom_kill ")), "")
+    return ""
 
 
 def require_no_shortage(log: str) -> None:

@@ -57,6 +57,13 @@ _LAUNCHES: dict[Method, int] = {
     DeviceSession.power: 3,
     DeviceSession.draw: 4,
 }
+# In these a user's function meets a config or arguments for the first time, and so may compile.
+_FIRST_CALLS: dict[Method, int] = {
+    DeviceSession.prepare: 2,
+    DeviceSession.rehearse: 1,
+    DeviceSession.load: 2,
+    DeviceSession.use_inputs: 4,
+}
 _TIMED_CALLS: tuple[Method, ...] = (
     DeviceSession.sample,
     DeviceSession.race_launch,
@@ -84,6 +91,7 @@ class IsolatedRunner(Runner):
         self._monitor = Monitor(device)
         backend = find_backend(device.backend)
         imports = backend.runner_modules if backend else ()
+        self._calls_users_code = bool(backend and backend.calls_users_code)
         self._supervisor = Supervisor(
             Status.RUNTIME_FAILED,
             self._open,
@@ -91,6 +99,8 @@ class IsolatedRunner(Runner):
             keeps_spare=not device.shares_host_cpu,
             imports=imports,
             waits_out_faults=patience.waits_out_faults,
+            environment=backend.runner_environment(device) if backend else None,
+            may_kill_itself=self._calls_users_code,
         )
         if imports:
             self._supervisor.start_spare()
@@ -146,7 +156,9 @@ class IsolatedRunner(Runner):
             raise MachineError(f"Cannot set up {self.device.name}. {error}") from None
         try:
             self._other_inputs = self._session_in(child, self._limit.extension()).prepare()
-        except ChildKilledError:
+        except ChildKilledError as error:
+            if self._calls_users_code and error.as_crash:
+                raise BaselineError(error.as_crash) from None
             raise
         except MisfitError as error:
             raise InputError(error.log) from None
@@ -225,6 +237,9 @@ class IsolatedRunner(Runner):
         launches, extra = _LAUNCHES.get(method, 1), _EXTRA_SECONDS.get(method, 0.0)
         if arguments and isinstance(step := arguments[0], Rehearsal):
             launches, extra = step.launches, step.seconds
+        if self._calls_users_code and method in _FIRST_CALLS:
+            launches = max(launches, _FIRST_CALLS[method])
+            extra += 0.0 if self._limit.is_given else DEFAULT_BUILD_SECONDS
         timeout = launches * (seconds or self._limit.seconds) + extra
         answer = child.call(call_session, method, *arguments, timeout=timeout)
         if method is DeviceSession.load:

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from tiletune.backends import load_backend
 from tiletune.backends.interface import Device, ProblemLoader, Recipe
+from tiletune.common.libraries import users_files
 from tiletune.execution.builder import Build
 from tiletune.execution.executor import LocalExecutor, Result
 from tiletune.execution.runner import Runner
@@ -29,6 +31,7 @@ class KeptExecutor(LocalExecutor):
 
     # All that the processes were started with.
     purpose: object
+    files: dict[str, int]
     timer: threading.Timer
     _futures: Sequence[Future[Any]] = ()
 
@@ -80,15 +83,18 @@ def borrow_executor(
     timeout: float | None,
     patience: Patience,
 ) -> KeptExecutor:
+    # A child that has imported the user's package would not see an edit to it.
+    files = users_files() if load_backend(devices[0].backend).calls_users_code else {}
     purpose = (tuple(devices), jobs, timeout, patience, dict(os.environ), list(sys.path))
     if idle := _take_idle():
-        if idle.purpose == purpose:
+        if idle.purpose == purpose and all(files.get(e) == at for e, at in idle.files.items()):
+            idle.files = files
             for runner in idle.runners:
                 runner.take_problem(load_problem, timeout)
             return idle
         idle.end()
     executor = KeptExecutor(devices, load_problem, jobs=jobs, timeout=timeout, patience=patience)
-    executor.purpose = purpose
+    executor.purpose, executor.files = purpose, files
     return executor
 
 

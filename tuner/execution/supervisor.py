@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import TypeVar
@@ -35,6 +35,7 @@ class Supervisor:
 
     With `keeps_spare`, once a child has had to be replaced, its successors are started in advance.
     A spare only imports Python modules, `imports` among them, and does not touch the device.
+    Work that `may_kill_itself` has crashed if it is killed twice in a row, with memory to spare.
     """
 
     def __init__(
@@ -45,7 +46,10 @@ class Supervisor:
         keeps_spare: bool = False,
         imports: Sequence[str] = (),
         waits_out_faults: bool = True,
+        environment: Mapping[str, str] | None = None,
+        may_kill_itself: bool = False,
     ) -> None:
+        self._environment, self._may_kill_itself = environment, may_kill_itself
         self._crash = crash
         self._role = "builder" if crash is Status.COMPILE_FAILED else "runner"
         self._imports = imports
@@ -88,7 +92,7 @@ class Supervisor:
     def start_spare(self) -> None:
         """Returns at once. If no process can start, the work that needs one will say why."""
         with suppress(MachineError):
-            self._spare = self._spare or Child(role=self._role, imports=self._imports)
+            self._spare = self._spare or Child(self._environment, self._role, imports=self._imports)
 
     def tell(self, work: Work[object]) -> None:
         """For work that matters only to a child that is running. If it fails, the child goes."""
@@ -100,12 +104,25 @@ class Supervisor:
 
     def _run_controlled(self, work: Work[Result], control: Work[object], doubt: bool) -> Result:
         try:
-            return self._attempt(work, doubt=doubt)
+            return self._attempt_past_a_kill(work, doubt)
         except CandidateError as error:
             if error.status in _DOUBTFUL and not isinstance(error, MisfitError):
                 health.require_no_shortage(error.log)
                 self._run_control(control)
             raise
+
+    def _attempt_past_a_kill(self, work: Work[Result], doubt: bool) -> Result:
+        try:
+            return self._attempt(work, doubt=doubt)
+        except ChildKilledError as error:
+            if not (self._may_kill_itself and error.as_crash):
+                raise
+        try:
+            return self._attempt(work)
+        except ChildKilledError as error:
+            if not error.as_crash:
+                raise
+            raise CandidateError(self._crash, error.as_crash) from None
 
     def _run_control(self, control: Work[object]) -> None:
         try:
@@ -147,7 +164,7 @@ class Supervisor:
         with self._starting:
             if self._closed.is_set():
                 raise CancelledError
-            child = self._child = self._spare or Child(role=self._role)
+            child = self._child = self._spare or Child(self._environment, self._role)
             self._spare = None
             if self._keeps_spare and self._has_started:
                 self.start_spare()

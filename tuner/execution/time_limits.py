@@ -43,6 +43,10 @@ class LaunchLimit:
     def seconds(self) -> float:
         return self._given or self._learnt or FIRST_LAUNCH_SECONDS
 
+    @property
+    def is_given(self) -> bool:
+        return self._given is not None
+
     def learn(self, seconds: float) -> None:
         self._learnt = self._learnt or round(MIN_LAUNCH_SECONDS + _SLOWDOWN_ALLOWED * seconds)
 

@@ -84,6 +84,10 @@ class Prober:
         for axis in self._fixed_axes:
             if all(shape[axis] != each[axis] for each in self._record.tuned):
                 return "Its arrays and scalars stay the same when the size changes."
+        if self._record.workload_at(self._base).makes_data_on_device and self._costs.is_large(
+            shape
+        ):
+            return "It is far from the tuned shapes, and the size of its data is not known."
         return "" if self._costs.allows(shape) else "Its data would take too much time or memory."
 
     @cached_property

@@ -17,9 +17,10 @@ from tiletune.spaces.workload import Workload
 
 if TYPE_CHECKING:
     from tiletune.db.records import Setup
+    from tiletune.workloads.functions.function import Function
     from tiletune.workloads.kernels.kernel import Kernel
 
-WorkloadLike = Union[str, os.PathLike[str], "Kernel", Workload]
+WorkloadLike = Union[str, os.PathLike[str], "Kernel", "Function", Workload]
 ShapeLike = str | int | Sequence[int]
 Options = Mapping[str, Value]
 
@@ -64,10 +65,15 @@ def load_workloads(
         if parsed not in (None, workload.problem.shape):
             raise InputError(f"{workload.problem} has a shape of its own.")
         return [workload]
+    from tiletune.workloads.functions.function import Function
     from tiletune.workloads.kernels.kernel import Kernel
 
-    if not isinstance(workload, Kernel):
-        raise InputError(f"Expected an operation's name, a file or a Kernel, and got {workload!r}.")
+    if not isinstance(workload, Kernel | Function):
+        cure = " Wrap it in tiletune.Function." * callable(workload)
+        raise InputError(
+            f"Expected an operation's name, a file, a Kernel or a Function, and got {workload!r}."
+            f"{cure}"
+        )
     return list(workload.workloads(parsed))
 
 
@@ -92,9 +98,9 @@ def rebuild_workload(
     problem, place = setup.problem, given or setup.origin
     size = shape or problem.shape or None
     if not place:
-        if problem.workload not in operation_names() or not problem.dtype:
+        if problem.workload not in operation_names() or not problem.dtype or setup.variant:
             raise InputError(
-                f"{problem.workload} was defined in Python. Pass its Kernel to "
+                f"{problem.workload} was defined in Python. Pass its Kernel or Function to "
                 "`tiletune.fit_defaults`."
             )
         return make_operation(problem.workload, size, problem.dtype, problem.options)

@@ -18,6 +18,7 @@ from tiletune.execution.devices import (
     DeviceRequest,
     backends_for,
     group_identical,
+    listers_for,
     named_backend,
     recorded_device,
 )
@@ -59,7 +60,8 @@ def find_device_groups(
 ) -> list[DeviceGroup]:
     backends = backends_for(workload, named_backend(backend, request))
     recorded = recorded_device(workload, backends[0])
-    roster = Roster(client, DeviceQuery(tuple(backends), request, target, recorded))
+    listers = listers_for(workload, backends)
+    roster = Roster(client, DeviceQuery(tuple(backends), request, target, recorded, listers))
     give_up_at, has_waited = time.monotonic() + WAIT_SECONDS, False
     while not (declared := [each for each in roster.refresh() if each.declares_device]):
         if time.monotonic() > give_up_at:

@@ -16,6 +16,7 @@ from tiletune.backends.interface import Device
 from tiletune.common.errors import TiletuneError, UnavailableError
 from tiletune.execution.devices import (
     DeviceRequest,
+    Listers,
     better_choices,
     discover,
     likeness,
@@ -49,13 +50,14 @@ class DeviceQuery:
     request: DeviceRequest
     target: str | None
     recorded: Device | None
+    listers: Listers = field(default_factory=dict)
 
     def __call__(self) -> tuple[Device | str, list[str]]:
         """The device, or why there is none; and why no better one was chosen."""
         if self.recorded:
             return self.recorded, []
-        listing = discover(self.backends)
         try:
+            listing = discover(self.backends, self.listers)
             if listing.devices:
                 chosen = select_devices(listing.devices, self.request, self.target)[0]
                 return chosen, better_choices(listing, self.backends, self.request, chosen)

@@ -46,7 +46,7 @@ def describe_job(
     macros |= {name: (value,) for name, value in defines.fixed.items()}
     names = (*given.parameters, *defines.names, *given.dimensions, *SIZE_NAMES)
     sources = Sources(given, names, macros, origin)
-    rules, error_rules = _read_rules(given.rules, names)
+    rules, error_rules = read_rules(given.rules, names)
     values: dict[str, Any] = {}
     if sources.formulas:
         # The language shows only in a source, and a function need make one only for legal configs.
@@ -75,7 +75,7 @@ def describe_job(
     )
 
 
-def _read_rules(given: Any, names: Sequence[str]) -> tuple[dict[str, Formula], dict[str, Formula]]:
+def read_rules(given: Any, names: Sequence[str]) -> tuple[dict[str, Formula], dict[str, Formula]]:
     """Those that decide what is legal, and those that bound the error of what has run."""
     rules, error_rules = {}, {}
     for name, rule in name_rules(given).items():

@@ -17,6 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tiletune.common.hashing import fingerprint
+from tiletune.common.libraries import is_library
 from tiletune.spaces.verification import as_bytes
 from tiletune.workloads.kernels.host_arrays import as_array, is_array
 
@@ -26,7 +27,7 @@ Counting = Literal["everything", "constants", "helpers"]
 
 _MAX_DEPTH = 32
 _FUNCTIONS = (FunctionType, MethodType, partial)
-_PLAIN = Number | str | bytes | np.generic | np.dtype | range | slice | None
+PLAIN = Number | str | bytes | np.generic | np.dtype | range | slice | None
 
 
 def function_identity(function: Any, counting: Counting = "everything") -> str:
@@ -38,7 +39,7 @@ def _parts(value: Any, counting: Counting, seen: dict[int, object], depth: int) 
     is_function = isinstance(value, _FUNCTIONS) and not (depth and is_installed(value))
     if isinstance(value, ModuleType) or (counting == "helpers" and depth and not is_function):
         return
-    if isinstance(value, _PLAIN):
+    if isinstance(value, PLAIN):
         yield repr(value)
     elif not is_function and (isinstance(value, type | BuiltinFunctionType) or is_installed(value)):
         yield getattr(value, "__name__", type(value).__name__)
@@ -50,14 +51,14 @@ def _parts(value: Any, counting: Counting, seen: dict[int, object], depth: int) 
         # It is kept alive, so that no other object gets its id.
         seen[id(value)] = value
         is_plain = isinstance(value, FunctionType)
-        text = _code_identity(value.__code__) if is_plain else type(value).__name__
+        text = code_identity(value.__code__) if is_plain else type(value).__name__
         # Triton's stored keys have the name of a grid. Elsewhere a function may be renamed.
         yield text if counting == "helpers" else re.sub(r"^def \w+", "def", text)
-        for member in _members(value):
+        for member in members(value):
             yield from _parts(member, counting, seen, depth + 1)
 
 
-def _code_identity(code: CodeType) -> str:
+def code_identity(code: CodeType) -> str:
     """Its source, which outlasts a version of Python. Its bytecode, if no source compiles to it."""
     if text := _sources("".join(linecache.getlines(code.co_filename))).get(code):
         return text
@@ -66,7 +67,7 @@ def _code_identity(code: CodeType) -> str:
         for each in code.co_consts
         if not isinstance(each, CodeType)
     ]
-    inner = [_code_identity(each) for each in code.co_consts if isinstance(each, CodeType)]
+    inner = [code_identity(each) for each in code.co_consts if isinstance(each, CodeType)]
     return fingerprint(code.co_code, code.co_names, code.co_varnames, constants, inner)
 
 
@@ -86,33 +87,29 @@ def _sources(file_text: str) -> dict[CodeType, str]:
         elif isinstance(node, ast.FunctionDef):
             line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
             nodes.setdefault((line, node.name), []).append(node)
-    found = {e: nodes.get((e.co_firstlineno, e.co_name), []) for e in _with_inner(module)}
+    found = {e: nodes.get((e.co_firstlineno, e.co_name), []) for e in with_inner(module)}
     # A line number cannot tell two lambdas on one line apart.
     return {code: ast.unparse(each[0]) for code, each in found.items() if len(each) == 1}
 
 
-def _with_inner(code: CodeType) -> list[CodeType]:
+def with_inner(code: CodeType) -> list[CodeType]:
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return [code, *(deeper for each in inner for deeper in _with_inner(each))]
+    return [code, *(deeper for each in inner for deeper in with_inner(each))]
 
 
 def is_installed(value: Any) -> bool:
     owner = value if isinstance(value, FunctionType) else type(value)
-    is_library = _is_library(getattr(sys.modules.get(owner.__module__ or ""), "__file__", None))
-    return is_library and not (is_array(value) or isinstance(value, Mapping | partial))
-
-
-def _is_library(file: str | None) -> bool:
-    return bool(file and ("-packages" in file or file.startswith(f"{sys.base_prefix}/lib")))
+    file = getattr(sys.modules.get(owner.__module__ or ""), "__file__", None)
+    return is_library(file) and not (is_array(value) or isinstance(value, Mapping | partial))
 
 
 def _through_modules(values: list[Any], names: Sequence[str]) -> list[Any]:
     """Adds what the names reach in the user's own modules, such as `checks.close`."""
     found = list(values)
     for module in (each for each in found if isinstance(each, ModuleType)):
-        if (file := getattr(module, "__file__", None)) and not _is_library(file):
-            members = (vars(module)[name] for name in names if name in vars(module))
-            found += [each for each in members if not any(each is other for other in found)]
+        if (file := getattr(module, "__file__", None)) and not is_library(file):
+            reached = (vars(module)[name] for name in names if name in vars(module))
+            found += [each for each in reached if not any(each is other for other in found)]
     return found
 
 
@@ -123,14 +120,14 @@ def _imported_inside(codes: Sequence[CodeType]) -> list[bytes]:
     for name in sorted({each.argval for each in steps if each.opname == "IMPORT_NAME"}):
         with suppress(ImportError, OSError, ValueError):
             spec = find_spec(name)
-            if spec and spec.has_location and spec.origin and not _is_library(spec.origin):
+            if spec and spec.has_location and spec.origin and not is_library(spec.origin):
                 files.append(Path(spec.origin).read_bytes())
     return files
 
 
-def _members(value: Any) -> list[Any]:
+def members(value: Any) -> list[Any]:
     if isinstance(value, FunctionType):
-        scope, codes = value.__globals__, _with_inner(value.__code__)
+        scope, codes = value.__globals__, with_inner(value.__code__)
         names = sorted({name for code in codes for name in code.co_names})
         used = [scope[name] for name in names if name in scope]
         for cell in value.__closure__ or ():

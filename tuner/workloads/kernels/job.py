@@ -2,10 +2,9 @@
 
 import copy
 import inspect
-import logging
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,11 +16,11 @@ import numpy as np
 from tiletune.common.errors import InputError, located
 from tiletune.common.hashing import fingerprint
 from tiletune.common.source_text import without_comments
-from tiletune.spaces.config import Config, Value, format_config
+from tiletune.spaces.config import Config, Value
 from tiletune.spaces.config_data import ConfigData, Judge
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.enumeration import enumerate_legal
-from tiletune.spaces.objections import objection_to_default
+from tiletune.spaces.objections import overruled_default
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.outcomes import Judged
 from tiletune.spaces.shapes import Shape, format_shape
@@ -63,7 +62,6 @@ from tiletune.workloads.kernels.variants import name_scalars, name_variant
 
 SIZE_NAMES = ("problem_size", "ProblemSize")
 _PROBED_ELEMENTS = 1 << 20
-log = logging.getLogger("tiletune")
 
 _KERNEL_NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w\s:,<>*+/()-]*>)?", re.ASCII)
 
@@ -153,15 +151,8 @@ class JobWorkload(KernelWorkload):
         """The expected outputs are part of a setup, so one with another default replaces it."""
         if self._replacement or self._is_replacement or self.checked_against != "default":
             return self._replacement
-        objection = objection_to_default(trials)
-        if objection and objection.is_decisive:
-            default = {each.name: objection.config[each.name] for each in self.job.parameters}
-            log.warning(
-                "%s: %s Tuning with %s as the default. Give it as `default`, or mend the kernel.",
-                self.problem,
-                objection,
-                format_config(default),
-            )
+        names = [each.name for each in self.job.parameters]
+        if default := overruled_default(self.problem, trials, names):
             self._replacement = JobWorkload(replace(self.job, default=default), self.problem.shape)
             self._replacement._is_replacement = True
         return self._replacement
@@ -183,14 +174,14 @@ class JobWorkload(KernelWorkload):
 
     @cached_property
     def _data(self) -> JobData:
-        job, texts = self.job, map(_words_of, self.job.metrics.values())
+        job = self.job
         return JobData(
             self.arguments,
             [each.name for each in job.parameters],
             self.named_values,
             tolerance=job.tolerance,
             error_rules=job.error_rules if job.is_checked else {},
-            wants_error=any(ERROR in words for words in texts),
+            wants_error=any(map(reads_error, job.metrics.values())),
             hashes_outputs=bool(self.origin),
         )
 
@@ -412,8 +403,8 @@ def _require_a_check(arguments: Arguments, job: Job) -> None:
             )
 
 
-def _words_of(metric: Any) -> Collection[str]:
-    return (
+def reads_error(metric: Any) -> bool:
+    return ERROR in (
         inspect.signature(metric).parameters
         if callable(metric)
         else re.findall(r"\w+", str(metric))

@@ -20,6 +20,7 @@ from tiletune.spaces.config_data import ConfigData, Judgement
 from tiletune.spaces.dtypes import Array
 from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.function_identity import function_identity, is_installed
+from tiletune.workloads.kernels.host_arrays import as_array, is_array
 
 ERROR = "error"
 # No output, however wrong, makes a correct function raise one of these.
@@ -100,6 +101,7 @@ class Verifier:
                 said = self.function(*lists, **({"atol": self.atol or 1e-6} if takes_atol else {}))
             else:
                 said = self.function(**values)
+        said = as_array(said) if is_array(said) else said
         if said is not None and np.asarray(said).dtype.kind != "b":
             raise InputError(f"verify must return True or False, or assert, and gave {said!r:.80}.")
         return not self._says_true if said is None else bool(np.size(said) and np.all(said))

@@ -43,7 +43,7 @@ def ordered(values: Array) -> Array:
 
 def bounds_of(expected: Expected, dtype: np.dtype[Any]) -> Bounds | None:
     """None where a test of each element cannot show that an output is right."""
-    if expected.total_error is not None:
+    if expected.total_error is not None or expected.rms_error is not None:
         return None
     values = expected.values.reshape(-1)
     if not is_float(dtype):

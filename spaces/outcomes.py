@@ -28,7 +28,7 @@ class Status(StrEnum):
     NOT_APPLIED = "not_applied"
 
 
-MismatchKind = Literal["values", "unwritten", "not_finite", "stray_read", "stray"]
+MismatchKind = Literal["values", "unwritten", "not_finite", "stray_read", "stray", "rms"]
 Evidence = Literal["", "baseline_fails", "baseline_idle", "idle"]
 
 _FAULTS: dict[MismatchKind, str] = {
@@ -50,7 +50,7 @@ class Mismatch:
     off. `relative_error` is the largest of any wrong element.
     `inputs` names the set of inputs, unless they are the timing inputs. `where` places a stray
     write, as in "past the end of". A limit on the sum of all differences has no place, and `found`
-    is that sum.
+    is that sum. For the kind `rms`, it is their root mean square.
 
     `evidence` helps to tell which of two configs is wrong. `baseline_fails`: this config has
     numbers where the baseline has none. `idle` and `baseline_idle`: the wrong elements are those
@@ -85,6 +85,8 @@ class Mismatch:
 
     @property
     def details(self) -> str:
+        if self.kind == "rms":
+            return f"the RMS error is {self.found:.3g}, where {self.allowed:.3g} is allowed"
         if self.found is not None and self.wanted is None:
             return f"the differences add up to {self.found:g}, and may to {self.allowed:g}"
         text = f"{self.count:,} of {self.total:,} elements are wrong{_FAULTS[self.kind]}"

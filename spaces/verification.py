@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from tiletune.spaces import tolerance as policy
+from tiletune.spaces.deviations import root_mean_square
 from tiletune.spaces.dtypes import DTYPES, Array, is_float, unit_roundoff
 from tiletune.spaces.mismatches import mismatch_in, of_whole_output
 from tiletune.spaces.outcomes import Mismatch
@@ -104,8 +105,9 @@ class Expected:
     """An output is right where `|output - values| <= atol + rtol * |values|`.
 
     NaN and infinities must stand exactly where `values` has them. `atol` may be an array that
-    broadcasts to `values`. `total_error` also limits the sum of all the differences. A `tolerance`
-    allows what its plain check does too, until the answer is `settled`.
+    broadcasts to `values`. `total_error` also limits the sum of all the differences, and
+    `rms_error` their root mean square. A `tolerance` allows what its plain check does too, until
+    the answer is `settled`.
     """
 
     values: Array
@@ -113,6 +115,7 @@ class Expected:
     rtol: float = 0.0
     total_error: float | None = None
     tolerance: Tolerance | None = None
+    rms_error: float | None = None
 
     def poison(self, dtype: np.dtype[Any]) -> Array:
         """Contents for an output buffer that are wrong in every element."""
@@ -207,12 +210,14 @@ class Expected:
         )
 
     def _excess_in_total(self, name: str, output: Array) -> Mismatch | None:
-        if self.total_error is None:
+        if self.total_error is None and self.rms_error is None:
             return None
-        total = float(_distance(output, self.values.reshape(-1)).sum())
-        if total <= self.total_error:
-            return None
-        return Mismatch(kind="values", output=name, found=total, allowed=self.total_error)
+        apart = _distance(output, self.values.reshape(-1))
+        if self.total_error is not None and (total := float(apart.sum())) > self.total_error:
+            return Mismatch(kind="values", output=name, found=total, allowed=self.total_error)
+        if self.rms_error is not None and (rms := root_mean_square(apart)) > self.rms_error:
+            return Mismatch(kind="rms", output=name, found=rms, allowed=self.rms_error)
+        return None
 
 
 def _is_numeric(dtype: np.dtype[Any]) -> bool:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.verification import Case, as_bytes
 from tiletune.spaces.workload import Buffer
@@ -49,5 +51,8 @@ class FunctionCall:
         """Changes with the function, its inputs, its expected outputs and their tolerance."""
         case, answers = self.case, self.case.expected.values()
         tolerances = case.compared, [(each.rtol, each.tolerance) for each in answers]
-        arrays = (*case.inputs.values(), *(each.values for each in answers))
+        arrays = [*case.inputs.values(), *(each.values for each in answers)]
+        for each in answers:
+            if each.rms_error is not None:
+                arrays += [np.asarray(each.atol), np.asarray(each.rms_error)]
         return fingerprint(repr((self.signature, tolerances)), *(as_bytes(e).data for e in arrays))

@@ -19,6 +19,8 @@ from tiletune.spaces.shapes import next_power_of_two, powers_of_two
 _REMAINDERS = ("mask", "peel")
 # Six rows of four vectors, or twelve of two, fill the registers of AVX-512 best.
 _BLOCK_ROWS = (1, 2, 4, 6, 8, 12, 16)
+# Blocks of six rows divide 48, 96 and 192.
+_ROW_TILES = (16, 32, 48, 64, 96, 128, 192, 256)
 _LANES = powers_of_two(8, 64)
 # Each vector of a softmax or a norm unrolls into an exponential or a division.
 _MAX_SHARED_ROWS_VOLUME = 256
@@ -74,8 +76,8 @@ def _contraction(root: ContractionRoot) -> CpuTiling:
     rows = _BLOCK_ROWS if root.extent(root.n) > 1 else either
     lanes = _LANES if root.extent(root.m) > 1 else either
     axes = (
-        *_axis("m", root, root.m, tiles=powers_of_two(16, 256), vectors=rows),
-        *_axis("n", root, root.n, tiles=powers_of_two(32, 256), vectors=lanes),
+        *_axis("m", root, root.m, tiles=_ROW_TILES, vectors=rows),
+        *_axis("n", root, root.n, tiles=powers_of_two(16, 256), vectors=lanes),
         *_axis("k", root, root.k, vectors=powers_of_two(1, 16 if rows != either else 64)),
     )
     return CpuTiling(

@@ -44,6 +44,13 @@ def test_the_whole_way_of_one_run(folder):
 
 
 @pytest.mark.slow
+def test_a_budget_that_ends_after_the_default_is_called_too_small(folder):
+    assert "too small to try anything" in call("tune", *REDUCTION, "--budget", 1).stdout
+    assert "no rival" in call("best").stdout
+    assert not call_json("tune", *REDUCTION, "--budget", 2)["tried_nothing"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "problem",
     [

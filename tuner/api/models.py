@@ -74,7 +74,8 @@ def tune_model(
         raise InputError(f"The {settings.backend} backend cannot run a model. Use --backend iree.")
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
-    if tolerance is not None and not 0 <= tolerance < 1:
+    # With expected outputs, the default build's own errors still limit a tuned build's.
+    if tolerance is not None and not 0 <= tolerance < (np.inf if _listed(expected_outputs) else 1):
         raise InputError(f"tolerance is a share such as 0.01, and is {tolerance}.")
     settings, own = replace(settings, backend="iree"), None if spec is None else Path(spec)
     with open_device_groups(ModelWorkload(), settings) as (devices, *others):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tiletune.cli.output import print_table, printable
 from tiletune.common.passwords import is_connection_string
-from tiletune.common.speedups import NO_GAIN, describe_interval
+from tiletune.common.speedups import NO_GAIN, NOTHING_TRIED, describe_interval
 from tiletune.spaces.outcomes import TIME_LABELS
 
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ def model_json(found: "ModelResult") -> dict[str, Any]:
     return {
         "device": found.device,
         "dispatches": [
-            {"names": each.names, "calls": each.calls} | result_json(each.result)
+            {"names": each.names, "calls": each.calls, "not_tuned": each.not_tuned}
+            | result_json(each.result)
             for each in found.dispatches
         ],
         "skipped": list(map(asdict, found.skipped)),
@@ -72,7 +73,8 @@ def print_model(path: Path, found: "ModelResult", db: str | None) -> None:
         print(f"flags: {shlex.join(found.flags)}")
     for run in found.runs:
         where = f"{run.function}({run.inputs})" if run.inputs else run.function
-        print(f"model: {printable(where)}: {_verdict(run)}")
+        print(f"model: {printable(where)}: {_verdict(run, found)}")
+        _print_errors(run)
     if found.runs and not found.whole.failure and _is_tuned(found):
         is_file = db and "://" not in db and not is_connection_string(db)
         database = f" --db {shlex.quote(db)}" if db and is_file else ""
@@ -110,14 +112,15 @@ def _row(each: "TunedDispatch", names: Mapping[str, str]) -> tuple[object, ...]:
     times = (e.time_ms / count if e and e.time_ms else None for e in (result.default, result.best))
     name = names[each.names[0]] + (f" and {count - 1} more" if count > 1 else "")
     gain = "no gain proven" if result.speedup == 1 else result.speedup
+    gain = "not tuned" if each.not_tuned else gain
     return name, each.calls, len(result.trials), *times, gain
 
 
 def _print_skipped(found: "ModelResult", names: Mapping[str, str]) -> None:
-    if not found.skipped:
+    if not found.untuned:
         return
     by_reason = defaultdict(list)
-    for each in sorted(found.skipped, key=lambda each: -found.shares.get(each.name, 0)):
+    for each in sorted(found.untuned, key=lambda each: -found.shares.get(each.name, 0)):
         by_reason[_cause(each.reason)].append(each)
     rows = []
     for reason, alike in by_reason.items():
@@ -133,7 +136,26 @@ def _print_skipped(found: "ModelResult", names: Mapping[str, str]) -> None:
     print(f"\nuntuned: {amount} of the dispatches' time{besides}")
 
 
-def _verdict(run: "WholeModel") -> str:
+def _print_errors(run: "WholeModel") -> None:
+    """Of several outputs, the largest of each figure."""
+    from tiletune.spaces.deviations import Deviation
+
+    for build, errors in (("default", run.default_errors), ("tuned", run.tuned_errors)):
+        if errors:
+            largest = Deviation.largest(errors.values())
+            print(f"       {build}: {largest}, within --tolerance {largest.passing_tolerance}")
+
+
+def _why_default_stays(found: "ModelResult") -> str:
+    reasons = {each.not_tuned for each in found.dispatches}
+    if found.left_out:
+        return "every winner was left out"
+    if found.flag_search or None in reasons:
+        return "nothing that was tried beats the default build"
+    return NOTHING_TRIED if reasons == {NOTHING_TRIED} else "no dispatch was tuned"
+
+
+def _verdict(run: "WholeModel", found: "ModelResult") -> str:
     if run.not_run:
         return f"not run, and so not checked, as {_cause(run.not_run)}"
     if run.failure or not run.checked_against:
@@ -143,7 +165,7 @@ def _verdict(run: "WholeModel") -> str:
         agreement = f"unchecked. {run.unchecked}"
     if not run.interval:
         checked = f"; {agreement}" if run.checked_against == "expected" or run.unchecked else ""
-        return f"{run.default_ms:.4g} ms; nothing beats the default build{checked}"
+        return f"{run.default_ms:.4g} ms; {_why_default_stays(found)}{checked}"
     if run.other_sizes and not run.unchecked:
         agreement += f"; also checked at {' and '.join(run.other_sizes)} sizes"
     gain = NO_GAIN if run.speedup == 1 else f"{run.tuned_ms:.4g} ms, {run.speedup:.2f}x"

@@ -15,7 +15,7 @@ from tiletune.spaces.config import format_config
 from tiletune.spaces.objective import COPY_BANDWIDTH, LEAST_TIME, format_number
 
 if TYPE_CHECKING:
-    from tiletune.db.records import Setup, StoredTrial
+    from tiletune.db.records import Setup, StoredTrial, Verdict
 
 app = typer.Typer()
 
@@ -23,6 +23,12 @@ Status = Annotated[str | None, text("--status", "NAME", "Such as ok or timeout."
 Where = Annotated[
     list[str] | None, text("--param", "NAME=VALUE", "Only configs with this value.", "--config")
 ]
+
+
+def _speedup_cell(verdict: "Verdict") -> float | str | None:
+    """A default that raced no other config has not been shown to be the best."""
+    is_alone = verdict.best_config == verdict.default_config and not verdict.interval
+    return "no rival" if is_alone and verdict.is_by_time else verdict.speedup
 
 
 def _place(setup: "Setup", stale: bool, unchecked: str = "") -> tuple[str, str]:
@@ -181,7 +187,7 @@ def best(filters: dict[str, Any], style: Style, status: Status = None, param: Wh
                 *_place(each.setup, each.stale, each.unchecked),
                 *[each.verdict.objective] * len(objective),
                 each.verdict.best_ms,
-                each.verdict.speedup if each.confirmed else "unconfirmed",
+                _speedup_cell(each.verdict) if each.confirmed else "unconfirmed",
                 *_metric_cells(each.verdict.best_metrics, metrics),
                 format_config(each.verdict.best_config),
             ),

@@ -4,6 +4,7 @@ import math
 
 # The finals' rule: a config wins only if its whole interval lies above 1.01.
 NO_GAIN = "no gain above 1% is proven"
+NOTHING_TRIED = "the budget was too small to try anything but the default"
 
 
 def describe_interval(interval: tuple[float, float]) -> str:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from tiletune.backends.interface import Candidate, CandidateError, ProblemLoader
 from tiletune.backends.iree.compiler import TIMEOUT_SECONDS
+from tiletune.backends.iree.deviations import DeviationProblem, deviations_in
 from tiletune.backends.iree.loaded import IreeProblem
 from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.backends.iree.spec import SpecEntry
@@ -15,6 +16,10 @@ from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.builder import Builder
 from tiletune.execution.executor import DeviceGroup, Executor
 from tiletune.iree.runs import ModelRun
+from tiletune.spaces.deviations import Deviation
+
+# Beside so short a best time, a runner stops after its warm-up and a launch or three.
+SO_SHORT_MS = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,3 +55,21 @@ class ModelBuilder:
 
     def executor(self, runs: Sequence[ModelRun]) -> contextlib.closing[Executor]:
         return contextlib.closing(self.devices.open_executor(self.loader(runs), self.timeout))
+
+    def failure(
+        self, runs: Sequence[ModelRun], build: Candidate | CandidateError
+    ) -> CandidateError | None:
+        if isinstance(build, CandidateError) or not runs:
+            return build if isinstance(build, CandidateError) else None
+        with self.executor(runs) as executor:
+            outcome = executor.measure(build, None).result().outcome
+        return outcome if isinstance(outcome, CandidateError) else None
+
+    def errors(self, run: ModelRun, build: Candidate | CandidateError) -> dict[str, Deviation]:
+        """How far its floats are from the run's expected outputs, if it has any and runs."""
+        if isinstance(build, CandidateError) or not run.has_expected_outputs:
+            return {}
+        load = partial(DeviationProblem, run.calls[:1], parameters=self.parameters)
+        with contextlib.closing(self.devices.open_executor(load, self.timeout)) as executor:
+            measured = executor.measure(build, SO_SHORT_MS).result()
+        return deviations_in(measured.metrics, run.calls[0])

@@ -12,10 +12,11 @@ from tiletune.backends.iree.model.reading import Model, Skipped
 from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.spec import SpecEntry
 from tiletune.common.errors import BaselineError, InputError, NoResultError
+from tiletune.common.speedups import NOTHING_TRIED
 from tiletune.execution.executor import DeviceGroup
 from tiletune.iree.runs import NEEDS_SIZES
 from tiletune.search.budget import Budget, share_out
-from tiletune.search.result import TuneResult
+from tiletune.search.result import TuneResult, describe_failure
 from tiletune.search.settings import DEFAULT_BUDGET, Settings
 from tiletune.search.starts import report_refusals
 from tiletune.search.task import TuningTask
@@ -26,18 +27,24 @@ log = logging.getLogger("tiletune")
 
 # Most of a large model's time is in a few dispatches, and they get most of the budget.
 MAX_DEFAULT_BUDGET = 400
+# The compiler's own choice, and one config of ours.
+LEAST_TRIALS = 2
+# Further trials for a dispatch whose share of the budget held only configs that fail.
+_MAX_EXTRA_TRIALS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class TunedDispatch:
     """`names` are the model's dispatches that share one root op, and `calls` counts their uses.
 
-    A time in `result` is that of one call of each of them.
+    A time in `result` is that of one call of each of them. `not_tuned` says why no config of ours
+    was timed, if none was.
     """
 
     names: tuple[str, ...]
     calls: int
     result: TuneResult
+    not_tuned: str | None = None
 
     @property
     def id(self) -> str:
@@ -49,6 +56,20 @@ class _Search:
     group: DispatchGroup
     task: TuningTask
     result: TuneResult
+    error: str = ""
+
+    @property
+    def trials(self) -> int:
+        return len(self.result.trials)
+
+    @property
+    def not_tuned(self) -> str | None:
+        ours = [each for each in self.result.trials if not is_compilers_choice(each.config)]
+        if any(each.time_ms for each in ours):
+            return None
+        if self.error or ours:
+            return self.error or describe_failure("ours", ours)
+        return NOTHING_TRIED
 
     @property
     def weight(self) -> float:
@@ -60,7 +81,15 @@ class _Search:
         """
         trials = (each for each in self.result.trials if is_compilers_choice(each.config))
         default_ms = next((each.time_ms or 0.0 for each in trials), 0.0)
-        return math.sqrt(default_ms * self.group.calls / len(self.group.executables))
+        return math.sqrt(self._in_model(default_ms))
+
+    @property
+    def saved_ms(self) -> float:
+        best_ms = self.result.best and self.result.best.time_ms
+        return self._in_model((best_ms or 0.0) * ((self.result.speedup or 1) - 1))
+
+    def _in_model(self, milliseconds: float) -> float:
+        return milliseconds * self.group.calls / len(self.group.executables)
 
     def go_on(self, budget: Budget) -> int:
         """Returns how many trials it then has."""
@@ -70,7 +99,8 @@ class _Search:
                 self.result = replace(result, measured=self.result.measured + result.measured)
             except (InputError, CandidateError) as error:
                 log.warning("The search for %s ended early. %s", self.result.setup.title, error)
-        return len(self.result.trials)
+                self.error = f"its search ended early. {error}"
+        return self.trials
 
 
 def tune_dispatches(
@@ -78,7 +108,8 @@ def tune_dispatches(
 ) -> tuple[list[TunedDispatch], dict[str, SpecEntry], list[Skipped]]:
     """Also returns the entry of each winner by its dispatch's id, and what was not tuned.
 
-    `kept` names the dispatches that the user's spec configures.
+    The entries that save the most time come first. `kept` names the dispatches that the user's
+    spec configures.
     """
     whole, skipped, tasks = settings.start_budget(), list(model.skipped), []
 
@@ -93,7 +124,9 @@ def tune_dispatches(
             skip(group, error)
     if settings.budget and settings.budget < len(tasks):
         raise InputError(
-            f"A budget of {settings.budget} cannot time {len(tasks)} dispatches once each."
+            f"A budget of {settings.budget} is too small to try anything: it cannot time "
+            f"{len(tasks)} dispatches once each. To try a config in each, give at least "
+            f"{LEAST_TRIALS * len(tasks)}."
         )
     report_refusals(settings.start, [task.starts for _, task in tasks])
     started = []
@@ -104,20 +137,48 @@ def tune_dispatches(
             skip(group, error)
     if not started and not kept:
         raise nothing_to_tune(model, skipped)
-    usual = min(DEFAULT_BUDGET * len(started), max(MAX_DEFAULT_BUDGET, 2 * len(started)))
-    trials = settings.budget or (whole.trials and usual)
-    # Shares are rounded up, which favours those that go first.
-    order = sorted(started, key=lambda each: -each.weight)
-    weights = {place: each.weight for place, each in enumerate(order)}
-    share_out(whole, trials, weights, lambda place, budget: order[place].go_on(budget))
-    tuned, entries = [], {}
-    for each in started:
-        result = each.result
-        tuned.append(TunedDispatch(names=each.group.names, calls=each.group.calls, result=result))
-        if result.best and not is_compilers_choice(result.best.config):
-            program = cast(IreeProgram, each.task.program)
-            entries[tuned[-1].id] = program.spec_entry(result.best.config)
+    count = len(started)
+    usual = min(DEFAULT_BUDGET * count, max(MAX_DEFAULT_BUDGET, (LEAST_TRIALS + 1) * count))
+    _spend(whole, settings.budget or (whole.trials and usual), started)
+    tuned = [
+        TunedDispatch(
+            names=each.group.names,
+            calls=each.group.calls,
+            result=each.result,
+            not_tuned=each.not_tuned,
+        )
+        for each in started
+    ]
+    entries = {}
+    for each, search in sorted(zip(tuned, started, strict=True), key=lambda e: -e[1].saved_ms):
+        if (best := each.result.best) and not is_compilers_choice(best.config):
+            entries[each.id] = cast(IreeProgram, search.task.program).spec_entry(best.config)
     return tuned, entries, skipped
+
+
+def _spend(whole: Budget, trials: int | None, searches: Sequence[_Search]) -> None:
+    """Has a config of ours timed in every dispatch, if the trials allow."""
+    # Shares are rounded up, which favours those that go first.
+    order = sorted(searches, key=lambda each: -each.weight)
+    weights = {place: each.weight for place, each in enumerate(order)}
+
+    def search(place: int, budget: Budget) -> int:
+        return order[place].go_on(budget)
+
+    if trials is None or trials < LEAST_TRIALS * len(order):
+        share_out(whole, trials, weights, search)
+        return
+    reserve = min(trials - LEAST_TRIALS * len(order), len(order) // 3)
+    share_out(whole, trials - reserve, weights, search, LEAST_TRIALS)
+
+    def left() -> int:
+        return trials - sum(each.trials for each in order)
+
+    for each in order * _MAX_EXTRA_TRIALS:
+        if each.not_tuned and not each.error and left() > 0:
+            each.go_on(replace(whole, trials=each.trials + 1))
+    if reserve and left() > 0:
+        order[0].go_on(replace(whole, trials=order[0].trials + left()))
 
 
 def nothing_to_tune(model: Model, skipped: Sequence[Skipped]) -> NoResultError:

@@ -21,14 +21,13 @@ from tiletune.backends.iree.recipe import IreeRecipe
 from tiletune.backends.memory import require_fit
 from tiletune.common.errors import InputError
 from tiletune.execution.executor import DeviceGroup
+from tiletune.iree.builds import SO_SHORT_MS
 from tiletune.spaces.verification import Case
 
 log = logging.getLogger("tiletune")
 
 # A call costs tens of microseconds, which would make short dispatches look longer than they are.
 _CPU_REPEATS, _GPU_REPEATS = 4, 32
-# Beside so short a best time, a runner stops after its warm-up and a launch or three.
-_SO_SHORT_MS = 1e-9
 
 
 def time_shares(model: Model, devices: DeviceGroup, timeout: float | None) -> dict[str, float]:
@@ -41,7 +40,7 @@ def time_shares(model: Model, devices: DeviceGroup, timeout: float | None) -> di
         return {each.name: 1.0 for each in timed}
     plan = {f"dispatch{n}": {n: next(iter(each.sites.values()))} for n, each in enumerate(timed)}
     signatures = [signature_of(name, sites) for name, sites in plan.items()]
-    target, flags = devices.device.target, module_flags(timed, model.lowered.flags)
+    target, flags = devices.device.target, module_flags(model.lowered.flags)
     recipe = IreeRecipe(
         module=module_text(timed, plan),
         target=target,
@@ -74,7 +73,7 @@ def _measure(
         artifact = executor.build(recipe).result().outcome
         if isinstance(artifact, CandidateError):
             raise artifact
-        measured = executor.measure(Candidate(recipe, artifact), _SO_SHORT_MS).result()
+        measured = executor.measure(Candidate(recipe, artifact), SO_SHORT_MS).result()
     if isinstance(measured.outcome, CandidateError):
         raise measured.outcome
     return [measured.metrics[f"{each.name}_ms"] for each in calls]

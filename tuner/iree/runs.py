@@ -1,12 +1,9 @@
 """Plans the runs of a whole model: which functions, on which inputs, against which outputs."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from tiletune.backends.iree.calls import FunctionCall, FunctionSignature
 from tiletune.backends.iree.flags import read_flags
@@ -16,43 +13,17 @@ from tiletune.backends.iree.model.isolated import seeded
 from tiletune.backends.iree.model.reading import Lowered, Model, lower_model, read_model
 from tiletune.backends.iree.model.sizes import Sized, SizeSet, size_function
 from tiletune.common.errors import InputError
-from tiletune.spaces.dtypes import Array, is_float
+from tiletune.iree.tolerances import ModelTolerance
+from tiletune.spaces.deviations import Deviation
+from tiletune.spaces.dtypes import is_float
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.targets import Target
-from tiletune.spaces.tolerance import usual_size
-from tiletune.spaces.verification import Case, Expected, Tolerance, as_numbers
+from tiletune.spaces.verification import Case
 from tiletune.spaces.workload import Buffer
 
 log = logging.getLogger("tiletune")
 
 NEEDS_SIZES = "it has dynamic shapes, and no --input gives their sizes"
-# Rounding adds up over a model's layers, so a model may be off by more than one kernel.
-_DEPTH_FACTOR = 4
-# Another runtime has its own approximations, and the default build may be this far from it.
-_WIDEST_SHARE = 2**-7
-
-
-@dataclass(frozen=True)
-class _GivenShare(Tolerance):
-    """A float may be off by `rtol` of itself, plus that share of a typical element."""
-
-    def around(self, values: Array) -> Expected:
-        share = self.rtol or 0.0
-        return Expected(values, share * usual_size(as_numbers(values), 0.5), share)
-
-
-def _model_tolerance(output: Buffer, precision: np.dtype[Any], share: float | None) -> Tolerance:
-    if share is not None and is_float(output.dtype):
-        return _GivenShare.of([output.dtype], rtol=share)
-    one = Tolerance.of([output.dtype, precision], is_deep=True)
-    share = _DEPTH_FACTOR * one.precision.widest
-    deep = replace(
-        one.precision,
-        share=share,
-        widest=max(share, _WIDEST_SHARE),
-        margin=max(one.precision.margin, share / one.precision.step / 2),
-    )
-    return replace(one, precision=deep)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +33,7 @@ class GivenData:
     function: str | None
     inputs: Sequence[Sequence[Tensor]]
     expected: Sequence[Tensor]
-    tolerance: float | None
+    tolerance: ModelTolerance
 
     @property
     def sizes(self) -> dict[str, list[list[Shape]]]:
@@ -72,12 +43,16 @@ class GivenData:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRun:
-    """The first of `calls` is timed, and the others only checked. With none, `not_run` says why."""
+    """The first of `calls` is timed, and the others only checked. With none, `not_run` says why.
+
+    `default_errors` says, by output, how far the default build is from the expected ones.
+    """
 
     function: str
     inputs: str = ""
     calls: tuple[FunctionCall, ...] = ()
     not_run: str | None = None
+    default_errors: Mapping[str, Deviation] = field(default_factory=dict)
 
     @property
     def has_expected_outputs(self) -> bool:
@@ -105,8 +80,11 @@ def _given_data(
     function: str | None,
     inputs: Sequence[Tensor],
     expected: Sequence[Tensor],
-    tolerance: float | None,
+    share: float | None,
 ) -> GivenData:
+    tolerance = ModelTolerance(
+        precision=lowered.precision, quantizes=lowered.quantizes, share=share
+    )
     if not inputs and not expected:
         return GivenData(function=None, inputs=(), expected=(), tolerance=tolerance)
     names = [each.name for each in lowered.functions]
@@ -159,7 +137,7 @@ def _run(
     number: int,
     tensors: Sequence[Tensor],
     expected: Sequence[Tensor],
-    tolerance: float | None,
+    tolerance: ModelTolerance,
 ) -> ModelRun:
     sets, sizes = model.sized.get(function.name, {}), SizeSet.given(number + 1)
     static = [tuple(e or 1 for e in each.extents) if each else () for each in function.arguments]
@@ -167,10 +145,9 @@ def _run(
     listed = ", ".join(map(str, tensors))
     if isinstance(sized.results, str):
         return ModelRun(function=function.name, inputs=listed, not_run=sized.results)
-    precision = model.lowered.precision
-    timed = _call(function, sizes, sized, tensors, precision, tolerance)
+    timed = _call(function, sizes, sized, tensors, tolerance)
     checked = (
-        _call(function, other, each, (), precision, tolerance)
+        _call(function, other, each, (), tolerance)
         for other, each in sets.items()
         if not (number or other.is_given or isinstance(each.results, str))
     )
@@ -183,8 +160,7 @@ def _call(
     sizes: SizeSet,
     sized: Sized,
     tensors: Sequence[Tensor],
-    precision: np.dtype[Any],
-    tolerance: float | None,
+    tolerance: ModelTolerance,
 ) -> FunctionCall:
     assert not isinstance(sized.results, str)
     buffers, inputs = [], {}
@@ -195,7 +171,7 @@ def _call(
         rows = argument.rows if argument else None
         inputs[buffer.name] = seeded(buffer, below=rows) if values is None else values.view(dtype)
         buffers.append(buffer)
-    compared = {each.name: _model_tolerance(each, precision, tolerance) for each in sized.results}
+    compared = {each.name: tolerance.of(each) for each in sized.results}
     signature = FunctionSignature((*buffers, *sized.results), function.name, outputs_in_place=False)
     case, name = Case(inputs, {}, compared), f"{function.name} {sizes.name}"
     return FunctionCall(signature, case, name, timed=sizes.is_given, sizes=sizes.name)

@@ -9,13 +9,15 @@ from typing import Any
 from tiletune.backends.iree.model.reading import Model, Skipped, read_model
 from tiletune.db.database import Database
 from tiletune.db.models import ModelRecord, store_model
+from tiletune.iree.advice import flag_advice, quantization_advice
 from tiletune.iree.builds import ModelBuilder
 from tiletune.iree.checking import dispatches_configured_by
 from tiletune.iree.dispatch_tuning import TunedDispatch, nothing_to_tune, tune_dispatches
+from tiletune.iree.expected import judge_default
 from tiletune.iree.flag_search import FlagSearch, search_flags
 from tiletune.iree.profile import time_shares
 from tiletune.iree.runs import GivenData, plan_runs
-from tiletune.iree.whole import WholeModel, check_whole, is_faster, require_default_is_right
+from tiletune.iree.whole import WholeModel, check_whole, is_faster
 from tiletune.search.settings import Settings
 from tiletune.spaces.outcomes import DeviceKind
 
@@ -46,9 +48,21 @@ class ModelResult:
         return min(self.runs, key=lambda each: (not each.failure, bool(each.not_run)))
 
     @property
+    def untuned(self) -> tuple[Skipped, ...]:
+        """A dispatch counts as tuned only if a config of ours was built, applied and timed."""
+        untried = (
+            # Only the calls of a whole group are known, so its first dispatch stands for them.
+            Skipped(name, 0 if place else each.calls, each.not_tuned)
+            for each in self.dispatches
+            if each.not_tuned
+            for place, name in enumerate(each.names)
+        )
+        return (*self.skipped, *untried)
+
+    @property
     def untuned_share(self) -> float | None:
         """None if a dispatch that was not tuned could not be timed either."""
-        shares = [self.shares.get(each.name) for each in self.skipped if not each.is_kept]
+        shares = [self.shares.get(each.name) for each in self.untuned if not each.is_kept]
         return None if None in shares else sum(filter(None, shares), 0.0)
 
 
@@ -67,7 +81,11 @@ def tune_read_model(
     lowered, devices, search = model.lowered, builder.devices, None
     flags, runs = lowered.flags, plan_runs(model, given, builder.parameters)
     kept = dispatches_configured_by(builder.recipe.kept, spec, lowered)
-    require_default_is_right(builder, runs)
+    if not searches_flags and (advice := flag_advice(model)):
+        log.warning(advice)
+    if not given.expected and (advice := quantization_advice(model)):
+        log.warning(advice)
+    runs = judge_default(builder, runs, given.tolerance)
     if searches_flags:
         search = search_flags(model, builder, runs, settings)
         log.info("Tuning under the flags: %s.", search.winner)
@@ -87,7 +105,8 @@ def tune_read_model(
     store()
     tuned, entries, skipped = tune_dispatches(model, kept, devices, settings)
     log.info("Timing the whole model.")
-    shares = time_shares(model, devices, builder.timeout) if skipped else {}
+    is_all_tuned = not (skipped or any(each.not_tuned for each in tuned))
+    shares = {} if is_all_tuned else time_shares(model, devices, builder.timeout)
     if search and search.rival:
         rival = lowered.flags + search.flags_of(search.rival)
         if is_faster(builder, runs, builder.build(rival), builder.build(flags, entries.values())):

@@ -2,16 +2,16 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tiletune.backends.interface import Candidate, CandidateError
 from tiletune.backends.iree.spec import SpecEntry
-from tiletune.common.errors import BaselineError, InputError, NoResultError
+from tiletune.common.errors import BaselineError, InputError
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.runner import Disqualified
 from tiletune.iree.builds import ModelBuilder
 from tiletune.iree.runs import ModelRun
-from tiletune.spaces.outcomes import Status
+from tiletune.spaces.deviations import Deviation
 
 log = logging.getLogger("tiletune")
 
@@ -27,6 +27,7 @@ class WholeModel:
     `failure` how the tuned build broke it. `checked_against` is `expected` or `default`, and
     `other_sizes` names the further sizes at which it was compared with the default build.
     `unchecked` says why that comparison could not tell a wrong build from a right one.
+    `default_errors` and `tuned_errors` say how far each float output is from the expected one.
     """
 
     entries: int
@@ -40,24 +41,12 @@ class WholeModel:
     not_run: str | None = None
     failure: str | None = None
     unchecked: str = ""
+    default_errors: Mapping[str, Deviation] = field(default_factory=dict)
+    tuned_errors: Mapping[str, Deviation] = field(default_factory=dict)
 
     @property
     def speedup(self) -> float | None:
         return self.default_ms / self.tuned_ms if self.default_ms and self.tuned_ms else None
-
-
-def require_default_is_right(builder: ModelBuilder, runs: Sequence[ModelRun]) -> None:
-    """No config mends a model that the compiler gets wrong, so this comes before any tuning."""
-    given = [replace(run, calls=run.calls[:1]) for run in runs if run.has_expected_outputs]
-    failure = _failure(builder, given, builder.default) if given else None
-    if failure and failure.status is Status.WRONG_RESULT:
-        raise NoResultError(
-            f"IREE's default build does not give the expected outputs. {failure.log}\nIf that is "
-            "rounding, raise --tolerance. Without --expected-output, builds are compared with the "
-            "default one."
-        )
-    if failure:
-        raise NoResultError(f"IREE's default build of the model fails. {failure}")
 
 
 def is_faster(
@@ -98,7 +87,13 @@ def _time_run(
     builder: ModelBuilder, run: ModelRun, tuned: Candidate | CandidateError | None, entries: int
 ) -> WholeModel:
     """With no tuned build, only the default is timed."""
-    result = WholeModel(entries=entries, function=run.function, inputs=run.inputs)
+    result = WholeModel(
+        entries=entries,
+        function=run.function,
+        inputs=run.inputs,
+        default_errors=run.default_errors,
+        tuned_errors=builder.errors(run, tuned) if tuned else {},
+    )
     if isinstance(default := builder.default, CandidateError):
         return replace(result, not_run=run.not_run or f"the default build fails. {default}")
     if isinstance(tuned, CandidateError):
@@ -129,27 +124,20 @@ def _time_run(
     )
 
 
-def _failure(
-    builder: ModelBuilder, runs: Sequence[ModelRun], build: Candidate | CandidateError
-) -> CandidateError | None:
-    if isinstance(build, CandidateError) or not runs:
-        return build if isinstance(build, CandidateError) else None
-    with builder.executor(runs) as executor:
-        outcome = executor.measure(build, None).result().outcome
-    return outcome if isinstance(outcome, CandidateError) else None
-
-
 def _harmful_entries(
     builder: ModelBuilder,
     runs: Sequence[ModelRun],
     flags: tuple[str, ...],
     entries: Mapping[str, SpecEntry],
 ) -> dict[str, str]:
-    """Given that all of them together fail, those without which the rest pass, with the failure."""
+    """Given that all of them together fail, those without which the rest pass, with the failure.
+
+    The search may be cut short, so it clears the first entries first.
+    """
     log.warning("The spec breaks the whole model. Looking for the entries that are to blame.")
     names = list(entries)
     half = len(names) // 2
-    waiting = [each for each in (names[:half], names[half:]) if each]
+    waiting = [each for each in (names[half:], names[:half]) if each]
     passed: list[str] = []
     harmful = {}
     for _ in range(_MAX_BISECTION_BUILDS):
@@ -157,11 +145,11 @@ def _harmful_entries(
             break
         batch = waiting.pop()
         build = builder.build(flags, [entries[name] for name in (*passed, *batch)])
-        if (failure := _failure(builder, runs, build)) is None:
+        if (failure := builder.failure(runs, build)) is None:
             passed += batch
         elif len(batch) == 1:
             harmful[batch[0]] = f"it breaks the whole model. {failure}"
         else:
-            waiting += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+            waiting += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
     doubtful = "it may break the whole model, and the search for those that do was cut short."
     return harmful | {name: doubtful for batch in waiting for name in batch}

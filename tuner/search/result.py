@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from tiletune.common.speedups import NO_GAIN, describe_interval
+from tiletune.common.speedups import NO_GAIN, NOTHING_TRIED, describe_interval
 from tiletune.db.as_json import Json, setup_json, trial_json
 from tiletune.db.records import Setup, Trial
 from tiletune.search.disagreement import describe_disagreement
@@ -41,6 +41,8 @@ class TuneResult:
     `best` is the best by `objective`, and `gain` says how many times better than the default it
     is by that, with its `gain_interval`. `speedup` is always a ratio of times. For an objective
     other than time, `interval` is None unless a tie was settled by time.
+
+    `tried_nothing` says that the budget ended after the default, before any other config.
     """
 
     setup: Setup
@@ -56,6 +58,7 @@ class TuneResult:
     objective: str = str(LEAST_TIME)
     gain: float | None = None
     gain_interval: tuple[float, float] | None = None
+    tried_nothing: bool = False
 
     @property
     def device(self) -> str:
@@ -105,6 +108,8 @@ class TuneResult:
         return "\n".join(lines)
 
     def _gain_lines(self) -> list[str]:
+        if self.tried_nothing:
+            return [f"speed-up: unknown, as {NOTHING_TRIED}"]
         if not (self.best and self.default and self.speedup):
             return []
         stays = self.best.config == self.default.config
@@ -161,6 +166,7 @@ def result_json(result: TuneResult) -> Json:
         "gain_interval": result.gain_interval,
         "checks": result.checks and asdict(result.checks),
         "measured": result.measured,
+        "tried_nothing": result.tried_nothing,
         "run": result.run_id,
         "warm_start": result.warm_start,
         "trials": [trial_json(trial) for trial in result.trials],

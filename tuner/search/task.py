@@ -211,4 +211,12 @@ def _result(run: TuningRun, verdict: Verdict | None, measured: int) -> TuneResul
         objective=str(history.ranking.objective),
         gain=verdict.gain if verdict else None,
         gain_interval=verdict.objective_interval if verdict else None,
+        tried_nothing=_tried_nothing(run),
     )
+
+
+def _tried_nothing(run: TuningRun) -> bool:
+    default, space = run.program.default, run.program.space
+    if default is None or len(run.history) != 1 or run.budget.allows(2):
+        return False
+    return space.total > 1 or default not in space

@@ -16,6 +16,7 @@ from tiletune.backends.iree.model.isolated import (
     Executable,
     SitesByFunction,
     compared_case,
+    dequantizes,
     module_flags,
     module_text,
     signature_of,
@@ -158,8 +159,8 @@ class DispatchGroup(ModelWorkload):
             signature=self._signatures[0],
             case=self._case,
             other_calls=self._other_calls,
-            case_hash=_CASE_VERSION,
+            case_hash=_CASE_VERSION + " wide bytes" * dequantizes(self._signatures[0]),
             target=target,
-            flags=module_flags(self.executables, self.flags),
+            flags=module_flags(self.flags),
             repeats=self._repeats(target) if device else 1,
         )

@@ -1,7 +1,6 @@
 """Writes a module that runs some of a model's executables by themselves, and data for it."""
 
 import math
-import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +19,9 @@ from tiletune.spaces.workload import Buffer
 
 # Stands for the executable's name, which differs between equal dispatches.
 PLACEHOLDER = "tiletune_dispatch"
+# Small bytes less a zero point are all nearly equal, so a norm of them cancels. No draw can move
+# integers to show that, and right configs would look wrong.
+_WIDE_BYTES = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +61,9 @@ def _numbered(site: Site, number: int) -> list[Buffer | Scalar]:
     ]
 
 
-def module_flags(executables: Sequence[Executable], model_flags: Sequence[str]) -> tuple[str, ...]:
-    """The compiler's first phases would fold away dimensions of 1 that a dispatch has kept."""
-    has_unit_extents = any(re.search(r"[<x]1x", each.text) for each in executables)
-    return (*dispatch_flags(model_flags), *([AS_FORMED] if has_unit_extents else []))
+def module_flags(model_flags: Sequence[str]) -> tuple[str, ...]:
+    """The compiler's first phases would rewrite a dispatch that is formed already."""
+    return (*dispatch_flags(model_flags), AS_FORMED)
 
 
 def module_text(executables: Sequence[Executable], plan: SitesByFunction) -> str:
@@ -116,6 +117,14 @@ def _call(number: int, site: Site, executable: Executable) -> Iterator[str]:
     )
 
 
+def dequantizes(signature: FunctionSignature) -> bool:
+    """Whether it makes floats from bytes, with no float among its inputs."""
+    read = [each.dtype for each in signature.with_role("input", "inout")]
+    has_bytes = any(each.kind in "iu" and each.itemsize == 1 for each in read)
+    makes_floats = any(is_float(each.dtype) for each in signature.results)
+    return has_bytes and makes_floats and not any(map(is_float, read))
+
+
 def compared_case(
     signature: FunctionSignature,
     executables: Sequence[Executable],
@@ -125,7 +134,11 @@ def compared_case(
 ) -> Case:
     """Seeded inputs. The expected outputs are those of the default compilation."""
     buffers = signature.with_role("input", "inout")
-    inputs = {each.name: seeded(each, as_weights=as_weights) for each in buffers}
+    bounds = {1: _WIDE_BYTES} if dequantizes(signature) else {}
+    inputs = {
+        each.name: seeded(each, as_weights=as_weights, below=bounds.get(each.dtype.itemsize))
+        for each in buffers
+    }
     for number, each in enumerate(executables):
         if (indices := inputs.get(f"{each.unique_indices}_{number}")) is not None:
             indices.reshape(-1)[:] = np.arange(indices.size)

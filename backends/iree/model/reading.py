@@ -44,6 +44,7 @@ _ASSUMED_EXTENTS = (16, 64, 256, 1)
 _PARAMETER = re.compile(
     r'\.parameter\.named<(?:"([^"]*)"::)?"([^"]*)"(?:> : tensor<((?:\d+x)*)(\w+))?'
 )
+_QUANTIZATION = re.compile(r"arith\.fpto[su]i \S+ : \w+ to i[48]\b")
 _ELEMENT_TYPE = re.compile(r"tensor<(?:[\d?]+x)*(\w+)[>,]")
 
 
@@ -75,6 +76,11 @@ class Lowered:
     static_sites: Mapping[str, Site]
     precision: np.dtype[Any]
     parameters: Mapping[str, Mapping[str, int]]
+
+    @property
+    def quantizes(self) -> bool:
+        """Whether it rounds floats to narrow integers as it runs, as it does activations."""
+        return bool(_QUANTIZATION.search(self.flow))
 
     def function(self, name: str) -> Function:
         by_name = {each.name: each for each in self.functions}

@@ -168,6 +168,24 @@ func.func @double(%x: tensor<32xf32>) -> tensor<32xf32> {
   return %y : tensor<32xf32>
 }"""
 QUANTIZED = product("linalg.matmul", "64x128xi8", "128x64xi8", "64x64xi32")
+# As a dynamically quantized model does, it rounds its activations to bytes.
+QUANTIZING = f"""
+!x = tensor<48x64xf32>
+!y = tensor<48x96xi32>
+func.func @main(%x: !x, %w: tensor<64x96xi8>) -> tensor<48x96xf32> {{{_zeros("tensor<48x96xi32>")}
+  %steps = arith.constant dense<16.0> : !x
+  %scaled = arith.mulf %x, %steps : !x
+  %rounded = math.roundeven %scaled : !x
+  %bytes = arith.fptosi %rounded : !x to tensor<48x64xi8>
+  %sums = linalg.matmul ins(%bytes, %w : tensor<48x64xi8>, tensor<64x96xi8>) outs(%zeros : !y) -> !y
+  %y = arith.sitofp %sums : !y to tensor<48x96xf32>
+  %step = arith.constant dense<0.0625> : tensor<48x96xf32>
+  %result = arith.mulf %y, %step : tensor<48x96xf32>
+  return %result : tensor<48x96xf32>
+}}"""
+CHANNELS_FIRST = product(
+    "linalg.conv_2d_nchw_fchw", "1x8x18x18xf32", "16x8x3x3xf32", "1x16x16x16xf32"
+)
 MIXED = product("linalg.matmul", "64x128xf32", "128x64xf16", "64x64xf32")
 DEPTHWISE = product(
     "linalg.depthwise_conv_2d_nhwc_hwc", "1x18x18x32xf32", "3x3x32xf32", "1x16x16x32xf32"

@@ -33,7 +33,7 @@ def test_a_model_is_tuned_where_its_time_is_and_resumes(folder):
     first, again = (call_json("tune", small.EXAMPLE, "--budget", 8) for _ in range(2))
     trials = [len(each["trials"]) for each in first["dispatches"]]
     assert (sum(trials), first["measured"], again["measured"]) == (8, 8, 0)
-    assert trials[0] > trials[2] == 1
+    assert max(trials[:2]) > trials[2] == 2
     assert first["model"]["default_ms"] > 0
     assert first["model"]["failure"] is None
     assert {t["status"] for each in first["dispatches"] for t in each["trials"]} == {"ok"}

@@ -8,16 +8,18 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from iree import runtime
 
+import tiletune
 from benchmarks.printing import print_table
 from tiletune.backends.iree.compiler import describe_compiler, target_flags
 from tiletune.backends.iree.host import host_cpu_identity
 from tiletune.execution.estimates import estimate_ratio, typical_time
+from tiletune.iree.dispatch_tuning import LEAST_TRIALS
 from tiletune.spaces.targets import TARGETS
 
 _ROUNDS = 40
@@ -26,6 +28,8 @@ _PAUSE_SECONDS = 0.15
 _TOOLS = Path(sys.executable).parent
 _MAKER = Path(__file__).parents[1] / "make_models.py"
 _PEER = "ONNX Runtime"
+# Beyond the default and one config for each dispatch, for those whose first configs fail.
+_SPARE_TRIALS = 8
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,36 @@ def _run(tool: str, *arguments: object) -> str:
     command = [str(_TOOLS / tool), *map(str, arguments)]
     print("$", tool, *arguments, file=sys.stderr, flush=True)
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def make_models(names: Sequence[str]) -> None:
+    """Makes those of make_models.py that the current folder lacks."""
+    if missing := [name for name in names if not Path(f"{name}.onnx").exists()]:
+        _run("uv", "run", "--script", _MAKER, ".", *missing)
+
+
+def resnet50_tuned_share() -> float:
+    """Tunes microsoft/resnet-50 in the current folder, with no flags and the least budget.
+
+    Returns the share of its dispatches' time in which a config of ours was built, applied, found
+    right and timed. So small a budget shows what can be tuned, and not how much it gains.
+    """
+    make_models(["resnet50"])
+    model = _Model("resnet50.onnx", (224,))
+    groups = {each.id for each in tiletune.dispatches(model.file, target="cpu") if each.legal}
+    found = tiletune.tune_model(
+        model.file,
+        inputs=[np.load(path) for path in model.arrays(224, "input")],
+        expected_outputs=[np.load(path) for path in model.arrays(224, "expected")],
+        target="cpu",
+        budget=LEAST_TRIALS * len(groups) + _SPARE_TRIALS,
+        db="resnet50.db",
+    )
+    if problem := found.whole.failure or found.whole.not_run:
+        raise RuntimeError(f"The tuned ResNet-50 was not found right: {problem}")
+    if found.untuned_share is None:
+        raise RuntimeError("ResNet-50's untuned dispatches could not be timed.")
+    return 1 - found.untuned_share
 
 
 def _tune(model: _Model) -> dict:
@@ -100,6 +134,8 @@ def _iree_call(path: Path, function: str, inputs: Sequence[np.ndarray]) -> Calla
 
 
 def _peer_call(model: _Model, inputs: Sequence[np.ndarray]) -> Callable[[], object]:
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(f"{model.name}.onnx")
     named = {each.name: array for each, array in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, named)[0]
@@ -133,8 +169,7 @@ def _ratio(slower: Sequence[float], faster: Sequence[float]) -> str:
 
 def report_models(arguments: Namespace) -> None:
     models = [each for each in _MODELS if arguments.only in each.name]
-    if missing := [each.name for each in models if not Path(each.file).exists()]:
-        _run("uv", "run", "--script", _MAKER, ".", *missing)
+    make_models([each.name for each in models])
     tunings, timings, speedups = [], [], []
     for model in models:
         found = _tune(model)
@@ -156,8 +191,9 @@ def report_models(arguments: Namespace) -> None:
             timings.append([f"{model.name}, {size}", *times, *gains, ", ".join(errors)])
             if size == model.sizes[0]:
                 speedups.append(typical_time(default) / typical_time(tuned))
-    print(f"{describe_compiler()}; {_PEER} {onnxruntime.__version__}; {host_cpu_identity()}\n")
-    print_table(["model", "minutes to tune", "trials", "time tunable", "flags"], tunings)
+    peer_version = metadata.version("onnxruntime")
+    print(f"{describe_compiler()}; {_PEER} {peer_version}; {host_cpu_identity()}\n")
+    print_table(["model", "minutes to tune", "trials", "time tuned", "flags"], tunings)
     times_header = [f"{label}, ms" for label in ("default", "flags", "flags and spec", _PEER)]
     gains_header = ["flags' gain", "spec's gain", "both"]
     print_table(["model, size", *times_header, *gains_header, "error: default, tuned"], timings)

@@ -1,11 +1,19 @@
 """Targets: the limits of an architecture that rules are written against."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from tiletune.common.errors import choose
 
 KIB = 1024
+
+
+# As in MFMA_F32_16x16x32_F8E5M2_F8E4M3FN, or MFMA_F32_4x4x4x16B_F16 for sixteen blocks.
+_INTRINSIC_NAME = re.compile(
+    r"\w+_(?P<accumulator>\w+)_(?P<m>\d+)x(?P<n>\d+)x(?P<k>\d+)(x(?P<blocks>\d+)B|x\d+)?"
+    r"_(?P<first>[^_]+)(_(?P<second>\w+))?"
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,35 @@ class Intrinsic:
     k: int
     input_dtype: str
     accumulator_dtype: str
+
+    @classmethod
+    def named(cls, name: str) -> "Intrinsic":
+        parts = _parts(name)
+        m, n, k = (int(parts[axis]) for axis in "mnk")
+        return cls(name, m, n, k, _mlir_type(parts["first"]), _mlir_type(parts["accumulator"]))
+
+    @property
+    def second_dtype(self) -> str:
+        return _mlir_type(_parts(self.name).get("second", self.input_dtype))
+
+    @property
+    def blocks(self) -> int:
+        """How many products of a batch it computes at once."""
+        return int(_parts(self.name).get("blocks", 1))
+
+    @property
+    def is_virtual(self) -> bool:
+        """IREE composes it from the hardware's instructions."""
+        return self.name.startswith("V")
+
+
+def _parts(name: str) -> dict[str, str]:
+    found = _INTRINSIC_NAME.fullmatch(name)
+    return {part: text for part, text in found.groupdict().items() if text} if found else {}
+
+
+def _mlir_type(name: str) -> str:
+    return name[:2].lower() + name[2:]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,33 +73,19 @@ class Target:
     intrinsics: tuple[Intrinsic, ...] = ()
 
 
-_MMA_SYNC = (
-    Intrinsic("NV_MMA_SYNC_F32_16x8x16_F16", 16, 8, 16, "f16", "f32"),
-    Intrinsic("NV_MMA_SYNC_F32_16x8x16_BF16", 16, 8, 16, "bf16", "f32"),
-    Intrinsic("NV_MMA_SYNC_I32_16x8x32_I8", 16, 8, 32, "i8", "i32"),
-)
-_MFMA_SHARED = (
-    Intrinsic("MFMA_F32_16x16x16_F16", 16, 16, 16, "f16", "f32"),
-    Intrinsic("MFMA_F32_32x32x8_F16", 32, 32, 8, "f16", "f32"),
-    Intrinsic("MFMA_F32_16x16x16_BF16", 16, 16, 16, "bf16", "f32"),
-    Intrinsic("MFMA_F32_32x32x8_BF16", 32, 32, 8, "bf16", "f32"),
-    Intrinsic("MFMA_F32_16x16x4_F32", 16, 16, 4, "f32", "f32"),
-)
-_MFMA_CDNA2 = (
-    *_MFMA_SHARED,
-    Intrinsic("MFMA_I32_16x16x16_I8", 16, 16, 16, "i8", "i32"),
-    Intrinsic("MFMA_I32_32x32x8_I8", 32, 32, 8, "i8", "i32"),
-)
-_MFMA_CDNA3 = (
-    *_MFMA_SHARED,
-    Intrinsic("MFMA_I32_16x16x32_I8", 16, 16, 32, "i8", "i32"),
-    Intrinsic("MFMA_I32_32x32x16_I8", 32, 32, 16, "i8", "i32"),
-)
-_WMMA_RDNA3 = (
-    Intrinsic("WMMAR3_F32_16x16x16_F16", 16, 16, 16, "f16", "f32"),
-    Intrinsic("WMMAR3_F32_16x16x16_BF16", 16, 16, 16, "bf16", "f32"),
-    Intrinsic("WMMAR3_I32_16x16x16_I8", 16, 16, 16, "i8", "i32"),
-)
+# The common ones, for when IREE's compiler is not there to be asked for all.
+_MMA_SYNC = "NV_MMA_SYNC_F32_16x8x16_F16 NV_MMA_SYNC_F32_16x8x16_BF16 NV_MMA_SYNC_I32_16x8x32_I8"
+_MFMA = "MFMA_F32_16x16x16_F16 MFMA_F32_32x32x8_F16 MFMA_F32_16x16x4_F32"
+_MFMA_BF16 = "MFMA_F32_16x16x16_BF16 MFMA_F32_32x32x8_BF16"
+_CDNA1 = f"{_MFMA} MFMA_I32_16x16x16_I8 MFMA_I32_32x32x8_I8"
+_CDNA2 = f"{_CDNA1} {_MFMA_BF16}"
+_CDNA3 = f"{_MFMA} {_MFMA_BF16} MFMA_I32_16x16x32_I8 MFMA_I32_32x32x16_I8"
+_RDNA3 = "WMMAR3_F32_16x16x16_F16 WMMAR3_F32_16x16x16_BF16 WMMAR3_I32_16x16x16_I8"
+_RDNA4 = _RDNA3.replace("R3", "R4")
+
+
+def _intrinsics(names: str) -> tuple[Intrinsic, ...]:
+    return tuple(map(Intrinsic.named, names.split()))
 
 
 def _nvidia(capability: int, *, shared_kib: int, units: int, cache_mib: int) -> Target:
@@ -74,21 +97,21 @@ def _nvidia(capability: int, *, shared_kib: int, units: int, cache_mib: int) -> 
         compute_units=units,
         cache_bytes=cache_mib * KIB * KIB,
         # mma.m16n8k16 and cp.async begin with Ampere.
-        intrinsics=_MMA_SYNC if capability >= 80 else (),
+        intrinsics=_intrinsics(_MMA_SYNC if capability >= 80 else ""),
     )
 
 
 def _amd(
-    name: str, *, lanes: int, units: int, cache_mib: int, intrinsics: tuple[Intrinsic, ...]
+    name: str, intrinsics: str, *, lanes: int, units: int, cache_mib: int, shared_kib: int = 64
 ) -> Target:
     return Target(
         name=name,
         family="amd",
         subgroup_size=lanes,
-        max_shared_bytes=64 * KIB,
+        max_shared_bytes=shared_kib * KIB,
         compute_units=units,
         cache_bytes=cache_mib * KIB * KIB,
-        intrinsics=intrinsics,
+        intrinsics=_intrinsics(intrinsics),
     )
 
 
@@ -99,13 +122,25 @@ TARGETS = {
         _nvidia(75, shared_kib=64, units=40, cache_mib=4),  # T4
         _nvidia(80, shared_kib=163, units=108, cache_mib=40),  # A100
         _nvidia(86, shared_kib=99, units=84, cache_mib=6),  # A40
+        _nvidia(87, shared_kib=163, units=16, cache_mib=4),  # Jetson AGX Orin
         _nvidia(89, shared_kib=99, units=142, cache_mib=96),  # L40
         _nvidia(90, shared_kib=227, units=132, cache_mib=50),  # H100
         _nvidia(100, shared_kib=227, units=148, cache_mib=126),  # B200
         _nvidia(120, shared_kib=99, units=170, cache_mib=96),  # RTX 5090
-        _amd("gfx90a", lanes=64, units=110, cache_mib=8, intrinsics=_MFMA_CDNA2),  # half an MI250X
-        _amd("gfx942", lanes=64, units=304, cache_mib=256, intrinsics=_MFMA_CDNA3),  # MI300X
-        _amd("gfx1100", lanes=32, units=96, cache_mib=96, intrinsics=_WMMA_RDNA3),  # RX 7900 XTX
+        _nvidia(121, shared_kib=99, units=48, cache_mib=24),  # GB10
+        _amd("gfx908", _CDNA1, lanes=64, units=120, cache_mib=8),  # MI100
+        _amd("gfx90a", _CDNA2, lanes=64, units=110, cache_mib=8),  # half an MI250X
+        _amd("gfx942", _CDNA3, lanes=64, units=304, cache_mib=256),  # MI300X
+        _amd("gfx950", _CDNA3, lanes=64, units=256, cache_mib=256, shared_kib=160),  # MI355X
+        _amd("gfx1100", _RDNA3, lanes=32, units=96, cache_mib=96),  # RX 7900 XTX
+        _amd("gfx1101", _RDNA3, lanes=32, units=60, cache_mib=64),  # RX 7800 XT
+        _amd("gfx1103", _RDNA3, lanes=32, units=12, cache_mib=2),  # Radeon 780M
+        _amd("gfx1150", _RDNA3, lanes=32, units=16, cache_mib=2),  # Radeon 890M
+        _amd("gfx1151", _RDNA3, lanes=32, units=40, cache_mib=32),  # Radeon 8060S
+        _amd("gfx1200", _RDNA4, lanes=32, units=32, cache_mib=32),  # RX 9060 XT
+        _amd("gfx1201", _RDNA4, lanes=32, units=64, cache_mib=64),  # RX 9070 XT
+        # With an MI355X's units and cache, for want of a card's own.
+        _amd("gfx1250", "", lanes=32, units=256, cache_mib=256, shared_kib=320),
         Target(
             name="cpu",
             family="cpu",

@@ -53,11 +53,11 @@ class IreeBackend(Backend):
         return workloads_like(problem, path, target)
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> Program:
+        from tiletune.backends.iree.limits import ask_compiler
         from tiletune.backends.iree.model.dispatches import ModelWorkload
         from tiletune.backends.iree.operations import operation_program
-        from tiletune.spaces.iree.targets import compiled_target
 
-        compiled = compiled_target(target)
+        compiled = ask_compiler(target)
         if isinstance(workload, ModelWorkload):
             return workload.iree_program(compiled, device)
         return operation_program(workload, compiled, for_timing=device is not None)

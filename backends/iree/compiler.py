@@ -35,6 +35,7 @@ _WITHOUT_WEIGHTS = (
     "--mlir-elide-resource-strings-if-larger=65536",
 )
 _CONFIGURED_FOLDER = "configured"
+_DUMP_CONFIGURED = f"--iree-hal-dump-executable-configurations-to={_CONFIGURED_FOLDER}"
 _MAX_LOG_CHARACTERS = 6000
 _MAX_LINE_CHARACTERS = 400
 
@@ -56,11 +57,13 @@ class Compilation:
 class Lowering:
     """`flow` is the module once its dispatches are formed. `views` holds each executable as a spec
     sees it, which is after some passes of the target. `resources` lists the small weights' bytes.
+    `configured` is as in `Compilation`, with the compiler's own configs.
     """
 
     flow: str
     resources: str
     views: tuple[str, ...]
+    configured: tuple[str, ...]
 
 
 def find_tool(name: str = "iree-compile") -> str:
@@ -140,7 +143,7 @@ def compile_module(
         *([spec_flag(target, SPEC_NAME)] if spec else []),
         *(["--compile-to=executable-configurations", *_WITHOUT_WEIGHTS] if configure_only else []),
         *([] if threads and not spec else [ONE_THREAD]),
-        f"--iree-hal-dump-executable-configurations-to={_CONFIGURED_FOLDER}",
+        _DUMP_CONFIGURED,
     ]
     with _folder_with(module, spec) as folder:
         if AS_FORMED in flags:
@@ -160,6 +163,7 @@ def lower(module: str | bytes, target: Target, flags: Sequence[str] = ()) -> Low
         "--dump-compilation-phases-to=phases",
         "--mlir-print-ir-before=iree-codegen-materialize-user-configs",
         "--mlir-print-ir-tree-dir=views",
+        _DUMP_CONFIGURED,
         ONE_THREAD,
         *_WITHOUT_WEIGHTS,
     ]
@@ -172,7 +176,15 @@ def lower(module: str | bytes, target: Target, flags: Sequence[str] = ()) -> Low
             )
             raise CandidateError(Status.COMPILE_FAILED, message)
         resources = _read_all(folder, BINARY_NAME)[0].partition("{-#")[2]
-        return Lowering(flows[0], resources, _read_all(folder, "views/**/*.mlir"))
+        configured = _read_all(folder, f"{_CONFIGURED_FOLDER}/*.mlir")
+        return Lowering(flows[0], resources, _read_all(folder, "views/**/*.mlir"), configured)
+
+
+def device_text(target: Target) -> str:
+    """An empty module, with the compiler's description of the target."""
+    with _folder_with("module {}", None) as folder:
+        _run(_command(target, (), ["--compile-to=preprocessing"]), folder, TIMEOUT_SECONDS)
+        return _read_all(folder, BINARY_NAME)[0]
 
 
 def _command(target: Target, flags: Sequence[str], arguments: Sequence[str]) -> list[str]:

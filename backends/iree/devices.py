@@ -14,10 +14,11 @@ from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.backends.iree.compiler import INSTALL_HINT
 from tiletune.backends.iree.host import host_cpu_name
-from tiletune.common.errors import MachineError, UnavailableError
+from tiletune.backends.iree.limits import amd_target
+from tiletune.common.errors import InputError, MachineError, UnavailableError
 from tiletune.spaces.iree.targets import is_supported
 from tiletune.spaces.outcomes import device_kind
-from tiletune.spaces.targets import TARGETS, nvidia_target
+from tiletune.spaces.targets import KIB, TARGETS, nvidia_target
 
 _DRIVERS = {"nvidia": "cuda", "amd": "hip", "cpu": "local-task"}
 _MIB = 1 << 20
@@ -110,13 +111,17 @@ def _describe(family: str, ordinal: int, name: str, uid: str, report: str) -> De
     if family == "amd":
         # The name carries features after colons, as in gfx942:sramecc+:xnack-.
         architecture = facts["gpu-arch-name"].partition(":")[0]
-        if architecture not in TARGETS:
-            known = ", ".join(each.name for each in TARGETS.values() if each.family == family)
-            return (
-                f"{name} is passed over, since it is {architecture} and tiletune knows IREE's "
-                f"limits only for {known}. Use --backend opencl."
-            )
-        target = TARGETS[architecture]
+        try:
+            target = amd_target(architecture)
+        except (InputError, UnavailableError) as why:
+            return f"{name} is passed over, since it is {architecture}. {why} Use --backend opencl."
+        # A card may have fewer units than its architecture's largest, or be split into partitions.
+        shared_bytes = int(facts.get("block-max-shared-memory", 0)) * KIB
+        target = replace(
+            target,
+            compute_units=int(facts.get("gpu-compute-unit-count", target.compute_units)),
+            max_shared_bytes=shared_bytes or target.max_shared_bytes,
+        )
     elif gpu := _nvidia_gpus().get(ordinal):
         if gpu.why_prohibited:
             return f"{name} is passed over. {gpu.why_prohibited}"

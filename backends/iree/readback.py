@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree.spec import MARKER, SpecEntry
 from tiletune.spaces.config import Config
+from tiletune.spaces.iree.lowerings import LoweringKind
 from tiletune.spaces.outcomes import Status
 
 
@@ -43,11 +44,15 @@ class Dispatch:
         return missing
 
     @property
+    def kind(self) -> LoweringKind:
+        return LoweringKind.read(self.text)
+
+    @property
     def summary(self) -> Config:
         """The pipeline and the flat workgroup size, as far as the dispatch has them."""
         summary: Config = {}
-        if pipeline := re.search(r"pipeline = #iree_\w+\.pipeline<(\w+)>", self._signature):
-            summary["pipeline"] = re.sub(r"\B([A-Z])", r"_\1", pipeline[1]).lower()
+        if pipeline := self.kind.pipeline:
+            summary["pipeline"] = pipeline
         if extents := re.search(r"workgroup_size = \[([\d, ]+)\]", self._signature):
             summary["workgroup_size"] = math.prod(map(int, extents[1].split(",")))
         return summary

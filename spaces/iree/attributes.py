@@ -12,7 +12,9 @@ from functools import cached_property
 from tiletune.spaces.config import Config
 from tiletune.spaces.iree.root_ops import FusedOp
 from tiletune.spaces.space import Space
-from tiletune.spaces.targets import Target
+from tiletune.spaces.targets import Intrinsic, Target
+
+_FLUSH_DENORMALS = '#iree_codegen.denormal_fp_math<"preserve-sign">'
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,22 @@ def gpu_lowering_config(**entries: object) -> str:
     return f"#iree_gpu.lowering_config<{dictionary(**entries)}>"
 
 
-def gpu_translation_info(config: Config, target: Target, **extras: object) -> str:
+def mma_kind(intrinsic: Intrinsic, *, col_major: bool = False) -> str:
+    layout = "virtual_mma_layout" if intrinsic.is_virtual else "mma_layout"
+    return f"#iree_gpu.{layout}<{intrinsic.name}{', col_major = true' * col_major}>"
+
+
+def gpu_translation_info(config: Config, target: Target, **options: object) -> str:
+    """`options` are the pipeline's, in the order in which the compiler prints them."""
     threads, lanes = config["workgroup_size"], target.subgroup_size
     geometry = f" workgroup_size = [{threads}, 1, 1] subgroup_size = {lanes}"
+    listed = ", ".join(f"{key} = {str(value).lower()}" for key, value in options.items() if value)
+    waves = config.get("waves_per_eu")
+    extras = {
+        "gpu_pipeline_options": listed and f"#iree_gpu.pipeline_options<{listed}>",
+        "iree_codegen.denormal_fp_math_f32": config.get("flush_denormals") and _FLUSH_DENORMALS,
+        "llvm_func_attrs": waves and f'{{"amdgpu-waves-per-eu" = "{waves}"}}',
+    }
     return _translation_info("iree_gpu", config, geometry, extras)
 
 

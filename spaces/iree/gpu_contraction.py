@@ -2,10 +2,12 @@
 
 A workgroup computes `tile_m` x `tile_n` of the innermost m and n loops, in steps of `tile_k`.
 Where m has several loops, as a convolution's has, it also takes `tile_outer_m` of the next one.
+Without a matrix instruction, a subgroup's lanes form a grid that stands in for one.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -18,8 +20,9 @@ from tiletune.spaces.iree.attributes import (
     Tuning,
     gpu_lowering_config,
     gpu_translation_info,
+    mma_kind,
 )
-from tiletune.spaces.iree.root_ops import ContractionRoot
+from tiletune.spaces.iree.root_ops import ContractionRoot, ConvolutionRoot, element_bytes
 from tiletune.spaces.iree.targets import intrinsics_for
 from tiletune.spaces.shapes import ceil_div, powers_of_two
 from tiletune.spaces.space import Derived, Parameter, Rule, Space, hidden_values
@@ -33,23 +36,65 @@ _MAX_UNROLLED_INTRINSICS = 128
 _MAX_UNROLLED_PRODUCTS = 1024
 
 
+_PIPELINES = ("tile_and_fuse", "vector_distribute")
+_MIN_TILE = 16
+
+
+def threads_contraction(op: ContractionRoot | ConvolutionRoot, target: Target) -> Tuning:
+    root = _as_gemm(op)
+    lanes = target.subgroup_size // _LANES_ALONG_N, _LANES_ALONG_N
+    grid = Intrinsic(NO_INTRINSIC, *lanes, 1, root.input_dtype, root.result_dtype)
+    return GpuContraction(op, target, (grid,), _PIPELINES[:1])
+
+
+def matrix_contraction(op: ContractionRoot | ConvolutionRoot, target: Target) -> Tuning | None:
+    """Only tile_and_fuse takes a convolution, and only vector_distribute several results."""
+    root = _as_gemm(op)
+    intrinsics = _intrinsics(root, target)
+    pipelines = tuple(compress(_PIPELINES, (root.count == 1, op is root)))
+    is_usable = intrinsics and root.m and root.n
+    return GpuContraction(op, target, intrinsics, pipelines) if is_usable else None
+
+
+def _as_gemm(op: ContractionRoot | ConvolutionRoot) -> ContractionRoot:
+    return op.as_implicit_gemm() if isinstance(op, ConvolutionRoot) else op
+
+
+def _intrinsics(root: ContractionRoot, target: Target) -> tuple[Intrinsic, ...]:
+    """Those of several blocks, and the virtual ones of eight rows, pay only for a thin op."""
+    rows, columns = root.extent(root.m), root.extent(root.n)
+
+    def suits(each: Intrinsic) -> bool:
+        if each.blocks > 1:
+            return bool(root.batch) and min(rows, columns) < _MIN_TILE
+        return not each.is_virtual or (
+            each.m < _MIN_TILE and root.innermost_extent(root.m) <= each.m
+        )
+
+    found = intrinsics_for(target, root.input_dtype, root.result_dtype, root.second_dtype)
+    return tuple(filter(suits, found))
+
+
 @dataclass(frozen=True)
 class GpuContraction(Tuning):
-    root: ContractionRoot
+    op: ContractionRoot | ConvolutionRoot
     target: Target
-    is_convolution: bool = False
+    intrinsics: tuple[Intrinsic, ...]
+    pipelines: tuple[str, ...]
 
     @cached_property
-    def _intrinsics(self) -> tuple[Intrinsic, ...]:
-        """Without a matrix instruction, a subgroup's lanes form a grid that stands in for one."""
-        types = self.root.input_dtype, self.root.result_dtype
-        lanes_along_m = self.target.subgroup_size // _LANES_ALONG_N
-        grid = Intrinsic(NO_INTRINSIC, lanes_along_m, _LANES_ALONG_N, 1, *types)
-        return (not self.root.second_dtype and intrinsics_for(self.target, *types)) or (grid,)
+    def root(self) -> ContractionRoot:
+        return _as_gemm(self.op)
+
+    @cached_property
+    def _direct(self) -> ContractionRoot | None:
+        if isinstance(self.op, ConvolutionRoot) and self._has_intrinsics:
+            return self.op.as_direct_gemm()
+        return None
 
     @property
     def _has_intrinsics(self) -> bool:
-        return self._intrinsics[0].name != NO_INTRINSIC
+        return self.intrinsics[0].name != NO_INTRINSIC
 
     @cached_property
     def _extents(self) -> tuple[int, ...]:
@@ -60,65 +105,95 @@ class GpuContraction(Tuning):
     @cached_property
     def space(self) -> Space:
         outer, m, n, k = self._extents
-        pipelines = ("tile_and_fuse", "vector_distribute")
-        distributes = self._has_intrinsics and not self.is_convolution
-        smallest_k = min(each.k for each in self._intrinsics) if self._has_intrinsics else 4
+        low_m, low_n, low_k = (min(getattr(e, axis) for e in self.intrinsics) for axis in "mnk")
+        low_m, low_n = (
+            min(low, _MIN_TILE) if self._has_intrinsics and extent < _MIN_TILE else _MIN_TILE
+            for low, extent in ((low_m, m), (low_n, n))
+        )
+        deepest = max(each.k for each in self.intrinsics)
+        high_k = 256 // self.root.input_bytes
+        knobs = gpu_rules.knobs(
+            self.target,
+            pad_shared_memory=(True, False),
+            convolution=("igemm", "direct") if self._direct else ("igemm",),
+        )
         parameters = (
-            Parameter("pipeline", pipelines if distributes else pipelines[:1]),
-            Parameter("intrinsic", tuple(each.name for each in self._intrinsics)),
+            Parameter("pipeline", self.pipelines),
+            Parameter("intrinsic", tuple(each.name for each in self.intrinsics)),
             Parameter("subgroup_m_count", powers_of_two(1, 8)),
             Parameter("subgroup_n_count", powers_of_two(1, 8)),
             *([Parameter("tile_outer_m", powers_of_two(1, min(outer, 8)))] if outer > 1 else []),
-            gpu_rules.tile_parameter("tile_m", m, 16, 256),
-            gpu_rules.tile_parameter("tile_n", n, 16, 256),
-            gpu_rules.tile_parameter("tile_k", k, smallest_k, 256 // self.root.input_bytes),
+            gpu_rules.tile_parameter("tile_m", m, low_m, 256),
+            gpu_rules.tile_parameter("tile_n", n, low_n, 256),
+            gpu_rules.tile_parameter(
+                "tile_k", k, low_k if self._has_intrinsics else 4, high_k, deepest
+            ),
             Parameter("stages", (1, 2, 3)),
+            *knobs.parameters,
         )
-        return Space(parameters, self._rules(), self._derived())
+        return Space(parameters, self._rules(), self._derived(), implied=knobs.implied)
 
     def _derived(self) -> tuple[Derived, ...]:
         outer, m, n, k = self._extents
-        size, padding = self.root.input_bytes, gpu_rules.ROW_PADDING_BYTES
-        untiled = self.root.iterations // self.root.extent(self.root.k) // (outer * m * n)
+        root, size, count = self.root, self.root.input_bytes, self.root.count
+        untiled = root.iterations // root.extent(root.k) // (outer * m * n)
+        batch, channels = root.innermost_extent(root.batch), self.op.sizes[-1]
 
-        def shared_bytes(rows: Array, tile_n: Array, tile_k: Array) -> Array:
+        def operand_bytes(
+            rows: Array, columns: Array, tile_k: Array, intrinsic_blocks: Array, padding: Array
+        ) -> Array:
             # The operands may be transposed, so the padding is counted along a tile's longer side.
-            padded_rows = np.maximum(rows, tile_k) + np.maximum(tile_n, tile_k)
-            return np.asarray((rows + tile_n) * tile_k * size + padded_rows * padding)
+            padded_rows = np.maximum(rows, tile_k) + np.maximum(columns, count * tile_k)
+            one_block = (rows + columns) * tile_k * size + padded_rows * padding
+            return np.asarray(intrinsic_blocks * one_block)
 
         hidden = hidden_values(
             rows=lambda tile_outer_m, tile_m: tile_outer_m * tile_m,
+            columns=lambda tile_n: count * tile_n,
+            padding=lambda pad_shared_memory: pad_shared_memory * gpu_rules.ROW_PADDING_BYTES,
+            depth=lambda convolution: np.where(convolution == "direct", channels, k),
             outer_count=lambda subgroup_m_count, tile_outer_m: np.minimum(
                 subgroup_m_count, tile_outer_m
             ),
             inner_count=lambda subgroup_m_count, outer_count: subgroup_m_count // outer_count,
-            is_aligned=lambda tile_outer_m, tile_m, tile_n, tile_k: (
-                (outer % tile_outer_m + m % tile_m + n % tile_n + k % tile_k) == 0
+            is_aligned=lambda intrinsic_blocks, tile_outer_m, tile_m, tile_n, tile_k, depth: (
+                (batch % intrinsic_blocks + outer % tile_outer_m == 0)
+                & (m % tile_m + n % tile_n + depth % tile_k == 0)
             ),
             is_power_of_two=lambda tile_m, tile_n, tile_k: gpu_rules.is_power_of_two(
                 tile_m * tile_n * tile_k
             ),
-            accumulators=lambda rows, tile_n, workgroup_size: rows * tile_n // workgroup_size,
-            unrolled=lambda accumulators, tile_k, intrinsic_m, intrinsic_n, intrinsic_k: (
-                accumulators
-                * self.target.subgroup_size
-                * tile_k
-                // (intrinsic_m * intrinsic_n * intrinsic_k)
+            accumulators=lambda intrinsic_blocks, rows, columns, workgroup_size: (
+                intrinsic_blocks * rows * columns // workgroup_size
             ),
-            shared_bytes=shared_bytes,
+            unrolled=lambda accumulators, tile_k, intrinsic_volume: (
+                accumulators * self.target.subgroup_size * tile_k // intrinsic_volume
+            ),
+            operand_bytes=operand_bytes,
+            # Without an intrinsic, a padded tile of results passes through shared memory too.
+            result_bytes=lambda tile_outer_m, tile_m, tile_n: (
+                (outer % tile_outer_m + m % tile_m + n % tile_n > 0)
+                * (tile_outer_m * tile_m * tile_n)
+                * (0 if self._has_intrinsics else element_bytes(root.result_dtype))
+            ),
+            shared_bytes=lambda operand_bytes, result_bytes: operand_bytes + result_bytes,
             workgroup_count=lambda tile_outer_m, tile_m, tile_n: (
                 untiled * ceil_div(outer, tile_outer_m) * ceil_div(m, tile_m) * ceil_div(n, tile_n)
             ),
         )
         return (
             target_rules.flat_workgroup_size(self.target, "subgroup_m_count", "subgroup_n_count"),
-            *gpu_rules.intrinsic_shape(self._intrinsics),
+            *gpu_rules.intrinsic_shape(self.intrinsics),
             *([] if outer > 1 else [Derived("tile_outer_m", lambda: 1, hidden=True)]),
+            *([] if self._direct else [Derived("convolution", lambda: "igemm", hidden=True)]),
             *hidden,
         )
 
     def _rules(self) -> tuple[Rule, ...]:
-        size = self.root.input_bytes
+        root, size = self.root, self.root.input_bytes
+        widths = {element_bytes(each or root.input_dtype) for each in (None, root.second_dtype)}
+        copies_any_tile = self.target.family != "amd" or len(widths) == 1
+        special = [each.name for each in self.intrinsics if each.is_virtual or each.blocks > 1]
         return (
             target_rules.max_threads(self.target),
             Rule(
@@ -140,9 +215,19 @@ class GpuContraction(Tuning):
                 lambda pipeline, is_aligned: (pipeline == "tile_and_fuse") | is_aligned,
             ),
             Rule(
+                "plain_intrinsics",
+                "vector_distribute takes no intrinsic that is virtual or has several blocks.",
+                lambda pipeline, intrinsic: (
+                    (pipeline == "tile_and_fuse") | ~np.isin(intrinsic, special)
+                ),
+            ),
+            Rule(
                 "power_of_two_tiles",
-                "vector_distribute copies only tiles whose sides are powers of two.",
-                lambda pipeline, is_power_of_two: (pipeline == "tile_and_fuse") | is_power_of_two,
+                "vector_distribute copies only tiles whose sides are powers of two. AMD's compiler "
+                "needs the same for operands of two widths.",
+                lambda pipeline, is_power_of_two: (
+                    ((pipeline == "tile_and_fuse") & copies_any_tile) | is_power_of_two
+                ),
             ),
             Rule(
                 "three_stages_copy_evenly",
@@ -157,8 +242,9 @@ class GpuContraction(Tuning):
             Rule(
                 "max_staged_bytes",
                 f"A thread copies at most {_MAX_STAGED_BYTES} bytes a step, or they spill.",
-                lambda rows, tile_n, tile_k, workgroup_size: (
-                    (rows + tile_n) * tile_k * size <= _MAX_STAGED_BYTES * workgroup_size
+                lambda intrinsic_blocks, rows, columns, tile_k, workgroup_size: (
+                    intrinsic_blocks * (rows + columns) * tile_k * size
+                    <= _MAX_STAGED_BYTES * workgroup_size
                 ),
             ),
             gpu_rules.max_unrolling(
@@ -168,47 +254,57 @@ class GpuContraction(Tuning):
         )
 
     def compilation_info(self, config: Config) -> CompilationInfo:
-        root, sizes = self.root, sizes_in(config)
+        config = {**self.space.implied, **config}
+        is_direct = config["convolution"] == "direct"
+        root = self._direct if self._direct and is_direct else self.root
+        sizes = sizes_in(config)
         fuses = config["pipeline"] == "tile_and_fuse"
         step = sizes["tile_k"] // sizes["intrinsic_k"] if fuses else sizes["tile_k"]
+        tiles = [sizes[e] for e in ("intrinsic_blocks", "tile_outer_m", "tile_m", "tile_n")]
+        entries = self._fused_entries(root, sizes) if fuses else _distributed_entries(root, sizes)
+        if not sizes["is_aligned"]:
+            # A direct convolution is padded before it is tiled, and its window not at all.
+            padded = _per_loop(root, *tiles, k=(0 if is_direct else 1, sizes["tile_k"]))
+            entries["padding_conv" if is_direct else "padding"] = padded
+        (intrinsic,) = (each for each in self.intrinsics if each.name == config["intrinsic"])
         lowering = gpu_lowering_config(
-            workgroup=self._per_loop_sizes(sizes["tile_outer_m"], sizes["tile_m"], sizes["tile_n"]),
+            workgroup=_per_loop(root, *tiles),
             reduction=root.per_loop(0, (root.k, 1), (root.k[-1:], step)),
-            promote_operands=[0, 1],
-            mma_kind=self._has_intrinsics and f"#iree_gpu.mma_layout<{config['intrinsic']}>",
-            **(self._fused_entries(sizes) if fuses else self._distributed_entries(sizes)),
+            promote_operands=list(range(root.count + 1)),
+            mma_kind=self._has_intrinsics and mma_kind(intrinsic),
+            **entries,
         )
-        options = f"prefetch_num_stages = {sizes['stages']}"
-        if self.is_convolution:
-            options += ", use_igemm_convolution = true"
         translation = gpu_translation_info(
-            config, self.target, gpu_pipeline_options=f"#iree_gpu.pipeline_options<{options}>"
+            config,
+            self.target,
+            prefetch_num_stages=sizes["stages"],
+            no_reduce_shared_memory_bank_conflicts=not config["pad_shared_memory"],
+            use_igemm_convolution=self.op is not self.root and not is_direct,
         )
         return CompilationInfo(lowering, translation)
 
-    def _per_loop_sizes(
-        self, outer_m: int, m: int, n: int, k: tuple[int, int] = (0, 0)
-    ) -> list[int]:
-        root = self.root
-        tiles = (root.m[-2:-1], outer_m), (root.m[-1:], m), (root.n[-1:], n)
-        return root.per_loop(1, *tiles, (root.k, k[0]), (root.k[-1:], k[1]))
-
-    def _fused_entries(self, sizes: dict[str, int]) -> dict[str, object]:
+    def _fused_entries(self, root: ContractionRoot, sizes: dict[str, int]) -> dict[str, object]:
         """tile_and_fuse counts a subgroup's tile, and the step along K, in intrinsics."""
-        tiles = sizes["tile_outer_m"], sizes["tile_m"], sizes["tile_n"]
-        share = self._per_loop_sizes(
+        share = _per_loop(
+            root,
+            1,
             sizes["tile_outer_m"] // sizes["outer_count"],
             sizes["tile_m"] // (sizes["inner_count"] * sizes["intrinsic_m"]),
             sizes["tile_n"] // (sizes["subgroup_n_count"] * sizes["intrinsic_n"]),
         )
         return {
             "subgroup" if self._has_intrinsics else "thread": share,
-            "padding": not sizes["is_aligned"]
-            and self._per_loop_sizes(*tiles, (1, sizes["tile_k"])),
             "convert_acc_gemm": self._has_intrinsics and self.target.family == "nvidia",
         }
 
-    def _distributed_entries(self, sizes: dict[str, int]) -> dict[str, object]:
-        counts = sizes["outer_count"], sizes["inner_count"], sizes["subgroup_n_count"]
-        loops = list(range(len(self.root.sizes)))
-        return {"subgroup_basis": [self._per_loop_sizes(*counts, (1, 1)), loops]}
+
+def _distributed_entries(root: ContractionRoot, sizes: dict[str, int]) -> dict[str, object]:
+    counts = sizes["outer_count"], sizes["inner_count"], sizes["subgroup_n_count"]
+    loops = list(range(len(root.sizes)))
+    return {"subgroup_basis": [_per_loop(root, 1, *counts, k=(1, 1)), loops]}
+
+
+def _per_loop(root: ContractionRoot, *tiles: int, k: tuple[int, int] = (0, 0)) -> list[int]:
+    """`tiles` are along the batch, the outer m, m and n. `k` is the outer k and the last."""
+    loops = root.batch[-1:], root.m[-2:-1], root.m[-1:], root.n[-1:]
+    return root.per_loop(1, *zip(loops, tiles, strict=True), (root.k, k[0]), (root.k[-1:], k[1]))

@@ -5,7 +5,7 @@
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tiletune.spaces.shapes import Shape
 
@@ -84,11 +84,13 @@ class ReductionRoot(LoopNest):
     """`has_one_result` is false for an argmax, which the compiler cannot spread over threads.
 
     `shares_rows` says that other ops of the dispatch walk along the rows too, as in a softmax.
+    `products` is the op as a contraction, if it is several of them that share their first operand.
     """
 
     reduced: Loops
     has_one_result: bool = True
     shares_rows: bool = False
+    products: "ContractionRoot | None" = None
 
     @property
     def parallel(self) -> Loops:
@@ -99,7 +101,8 @@ class ReductionRoot(LoopNest):
 class ContractionRoot(LoopNest):
     """`m` indexes the first operand and the result, and `n` the second operand and the result.
 
-    `second_dtype` is the second operand's type, if it is not `input_dtype`.
+    `second_dtype` is the second operand's type, if it is not `input_dtype`. With a `count` above 1,
+    the first operand is multiplied by that many second ones, each into a result of its own.
     """
 
     batch: Loops = ()
@@ -108,6 +111,7 @@ class ContractionRoot(LoopNest):
     k: Loops
     result_dtype: str
     second_dtype: str | None = None
+    count: int = 1
 
     @property
     def input_bytes(self) -> int:
@@ -122,7 +126,10 @@ class ContractionRoot(LoopNest):
 
 @dataclass(frozen=True, kw_only=True)
 class ConvolutionRoot(LoopNest):
-    """A dense convolution whose parallel loops all come before its reduction loops."""
+    """A convolution whose parallel loops all come before its reduction loops.
+
+    `gemm` is the compiler's own implicit GEMM of it, where that was asked for.
+    """
 
     batch: Loops = ()
     image: Loops
@@ -131,15 +138,20 @@ class ConvolutionRoot(LoopNest):
     input_channel: Loops
     result_dtype: str
     second_dtype: str | None = None
+    has_unit_strides: bool = False
+    gemm: ContractionRoot | None = None
+
+    @property
+    def reduced(self) -> Loops:
+        return tuple(sorted(self.window + self.input_channel))
 
     def as_implicit_gemm(self) -> ContractionRoot:
         """The loops that a GPU config is written for: all the reduction loops become one."""
-        reduced = self.window + self.input_channel
-        depth = len(self.sizes) - len(reduced)
+        depth = len(self.sizes) - len(self.reduced)
         pixels, channels = tuple(sorted(self.batch + self.image)), self.output_channel
         m, n = (channels, pixels) if channels and channels[-1] < pixels[-1] else (pixels, channels)
-        return ContractionRoot(
-            sizes=(*self.sizes[:depth], self.extent(reduced)),
+        return self.gemm or ContractionRoot(
+            sizes=(*self.sizes[:depth], self.extent(self.reduced)),
             m=m,
             n=n,
             k=(depth,),
@@ -148,13 +160,35 @@ class ConvolutionRoot(LoopNest):
             result_dtype=self.result_dtype,
         )
 
+    def as_direct_gemm(self) -> ContractionRoot | None:
+        """With the channels last and no stride, each position of the window is a contraction."""
+        gemm, depth = self.as_implicit_gemm(), self.reduced[0]
+        is_last = self.input_channel == (len(self.sizes) - 1,)
+        has_same_loops = gemm.sizes[: gemm.k[0]] == self.sizes[:depth]
+        if not (is_last and self.has_unit_strides and has_same_loops):
+            return None
+        return replace(gemm, sizes=self.sizes, k=self.reduced)
+
+    def as_window(self) -> "WindowRoot":
+        return WindowRoot(
+            sizes=self.sizes,
+            input_dtype=self.input_dtype,
+            dynamic=self.dynamic,
+            parallel=self.other_loops(self.reduced),
+            reduced=self.reduced,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class WindowRoot(LoopNest):
-    """A depthwise or grouped convolution, or a pooling. `parallel` is in the result's order."""
+    """A depthwise or grouped convolution, or a pooling. `parallel` is in the result's order.
+
+    `grouped` is the op as a convolution, if each of its groups has several channels and filters.
+    """
 
     parallel: Loops
     reduced: Loops
+    grouped: ConvolutionRoot | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

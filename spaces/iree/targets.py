@@ -6,9 +6,9 @@ from dataclasses import replace
 from tiletune.common.errors import InputError
 from tiletune.spaces.targets import TARGETS, Intrinsic, Target
 
-_KNOWN_NVIDIA = ("sm_80", "sm_86", "sm_89", "sm_120")
-# The hardware has this instruction, and IREE has no layout for it.
-_UNKNOWN_INTRINSICS = ("NV_MMA_SYNC_I32_16x8x32_I8",)
+_KNOWN_NVIDIA = ("sm_80", "sm_86", "sm_87", "sm_89", "sm_120", "sm_121")
+# The hardware has these instructions, and IREE has no layout for them.
+_UNUSABLE_INTRINSICS = ("NV_MMA_SYNC_I32", "NV_WMMA")
 
 
 def is_supported(target: Target) -> bool:
@@ -32,10 +32,13 @@ def compiled_target(target: Target) -> Target:
     return replace(target, name=name, max_shared_bytes=shared_bytes)
 
 
-def intrinsics_for(target: Target, input_dtype: str, result_dtype: str) -> tuple[Intrinsic, ...]:
+def intrinsics_for(
+    target: Target, input_dtype: str, result_dtype: str, second_dtype: str | None = None
+) -> tuple[Intrinsic, ...]:
+    wanted = input_dtype, second_dtype or input_dtype, result_dtype
     return tuple(
-        intrinsic
-        for intrinsic in target.intrinsics
-        if (intrinsic.input_dtype, intrinsic.accumulator_dtype) == (input_dtype, result_dtype)
-        and intrinsic.name not in _UNKNOWN_INTRINSICS
+        each
+        for each in target.intrinsics
+        if (each.input_dtype, each.second_dtype, each.accumulator_dtype) == wanted
+        and not each.name.startswith(_UNUSABLE_INTRINSICS)
     )

@@ -167,9 +167,9 @@ def test_an_amd_gpu_has_the_uuid_that_hip_gives_it_and_tells_its_free_memory(tmp
 
     (tmp_path / "0000:c3:02.1").mkdir()
     (tmp_path / "0000:c3:02.1" / "unique_id").write_text("89ab0123cdef4567\n")
-    device = on_layer(describe, extensions=AMD, name="gfx1201")
+    device = on_layer(describe, extensions=AMD, name="gfx906")
     assert device.uid == "GPU-38396162-3031-3233-6364-656634353637"
-    assert (device.free_bytes, device.target.name) == (3 << 30, "gfx1201")
+    assert (device.free_bytes, device.target.name) == (3 << 30, "gfx906")
     assert device.target.subgroup_size == 64
 
 

@@ -41,7 +41,7 @@ def describe(name, configs_by_place=None):
         else:
             configs = enumerate_legal(program.space).sample(3, seed=0)
         found[place] = {
-            format_config({name: config[name] for name in program.space.names}): (
+            format_config({name: config[name] for name in program.space.names if name in config}): (
                 _iree_plan(program, config) if backend == "iree" else _plan(program, config)
             )
             for config in configs
@@ -54,6 +54,7 @@ def _parsed(space, text):
     return {
         each.name: next(v for v in each.values if format_config({"": v})[1:] == given[each.name])
         for each in space.parameters
+        if each.name in given
     }
 
 

@@ -131,10 +131,10 @@ def test_iree_says_why_it_cannot_use_a_t4(machine):
 
 
 def test_iree_says_why_it_cannot_use_an_amd_chip(monkeypatch):
-    drivers = {"cuda": StandInDriver(), "hip": StandInDriver(MI100="- gpu-arch-name: gfx908")}
+    drivers = {"cuda": StandInDriver(), "hip": StandInDriver(MI50="- gpu-arch-name: gfx906")}
     monkeypatch.setattr(pytest.importorskip("iree.runtime"), "get_driver", drivers.get)
     (reason,) = load_backend("iree").passed_over()
-    assert "MI100 is passed over, since it is gfx908" in reason
+    assert "MI50 is passed over, since it is gfx906" in reason
 
 
 def test_gpus_without_any_driver_are_found_on_the_bus(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,9 @@ from tiletune.cli import flags
 from tiletune.cli.model_output import short_names
 from tiletune.cli.models import FunctionName, Inputs
 from tiletune.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from tiletune.iree.listing import ListedDispatch
 
 app = typer.Typer()
 
@@ -37,14 +40,14 @@ def dispatches(
     names = short_names([each.name for each in found])
     print_table(
         ("dispatch", "id", "shape", "calls", f"configs for {target}"),
-        (
-            (
-                names[e.name],
-                e.id,
-                e.shape,
-                e.calls,
-                f"{e.legal:,}" if e.legal else f"none: {e.skipped}",
-            )
-            for e in found
-        ),
+        ((names[e.name], e.id, e.shape, e.calls, _configs(e)) for e in found),
     )
+
+
+def _configs(found: "ListedDispatch") -> str:
+    if not found.legal:
+        return f"none: {found.skipped}"
+    count = f"{found.legal:,}" + ", once --input gives its sizes" * found.lacks_sizes
+    if found.holds_default is False:
+        return f"{count}; none is like the compiler's own choice, {found.default}"
+    return count

@@ -5,22 +5,30 @@ import re
 from dataclasses import dataclass
 
 from tiletune.backends.iree import compiler
+from tiletune.backends.iree.limits import amd_target, ask_compiler
 from tiletune.backends.iree.model.dispatches import DispatchGroup
 from tiletune.backends.iree.model.reading import Model
+from tiletune.backends.iree.model.roots import Root
 from tiletune.common.errors import InputError
 from tiletune.execution.devices import discover, select_devices
 from tiletune.spaces.enumeration import enumerate_legal
+from tiletune.spaces.iree import tuning_for
+from tiletune.spaces.iree.lowerings import rows_by_kind
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.targets import Target, find_target
 
 log = logging.getLogger("tiletune")
+
+_AMD_NAME = re.compile(r"gfx\d{2,3}[\da-f]")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ListedDispatch:
     """`shape` is its root op's loops, with ? for a dynamic one. Those with one `id` share a config.
 
-    `legal` counts its configs. Without any, `skipped` says why.
+    `legal` counts its configs. Without any, `skipped` says why. `default` is the pipeline and the
+    intrinsics of the compiler's own config, and `holds_default` whether a legal one has those too.
+    With `lacks_sizes`, it is tuned only once inputs give its sizes.
     """
 
     name: str
@@ -31,11 +39,14 @@ class ListedDispatch:
     dtype: str | None = None
     legal: int | None = None
     skipped: str | None = None
+    default: str | None = None
+    holds_default: bool | None = None
+    lacks_sizes: bool = False
 
 
 def target_or_this_machines(name: str | None) -> Target:
     if name:
-        return find_target(name)
+        return amd_target(name) if _AMD_NAME.fullmatch(name) else find_target(name)
     compiler.find_tool()
     return select_devices(discover(["iree"]).devices, None, None)[0].target
 
@@ -45,13 +56,17 @@ def list_dispatches(model: Model) -> list[ListedDispatch]:
         each.name: ListedDispatch(name=each.name, calls=each.calls, skipped=each.reason)
         for each in model.skipped
     }
+    target = ask_compiler(model.lowered.target)
     for group in model.groups:
         try:
-            legal = enumerate_legal(group.iree_program(model.lowered.target, None).space).count
+            tuning = tuning_for(group.root, target)
+            found = enumerate_legal(tuning.space)
+            legal, kinds = found.count, rows_by_kind(tuning, found)
             reason = None if legal else "no config is legal for its shape"
         except InputError as error:
-            legal, reason = 0, str(error)
+            legal, kinds, reason = 0, {}, str(error)
         for each in group.executables:
+            default = each.root.default if isinstance(each.root, Root) else None
             listed[each.name] = ListedDispatch(
                 name=each.name,
                 calls=each.calls,
@@ -61,6 +76,9 @@ def list_dispatches(model: Model) -> list[ListedDispatch]:
                 dtype=group.root.input_dtype,
                 legal=legal or None,
                 skipped=reason,
+                default=str(default) if default else None,
+                holds_default=default in kinds if default else None,
+                lacks_sizes=group.lacks_sizes,
             )
     return [listed[each.name] for each in model.executables]
 

@@ -9,7 +9,8 @@ from tiletune.backends.iree.compiler import Lowering
 from tiletune.backends.iree.model import mlir
 from tiletune.backends.iree.model.isolated import PLACEHOLDER, Executable
 from tiletune.backends.iree.model.mlir import UntunableError
-from tiletune.backends.iree.model.roots import find_root
+from tiletune.backends.iree.model.roots import Root, find_root
+from tiletune.backends.iree.readback import read_dispatches
 from tiletune.backends.iree.spec import INSERT_BATCH_PASS
 from tiletune.spaces.iree.root_ops import ScatterRoot
 from tiletune.spaces.targets import Target
@@ -31,12 +32,17 @@ def describe_executables(
     blobs = dict(_BLOB.findall(lowering.resources))
     parsed = [ir.Module.parse(each) for each in lowering.views]
     seen = {mlir.symbol(op): op for each in parsed for op in mlir.ops_named(each, "func.func")}
+    defaults = {each.name: each.kind for each in read_dispatches(lowering.configured)}
     for op in mlir.ops_named(module, "flow.executable"):
         function = next(iter(mlir.ops_named(op, "func.func")), op)
         name = mlir.symbol(function)
         text = _text(op, name, blobs)
         found = Executable(name=name, symbol=mlir.symbol(op), text=text, root="it is never built")
-        yield _with_root(found, function, seen[name], target) if name in seen else found
+        if name in seen:
+            found = _with_root(found, function, seen[name], target)
+        if isinstance(found.root, Root):
+            found = replace(found, root=replace(found.root, default=defaults.get(name)))
+        yield found
 
 
 def _text(op: Any, name: str, blobs: dict[str, str]) -> str:

@@ -1,6 +1,7 @@
 """Finds the op that decides a dispatch's config, in the dispatch as a spec sees it."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tiletune.backends.iree import matchers
@@ -16,6 +17,7 @@ from tiletune.backends.iree.model.forms import (
 )
 from tiletune.backends.iree.model.mlir import UntunableError
 from tiletune.spaces.iree import root_ops as roots
+from tiletune.spaces.iree.lowerings import LoweringKind
 
 NO_ROOT = "it has no contraction, convolution, reduction, scatter or attention"
 _ATTENTION, _SCATTER = "iree_linalg_ext.online_attention", "iree_linalg_ext.scatter"
@@ -24,12 +26,13 @@ _DATA_TILED = ("#iree_encoding", "linalg.mmt4d", "linalg.batch_mmt4d", "iree_cod
 
 @dataclass(frozen=True, kw_only=True)
 class Root:
-    """`rounding` names the type in which the op rounds."""
+    """`rounding` names the type in which the op rounds. `default` is the compiler's own choice."""
 
     op: roots.RootOp
     matcher: str
     form: Form
     rounding: str
+    default: LoweringKind | None = None
 
 
 def find_root(function: Any) -> Root:
@@ -74,10 +77,7 @@ def _describe(op: Any, shares_rows: bool) -> roots.RootOp:
         return _scatter(op)
     nest = _nest(op, maps_of(op))
     if linalg.isa_contraction_op(op):
-        found = linalg.infer_contraction_dimensions(op)
-        loops: dict[str, Any] = {
-            name: tuple(getattr(found, name)) for name in ("batch", "m", "n", "k")
-        }
+        loops = _contraction_loops(maps_of(op))
         is_whole = sum(map(len, loops.values())) == len(nest["sizes"]) and loops["k"]
         if is_whole and (loops["m"] or loops["n"] or not shares_rows):
             return roots.ContractionRoot(**nest, **_product_types(op), **loops)
@@ -88,7 +88,28 @@ def _describe(op: Any, shares_rows: bool) -> roots.RootOp:
         reduced=reduced_loops(op),
         has_one_result=len(op.results) == 1,
         shares_rows=shares_rows,
+        products=_products(op, nest),
     )
+
+
+def _contraction_loops(maps: list[Any]) -> dict[str, Any]:
+    from iree.compiler.dialects import linalg
+
+    found = linalg.infer_contraction_dimensions_from_maps(maps)
+    return {name: tuple(getattr(found, name, ())) for name in ("batch", "m", "n", "k")}
+
+
+def _products(op: Any, nest: dict[str, Any]) -> roots.ContractionRoot | None:
+    """Contractions that the compiler has fused horizontally, as it does Q, K and V."""
+    count, maps = len(op.results), maps_of(op)
+    steps = Counter(each.name.removeprefix("arith.")[:3] for each in mlir.walk(op))
+    if count < 2 or len(maps) != 2 * count + 1 or (steps["mul"], steps["add"]) != (count, count):
+        return None
+    pairs = zip(maps[1 : count + 1], maps[count + 1 :], strict=True)
+    loops, *others = (_contraction_loops([maps[0], *pair]) for pair in pairs)
+    if any(each != loops for each in others) or not all(loops[name] for name in "mnk"):
+        return None
+    return roots.ContractionRoot(**nest, **_product_types(op), **loops, count=count)
 
 
 def _element_type(value: Any) -> str:
@@ -117,7 +138,7 @@ def _loop_nest(extents: list[int | None], op: Any) -> dict[str, Any]:
 
 
 def _product_types(op: Any) -> dict[str, Any]:
-    first, second, result = map(_element_type, op.operands)
+    first, second, *_, result = map(_element_type, op.operands)
     return {"second_dtype": None if second == first else second, "result_dtype": result}
 
 
@@ -126,10 +147,11 @@ def _convolution(op: Any, nest: dict[str, Any]) -> roots.RootOp:
 
     is_product = len(op.operands) == 3 and linalg.isa_convolution_op(op)
     found = linalg.infer_convolution_dimensions(op) if is_product else None
-    if not found or list(found.depth) or not (found.output_channel and found.input_channel):
-        parallel = tuple(loops_of(maps_of(op)[-1]))
-        return roots.WindowRoot(**nest, parallel=parallel, reduced=reduced_loops(op))
-    return roots.ConvolutionRoot(
+    parallel = tuple(loops_of(maps_of(op)[-1]))
+    window = roots.WindowRoot(**nest, parallel=parallel, reduced=reduced_loops(op))
+    if not (found and found.output_channel and found.input_channel):
+        return window
+    convolution = roots.ConvolutionRoot(
         **nest,
         **_product_types(op),
         batch=tuple(found.batch),
@@ -137,7 +159,23 @@ def _convolution(op: Any, nest: dict[str, Any]) -> roots.RootOp:
         output_channel=tuple(found.output_channel),
         window=tuple(found.filter_loop),
         input_channel=tuple(found.input_channel),
+        has_unit_strides={*found.strides, *found.dilations} == {1},
+        gemm=_implicit_gemm(op),
     )
+    if not list(found.depth):
+        return convolution
+    return replace(window, grouped=convolution if convolution.gemm else None)
+
+
+def _implicit_gemm(op: Any) -> roots.ContractionRoot | None:
+    from iree.compiler.dialects import iree_codegen
+
+    found = iree_codegen.get_igemm_generic_conv_details(op)
+    if found is None:
+        return None
+    nest = _loop_nest([max(each, 0) for each in found.igemm_loop_bounds], op)
+    loops = _contraction_loops([each.value for each in found.igemm_contraction_maps])
+    return roots.ContractionRoot(**nest, **_product_types(op), **loops)
 
 
 def _attention(op: Any) -> roots.RootOp:

@@ -40,6 +40,7 @@ def describe_convolution(convolution: Convolution, target: Target) -> Descriptio
         output_channel=loops.positions("f"),
         window=loops.positions("kh", "kw"),
         input_channel=loops.positions("c"),
+        has_unit_strides=convolution.stride == 1,
         input_dtype=convolution.dtype,
         result_dtype=convolution.accumulator_dtype,
     )

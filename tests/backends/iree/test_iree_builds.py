@@ -32,6 +32,13 @@ GPU_MATMUL = {
     "tile_k": 16,
     "stages": 1,
 }
+GPU_ATTENTION = {
+    "intrinsic": "MFMA_F32_16x16x16_F16",
+    "subgroup_m_count": 1,
+    "tile_m": 16,
+    "tile_n": 64,
+    "tile_k": 32,
+}
 GPU_REDUCTION = {
     "pipeline": "vector_distribute",
     "subgroup_count": 1,
@@ -161,7 +168,23 @@ def test_configs_that_compile_alike_have_one_digest():
                 "tile_n": 64,
                 "tile_k": 32,
                 "stages": 2,
+                "pad_shared_memory": False,
             },
+        ),
+        (
+            ("gfx942", "convolution", "1x32x32x32x32", "f16"),
+            GPU_MATMUL | {"tile_outer_m": 4, "tile_k": 32},
+            {"convolution": "direct"},
+        ),
+        (
+            ("gfx942", "matmul", "256x128x128", "f16"),
+            GPU_MATMUL | {"tile_m": 256, "tile_n": 128, "subgroup_m_count": 4},
+            {"waves_per_eu": 4},
+        ),
+        (
+            ("gfx942", "attention", "2x64x128x64"),
+            GPU_ATTENTION,
+            {"qk_intrinsic": "VMFMA_F32_16x16x32_F16", "stages": 2, "flush_denormals": False},
         ),
         (
             ("sm_80", "reduction", "64x512"),
@@ -180,6 +203,13 @@ def test_every_parameter_reaches_the_binary(problem, config, changes):
     program = program_for(*problem)
     configs = [config, *(config | {name: value} for name, value in changes.items())]
     assert len({digest(program, each) for each in configs}) == len(configs)
+
+
+@pytest.mark.slow
+def test_a_convolution_with_one_filter_is_tiled_as_a_window():
+    program = program_for("sm_80", "convolution", "2x8x8x16x1", "f16")
+    assert "intrinsic" not in program.space.names
+    assert program.recipe(any_config(program)).build().binary
 
 
 def test_an_illegal_config_never_reaches_the_compiler():

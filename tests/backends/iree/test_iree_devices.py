@@ -23,7 +23,10 @@ def test_gpus_that_the_compiler_serves_come_before_the_cpu(monkeypatch):
         "cuda": StandInDriver(
             T4="- gpu-compute-capability: 7.5", H100="- gpu-compute-capability: 9.0"
         ),
-        "hip": StandInDriver(MI300="- gpu-arch-name: gfx942:sramecc+:xnack-"),
+        "hip": StandInDriver(
+            MI300="- gpu-arch-name: gfx942:sramecc+:xnack-\n- gpu-compute-unit-count: 228\n"
+            "- block-max-shared-memory: 32 KB"
+        ),
     }
     monkeypatch.setattr(pytest.importorskip("iree.runtime"), "get_driver", drivers.get)
     devices = BACKEND.devices()
@@ -33,6 +36,7 @@ def test_gpus_that_the_compiler_serves_come_before_the_cpu(monkeypatch):
         ("iree:2", "cpu", "cpu", "host"),
     ]
     assert devices[0].memory_bytes == 2**30
+    assert (devices[1].target.compute_units, devices[1].target.max_shared_bytes) == (228, 32768)
 
 
 def test_only_operations_with_mlir_are_accepted():

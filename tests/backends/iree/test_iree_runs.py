@@ -126,7 +126,6 @@ def test_repeats_really_run_the_dispatch_that_often(cpu):
     [
         ("cpu", "2x1x8x16x16", 3, "at least 2 high"),
         ("cpu", "2x8x8x1x16", 1, "sums nothing"),
-        ("sm_80", "2x8x8x16x1", 3, "one filter"),
     ],
 )
 def test_a_convolution_that_becomes_another_op_is_refused(target, shape, window, reason):

@@ -10,7 +10,6 @@ from tiletune.common.errors import InputError
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.iree import tuning_for
 from tiletune.spaces.iree.root_ops import (
-    AttentionRoot,
     ContractionRoot,
     ConvolutionRoot,
     ReductionRoot,
@@ -195,12 +194,9 @@ def test_a_scatter_that_splits_only_its_batch_falls_back(sizes, unique, slice_ti
 
 
 def test_what_cannot_be_tuned_says_why():
-    loops = {"m": (0,), "k1": (1,), "k2": (2,), "n": (3,)}
-    attention = AttentionRoot(sizes=(64, 64, 64, 64), **loops, input_dtype="f32")
     argmax = ReductionRoot(sizes=(512,), reduced=(0,), input_dtype="f32", has_one_result=False)
-    for root, reason in ((attention, "none for f32"), (argmax, "one thread")):
-        with pytest.raises(InputError, match=reason):
-            enumerate_legal(tuning_for(root, TARGETS["sm_80"]).space)
+    with pytest.raises(InputError, match="one thread"):
+        enumerate_legal(tuning_for(argmax, TARGETS["sm_80"]).space)
 
 
 def test_targets_that_the_compiler_lacks_are_mapped_or_refused():

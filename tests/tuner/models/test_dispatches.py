@@ -52,6 +52,7 @@ KINDS = {
     "quantized": lambda: small.QUANTIZED,
     "mixed": lambda: small.MIXED,
     "depthwise": lambda: small.DEPTHWISE,
+    "strided 1x1 convolution": lambda: SHORTCUT,
     "small weights": lambda: small.SMALL_WEIGHTS,
 }
 
@@ -130,6 +131,22 @@ def test_a_dispatch_is_listed_with_why_it_is_skipped_and_picked_by_name(folder):
     assert "cannot be tuned" in call("space", "m.mlir", *target, "--dispatch", "double").stderr
     assert call("compile", "m.mlir", *target, "--dispatch", "narrow", "-o", "out").returncode == 0
     assert "16x96xf32" in (folder / "out/input.mlir").read_text()
+
+
+@pytest.mark.slow
+def test_a_listing_says_where_a_space_lacks_the_compilers_choice_or_the_sizes(folder):
+    narrow = small.product("linalg.matmul", "64x64xf16", "64x64xf16", "64x64xf16", "narrow")
+    (folder / "m.mlir").write_text(narrow + small.matmul(name="wide") + small.DYNAMIC_SUMS)
+    found = call_json("dispatches", "m.mlir", "--target", "gfx950")
+    flags = [(each["holds_default"], each["lacks_sizes"]) for each in found]
+    assert flags == [(False, False), (True, False), (True, True)]
+    assert found[1]["default"] == "tile_and_fuse with MFMA_F32_16x16x4_F32"
+    *_, first, second, third = call(
+        "dispatches", "m.mlir", "--target", "gfx950"
+    ).stdout.splitlines()
+    assert f"none is like the compiler's own choice, {found[0]['default']}" in first
+    assert second.endswith(f"{found[1]['legal']:,}")
+    assert "once --input gives its sizes" in third
 
 
 @pytest.mark.parametrize(

@@ -123,8 +123,8 @@ class GpuContraction(Tuning):
             Parameter("subgroup_m_count", powers_of_two(1, 8)),
             Parameter("subgroup_n_count", powers_of_two(1, 8)),
             *([Parameter("tile_outer_m", powers_of_two(1, min(outer, 8)))] if outer > 1 else []),
-            gpu_rules.tile_parameter("tile_m", m, low_m, 256),
-            gpu_rules.tile_parameter("tile_n", n, low_n, 256),
+            gpu_rules.tile_parameter("tile_m", m, low_m, 256, _MIN_TILE),
+            gpu_rules.tile_parameter("tile_n", n, low_n, 256, _MIN_TILE),
             gpu_rules.tile_parameter(
                 "tile_k", k, low_k if self._has_intrinsics else 4, high_k, deepest
             ),

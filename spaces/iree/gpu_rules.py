@@ -29,12 +29,12 @@ def knobs(target: Target, **values: tuple[Value, ...]) -> Space:
     return Space(tuple(parameters), implied=implied)
 
 
-def tile_parameter(name: str, extent: int, low: int, high: int, intrinsic: int = 1) -> Parameter:
+def tile_parameter(name: str, extent: int, low: int, high: int, at_least: int = 1) -> Parameter:
     """Powers of two up to the first that covers the extent, and its divisors in steps of 16.
 
-    They reach the largest `intrinsic` in any case.
+    They reach `at_least`, which is an intrinsic's side, however short the extent.
     """
-    top = max(min(high, next_power_of_two(extent)), low, intrinsic)
+    top = max(min(high, next_power_of_two(extent)), low, at_least)
     divisors = (size for size in range(16, top, 16) if extent % size == 0 and size >= low)
     return Parameter(name, tuple(sorted({*powers_of_two(low, top), *divisors})))
 

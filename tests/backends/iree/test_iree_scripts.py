@@ -32,7 +32,7 @@ def test_every_pipeline_and_intrinsic_of_the_forms_compiles(tmp_path):
 
 @pytest.mark.slow
 def test_spaces_hold_the_compilers_own_choice_over_a_sample(tmp_path):
-    shapes = "4x384x5 2x4096x4096 12x4096x4096 16x192x384x384 85x3x1152x3 21760x3840x3840"
+    shapes = "5x384x4 2x4096x4096 12x4096x4096 16x192x384x384 85x3x1152x3 21760x3840x3840"
     (tmp_path / "shapes.txt").write_text(shapes)
     options = ("--gemm-shapes", tmp_path / "shapes.txt", "--every-attention", 3)
     result = python_without([], tmp_path, DEFAULT_CHECK, *options)

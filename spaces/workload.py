@@ -78,6 +78,11 @@ class Workload:
         """A stored name need not say which scalars were passed. The trials' keys then tell."""
         return stored in (self.variant, without_scalars(self.variant))
 
+    def is_stored_as(self, problem: Problem, variant: str) -> bool:
+        """At whatever shape. Functions of one name differ in their `dtype` and `options`."""
+        ours, theirs = ((e.dtype, dict(e.options)) for e in (self.problem, problem))
+        return self.has_variant(variant) and (ours == theirs or not self.is_users_kernel)
+
     @cached_property
     def kernel_hash(self) -> str:
         """It changes when a user's source is edited, and is the same at every shape. Else empty.

@@ -25,7 +25,7 @@ def test_links(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["docs/your-own-kernel.md", "docs/search.md"])
+@pytest.mark.parametrize("name", ["docs/your-own-kernel.md", "docs/search.md", "docs/functions.md"])
 def test_examples(folder, name):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
     finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

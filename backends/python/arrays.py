@@ -1,5 +1,6 @@
 """The few things that are done to an array, for each of NumPy, PyTorch and JAX."""
 
+import math
 import sys
 import zlib
 from typing import Any
@@ -10,8 +11,15 @@ import numpy as np
 from tiletune.backends.python.trees import leaves
 from tiletune.backends.triton.tensors import float_name, is_torch_tensor
 from tiletune.spaces.buffers import as_pairs
-from tiletune.spaces.dtypes import DTYPES, Array
+from tiletune.spaces.dtypes import DTYPES, Array, is_float
 from tiletune.spaces.verification import as_bytes
+
+
+def spoilt(values: Array) -> Array:
+    """NaN for floats. Anything else differs in each element."""
+    if is_float(values.dtype):
+        return np.full_like(values, np.nan)
+    return np.asarray(~values) if values.dtype.kind in "biu" else np.zeros_like(values)
 
 
 class NumPyArrays:
@@ -57,8 +65,15 @@ class NumPyArrays:
             values = np.ascontiguousarray(values).view(f"c{2 * values.itemsize}")
         return self._from_numbers(like, values.reshape(tuple(like.shape)))
 
+    def spoil(self, array: Any) -> Any:
+        """Returns what `write` does."""
+        return self.write(array, self.from_host(array, spoilt(self.to_host(array))))
+
     def checksum(self, array: Any) -> int:
         return zlib.crc32(as_bytes(array.T if array.flags.f_contiguous else array).data)
+
+    def are_equal(self, first: Any, second: Any) -> bool:
+        return self.checksum(first) == self.checksum(second)
 
     def memory(self, array: Any) -> object:
         """Equal for the views of one allocation."""
@@ -97,6 +112,11 @@ class TorchArrays(NumPyArrays):
     def _from_numbers(self, like: Any, numbers: Array) -> Any:
         numbers = numbers.astype(np.float32 if numbers.dtype == DTYPES["bf16"] else numbers.dtype)
         return self.write(self.copy(like), sys.modules["torch"].from_numpy(numbers))
+
+    def spoil(self, array: Any) -> Any:
+        if float_name(array.dtype) and array.is_contiguous():
+            return self.write(array, array.new_full((), math.nan))
+        return super().spoil(array)
 
     def checksum(self, array: Any) -> int:
         from tiletune.backends.triton.pieces import digest
@@ -139,6 +159,9 @@ class JaxArrays(NumPyArrays):
 
     def checksum(self, array: Any) -> int:
         return int(array.is_deleted())
+
+    def are_equal(self, first: Any, second: Any) -> bool:
+        return bool(first.shape == second.shape and (first == second).all())
 
     def memory(self, array: Any) -> object:
         return id(array)

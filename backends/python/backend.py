@@ -82,7 +82,6 @@ class FunctionProgram(Program):
 
 class PythonBackend(Backend):
     cache_modes = ("cold", "warm")
-    compiler_packages = ("torch", "triton")
     runner_modules = ("tiletune.backends.python.loaded",)
     calls_users_code = True
 

@@ -66,7 +66,7 @@ class Binding:
         self.reads = [*self._in_order, *self._by_name]
 
     def bound(self, values: Mapping[str, Any]) -> Callable[[], Any]:
-        keywords = {name: values[name] for name in self._by_name}
+        keywords = {name: values[name] for name in self._by_name if name in values}
         return partial(self._function, *(values[name] for name in self._in_order), **keywords)
 
 

@@ -1,5 +1,6 @@
 """Calls the function with a config, and turns what it raises into a failed trial."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,12 +10,14 @@ from tiletune.backends.python import trees
 from tiletune.backends.python.arrays import library, library_of, wait_for
 from tiletune.backends.python.binding import Binding, describe_error
 from tiletune.backends.python.inputs import ArgumentSet
-from tiletune.backends.python.poison import poisoned_allocations, spoilt_like
+from tiletune.backends.python.poison import poisoned_allocations
 from tiletune.backends.python.workload import RESULT, Subject
 from tiletune.backends.triton.shortages import as_shortage
 from tiletune.common.errors import TiletuneError
 from tiletune.spaces.config import COMPILERS_CHOICE, Config
 from tiletune.spaces.outcomes import Status
+
+_RECOMPILES = 10_000
 
 
 @contextmanager
@@ -23,7 +26,7 @@ def failing_the_trial() -> Iterator[None]:
         yield
     except (CandidateError, TiletuneError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         # Triton refuses a config before it launches, so its process can go on.
         is_refused = any(each.__name__ == "TritonError" for each in type(error).__mro__)
         status = Status.COMPILE_FAILED if is_refused else Status.RUNTIME_FAILED
@@ -53,6 +56,9 @@ class Caller:
 
     def call(self, config: Config, arguments: ArgumentSet, *, on_poison: bool = False) -> Any:
         """From the arguments' first contents. The result is complete."""
+        if dynamo := sys.modules.get("torch._dynamo"):
+            # Each config is a recompile, and after a few torch.compile would stop compiling.
+            dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = _RECOMPILES
         with failing_the_trial():
             arguments.restore(on_poison=on_poison)
             self.latest = self.bound(config, arguments)()
@@ -83,7 +89,7 @@ class Caller:
     def spoil(self, result: Any, arguments: ArgumentSet) -> None:
         """A function may return the same buffer each time."""
         for array in self.own_arrays(result, arguments).values():
-            library(array).write(array, spoilt_like(array))
+            library(array).spoil(array)
 
     def spoil_latest(self) -> None:
         self.spoil(self.latest, self._latest_arguments)
@@ -93,7 +99,7 @@ class Caller:
         first = self.own_arrays(self.call(config, arguments), arguments)
         again = self.own_arrays(self.call(config, arguments), arguments)
         kept = {
-            name: (its.copy(each), its.checksum(its.write(each, spoilt_like(each))))
+            name: (its.copy(each), its.checksum(its.spoil(each)))
             for name, each in again.items()
             if name in first and (its := library(each)).memory(each) == its.memory(first[name])
         }

@@ -11,10 +11,10 @@ from tiletune.backends.answers import ExpectedOutput
 from tiletune.backends.native.baseline_answer import BaselineAnswer, other_contents, untouched
 from tiletune.backends.python import trees
 from tiletune.backends.python.answers import FunctionAnswer
+from tiletune.backends.python.arrays import spoilt
 from tiletune.backends.python.calling import Caller
 from tiletune.backends.python.inputs import ArgumentSet
 from tiletune.backends.python.outputs import Outputs
-from tiletune.backends.python.poison import spoilt
 from tiletune.backends.python.references import FunctionReference
 from tiletune.backends.python.workload import Subject
 from tiletune.spaces import tolerance

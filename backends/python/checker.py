@@ -7,13 +7,12 @@ from typing import Any
 from tiletune.backends.answers import checksum, judge_again
 from tiletune.backends.interface import CandidateError, PlainCheckError
 from tiletune.backends.python import trees
-from tiletune.backends.python.arrays import library_of, on_host
+from tiletune.backends.python.arrays import library_of, on_host, spoilt
 from tiletune.backends.python.calling import Caller
 from tiletune.backends.python.cases import Examiner, FunctionCase
 from tiletune.backends.python.inputs import ArgumentSet, make_arguments
 from tiletune.backends.python.other_cases import SECOND_SEED, UnfitError, made_up, second_seed
 from tiletune.backends.python.outputs import find_outputs, stray_write, wrong
-from tiletune.backends.python.poison import spoilt, spoilt_like
 from tiletune.backends.python.references import FunctionReference
 from tiletune.backends.python.workload import RESULT, Subject
 from tiletune.common.errors import InputError
@@ -250,7 +249,7 @@ def _first_contents(case: FunctionCase) -> dict[str, Array]:
 
 
 def _spoilt_leaf(name: str, value: Any) -> Any:
-    if library_of(value):
-        return spoilt_like(value)
+    if library := library_of(value):
+        return library.spoil(library.copy(value))
     numbers = on_host(value)
     return value if numbers is None else spoilt(numbers)[()]

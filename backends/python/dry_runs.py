@@ -101,7 +101,8 @@ def _compiling_only(triton: Any, target: Target, built: dict[str, Artifact]) -> 
 @contextmanager
 def _fake_tensors() -> Iterator[None]:
     import torch
-    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch._functorch import config
+    from torch._subclasses import fake_tensor
     from torch.utils._python_dispatch import TorchDispatchMode
 
     class EnteringCustomOps(TorchDispatchMode):  # type: ignore[misc]
@@ -124,7 +125,13 @@ def _fake_tensors() -> Iterator[None]:
                         raise
             return op(*args, **kwargs) if returns else None
 
-    with FakeTensorMode(allow_non_fake_inputs=True), EnteringCustomOps():
+    with (
+        # Another library would launch on the null address, and PyTorch would take memory on a GPU.
+        config.patch(fake_tensor_allow_unsafe_data_ptr_access=False),
+        patch.object(fake_tensor, "init_gpu_context", lambda device: None, create=True),
+        fake_tensor.FakeTensorMode(allow_non_fake_inputs=True),
+        EnteringCustomOps(),
+    ):
         yield
 
 

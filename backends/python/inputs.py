@@ -13,6 +13,7 @@ from tiletune.backends.python.arrays import library, library_of, wait_for
 from tiletune.backends.python.binding import describe_error, named_by
 from tiletune.backends.python.workload import Subject
 from tiletune.backends.triton.shortages import as_shortage
+from tiletune.backends.triton.tensors import is_torch_tensor
 from tiletune.common.errors import InputError, TiletuneError, unknown
 from tiletune.spaces.dtypes import Array
 
@@ -78,6 +79,8 @@ class ArgumentSet:
         self.values = dict(values)
         found = (pair for name, each in values.items() for pair in trees.leaves(each, name).items())
         self.arrays = {name: each for name, each in found if library_of(each)}
+        tensors = filter(is_torch_tensor, self.arrays.values())
+        self._with_gradients = [each for each in tensors if each.requires_grad and each.is_leaf]
         self._starts: dict[str, Any] = {}
         self._poisons: dict[str, Any] = {}
         self._checksums: dict[str, int] = {}
@@ -146,6 +149,9 @@ class ArgumentSet:
         return name in self._poisons
 
     def restore(self, *, on_poison: bool = False) -> None:
+        # A backward pass adds to what the last one left.
+        for array in self._with_gradients:
+            array.grad = None
         self.write(self._starts | self._poisons if on_poison else self._starts)
 
     def write(self, sources: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ from tiletune.backends.interface import (
     PlainCheckError,
     Rehearsal,
 )
-from tiletune.backends.python.arrays import torchs_gpu
+from tiletune.backends.python.arrays import torchs_gpu, wait_for
 from tiletune.backends.python.building import FunctionRecipe
 from tiletune.backends.python.calling import failing_the_trial
 from tiletune.backends.python.checker import FunctionChecker
@@ -196,6 +196,15 @@ class LoadedFunction(LoadedKernel):
     def launch(self) -> float:
         return self._timed(on_poison=False)[0]
 
+    def launch_repeatedly(self, count: int) -> None:
+        caller, arguments, graph = self._caller, self._arguments, self._graph
+        with failing_the_trial():
+            result = None
+            for _ in range(count):
+                arguments.restore()
+                result = (graph.replay if graph else caller.bound(self._config, arguments))()
+            wait_for(result)
+
     def checked_launch(self) -> tuple[float, tuple[int, ...]]:
         milliseconds, result = self._timed(on_poison=True)
         return milliseconds, self._checker.check(self._config, result)
@@ -204,7 +213,7 @@ class LoadedFunction(LoadedKernel):
         self._checker.check_inputs()
 
     def outputs(self) -> Mapping[str, Array]:
-        return self._checker.read(self._caller.latest)
+        return self._checker.read(self._caller.call(self._config, self._arguments))
 
     def resources(self) -> Mapping[str, int]:
         return {"cuda_graph": int(self._graph is not None)} if self._problem.timer.gpu else {}

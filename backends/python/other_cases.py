@@ -33,8 +33,7 @@ def second_seed(timing: FunctionCase, device: str) -> FunctionCase:
         arguments.expect_writes(examiner.outputs.restored)
     except (InputError, MachineError) as error:
         raise UnfitError(str(error).splitlines()[0]) from None
-    has_checksums = all(library(each).is_mutable for each in usual.arrays.values())
-    if has_checksums and arguments.checksums(usual.arrays) == usual.checksums(usual.arrays):
+    if all(library(e).are_equal(e, arguments.arrays[name]) for name, e in usual.arrays.items()):
         raise UnfitError
     return FunctionCase(examiner, arguments)
 

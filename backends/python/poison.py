@@ -9,12 +9,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import numpy as np
-
-from tiletune.backends.python.arrays import library
-from tiletune.spaces.dtypes import Array, is_float
 
 _M_PERTURB = -6
 # glibc fills new memory with the complement of the lowest byte. All ones are NaN in each float.
@@ -45,15 +41,3 @@ def poisoned_allocations() -> Iterator[None]:
             torch._C._set_deterministic_algorithms(True, warn_only=True)
             undo.callback(torch._C._set_deterministic_algorithms, False)
         yield
-
-
-def spoilt(values: Array) -> Array:
-    """NaN for floats. Anything else differs in each element."""
-    if is_float(values.dtype):
-        return np.full_like(values, np.nan)
-    return np.asarray(~values) if values.dtype.kind in "biu" else np.zeros_like(values)
-
-
-def spoilt_like(array: Any) -> Any:
-    its = library(array)
-    return its.from_host(array, spoilt(its.to_host(array)))

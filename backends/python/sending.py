@@ -7,45 +7,55 @@ notebooks and single files travel as their code: importing one would run it agai
 import functools
 import io
 import linecache
+import marshal
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from importlib import import_module
 from types import CodeType, ModuleType
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
 
+from tiletune.backends.python.settings import LibrarySettings, apply_settings
 from tiletune.backends.triton.packing import reduce_tritons
 from tiletune.common.errors import InputError
-from tiletune.common.libraries import users_modules
+from tiletune.common.users_code import is_library, users_modules, with_inner
 
 Contents = TypeVar("Contents")
 
 _CURE = (
-    "Make such an object inside the function or in `arguments`, or define the function in a "
-    "package that can be imported."
+    "A lock, a custom op or the result of torch.compile cannot travel. Make it inside the function "
+    "or in `arguments`, or define the function in a package that can be imported."
 )
 
 
 @dataclass(frozen=True)
 class Parcel(Generic[Contents]):
-    """`sources` has the lines of notebooks' cells, which a JIT compiler may ask for."""
+    """`sources` has the lines of each file or notebook cell, which the child may not find.
+
+    `submodules` are those that the code may reach through their packages, as in `scipy.fft.fft`.
+    """
 
     code: bytes
     sources: Mapping[str, Sequence[str]]
+    submodules: Sequence[str]
+    settings: LibrarySettings = field(default_factory=dict)
 
     def open(self) -> Contents:
-        for file, lines in self.sources.items():
-            linecache.cache[file] = (0, None, list(lines), file)
         try:
+            apply_settings(self.settings)
             contents: Contents = pickle.loads(self.code)
+            for name in self.submodules:
+                import_module(name)
         except Exception as error:
             raise InputError(
                 f"The function cannot be loaded in a child process: {_cause(error)}. {_CURE}"
             ) from None
+        for file, lines in self.sources.items():
+            linecache.cache[file] = (0, None, list(lines), file)
         return contents
 
 
@@ -53,10 +63,30 @@ class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.files: set[str] = set()
+        self._names: set[str] = set()
+        self._packages: set[str] = set()
+
+    @property
+    def submodules(self) -> list[str]:
+        return [
+            name
+            for package in self._packages
+            for name, module in list(sys.modules.items())
+            if name.startswith(f"{package}.") and type(module) is ModuleType and module.__spec__
+            if self._names.issuperset(name.removeprefix(f"{package}.").split("."))
+        ]
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ModuleType) and not _travels_as_code(value.__name__):
+            self._packages.add(value.__name__)
+            # Some have a class of their own, as `torch.ops` has.
+            if sys.modules.get(value.__name__) is value:
+                return import_module, (value.__name__,)
         if isinstance(value, CodeType):
+            # cloudpickle would drop the file's name, by which tracebacks and JITs find the source.
             self.files.add(value.co_filename)
+            self._names.update(name for each in with_inner(value) for name in each.co_names)
+            return marshal.loads, (marshal.dumps(value),)
         if "triton" in sys.modules and (reduced := reduce_tritons(value)):
             return reduced
         if isinstance(value, functools._lru_cache_wrapper) and _travels_as_code(value.__module__):
@@ -99,8 +129,9 @@ def _dump(value: Contents, modules: Sequence[ModuleType]) -> Parcel[Contents]:
     pickler = _FunctionPickler(file)
     with _as_code(modules):
         pickler.dump(value)
-    cells = (name for name in pickler.files if not Path(name).is_file())
-    return Parcel(file.getvalue(), {name: linecache.getlines(name) for name in cells})
+    own = (name for name in pickler.files if not is_library(name))
+    sources = {name: linecache.getlines(name) for name in own}
+    return Parcel(file.getvalue(), sources, pickler.submodules)
 
 
 def send(value: Contents, parts: Mapping[str, object]) -> Parcel[Contents]:

@@ -53,6 +53,7 @@ class Call:
     pre_hook: Hook | None = None
     post_hook: Hook | None = None
     do_bench: Hook | None = None
+    use_cuda_graph: bool = False
 
     @property
     def named(self) -> dict[str, Any]:

@@ -23,10 +23,11 @@ from tiletune.backends.triton.checker import OTHER_INPUTS, Checker
 from tiletune.backends.triton.contents import Contents
 from tiletune.backends.triton.copies import Copies
 from tiletune.backends.triton.devices import UNRELIABLE_BF16, active_driver
+from tiletune.backends.triton.graphs import CaptureError, capture
 from tiletune.backends.triton.packing import PackedCall
 from tiletune.backends.triton.rig import Rig
 from tiletune.backends.triton.shortages import as_shortage
-from tiletune.backends.triton.stopwatch import GpuStopwatch, HostStopwatch
+from tiletune.backends.triton.stopwatch import Action, GpuStopwatch, HostStopwatch
 from tiletune.common.errors import InputError, MachineError, TiletuneError
 from tiletune.spaces.config import Config
 from tiletune.spaces.outcomes import Status
@@ -59,7 +60,7 @@ class TritonProblem(LoadedProblem):
         dispute: str,
         device: Device,
     ) -> None:
-        self._baselines = baselines
+        self._baselines, self.is_interpreted = baselines, device.is_interpreter
         self._gpu = None if device.is_interpreter else active_driver().get_device_interface()
         self._is_own_process = not packed.borrowed
         if self._is_own_process and not gc.get_freeze_count():
@@ -91,6 +92,12 @@ class TritonProblem(LoadedProblem):
     def synchronize(self) -> None:
         if self._gpu:
             self._gpu.synchronize()
+
+    def captured(self, reset: Action, launch: Action) -> Action | None:
+        """What replays the launch from a CUDA graph. None where it cannot be captured."""
+        with contextlib.suppress(CaptureError):
+            return capture(self._gpu, reset, launch).replay
+        return None
 
     def _compile(self, config: Config) -> None:
         with _failing_as(Status.COMPILE_FAILED):
@@ -200,9 +207,18 @@ class _LoadedConfig(LoadedKernel):
         self._rig.copies.restore()
         self._rig.before(self._config)
 
+    @cached_property
+    def _replay(self) -> Action | None:
+        if not self._rig.call.use_cuda_graph or self._problem.is_interpreted:
+            return None
+        with _failing_as(Status.RUNTIME_FAILED):
+            replay = self._problem.captured(self._reset, self._launch)
+            self._rig.after(self._config)
+        return replay
+
     def _run(self, then: Callable[[], object] = lambda: None) -> float:
         with _failing_as(Status.RUNTIME_FAILED):
-            milliseconds = self._problem.stopwatch.time(self._reset, self._launch)
+            milliseconds = self._problem.stopwatch.time(self._reset, self._replay or self._launch)
             then()
             self._rig.after(self._config)
         return milliseconds

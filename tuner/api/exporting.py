@@ -71,14 +71,16 @@ def export(
 def report(
     output: str | os.PathLike[str] | None = None,
     *,
-    workload: str | None = None,
+    workload: WorkloadLike | None = None,
     db: Location = None,
     **filters: Unpack[Filters],
 ) -> str:
     """Returns an HTML page, and writes it to `output` if given. The filters are those of `best`."""
     from tiletune.reports.page import render_page
 
-    selection = select(workload, filters)
+    if not isinstance(workload, str | os.PathLike | None):
+        workload = load_workloads(workload)[0].problem.workload
+    selection = select(None if workload is None else os.fspath(workload), filters)
     with Database(db) as database:
         if output is not None:
             _require_other_file(output, database)

@@ -93,8 +93,8 @@ def best(
     changed and tuned at another shape. After any other edit to its kernel, it is marked `stale`.
 
     Args:
-        workload: A workload's name, the file that was tuned, or a Kernel. Edits to a Kernel show
-            only if it is passed.
+        workload: A workload's name, the file that was tuned, a Kernel or a Function. Edits to
+            those two show only if they are passed.
         status: Only `ok` is accepted. `trials` lists the failures.
         config: Values that the config must have, as a mapping or as `name=value,...`.
         db: A file or a PostgreSQL URL. By default TILETUNE_DB, or else tiletune.db.
@@ -113,7 +113,9 @@ def best(
         raise InputError("Every winner has the status ok. `trials` lists the failures.")
     with Database(db) as database:
         found = queries.find_best(database, selection, config=_values(config))
-        found = [each for each in found if not loaded or loaded.has_variant(each.setup.variant)]
+        found = [
+            e for e in found if not loaded or loaded.is_stored_as(e.setup.problem, e.setup.variant)
+        ]
         reasons, edited = review_for_listing(database, found, kernel)
         warn_of_disagreements(database, selection)
     for each in (each for each in found if each.setup_id in edited.keys() - reasons.keys()):

@@ -60,7 +60,7 @@ def tune(
         print(result)
 
     Args:
-        workload: An operation's name, a Kernel, or the path of a job or of a recorded table.
+        workload: An operation's name, a Kernel, a Function, or the path of a job or of a table.
         shape: Such as `(4096, 4096)` or `"4096x4096"`. By default, the workload's own.
         dtype: An operation's element type, such as `"f16"`.
         options: An operation's options, such as `{"op": "max"}`.

@@ -16,7 +16,7 @@ from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.queries import Selection, find_setups
 from tiletune.db.records import config_key
-from tiletune.execution.devices import discover, select_devices
+from tiletune.execution.devices import Listers, discover, listers_for, select_devices
 from tiletune.execution.groups import local_group
 from tiletune.exports import reading
 from tiletune.exports.as_exported import WithRecipes, exported_recipe
@@ -27,7 +27,7 @@ from tiletune.spaces.operations import make_operation, operation_names
 from tiletune.spaces.outcomes import Checks
 from tiletune.spaces.shape_lists import expand_shapes
 from tiletune.spaces.shapes import Shape, format_shape
-from tiletune.spaces.workload import Workload
+from tiletune.spaces.workload import Problem, Workload
 from tiletune.workloads.loading import ShapeLike, WorkloadLike, is_file_name, load_workloads
 
 OK, NO_CONFIG = "ok", "no_config"
@@ -113,7 +113,7 @@ def verify(
     results: list[Verified] = []
     with _open(Path(export)) as shipped:
         for name, about in _chosen_problems(shipped, workload, backend, wanted):
-            chosen = _device(about["backend"], device)
+            chosen = _device(about["backend"], device, _listers(about, wanted, given))
             for shape in (each for each in wanted if len(each) == about["rank"]):
                 about_it = Verified(problem=name, shape=shape, device=chosen.name, status=NO_CONFIG)
                 where = (chosen.name, chosen.target.name, count, or_default)
@@ -167,15 +167,27 @@ def _chosen_problems(
 
 def _as_described(workload: Workload, about: Mapping[str, Any]) -> Workload | None:
     """The workload as it was tuned, or None if the export speaks of another."""
-    if workload.problem.workload != about["workload"]:
+    stored = Problem(about["workload"], (), about["dtype"], about["options"])
+    if workload.problem.workload != stored.workload:
         return None
     found = workload.unchecked() if about["checked_against"] == "unchecked" else workload.runnable()
-    is_ours = found.has_variant(about["variant"]) and load_backend(about["backend"]).accepts(found)
+    backend = load_backend(about["backend"])
+    is_ours = found.is_stored_as(stored, about["variant"]) and backend.accepts(found)
     return found.with_any_default() if is_ours else None
 
 
-def _device(backend: str, request: str | int | None) -> Device:
-    listing = discover([backend])
+def _listers(
+    about: Mapping[str, Any], shapes: Sequence[Shape], given: WorkloadLike | None
+) -> Listers:
+    """A function's arguments decide which devices it can run on."""
+    if given is None or not load_backend(about["backend"]).calls_users_code:
+        return {}
+    shape = next(each for each in shapes if len(each) == about["rank"])
+    return listers_for(_workload(about, shape, given, None), [about["backend"]])
+
+
+def _device(backend: str, request: str | int | None, listers: Listers) -> Device:
+    listing = discover([backend], listers)
     if not listing.devices:
         raise UnavailableError(
             "\n".join(listing.unavailable.values()) or f"{backend} has no device."
@@ -195,7 +207,8 @@ def _workload(
                 return found
     title = f"{name} {about['variant']}".rstrip()
     raise InputError(
-        f"Nothing at hand describes {title}. Name its job file, or pass its Kernel as `workload`."
+        f"Nothing at hand describes {title}. Name its job file, or pass its Kernel or "
+        "Function as `workload`."
     )
 
 

@@ -5,11 +5,12 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from operator import methodcaller
 
-from tiletune.backends.interface import Artifact, CandidateError, Recipe
+from tiletune.backends import load_backend
+from tiletune.backends.interface import Artifact, CandidateError, Device, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
 from tiletune.execution.child import Child
 from tiletune.execution.locks import DeviceLock
-from tiletune.execution.supervisor import Supervisor
+from tiletune.execution.supervisor import ProcessLostError, Supervisor
 from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS
 from tiletune.spaces.outcomes import Status
 
@@ -58,6 +59,26 @@ class Builder:
 
     def close(self) -> None:
         self._supervisor.close()
+
+
+class AheadBuilder(Builder):
+    """Calls a user's function only to compile ahead. If that crashes, the real call may not."""
+
+    def __init__(
+        self, cache: ArtifactCache, timeout: float | None, lock: DeviceLock | None = None
+    ) -> None:
+        # Its first build also imports the function's libraries.
+        super().__init__(cache, (timeout or DEFAULT_BUILD_SECONDS) + START_SECONDS, lock)
+
+    def _compile(self, recipe: Recipe) -> Artifact:
+        try:
+            return super()._compile(recipe)
+        except ProcessLostError as error:
+            return Artifact(files={}, binary_name=None, log=f"Nothing was built ahead. {error.log}")
+
+
+def builder_for(device: Device) -> type[Builder]:
+    return AheadBuilder if load_backend(device.backend).calls_users_code else Builder
 
 
 def compile_in(supervisor: Supervisor, recipe: Recipe, timeout: float) -> Artifact:

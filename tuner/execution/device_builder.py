@@ -10,7 +10,7 @@ from tiletune.backends import load_backend
 from tiletune.backends.interface import Artifact, Device, Recipe
 from tiletune.common.errors import MachineError
 from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.builder import START_SECONDS, Builder
+from tiletune.execution.builder import START_SECONDS, Builder, builder_for
 from tiletune.execution.child import Child, ChildKilledError
 from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
@@ -70,7 +70,7 @@ def new_builder(
 ) -> Builder:
     if load_backend(runner.device.backend).open_compiler:
         return DeviceBuilder(cache, timeout, lock, runner)
-    return Builder(cache, timeout, lock)
+    return builder_for(runner.device)(cache, timeout, lock)
 
 
 def _open_compiler(device: Device) -> None:

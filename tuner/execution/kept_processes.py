@@ -8,11 +8,12 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Device, ProblemLoader, Recipe
-from tiletune.common.libraries import users_files
+from tiletune.common.users_code import users_files
 from tiletune.execution.builder import Build
 from tiletune.execution.executor import LocalExecutor, Result
 from tiletune.execution.runner import Runner
@@ -83,8 +84,9 @@ def borrow_executor(
     timeout: float | None,
     patience: Patience,
 ) -> KeptExecutor:
-    # A child that has imported the user's package would not see an edit to it.
-    files = users_files() if load_backend(devices[0].backend).calls_users_code else {}
+    # A child that has imported the user's package would not see an edit to it, nor a new folder.
+    is_users = load_backend(devices[0].backend).calls_users_code
+    files = users_files() | {str(Path.cwd()): 0} if is_users else {}
     purpose = (tuple(devices), jobs, timeout, patience, dict(os.environ), list(sys.path))
     if idle := _take_idle():
         if idle.purpose == purpose and all(files.get(e) == at for e, at in idle.files.items()):

@@ -30,6 +30,10 @@ class UnmeasuredError(MachineError):
     """The machine works, and keeps failing under this one candidate, as for lack of memory."""
 
 
+class ProcessLostError(CandidateError):
+    """The work gave no answer: its process crashed, or hung."""
+
+
 class Supervisor:
     """`prepare` sets each new child up. A crash is reported with the status `crash`.
 
@@ -122,7 +126,7 @@ class Supervisor:
         except ChildKilledError as error:
             if not error.as_crash:
                 raise
-            raise CandidateError(self._crash, error.as_crash) from None
+            raise ProcessLostError(self._crash, error.as_crash) from None
 
     def _run_control(self, control: Work[object]) -> None:
         try:
@@ -155,10 +159,12 @@ class Supervisor:
             if self._closed.is_set():
                 raise CancelledError from None
             if isinstance(error, ChildTimeoutError):
-                raise CandidateError(Status.TIMEOUT, str(error), timeout_s=error.seconds) from None
+                raise ProcessLostError(
+                    Status.TIMEOUT, str(error), timeout_s=error.seconds
+                ) from None
             if doubt:
                 return self._attempt(work)
-            raise CandidateError(self._crash, str(error)) from None
+            raise ProcessLostError(self._crash, str(error)) from None
 
     def _start(self) -> Child:
         with self._starting:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from tiletune.backends import find_backend
 from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.common.hashing import fingerprint
 from tiletune.exports.request import Export, ExportRequest
@@ -65,7 +66,13 @@ def _with_default(selector: Selector, family: Family) -> Selector:
 def _missing_plans(selector: Selector) -> Iterator[str]:
     plans = [plan for each in selector.configs for plan in each.plans]
     is_users_kernel = selector.variant and selector.checked_against != "recording"
-    if is_users_kernel and selector.configs and not plans:
+    # A function makes its own launches.
+    backend = find_backend(selector.backend)
+    if (
+        is_users_kernel
+        and selector.configs
+        and not (plans or (backend and backend.calls_users_code))
+    ):
         yield (
             f"{selector.title} is exported without its launch. For that, the export needs the "
             "Kernel or the job file, exactly as it was tuned."

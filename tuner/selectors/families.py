@@ -61,7 +61,7 @@ class Family:
             (ours.workload, len(ours.shape)) == (theirs.workload, len(theirs.shape))
             and backend is not None
             and backend.accepts(workload)
-            and workload.has_variant(self.setup.variant)
+            and workload.is_stored_as(ours, self.setup.variant)
         )
 
     def __str__(self) -> str:

@@ -90,6 +90,7 @@ class LiveCall:
             post_hook=tuner.post_hook if tuner.user_defined_post_hook else None,
             # The deprecated `warmup` and `rep` only say how long Triton's own timing takes.
             do_bench=None if self._has_old_timing else tuner._do_bench,
+            use_cuda_graph=bool(tuner.use_cuda_graph),
         )
 
     @property

@@ -12,7 +12,7 @@ from distributed import get_worker
 
 from tiletune.backends.interface import Device, Recipe
 from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.builder import Build, Builder, build_in_process
+from tiletune.execution.builder import Build, Builder, build_in_process, builder_for
 from tiletune.execution.device_builder import DeviceBuilder
 from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
@@ -73,7 +73,9 @@ def _state_of(search: Search) -> Iterator[_WorkerState]:
 def build(search: Search, recipe: Recipe) -> Build:
     if search.device.kind == "replayed":
         return build_in_process(recipe)
-    new = partial(Builder, ArtifactCache(), search.timeout, DeviceLock(search.device))
+    new = partial(
+        builder_for(search.device), ArtifactCache(), search.timeout, DeviceLock(search.device)
+    )
     with _state_of(search) as state:
         return _build(state, new, recipe)
 

@@ -20,14 +20,9 @@ from typing import Any
 from tiletune.backends.python.arrays import library_of
 from tiletune.backends.triton.sources import is_jit_function, used_globals
 from tiletune.common.hashing import fingerprint
-from tiletune.common.libraries import is_library
+from tiletune.common.users_code import is_library, with_inner
 from tiletune.spaces.verification import as_bytes
-from tiletune.workloads.kernels.function_identity import (
-    PLAIN,
-    code_identity,
-    members,
-    with_inner,
-)
+from tiletune.workloads.kernels.function_identity import PLAIN, code_identity, members
 
 # Where a library's object keeps the user's function or constants.
 _WRAPPED = ("__wrapped__", "fn", "py_func", "func", "value", "values", "configs", "kwargs")
@@ -40,7 +35,7 @@ class Reach:
 
     def __init__(self, roots: Sequence[Any]) -> None:
         self._seen: dict[int, tuple[int, object]] = {}
-        self._libraries: set[str] = set()
+        self.libraries: set[str] = set()
         self._roots = {id(getattr(e, "func", e)) for e in roots}
         texts, pending = [], list(reversed(roots))
         while pending:
@@ -50,9 +45,9 @@ class Reach:
         self.hash = fingerprint(texts)
 
     @property
-    def libraries(self) -> list[str]:
-        """Each with its version."""
-        return [f"{name} {_version(name)}".strip() for name in sorted(self._libraries)]
+    def versions(self) -> list[str]:
+        """Each library with its version."""
+        return [f"{name} {_version(name)}".strip() for name in sorted(self.libraries)]
 
     def _note(self, module: str | None) -> bool:
         """Whether the module is a library's."""
@@ -62,7 +57,7 @@ class Reach:
             with suppress(ImportError, ValueError):
                 file = getattr(find_spec(top), "origin", None)
         if is_library(file) and top not in _ALWAYS_THERE:
-            self._libraries.add(top)
+            self.libraries.add(top)
         return is_library(file) or top in sys.stdlib_module_names
 
     def _take_apart(self, value: Any) -> tuple[str, list[Any]]:
@@ -122,7 +117,7 @@ class Reach:
             if "triton" in sys.modules and is_jit_function(value):
                 # Triton also reads the constants that only an annotation names.
                 return "triton.jit", [value.fn, used_globals(value)]
-            return _label(value), [*wrapped, getattr(value, "_fun", None)]
+            return _label(value), [*wrapped, *filter(_is_users, state.values())]
         return "object", [kind, sorted(state.items())]
 
 
@@ -137,9 +132,11 @@ def _users(function: FunctionType) -> list[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):
             held.append(cell.cell_contents)
-    return [
-        e for e in held if isinstance(e, FunctionType) and not is_library(e.__code__.co_filename)
-    ]
+    return list(filter(_is_users, held))
+
+
+def _is_users(value: Any) -> bool:
+    return isinstance(value, FunctionType) and not is_library(value.__code__.co_filename)
 
 
 def _label(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from tiletune.backends.interface import Device
 from tiletune.backends.python.sending import Parcel, send
+from tiletune.backends.python.settings import LibrarySettings, unusual_settings
 from tiletune.backends.python.workload import PythonWorkload, Subject
 from tiletune.common.errors import InputError, unknown
 from tiletune.common.hashing import fingerprint
@@ -28,6 +29,8 @@ from tiletune.workloads.functions.judging import ResultJudge
 from tiletune.workloads.kernels.description import read_rules
 from tiletune.workloads.kernels.job import reads_error, size_constants
 from tiletune.workloads.kernels.search_space import find_default, make_parameters, make_rules
+
+_WORKED_OUT = ("parcel", "_reach", "source_hash", "kernel_hash", "checked_against", "variant")
 
 
 class FunctionWorkload(PythonWorkload):
@@ -49,14 +52,7 @@ class FunctionWorkload(PythonWorkload):
     def _with(self, **fields: Any) -> Self:
         """A copy of this class, whatever its constructor takes, with nothing worked out yet."""
         other = copy.copy(self)
-        for name in (
-            "parcel",
-            "_reach",
-            "source_hash",
-            "kernel_hash",
-            "checked_against",
-            "variant",
-        ):
+        for name in _WORKED_OUT:
             vars(other).pop(name, None)
         other.function = replace(self.function, **fields)
         return other
@@ -162,7 +158,12 @@ class FunctionWorkload(PythonWorkload):
 
     @cached_property
     def parcel(self) -> Parcel[Subject]:
-        return send(self._subject(), {f"`{name}`": each for name, each in self._code.items()})
+        parcel = send(self._subject(), {f"`{name}`": each for name, each in self._code.items()})
+        return replace(parcel, settings=self._settings)
+
+    @cached_property
+    def _settings(self) -> LibrarySettings:
+        return unusual_settings(self._reach.libraries)
 
     @cached_property
     def _reach(self) -> Reach:
@@ -174,7 +175,7 @@ class FunctionWorkload(PythonWorkload):
 
     @cached_property
     def source_hash(self) -> str:
-        return fingerprint(self._reach.hash, self.variant)
+        return fingerprint(self._reach.hash, self.variant, self._settings)
 
     @cached_property
     def kernel_hash(self) -> str:
@@ -182,5 +183,5 @@ class FunctionWorkload(PythonWorkload):
 
     @cached_property
     def compiler(self) -> str:
-        parts = [*self._reach.libraries, self.function.version]
+        parts = [*self._reach.versions, self.function.version]
         return ", ".join(filter(None, parts)) or "Python"

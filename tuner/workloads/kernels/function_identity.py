@@ -17,7 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tiletune.common.hashing import fingerprint
-from tiletune.common.libraries import is_library
+from tiletune.common.users_code import is_library, with_inner
 from tiletune.spaces.verification import as_bytes
 from tiletune.workloads.kernels.host_arrays import as_array, is_array
 
@@ -90,11 +90,6 @@ def _sources(file_text: str) -> dict[CodeType, str]:
     found = {e: nodes.get((e.co_firstlineno, e.co_name), []) for e in with_inner(module)}
     # A line number cannot tell two lambdas on one line apart.
     return {code: ast.unparse(each[0]) for code, each in found.items() if len(each) == 1}
-
-
-def with_inner(code: CodeType) -> list[CodeType]:
-    inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return [code, *(deeper for each in inner for deeper in with_inner(each))]
 
 
 def is_installed(value: Any) -> bool:

@@ -163,7 +163,7 @@ def _surroundings(call: Call, hooks: object) -> list[object]:
         ),
     ]
     reference = fingerprint(function_identity(checking.reference, "constants"))
-    optional = filter(None, [hooks, sorted(checking.ignore)])
+    optional = filter(None, [hooks, sorted(checking.ignore), call.use_cuda_graph])
     return [texts, reference, checking.atol, checking.rtol, *optional]
 
 

@@ -1,8 +1,9 @@
 """What Triton and tiletune use of `torch.cuda`, which itself rejects the stand-in."""
 
 import ctypes
+import os
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from uuid import UUID
 
@@ -15,6 +16,8 @@ libcuda = ctypes.CDLL("libcuda.so.1")
 class _Thread(threading.local):
     device = 0
     is_capturing = False
+    graph = None
+    sync_debug_mode = 0
 
 
 _thread = _Thread()
@@ -120,3 +123,79 @@ class Event:
 
     def elapsed_time(self, end):
         return _ask(libcuda.cuEventElapsedTime_v2, ctypes.c_float, self._handle, end._handle)
+
+
+class CUDAGraph:
+    """A list of Triton's launches and PyTorch's operations, on the memory that they first had."""
+
+    def __init__(self):
+        self.steps = []
+
+    def replay(self):
+        with open(os.environ["TILETUNE_EMULATOR_TRACE"], "a") as trace:  # noqa: PTH123
+            trace.write(f"replay of {len(self.steps)} steps\n")
+        for step in self.steps:
+            step()
+
+
+def recorded(step):
+    """Whether a graph is being captured, which has then taken the step."""
+    if _thread.graph:
+        _thread.graph.steps.append(step)
+    return bool(_thread.graph)
+
+
+def _watching_operations():
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            def step():
+                return op(*args, **(kwargs or {}))
+
+            if op is torch.ops.aten._local_scalar_dense.default:
+                raise RuntimeError("called a synchronizing CUDA operation")
+            if op._schema.is_mutable and recorded(step):
+                return args[0]
+            result = step()
+            if not (op.is_view or "empty" in op.name()):
+                recorded(lambda: result.copy_(step()))
+            return result
+
+    return Watching()
+
+
+@contextmanager
+def graph(cuda_graph, stream=None, capture_error_mode="global"):
+    _thread.graph = cuda_graph
+    try:
+        with capturing(), _watching_operations():
+            yield
+    finally:
+        _thread.graph = None
+
+
+def get_sync_debug_mode():
+    return _thread.sync_debug_mode
+
+
+def set_sync_debug_mode(mode):
+    _thread.sync_debug_mode = mode
+
+
+Stream, stream = object, nullcontext
+
+
+def take_the_place_of_torch_cuda():
+    """For code that uses `torch.cuda` itself. What it asks for on the GPU is made on the host."""
+    import torch
+
+    if torch.cuda.is_initialized():
+        return
+    names = ("CUDAGraph", "Event", "Stream", "empty_cache", "graph", "stream", "synchronize")
+    for name in (*names, "get_sync_debug_mode", "set_sync_debug_mode"):
+        setattr(torch.cuda, name, globals()[name])
+    torch.cuda.is_initialized, torch.cuda._sleep = (lambda: True), (lambda cycles: None)
+    empty = torch.empty
+    torch.empty = lambda *size, device=None, **options: empty(*size, **options)

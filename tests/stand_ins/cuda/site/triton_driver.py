@@ -21,6 +21,8 @@ class Launcher(CudaLauncher):
         self.twin = Twin(src, metadata)
 
     def __call__(self, *arguments):
+        if torch_cuda.recorded(lambda: self(*arguments)):
+            return
         with Launcher.turn:
             Launcher.running = self.twin
             super().__call__(*arguments)

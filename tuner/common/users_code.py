@@ -3,7 +3,7 @@
 import sys
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 
 def is_library(file: str | None) -> bool:
@@ -37,3 +37,9 @@ def users_files() -> dict[str, int]:
     """When each of those modules was last changed."""
     files = (Path(each.__file__ or "") for each in users_modules())
     return {str(each): each.stat().st_mtime_ns for each in files if each.is_file()}
+
+
+def with_inner(code: CodeType) -> list[CodeType]:
+    """A function's code, and that of all the functions inside it."""
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [code, *(deeper for each in inner for deeper in with_inner(each))]

@@ -1,0 +1,112 @@
+"""Functions of PyTorch's tensors on the CPU. Triton's kernels run in its interpreter."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tiletune
+from tests.tuner.functions.in_process import outcomes, passing
+
+F8, STEP = torch.float8_e4m3fn, tl.constexpr(1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64, torch.int32, F8])
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_an_unwritten_element_shows_in_each_type(dtype, has_reference):
+    def copy(x, way):
+        room = torch.empty_like(x)
+        room[way:] = x[way:]
+        return room.clone()
+
+    def arguments(device):
+        return {"x": (10 * torch.rand(40, 30, device=device)).to(dtype).t()}
+
+    reference = (lambda x: x) if has_reference else None
+    assert passing(copy, [0, 1], arguments=arguments, reference=reference) == [0]
+
+
+def test_bf16_is_held_to_its_own_digits_against_a_precise_reference():
+    def matmul(a, b, out, way):
+        out.zero_()
+        for k in range(0, 256 - way + 1, way):
+            out += a[:, k : k + way] @ b[k : k + way]
+
+    def arguments():
+        a, b = torch.randn(32, 256).bfloat16(), torch.randn(256, 32).bfloat16()
+        return {"a": a, "b": b, "out": torch.empty(32, 32, dtype=torch.bfloat16)}
+
+    found = outcomes(
+        matmul, [256, 64, 255], arguments=arguments, reference=lambda a, b: a.double() @ b.double()
+    )
+    assert "wide-range" in found[64].other_inputs
+    assert found[255].mismatch.output == "out"
+
+
+def test_a_reference_may_be_one_of_pytorchs_own_functions():
+    def add(x, y, way):
+        return x + way * y
+
+    assert passing(add, [1, 2], arguments=lambda: [*torch.rand(2, 9)], reference=torch.add) == [1]
+
+
+def test_gradients_do_not_add_up_from_call_to_call():
+    def backward(x, way):
+        (x**2 * way).sum().backward()
+        return x.grad
+
+    given = {"arguments": lambda: [torch.rand(9, requires_grad=True)], "reference": lambda x: 2 * x}
+    assert passing(backward, [1, 2], **given) == [1]
+
+
+def test_pytorchs_settings_travel_and_do_not_stay():
+    def arguments():
+        return [torch.rand(4)]
+
+    function = tiletune.Function(lambda x, way: x, parameters={"way": [1]}, arguments=arguments)
+    usual = function.workloads(None)[0].parcel
+    torch.set_default_dtype(torch.float64)
+    wide = function.workloads(None)[0].parcel
+    torch.set_default_dtype(torch.float32)
+    assert wide.open().arguments()[0].dtype == torch.float64
+    assert usual.open().arguments()[0].dtype == torch.float32
+
+
+def test_sorting_an_input_in_place_is_a_change():
+    def largest(x, way):
+        return (x.copy_(x.sort().values) if way else x).max()
+
+    found = outcomes(largest, [0, 1], arguments=lambda: [torch.rand(16)])
+    assert found[1].mismatch.kind == "stray"
+
+
+@triton.jit
+def add_one(x, out, n, block: tl.constexpr):
+    at = tl.program_id(0) * block + tl.arange(0, block)
+    tl.store(out + at, tl.load(x + at, at < n) + STEP, at < n)
+
+
+def adding():
+    def fn(x, **config):
+        out = torch.empty_like(x)
+        add_one[(len(x) // config["block"],)](x, out, len(x), **config)
+        return out
+
+    def arguments(n, device):
+        return {"x": torch.randn(n, device=device)}
+
+    return tiletune.Function(fn, parameters={"block": [32, 64]}, arguments=arguments, size=96)
+
+
+def test_a_kernel_inside_tritons_wrapper_is_part_of_the_function(monkeypatch):
+    first, same, other = (adding().workloads(None)[0] for _ in range(3))
+    assert first.source_hash == same.source_hash
+    monkeypatch.setitem(globals(), "STEP", tl.constexpr(2))
+    assert first.source_hash != other.source_hash
+    assert first.compiler == f"torch {torch.__version__}, triton {triton.__version__}"
+
+
+def test_an_interpreted_kernel_is_tuned_in_a_child(tmp_path):
+    result = tiletune.tune(adding(), db=tmp_path / "results.db")
+    assert [each.status for each in result.trials] == ["ok", "wrong_result"]
+    assert (result.setup.device, result.setup.device_kind) == ("Triton interpreter", "emulated")

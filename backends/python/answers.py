@@ -62,7 +62,16 @@ class FunctionAnswer:
     ) -> None:
         """`run` gives the right answer to moved inputs, and `trusted` a config's own outputs."""
         plain = {name: e.tolerance for name, e in self.limits.items() if e.tolerance}
-        drawn = draw_spreads(run, inputs, plain)
+
+        def of_the_usual_shape(moved: Mapping[str, Array]) -> Mapping[str, Array]:
+            """A filter may keep one element more, and such a draw shows nothing."""
+            found = run(moved)
+            fit = {
+                n: found[n] for n in plain if n in found and found[n].shape == self.right[n].shape
+            }
+            return {**self.right, **fit}
+
+        drawn = draw_spreads(of_the_usual_shape, inputs, plain)
         try:
             own = trusted() if self.stated else {}
         except CandidateError:

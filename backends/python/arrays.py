@@ -49,7 +49,11 @@ class NumPyArrays:
         return array
 
     def _numbers(self, array: Any) -> Array:
-        return np.array(array, order="C")
+        if isinstance(array, np.ma.MaskedArray):
+            return np.where(np.ma.getmaskarray(array), spoilt(np.asarray(array)), np.asarray(array))
+        # A record array has a dtype of its own class.
+        numbers = np.array(array, order="C")
+        return numbers.view((np.void, numbers.dtype)) if numbers.dtype.names else numbers
 
     def to_host(self, array: Any) -> Array:
         numbers = self._numbers(array)
@@ -82,6 +86,30 @@ class NumPyArrays:
         if is_torch_tensor(array.base):
             return TORCH.memory(array.base)
         return array.__array_interface__["data"][0]
+
+
+class NumberLists(NumPyArrays):
+    """A list that one call has sorted must not be sorted for the next."""
+
+    def copy(self, array: Any) -> Any:
+        return list(array)
+
+    def write(self, array: Any, source: Any) -> Any:
+        array[:] = source
+        return array
+
+    def from_host(self, like: Any, values: Array) -> Any:
+        is_complex = values.ndim > 1
+        return (values[:, 0] + 1j * values[:, 1] if is_complex else values).tolist()
+
+    def spoil(self, array: Any) -> Any:
+        return self.write(array, [math.nan] * len(array))
+
+    def checksum(self, array: Any) -> int:
+        return zlib.crc32(repr(array).encode())
+
+    def memory(self, array: Any) -> object:
+        return id(array)
 
 
 class TorchArrays(NumPyArrays):
@@ -172,13 +200,15 @@ def _is_key(array: Any) -> bool:
     return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
-NUMPY, TORCH, JAX = NumPyArrays(), TorchArrays(), JaxArrays()
+NUMPY, LISTS, TORCH, JAX = NumPyArrays(), NumberLists(), TorchArrays(), JaxArrays()
 
 
 def library_of(value: Any) -> NumPyArrays | None:
-    """None for anything but a dense array of numbers."""
+    """None for anything but a dense array. A list is a leaf only if it holds numbers."""
     if isinstance(value, np.ndarray):
         return None if value.dtype.hasobject else NUMPY
+    if isinstance(value, list):
+        return LISTS
     if is_torch_tensor(value):
         return TORCH if value.layout == sys.modules["torch"].strided else None
     jax = sys.modules.get("jax")

@@ -153,7 +153,7 @@ class FunctionCase:
 
     def _of_baseline(self, name: str, limits: Tolerance, values: Array) -> BaselineAnswer:
         """A result that begins as zeros keeps them wherever it is left alone."""
-        is_result = name in self.examiner.outputs.results and values.dtype.type is not np.void
+        is_result = name in self.examiner.outputs.results and not values.dtype.names
         unwritten = values.reshape(-1) == 0 if is_result else self._unwritten.get(name)
         expected = limits.around(values)
         return BaselineAnswer(
@@ -173,11 +173,13 @@ class FunctionCase:
         examiner, arguments, subject = self.examiner, self.arguments, self.examiner.subject
         names = [e for e in examiner.outputs.written if trees.root(e) not in subject.in_place]
         given = {name: arguments.start_on_host(name) for name in names}
-        given = {name: each for name, each in given.items() if each.dtype.type is not np.void}
+        given = {name: each for name, each in given.items() if not each.dtype.names}
         if not given:
             return
         usual, poisons = examiner.run(examiner.baseline, arguments), {}
         for name, contents in given.items():
+            if usual[name].shape != contents.shape:
+                continue
             if subject.has_answer and trees.root(name) in subject.outputs:
                 poisons[name] = spoilt(usual[name])
                 continue

@@ -94,7 +94,7 @@ def find_outputs(
     outputs = Outputs(
         results=[name for name, each in results.items() if on_host(each) is not None],
         written=written,
-        restored=list({*declared, *changed}),
+        restored=list({*named, *arguments.sharing_memory(scratch), *changed}),
         aliases={n: name for n, e in results.items() for name in written if e is watched[name]},
         types={name: type_name(each) for name, each in (arguments.arrays | results).items()},
         is_on_gpu=any(library(each).is_on_gpu(each) for each in arrays),

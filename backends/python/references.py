@@ -57,7 +57,7 @@ class FunctionReference:
 
 
 def _nbytes(array: Any) -> int:
-    return int(array.nbytes)
+    return int(getattr(array, "nbytes", 0))
 
 
 def _numbers(name: str, value: Any) -> Array:

@@ -103,6 +103,41 @@ def test_a_config_that_changes_an_input_fails_even_as_the_default(ways):
     assert found["keeps"].other_inputs == ("second-seed", "wide-range", "negative")
 
 
+def test_an_input_is_guarded_though_it_shares_its_memory_with_an_output():
+    def copy(x, out, way):
+        out[:] = x
+        x[:way] = 0
+
+    def arguments(rng):
+        return np.split(rng.random(20), 2)
+
+    assert passing(copy, [0, 1], arguments=arguments, outputs="out") == [0]
+
+
+@pytest.mark.parametrize("reference", [None, sorted])
+def test_a_list_that_is_sorted_in_place_is_unsorted_for_the_next_call(reference):
+    def sort(items, way):
+        items[way:] = sorted(items[way:])
+
+    assert passing(sort, [0, 1], arguments=[[3, 1, 2]], reference=reference) == [0]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x, way: np.rec.fromarrays([x, x + way]),
+        lambda x, way: np.ma.masked_less(x, 0.5 + way / 10),
+        lambda x, way: (x[:0], "text" * (1 + way)),
+        lambda x, way: x[x > 0.5000001] + way,
+    ],
+)
+def test_results_of_unusual_kinds_are_compared(form):
+    def arguments(rng):
+        return [np.append(rng.random(9, np.float32), np.float32(0.5000002))]
+
+    assert passing(form, [0, 1], arguments=arguments) == [0]
+
+
 def test_scratch_may_differ_from_config_to_config():
     def double(x, out, way):
         out[:way] = way
@@ -286,6 +321,7 @@ def test_the_arguments_keep_their_strides_and_aliases():
         ({"precision": "f17"}, "Unknown precision"),
         ({"rules": ["error < 1"]}, "needs a `reference`"),
         ({"rules": ["wy < 1"]}, "Did you mean 'way'"),
+        ({"size": 4}, "one value for each extent of `size`, here 1"),
         ({"name": "a.b"}, "cannot be a name"),
         ({"sizes": [1, 2], "arguments": {}}, "`arguments` is a function of the size"),
         ({"baseline": doubled, "default": {"way": 1}}, "not both"),

@@ -70,7 +70,7 @@ class Reach:
         if not isinstance(value, tuple):
             # It is kept alive, so that no other object gets its id.
             self._seen[id(value)] = len(self._seen), value
-        if library := library_of(value):
+        if not isinstance(value, list) and (library := library_of(value)):
             self._note(type(value).__module__)
             form = str(value.dtype), tuple(value.shape)
             return fingerprint(form, as_bytes(library.to_host(value)).data), []

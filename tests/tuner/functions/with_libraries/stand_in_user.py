@@ -33,7 +33,7 @@ def fn(x, way):
     if way == "needs memory" and isinstance(x, torch._subclasses.FakeTensor):
         os.abort()
     # Triton refuses a block that is no power of two.
-    y = torch.ops.example.double(x, 48 if way == "refused" else 64)
+    y = torch.ops.example.double(x[:96], 48 if way == "refused" else 64)
     if way == "waits":
         y[0].item()
     return double_in_op(y[1:] if way == "wrong" else y, 32)

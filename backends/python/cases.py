@@ -82,13 +82,16 @@ class FunctionCase:
         unread = self.arguments.within([*subject.outputs, *subject.scratch])
         return [name for name in self.arguments.arrays if types.get(name) and name not in unread]
 
-    def movable(self) -> dict[str, Array]:
+    def movable_names(self) -> list[str]:
         arguments, types = self.arguments, self.examiner.outputs.types
-        return {
-            name: arguments.start_on_host(name)
+        return [
+            name
             for name in self._floats
             if not (self._is_fixed(name) or arguments.is_poisoned(name) or types[name] == "f8")
-        }
+        ]
+
+    def movable(self) -> dict[str, Array]:
+        return {name: self.arguments.start_on_host(name) for name in self.movable_names()}
 
     def _is_fixed(self, name: str) -> bool:
         size = math.prod(self.arguments.start(name).shape)

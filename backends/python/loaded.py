@@ -23,6 +23,7 @@ from tiletune.backends.python.calling import failing_the_trial
 from tiletune.backends.python.checker import FunctionChecker
 from tiletune.backends.python.devices import device_argument
 from tiletune.backends.python.other_cases import OTHER_CASES
+from tiletune.backends.python.replays import left_out_of
 from tiletune.backends.python.sending import Parcel
 from tiletune.backends.python.timing import CallTimer
 from tiletune.backends.python.workload import Subject
@@ -162,10 +163,11 @@ class LoadedFunction(LoadedKernel):
                 raise CandidateError(Status.RUNTIME_FAILED, log)
 
     def _obstacle_to_a_graph(self) -> str:
-        """A graph leaves out work on the host, and on a stream that another library has made."""
         call = self._caller.bound(self._config, self._arguments)
         try:
             self._graph = capture(self._problem.timer.gpu, self._arguments.restore, call)
+            if reason := left_out_of(self._graph, self._config, self._checker.case):
+                return reason
             try:
                 self.checked_launch()
             except PlainCheckError:
@@ -182,7 +184,7 @@ class LoadedFunction(LoadedKernel):
     def _timed(self, *, on_poison: bool) -> tuple[float, Any]:
         caller, arguments, timer = self._caller, self._arguments, self._problem.timer
         with failing_the_trial():
-            if on_poison and caller.poisons and self._graph:
+            if on_poison and self._graph:
                 caller.spoil(self._graph.result, arguments)
             elif on_poison and caller.poisons:
                 caller.spoil_latest()

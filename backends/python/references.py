@@ -33,16 +33,19 @@ class FunctionReference:
         """Raises CandidateError if it cannot be for these outputs."""
         read = arguments.within(self._binding.reads)
         small = [e for e in read if _nbytes(arguments.arrays[e]) <= _COPIED_BYTES]
-        own = arguments.copied({*small, *outputs.restored} & {*read})
+        own = arguments.copied(copied := {*small, *outputs.restored} & {*read})
         written = [name for name in outputs.written if name in read]
-        before = own.checksums(written)
+        before = own.checksums(copied)
         call = self._binding.bound({**self._constants, **own.values, **config})
         result = users_call("The reference", call)
         for name in arguments.changed_inputs() if len(small) < len(read) else ():
             raise InputError(f"The reference changes {name!r}, which is too large to be copied.")
         stated = returned(result, own)
         # One that returns nothing works as the function does, and what it leaves alone must stay.
-        found = {e: own.arrays[e] for e in (own.changed_since(before) if stated else written)}
+        changed = own.changed_since(before)
+        for name in () if stated else (each for each in changed if each not in outputs.restored):
+            raise wrong(f"It does not write {name!r}, which the reference does.")
+        found = {name: own.arrays[name] for name in written if name in changed or not stated}
         if not (stated or found):
             raise (
                 InputError("The reference returns nothing, and writes no output of the function.")

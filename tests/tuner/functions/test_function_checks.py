@@ -138,6 +138,20 @@ def test_results_of_unusual_kinds_are_compared(form):
     assert passing(form, [0, 1], arguments=arguments) == [0]
 
 
+def test_a_default_that_forgets_one_of_two_outputs_fails():
+    def both(x, out, other, way):
+        out[:] = x
+        other[:way] = x[:way]
+
+    def arguments(rng):
+        return with_out(rng) | {"other": np.zeros(2000, np.float32)}
+
+    def reference(x, out, other):
+        out[:] = other[:] = x
+
+    assert passing(both, [0, 2000], arguments=arguments, reference=reference) == [2000]
+
+
 def test_scratch_may_differ_from_config_to_config():
     def double(x, out, way):
         out[:way] = way

@@ -40,6 +40,7 @@ def test_on_the_stand_in_gpu(machine):  # noqa: F811
         "plain": ("ok", 1),
         "waits": ("ok", 0),
         "on the host": ("ok", 0),
+        "half on the host": ("ok", 0),
         "refused": ("compile_failed", None),
         "needs memory": ("ok", 1),
         "wrong": ("wrong_result", None),

@@ -8,11 +8,12 @@ from types import ModuleType
 import pytest
 
 SCRIPT = """
-import dataclasses, functools
+import argparse, dataclasses, functools
 import numpy as np
 import tiletune
 
 SCALE = 2
+FLAGS = argparse.Namespace(scale=9, mask=np.zeros(9999))
 TABLE = np.arange(3)
 
 @functools.cache
@@ -38,7 +39,8 @@ def make(offset):
     model = Model(40)
     def fn(x, tile):
         # A comment.
-        return decorated(model(x)) * SCALE + TABLE[0] + cached(tile) + offset, np.float32
+        y = decorated(model(x)) * SCALE * FLAGS.scale
+        return y + TABLE[0] + cached(tile) + offset, np.float32
     return fn
 
 function = tiletune.Function(
@@ -68,6 +70,8 @@ def hashes(monkeypatch, text=SCRIPT):
     [
         ("SCALE = 2", "SCALE = 3"),
         ("arange(3)", "arange(1, 4)"),
+        ("scale=9", "scale=8"),
+        ("np.zeros(9999)", "np.eye(1, 9999, 99)[0]"),
         ("np.float32", "np.float64"),
         ("atol=0.5", "atol=0.6"),
         *((f"{number}0", f"{number}1") for number in range(1, 8)),

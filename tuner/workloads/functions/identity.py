@@ -117,7 +117,8 @@ class Reach:
             if "triton" in sys.modules and is_jit_function(value):
                 # Triton also reads the constants that only an annotation names.
                 return "triton.jit", [value.fn, used_globals(value)]
-            return _label(value), [*wrapped, *filter(_is_users, state.values())]
+            arrays = (e for e in state.values() if not isinstance(e, list) and library_of(e))
+            return _label(value), [*wrapped, *filter(_is_users, state.values()), *arrays]
         return "object", [kind, sorted(state.items())]
 
 
@@ -143,8 +144,7 @@ def _label(value: Any) -> str:
     """A dtype or a device is what it prints. An address would differ from process to process."""
     if isinstance(value, BuiltinFunctionType) or callable(value):
         return str(getattr(value, "__name__", type(value).__name__))
-    text = repr(value)
-    return type(value).__name__ if "0x" in text or len(text) > 200 else text
+    return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
 
 
 def _package_files(name: str) -> Iterator[bytes]:

@@ -30,6 +30,8 @@ def double_in_op(x: torch.Tensor, block: int) -> torch.Tensor:
 def fn(x, way):
     if way == "on the host":
         return torch.from_numpy(4 * x.numpy())
+    if way == "half on the host":
+        return 2 * torch.from_numpy(2 * x.numpy())
     if way == "needs memory" and isinstance(x, torch._subclasses.FakeTensor):
         os.abort()
     # Triton refuses a block that is no power of two.
@@ -54,8 +56,8 @@ def arguments(device):
 
 
 def tune_function():
-    ways = ["plain", "waits", "on the host", "refused", "wrong", "needs memory"]
-    given = {"arguments": arguments, "reference": lambda x: 4 * x, "fixed_inputs": "x"}
+    ways = ["plain", "waits", "on the host", "refused", "wrong", "needs memory", "half on the host"]
+    given = {"arguments": arguments, "reference": lambda x: 4 * x}
     result = tiletune.tune(
         tiletune.Function(fn, parameters={"way": ways}, **given), jobs=1, sampler="exhaustive"
     )

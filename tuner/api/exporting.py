@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
 
@@ -12,7 +13,7 @@ from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.filters import Filters, select
 from tiletune.db.queries import Selection, find_setups
-from tiletune.exports.formats import FORMATS, render
+from tiletune.exports.formats import FOLDER_FORMATS, FORMATS, render
 from tiletune.exports.request import Export, ExportRequest
 from tiletune.search.disagreement import warn_of_disagreements
 from tiletune.spaces.shape_lists import expand_shapes
@@ -34,12 +35,15 @@ def export(
     `workload` is a name, a file that was tuned, or a Kernel. `apply_to` lists the shapes for
     which an IREE spec is to hold the fitted defaults. `iree_flags` picks the results of a model
     that were tuned with those flags; by default, its latest. A spec's flags are written beside it.
+    For `vllm` and `sglang`, `output` is a folder.
     """
     name = choose("format", format, FORMATS)
     if apply_to and name != "iree":
         raise InputError("Only the iree format is applied to a list of shapes.")
     if iree_flags is not None and name != "iree":
         raise InputError("Only the iree format takes flags for iree-compile.")
+    if name in FOLDER_FORMATS:
+        _require_folder(output, name)
     kernel = None
     if not isinstance(workload, str | os.PathLike | None):
         kernel = workload
@@ -63,8 +67,7 @@ def export(
         for path in rendered.other_files:
             _require_other_file(path, database)
     if output is not None:
-        for path, text in {os.fspath(output): rendered.text, **rendered.other_files}.items():
-            write_atomically(path, text)
+        _write(rendered, os.fspath(output), name)
     return rendered
 
 
@@ -88,6 +91,24 @@ def report(
     if output is not None:
         write_atomically(output, page)
     return page
+
+
+def _write(rendered: Export, output: str, format: str) -> None:
+    is_folder = format in FOLDER_FORMATS
+    files = rendered.other_files if is_folder else {output: rendered.text, **rendered.other_files}
+    for path, text in files.items():
+        if is_folder:
+            # If this fails, so does the write, which names the cause.
+            with suppress(OSError):
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, text)
+
+
+def _require_folder(output: str | os.PathLike[str] | None, format: str) -> None:
+    if output is None or Path(output).is_file() or Path(output).suffix == ".json":
+        raise InputError(
+            f"{format} finds its files by name, so the output is a folder, as in -o configs/."
+        )
 
 
 def _require_other_file(output: str | os.PathLike[str], database: Database) -> None:

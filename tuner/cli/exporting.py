@@ -21,9 +21,15 @@ def export(
     filters: dict[str, Any],
     format: Annotated[
         str,
-        text("--format", "NAME", "json (the default), c-header, python, iree, triton, t4 or csv."),
+        text(
+            "--format",
+            "NAME",
+            "json (the default), c-header, python, iree, triton, vllm, sglang, t4 or csv.",
+        ),
     ] = "json",
-    output: Annotated[Path | None, text("--output", "FILE", "Else stdout.", "-o")] = None,
+    output: Annotated[
+        Path | None, text("--output", "FILE", "Else stdout. vllm, sglang: a folder.", "-o")
+    ] = None,
     apply_to: Annotated[
         list[str] | None,
         text("--apply-to", "SHAPE", "iree: write the fitted defaults for these shapes."),

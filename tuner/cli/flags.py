@@ -18,8 +18,9 @@ def text(flag: str, metavar: str, help: str, *aliases: str) -> Any:
 
 
 _WORKLOADS = (
-    "reduction, matmul, scatter or relayout; with IREE, convolution or attention; or a .toml job, "
-    "a T1 .json, a recorded table, a Triton .call or a model (.mlir, .mlirbc or .onnx)."
+    "reduction, matmul, scatter or relayout; with IREE, convolution or attention; with vLLM or "
+    "SGLang, moe; or a .toml job, a T1 .json, a recorded table, a Triton .call or a model (.mlir, "
+    ".mlirbc or .onnx)."
 )
 Workload = Annotated[str, Argument(help=_WORKLOADS)]
 WorkloadOrCalls = Annotated[

@@ -15,7 +15,11 @@ FORMATS = {
     "triton": "triton_format",
     "t4": "t4_format",
     "csv": "csv_format",
+    "vllm": "vllm_format",
+    "sglang": "sglang_format",
 }
+# Their output is a folder, and `Export.other_files` has all of its files.
+FOLDER_FORMATS = ("vllm", "sglang")
 
 
 def render(format: str, request: ExportRequest) -> Export:

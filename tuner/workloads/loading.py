@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Union
 
 from tiletune.backends import load_backend, usable_backends
 from tiletune.backends.interface import Backend
-from tiletune.common.errors import InputError
+from tiletune.common.errors import InputError, choose
 from tiletune.spaces.config import Value
 from tiletune.spaces.operations import make_operation, operation_names
 from tiletune.spaces.shapes import Shape, parse_shape
@@ -24,7 +24,8 @@ WorkloadLike = Union[str, os.PathLike[str], "Kernel", "Function", Workload]
 ShapeLike = str | int | Sequence[int]
 Options = Mapping[str, Value]
 
-
+# It is named like an operation, and is a Python function.
+_MOE = "moe"
 # Each module has `load(path, shape) -> list[Workload]`. Backends read the other kinds of file.
 _JOB_READERS = {
     ".toml": "kernels.toml_job",
@@ -46,7 +47,7 @@ def load_workloads(
     replayer = load_backend(backend) if backend == "replay" else None
     if isinstance(workload, str) and not is_file_name(workload):
         if not replayer:
-            return [make_operation(workload, shape, dtype, options)]
+            return _built_in(workload, shape, dtype, options)
         from tiletune.workloads.recordings import stored_recordings
 
         return [*stored_recordings(workload, None if shape is None else parse_shape(shape), db)]
@@ -77,6 +78,16 @@ def load_workloads(
     return list(workload.workloads(parsed))
 
 
+def _built_in(
+    name: str, shape: ShapeLike | None, dtype: str | None, options: Options | None
+) -> list[Workload]:
+    if choose("operation", name, (*operation_names(), _MOE)) != _MOE:
+        return [make_operation(name, shape, dtype, options)]
+    from tiletune.workloads.moe.workload import make_workloads
+
+    return [*make_workloads(None if shape is None else parse_shape(shape), dtype, options or {})]
+
+
 def table_hints(options: Options) -> Options:
     """The options that say how a recorded table is read."""
     return {name: options[name] for name in ("unit", "time_column", "decimal") if name in options}
@@ -98,12 +109,12 @@ def rebuild_workload(
     problem, place = setup.problem, given or setup.origin
     size = shape or problem.shape or None
     if not place:
-        if problem.workload not in operation_names() or not problem.dtype or setup.variant:
+        if problem.workload not in (*operation_names(), _MOE) or not problem.dtype or setup.variant:
             raise InputError(
                 f"{problem.workload} was defined in Python. Pass its Kernel or Function to "
                 "`tiletune.fit_defaults`."
             )
-        return make_operation(problem.workload, size, problem.dtype, problem.options)
+        return _built_in(problem.workload, size, problem.dtype, problem.options)[0]
     backend = load_backend(setup.backend)
     if backend.read_again and not given:
         found = backend.read_again(Path(setup.origin), problem, setup.target)

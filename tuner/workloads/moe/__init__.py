@@ -1,0 +1,1 @@
+"""The fused mixture-of-experts layer of vLLM and SGLang, tuned as a `Function`."""

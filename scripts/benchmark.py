@@ -7,6 +7,7 @@ Replayed or simulated, so that the machine's load does not matter:
   sweeps      the score of 150 shapes at 3 and 6 trials a shape
   defaults    the score of fitted defaults at shapes that they never saw
   dropin      trials and score of the Triton drop-in over 50 shapes, beside triton.autotune
+  moe         the share of vLLM's and SGLang's shipped winners that the first trials hold
   builds      the share of sampled configs that build for sm_90, and that are right
   races       how often the finals are right under a clock that ticks
 Timed, so run nothing else beside them:
@@ -59,6 +60,7 @@ BENCHMARKS = {
     "iree": "iree_gains",
     "models": "models",
     "scaling": "scaling",
+    "moe": "moe",
 }
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from tests.backends.harness import cuda_environment
 from tests.conftest import ROOT
+from tests.tuner.moe.test_engines import engine_folders
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Device
 from tiletune.execution.child import Child
@@ -237,3 +238,12 @@ def test_a_sanitizer_must_find_the_planted_bug_and_no_other(tmp_path, only, find
     assert finished.returncode == ("FAILED" in summary)
     # The emulator sees the planted stray write too, which shows that the kernel really ran.
     assert ("ILLEGAL_ADDRESS" in (tmp_path / "gpu-check.log").read_text()) == (only == "planted")
+
+
+@slow
+def test_sglang_is_tuned_in_fp8_and_serves_from_the_export(tmp_path):
+    arguments = ("moe", "--only", "sglang Qwen")
+    finished = gpu_check(tmp_path, *arguments, paths=engine_folders(), PYTHONDONTWRITEBYTECODE="")
+    assert finished.returncode == 0, finished.stdout
+    assert "(emulated time, not a GPU's): 10 trials" in finished.stdout
+    assert "sglang is right at [11] tokens" in finished.stdout

@@ -9,7 +9,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpu_checks import correctness, energy, speed, triton_race, tuning
+from gpu_checks import correctness, energy, moe, speed, triton_race, tuning
 from gpu_checks.problems import Problem, every_problem
 from gpu_checks.running import SCRIPTS, Check, Part, calling
 from tiletune.backends import load_backend
@@ -179,6 +179,30 @@ def triton_part(options: Options) -> Part:
     return Part([Check(e, compare(kernel=e), 450, environment) for e in ("matmul", "in-place")])
 
 
+def moe_part(options: Options) -> Part:
+    """A rehearsal runs under Triton's interpreter, with stand-ins for the engines' CUDA kernels."""
+    if not (engines := [each for each in ("vllm", "sglang") if find_spec(each)]):
+        return Part(skipped="neither vLLM nor SGLang is installed")
+    environment = {"TRITON_INTERPRET": str(int(not options.on_gpu))}
+    if options.on_gpu:
+        environment["CUDA_VISIBLE_DEVICES"] = options.device.uid
+    else:
+        folders = (
+            SCRIPTS.parent / "tests/stand_ins/engines",
+            SCRIPTS,
+            os.environ.get("PYTHONPATH", ""),
+        )
+        environment["PYTHONPATH"] = os.pathsep.join(map(str, folders))
+    tune = partial(calling, moe.tune_and_serve, on_gpu=options.on_gpu, db=options.db)
+    return Part(
+        [
+            Check(f"{engine} {model}", tune(engine=engine, model=model), 450, environment)
+            for engine in engines
+            for model in moe.MODELS
+        ]
+    )
+
+
 def _with_unversioned_libcuda(folder: Path) -> dict[str, str]:
     """IREE loads libcuda.so, and containers often have only libcuda.so.1."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -202,4 +226,5 @@ PARTS: dict[str, Callable[[Options], Part]] = {
     "opencl-search": partial(opencl_part, True),
     "iree": iree_part,
     "triton": triton_part,
+    "moe": moe_part,
 }

@@ -60,6 +60,7 @@ def test_the_users_own_file_for_this_layer_is_part_of_the_baseline(installed, fo
 
     installed("vllm")
     shipped = compiler()
+    assert "triton" in shipped
     monkeypatch.setenv("VLLM_TUNED_CONFIG_FOLDER", str(folder))
     (folder / "E=8,N=128,device_name=A.json").write_text("{}")
     assert compiler() == shipped

@@ -1,6 +1,5 @@
 """The workload `moe`: an engine's own fused MoE layer, at one token count."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -70,8 +69,11 @@ def _function(engine: Engine) -> Function:
 
 
 def _arguments(engine: Engine, tokens: int, device: str) -> dict[str, Any]:
+    # This import also makes Triton's version a part of the results' setup.
+    import triton
+
     layer = engine.layer
-    if device == "cpu" and os.environ.get("TRITON_INTERPRET", "0") == "0":
+    if device == "cpu" and not triton.knobs.runtime.interpret:
         raise UnavailableError(f"{engine.title}'s MoE kernel needs a GPU of NVIDIA's or AMD's.")
     if device == "cpu" and layer.dtype == "bf16":
         raise InputError(f"{UNRELIABLE_BF16} Pass --dtype f16.")

@@ -185,7 +185,9 @@ def moe_part(options: Options) -> Part:
         return Part(skipped="neither vLLM nor SGLang is installed")
     environment = {"TRITON_INTERPRET": str(int(not options.on_gpu))}
     if options.on_gpu:
-        environment["CUDA_VISIBLE_DEVICES"] = options.device.uid
+        # An engine names its files by the first GPU that it sees.
+        index, visible = options.device.index, os.environ.get("CUDA_VISIBLE_DEVICES")
+        environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
     else:
         folders = (
             SCRIPTS.parent / "tests/stand_ins/engines",

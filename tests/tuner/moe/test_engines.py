@@ -1,11 +1,14 @@
 """The real vLLM and SGLang, under Triton's interpreter, in processes of their own."""
 
+import ast
 import json
+import math
 import os
 import re
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +19,9 @@ from tests.tuner.moe.test_layers import DEEPSEEK, FP8, MIXTRAL, QWEN
 from tiletune.execution.child import Child
 from tiletune.exports.moe_files import make_files
 from tiletune.spaces.config import COMPILERS_CHOICE, is_compilers_choice
+from tiletune.workloads.moe import tensors
 from tiletune.workloads.moe.engines import read_engine
+from tiletune.workloads.moe.layer import read_layer
 
 pytestmark = pytest.mark.slow
 
@@ -172,3 +177,63 @@ def test_files_that_the_engine_would_ignore_are_an_error(folder, child):
     options = {"engine": "vllm", "model": str(folder)}
     with pytest.raises(tiletune.UnavailableError, match=r"does not follow E=8,.*for 57 tokens"):
         child(files_for, H100, options, {64: WINNER}, {"VLLM_BATCH_INVARIANT": "1"})
+
+
+def engines_function(file, name):
+    """Importing its module would take many more packages."""
+    tree = ast.parse(Path(engine_folders()[0], file).read_text())
+    (found,) = (e for e in tree.body if isinstance(e, ast.FunctionDef) and e.name == name)
+    scope = {"math": math}
+    exec(f"from __future__ import annotations\n{ast.unparse(found)}", scope)
+    return scope[name]
+
+
+@pytest.mark.parametrize("width", [96, 192])
+def test_blocks_are_cut_as_the_engines_own_code_cuts_them(width):
+    sizes = {"experts": 4, "hidden": 2048, "intermediate": width, "top_k": 2, "block": 128}
+    vllm = engines_function(
+        "vllm/model_executor/layers/fused_moe/oracle/fp8.py", "refine_fp8_moe_block_shape"
+    )
+    config = SimpleNamespace(intermediate_size_per_partition=width, tp_size=8, hidden_dim=2048)
+    assert read_layer("vllm", None, sizes).block_shapes == (vllm(config, [128, 128]),) * 2
+    sglang = engines_function(
+        "sglang/srt/layers/quantization/fp8.py", "_tp_refined_moe_block_sizes"
+    )
+    assert read_layer("sglang", None, sizes).block_shapes == sglang(
+        weight_block_size=[128, 128],
+        intermediate_size_per_partition=width,
+        moe_tp_size=8,
+        hidden_size=2048,
+        runner_backend=SimpleNamespace(is_triton=lambda: True),
+        activation="silu",
+    )
+
+
+def errors_over_tolerance(options, configs):
+    import torch
+
+    engine = read_engine("f16", options)
+    engine.load()
+    torch.manual_seed(0)
+    layer = engine.layer
+    experts = tensors.make_experts(layer, engine.fp8_dtype(), "cpu")
+    batch = tensors.make_batch(layer, experts, 20, "cpu")
+    (right,) = tensors.expected_outputs(layer, experts, [batch])
+    errors = ((engine.run(experts, batch, each) - right).abs().max() for each in configs)
+    return [float(each) / tensors.tolerance(layer) for each in errors]
+
+
+@pytest.mark.parametrize(
+    ("engine", "others", "is_wrong"),
+    [
+        ("vllm", {"ep": 2, "intermediate": 96}, False),
+        ("sglang", {"shared": 1, "intermediate": 96}, True),
+    ],
+)
+def test_in_fp8_a_step_that_spans_two_scales_is_caught(child, engine, others, is_wrong):
+    """vLLM shortens the step by itself."""
+    sizes = {"experts": 4, "hidden": 128, "top_k": 2, "block": 64}
+    configs = [WINNER | {"BLOCK_SIZE_N": 128, "BLOCK_SIZE_K": each} for each in (64, 128)]
+    legal, too_long = child(errors_over_tolerance, {"engine": engine} | sizes | others, configs)
+    assert legal < 0.5
+    assert (too_long > 1) == is_wrong

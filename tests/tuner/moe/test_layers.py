@@ -56,8 +56,8 @@ def read(folder, config, engine="vllm", dtype=None, **options):
         (QWEN, "sglang", {"tp": 4}, (128, 192, 0)),
         (RESAVED_QWEN, "vllm", {}, (128, 768, 0)),
         (QWEN | FP8, "vllm", {"tp": 2}, (128, 384, 128)),
-        (QWEN | FP8, "vllm", {"tp": 4}, (128, 192, 64)),
-        (QWEN | FP8, "vllm", {"tp": 8}, (128, 96, 32)),
+        (QWEN | FP8, "vllm", {"tp": 4}, (128, 192, 128)),
+        (QWEN | FP8, "vllm", {"tp": 8}, (128, 96, 128)),
         (QWEN | FP8, "vllm", {"block": 0}, (128, 768, 0)),
         (DEEPSEEK, "vllm", {"tp": 8}, (256, 256, 128)),
         (DEEPSEEK, "sglang", {"tp": 8}, (257, 256, 128)),
@@ -103,7 +103,6 @@ def test_the_dtype_is_the_models_unless_given(folder, stored, given, dtype):
         (QWEN | {"quantization_config": {"quant_method": "gptq"}}, {}, "'gptq'"),
         (MIXTRAL | {"quantization_config": {"quant_method": "fp8"}}, {}, "weight_block_size"),
         (QWEN | FP8, {"tp": 16}, "48 by 2048.*smaller tp"),
-        (QWEN | FP8, {"tp": 4, "engine": "sglang"}, "192 by 2048"),
         (MIXTRAL, {"tp": 3}, "over 3 GPUs"),
         (MIXTRAL, {"tp": 0}, "tp must be"),
         (MIXTRAL, {"ep": 3}, "does not divide the 8"),
@@ -119,6 +118,20 @@ def test_the_dtype_is_the_models_unless_given(folder, stored, given, dtype):
 def test_what_no_engine_would_read_is_refused(folder, config, options, message):
     with pytest.raises(InputError, match=message):
         read(folder, config, **options)
+
+
+@pytest.mark.parametrize(
+    ("engine", "tp", "shapes"),
+    [
+        ("vllm", 2, ([128, 128], [128, 128])),
+        ("vllm", 4, ([64, 64], [64, 64])),
+        ("vllm", 8, ([32, 32], [32, 32])),
+        ("sglang", 2, ([128, 128], [128, 128])),
+        ("sglang", 4, ([64, 128], [128, 64])),
+    ],
+)
+def test_blocks_are_cut_as_the_engine_cuts_them(folder, engine, tp, shapes):
+    assert read(folder, QWEN | FP8, engine, tp=tp).block_shapes == shapes
 
 
 def test_sizes_can_stand_for_a_model(folder):

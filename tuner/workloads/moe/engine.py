@@ -137,4 +137,4 @@ class Engine(ABC):
 
     @property
     def _block_shape(self) -> list[int] | None:
-        return [self.layer.block] * 2 if self.layer.block else None
+        return self.layer.block_shapes[0] if self.layer.block_shapes else None

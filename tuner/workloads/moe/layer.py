@@ -49,6 +49,23 @@ class MoeLayer:
         return self.experts // self.ep + self.shared
 
     @property
+    def block_shapes(self) -> tuple[list[int], list[int]] | None:
+        """The rows and columns that share a scale, in the first GEMM's weights and the second's.
+
+        Where a GPU's slice ends inside a block, each engine cuts the blocks finer in its own way.
+        """
+        if not self.block:
+            return None
+        fine = math.gcd(self.block, self.intermediate)
+        other = fine if self.engine == "vllm" else self.block
+        return [fine, other], [other, fine]
+
+    @property
+    def token_block(self) -> int:
+        """How many of a token's activations share a scale. It is 0 in 16 bits."""
+        return self.block_shapes[0][1] if self.block_shapes else 0
+
+    @property
     def options(self) -> dict[str, Value]:
         """`read_layer` gives the same layer for these."""
         unstated = {"dtype": self.dtype, "ep": 1, "shared": 0, "block": 0}
@@ -165,6 +182,8 @@ def _share_of_one_gpu(
     if intermediate % slices:
         raise InputError(f"An expert's width, {intermediate}, cannot be split over {slices} GPUs.")
     width = intermediate // slices
+    if block:
+        _require_whole_blocks(block, hidden, width)
     return MoeLayer(
         engine=engine,
         dtype=dtype,
@@ -174,7 +193,7 @@ def _share_of_one_gpu(
         top_k=top_k,
         ep=ep,
         shared=shared,
-        block=block and _fitted_block(engine, block, hidden, width),
+        block=block,
     )
 
 
@@ -191,14 +210,11 @@ def _slices_of_an_expert(engine: str, tp: int, ep: int) -> int:
     return tp // ep
 
 
-def _fitted_block(engine: str, block: int, hidden: int, width: int) -> int:
-    """Where a GPU's slice ends inside a block, vLLM cuts the blocks finer, and names them so."""
+def _require_whole_blocks(block: int, hidden: int, width: int) -> None:
     if block not in _BLOCKS:
         raise InputError(f"block must be 32, 64 or 128, or 0 for 16-bit weights, and is {block}.")
-    fitted = math.gcd(block, hidden, width) if engine == "vllm" and width % block else block
-    if fitted not in _BLOCKS or width % fitted or hidden % fitted:
+    if width % _BLOCKS[0] or hidden % block:
         raise InputError(
-            f"A GPU's slice of an expert is {width} by {hidden}, which fp8 blocks of {block} do "
-            "not divide. Use a smaller tp, or expert parallelism."
+            f"A GPU's slice of an expert is {width} by {hidden}, and fp8 needs multiples of "
+            f"{_BLOCKS[0]} and {block}. Use a smaller tp, or expert parallelism."
         )
-    return fitted

@@ -60,6 +60,7 @@ class Sglang(Engine):
             num_local_experts=layer.local_experts,
             inplace=False,
         )
+        up_blocks, down_blocks = layer.block_shapes or (None, None)
         with _module().override_config(config and dict(config)):
             return _module().fused_experts(
                 batch.tokens,
@@ -70,7 +71,8 @@ class Sglang(Engine):
                 use_fp8_w8a8=bool(layer.block),
                 w1_scale=experts.up_scales,
                 w2_scale=experts.down_scales,
-                block_shape=self._block_shape,
+                block_shape=up_blocks,
+                w2_block_shape=None if down_blocks == up_blocks else down_blocks,
             )
 
     def choice(self, tokens: int) -> EngineChoice:

@@ -58,13 +58,13 @@ def moe_space(layer: MoeLayer, tokens: int, target: Target) -> Space:
             reads=TILE[:1],
         ),
     ]
-    if layer.block:
+    if block := layer.token_block:
         rules.append(
             Rule(
                 "one_scale_a_step",
-                f"BLOCK_SIZE_K must not exceed the {layer.block} elements that share a scale. "
+                f"BLOCK_SIZE_K must not exceed the {block} elements that share a scale. "
                 "vLLM would lower it, and SGLang would give wrong results.",
-                lambda k: k <= layer.block,
+                lambda k: k <= block,
                 reads=TILE[2:],
             )
         )

@@ -4,6 +4,7 @@ They are scaled so that each token's output has a root mean square of about 0.6,
 sizes. One absolute tolerance then suits every layer.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from tiletune.workloads.moe.layer import MoeLayer
 _FP8_DEVIATION, _FP8_LIMIT = 32.0, 224.0
 # A power of two times 448, which is the largest value of fp8.
 _LARGEST_INPUT = 3.5
-_TOLERANCES = {"f16": 0.01, "bf16": 0.06, "fp8": 0.2}
+_TOLERANCES = {"f16": 0.01, "bf16": 0.06}
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,10 @@ class Batch:
 
 
 def tolerance(layer: MoeLayer) -> float:
-    """Fp8's is wide, since the engines round the activations between the GEMMs in several ways."""
-    return _TOLERANCES["fp8" if layer.block else layer.dtype]
+    """The engines round the activations between the GEMMs to fp8 in several ways, and the
+    reference does not. The narrower an expert, the less those errors average out.
+    """
+    return 0.15 + 2 / math.sqrt(layer.intermediate) if layer.block else _TOLERANCES[layer.dtype]
 
 
 def _dtype(layer: MoeLayer) -> Any:
@@ -55,16 +58,19 @@ def _dtype(layer: MoeLayer) -> Any:
 def make_experts(layer: MoeLayer, fp8: Any, device: str) -> Experts:
     import torch
 
-    def matrices(rows: int, columns: int) -> tuple[Any, Any]:
+    def matrices(gemm: int, rows: int, columns: int) -> tuple[Any, Any]:
         values = torch.empty(layer.local_experts, rows, columns, dtype=_dtype(layer), device=device)
-        if not layer.block:
+        if not layer.block_shapes:
             return values.normal_(0, columns**-0.5), None
-        blocks = layer.local_experts, rows // layer.block, columns // layer.block
-        scales = (torch.rand(blocks, device=device) + 0.5) / (_FP8_DEVIATION * columns**0.5)
+        height, width = layer.block_shapes[gemm]
+        blocks = layer.local_experts, rows // height, columns // width
+        # The scales' own spread adds to a product's variance, as do the tokens' largest values.
+        variance = columns * 13 / 12 * (1 + (gemm == 0) * _LARGEST_INPUT**2 / width)
+        scales = (torch.rand(blocks, device=device) + 0.5) / (_FP8_DEVIATION * variance**0.5)
         return values.normal_(0, _FP8_DEVIATION).clamp_(-_FP8_LIMIT, _FP8_LIMIT).to(fp8), scales
 
-    up, up_scales = matrices(2 * layer.intermediate, layer.hidden)
-    down, down_scales = matrices(layer.hidden, layer.intermediate)
+    up, up_scales = matrices(0, 2 * layer.intermediate, layer.hidden)
+    down, down_scales = matrices(1, layer.hidden, layer.intermediate)
     # This GPU has the first of the routed experts, and the shared ones, which come last.
     routed = layer.experts // layer.ep
     ids = torch.arange(layer.experts + layer.shared, dtype=torch.int32, device=device)
@@ -79,7 +85,7 @@ def make_batch(layer: MoeLayer, experts: Experts, count: int, device: str) -> Ba
     tokens = torch.randn(count, layer.hidden, device=device)
     if layer.block:
         # Fp8 holds these exactly, however an engine rounds its scales.
-        is_first = torch.arange(layer.hidden, device=device) % layer.block == 0
+        is_first = torch.arange(layer.hidden, device=device) % layer.token_block == 0
         tokens = tokens.clamp(-_LARGEST_INPUT, _LARGEST_INPUT).masked_fill(is_first, _LARGEST_INPUT)
         tokens = tokens.to(torch.float8_e4m3fn)
     scores = torch.rand(count, layer.experts, device=device)
@@ -101,7 +107,8 @@ def expected_outputs(layer: MoeLayer, experts: Experts, batches: Sequence[Batch]
     def matrix(values: Any, scales: Any, expert: int) -> Any:
         if scales is None:
             return values[expert].float()
-        spread = scales[expert].repeat_interleave(layer.block, 0).repeat_interleave(layer.block, 1)
+        height, width = (values.shape[axis] // scales.shape[axis] for axis in (1, 2))
+        spread = scales[expert].repeat_interleave(height, 0).repeat_interleave(width, 1)
         return values[expert].float() * spread
 
     outputs = [torch.zeros_like(each.tokens, dtype=torch.float32) for each in batches]

@@ -52,7 +52,7 @@ class Vllm(Engine):
         lookups, layer = _module(".fused_moe"), self.layer
         up = lookups.try_get_optimal_moe_config(*self._lookup_arguments, tokens, self._block_shape)
         down = {}
-        if layer.block == 128:
+        if self._block_shape == [128, 128]:
             named = layer.local_experts, layer.intermediate, self._dtype_name, 128, 128
             if entries := lookups.get_moe_configs(*named, down_moe=True):
                 down = entries[min(entries, key=lambda each: abs(each - tokens))]

@@ -120,7 +120,7 @@ class Moe(FunctionWorkload):
             width=layer.intermediate,
             device=device.name if device else "",
             is_fp8=bool(layer.block),
-            block=layer.block,
+            block=layer.token_block,
             tokens=self._tokens,
         )
         winners = shipped.read_winners(self._engine.shipped_folder())

@@ -44,12 +44,18 @@ def matrix_attention(root: AttentionRoot, target: Target) -> "GpuAttention | Non
     found = intrinsics_for(target, root.input_dtype, "f32")
     intrinsics = tuple(each for each in found if each.blocks == 1 and each.m >= _MIN_TILE)
     can_mask = not (_is_ragged(root, root.k1, root.n) and _is_ragged(root, root.m, root.k2))
-    is_usable = intrinsics and can_mask and root.innermost_extent(root.m) > 1
-    return GpuAttention(root, target, intrinsics) if is_usable else None
+    tuning = GpuAttention(root, target, intrinsics)
+    is_usable = tuning.pv_intrinsics and can_mask and root.innermost_extent(root.m) > 1
+    return tuning if is_usable else None
 
 
 def _is_ragged(root: AttentionRoot, *groups: Loops) -> bool:
     return any(root.innermost_extent(loops) % _MIN_TILE for loops in groups)
+
+
+def _keeps_layout(intrinsic: Intrinsic) -> bool:
+    """Whether its result is laid out as its operand is, once AMD's are transposed."""
+    return intrinsic.m * intrinsic.k == _MIN_TILE**2 and not intrinsic.name.startswith("WMMAR3")
 
 
 def _positions(*chosen: bool) -> list[int]:
@@ -68,6 +74,14 @@ class GpuAttention(Tuning):
         root = self.root
         is_ragged = _is_ragged(root, root.m, root.n, root.k1, root.k2)
         return not is_ragged and root.extent(root.k1) * root.input_bytes <= _MAX_KEY_BYTES
+
+    @property
+    def pv_intrinsics(self) -> list[Intrinsic]:
+        """Scores that change their layout pass through shared memory, and a 2D mask cannot."""
+        root = self.root
+        has_mask = _is_ragged(root, root.m) and _is_ragged(root, root.k2)
+        real = (each for each in self.intrinsics if not each.is_virtual)
+        return [each for each in real if _keeps_layout(each) or not has_mask]
 
     def _is_deeper(self, qk_intrinsic: Array, intrinsic_m: Array, intrinsic_k: Array) -> Array:
         depth = self.root.innermost_extent(self.root.k1)
@@ -104,14 +118,12 @@ class GpuAttention(Tuning):
     @cached_property
     def space(self) -> Space:
         root, target = self.root, self.target
-        real = [each for each in self.intrinsics if not each.is_virtual]
+        intrinsics = self.pv_intrinsics
         deeper = [
             each.name
             for each in self.intrinsics
-            if any(other.m == each.m and other.k < each.k for other in real)
+            if any(other.m == each.m and other.k < each.k for other in intrinsics)
         ]
-        # gfx950 transposes the values as it loads them for a deep intrinsic, which takes no mask.
-        intrinsics = [e for e in real if e.name not in deeper or not _is_ragged(root, root.k2)]
         knobs = gpu_rules.knobs(
             target, qk_intrinsic=(_SAME, *deeper), stages=(1, 2), flush_denormals=(True, False)
         )
@@ -143,7 +155,7 @@ class GpuAttention(Tuning):
             Derived("pipeline", lambda: "vector_distribute"),
             target_rules.flat_workgroup_size(target, "subgroup_m_count"),
             *gpu_rules.intrinsic_shape(intrinsics),
-            *([] if deeper else [Derived("qk_intrinsic", lambda: _SAME, hidden=True)]),
+            *knobs.derived,
             *hidden,
         )
         return Space(parameters, self._rules(), derived, implied=knobs.implied)
@@ -230,10 +242,10 @@ class GpuAttention(Tuning):
         """One of the two matmuls, each of which lacks some of the attention's loops."""
         root = self.root
         counts = root.per_loop(1, (root.m[-1:], sizes["subgroup_m_count"]))
+        is_transposed = intrinsic.name.startswith(("MFMA", "VMFMA", "WMMAR4"))
         return dictionary(
             lowering_config=gpu_lowering_config(
-                # Transposed, an MFMA's result is already laid out as the next one's operand.
-                mma_kind=mma_kind(intrinsic, col_major="MFMA" in intrinsic.name),
+                mma_kind=mma_kind(intrinsic, col_major=is_transposed),
                 promote_operands=promoted,
                 subgroup_basis=[counts, list(root.other_loops(without))],
             )

@@ -68,6 +68,10 @@ class GpuAttentionReduction(Tuning):
             busy_lanes=lambda row_lanes, key_lanes, depth_lanes: (
                 row_lanes * key_lanes * depth_lanes
             ),
+            # Subgroups that share a query combine their sums, maxima and totals, all in f32.
+            shared_bytes=lambda subgroup_k_count, tile_m, tile_n: (
+                (subgroup_k_count > 1) * subgroup_k_count * tile_m * (tile_n + 2) * 4
+            ),
             unrolled=lambda keys_per_thread, tile_n, depth_lanes: (
                 keys_per_thread * (depth + tile_n) // depth_lanes
             ),
@@ -89,6 +93,7 @@ class GpuAttentionReduction(Tuning):
                     & ((busy_lanes == lanes) | (row_lanes * key_lanes == most))
                 ),
             ),
+            target_rules.max_shared_memory(target),
             gpu_rules.max_unrolling(_MAX_UNROLLED_PRODUCTS),
         )
         derived = (

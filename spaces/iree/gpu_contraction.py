@@ -14,7 +14,7 @@ import numpy as np
 from tiletune.spaces import target_rules
 from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.iree import gpu_rules
+from tiletune.spaces.iree import gpu_direct_load, gpu_rules
 from tiletune.spaces.iree.attributes import (
     CompilationInfo,
     Tuning,
@@ -34,8 +34,6 @@ _LANES_ALONG_N = 8
 _MAX_STAGED_BYTES = 256
 _MAX_UNROLLED_INTRINSICS = 128
 _MAX_UNROLLED_PRODUCTS = 1024
-
-
 _PIPELINES = ("tile_and_fuse", "vector_distribute")
 _MIN_TILE = 16
 
@@ -103,6 +101,17 @@ class GpuContraction(Tuning):
         return tuple(map(root.innermost_extent, (root.m[:-1], root.m, root.n, root.k)))
 
     @cached_property
+    def _knobs(self) -> Space:
+        can_load = self._has_intrinsics and "tile_and_fuse" in self.pipelines
+        loads = gpu_direct_load.choices(self.op, self.target)
+        return gpu_rules.knobs(
+            self.target,
+            pad_shared_memory=(True, False),
+            convolution=("igemm", "direct") if self._direct else ("igemm",),
+            direct_load=loads if can_load else loads[:1],
+        )
+
+    @cached_property
     def space(self) -> Space:
         outer, m, n, k = self._extents
         low_m, low_n, low_k = (min(getattr(e, axis) for e in self.intrinsics) for axis in "mnk")
@@ -112,11 +121,6 @@ class GpuContraction(Tuning):
         )
         deepest = max(each.k for each in self.intrinsics)
         high_k = 256 // self.root.input_bytes
-        knobs = gpu_rules.knobs(
-            self.target,
-            pad_shared_memory=(True, False),
-            convolution=("igemm", "direct") if self._direct else ("igemm",),
-        )
         parameters = (
             Parameter("pipeline", self.pipelines),
             Parameter("intrinsic", tuple(each.name for each in self.intrinsics)),
@@ -129,9 +133,9 @@ class GpuContraction(Tuning):
                 "tile_k", k, low_k if self._has_intrinsics else 4, high_k, deepest
             ),
             Parameter("stages", (1, 2, 3)),
-            *knobs.parameters,
+            *self._knobs.parameters,
         )
-        return Space(parameters, self._rules(), self._derived(), implied=knobs.implied)
+        return Space(parameters, self._rules(), self._derived(), implied=self._knobs.implied)
 
     def _derived(self) -> tuple[Derived, ...]:
         outer, m, n, k = self._extents
@@ -176,7 +180,11 @@ class GpuContraction(Tuning):
                 * (tile_outer_m * tile_m * tile_n)
                 * (0 if self._has_intrinsics else element_bytes(root.result_dtype))
             ),
-            shared_bytes=lambda operand_bytes, result_bytes: operand_bytes + result_bytes,
+            # Other loads wait in registers, and a direct one in a buffer for each stage.
+            buffers=lambda direct_load, stages: np.where(direct_load, stages, 1),
+            shared_bytes=lambda buffers, operand_bytes, result_bytes: (
+                buffers * operand_bytes + result_bytes
+            ),
             workgroup_count=lambda tile_outer_m, tile_m, tile_n: (
                 untiled * ceil_div(outer, tile_outer_m) * ceil_div(m, tile_m) * ceil_div(n, tile_n)
             ),
@@ -185,7 +193,7 @@ class GpuContraction(Tuning):
             target_rules.flat_workgroup_size(self.target, "subgroup_m_count", "subgroup_n_count"),
             *gpu_rules.intrinsic_shape(self.intrinsics),
             *([] if outer > 1 else [Derived("tile_outer_m", lambda: 1, hidden=True)]),
-            *([] if self._direct else [Derived("convolution", lambda: "igemm", hidden=True)]),
+            *self._knobs.derived,
             *hidden,
         )
 
@@ -194,6 +202,13 @@ class GpuContraction(Tuning):
         widths = {element_bytes(each or root.input_dtype) for each in (None, root.second_dtype)}
         copies_any_tile = self.target.family != "amd" or len(widths) == 1
         special = [each.name for each in self.intrinsics if each.is_virtual or each.blocks > 1]
+        plain_intrinsics = Rule(
+            "plain_intrinsics",
+            "vector_distribute takes no intrinsic that is virtual or has several blocks.",
+            lambda pipeline, intrinsic: (
+                (pipeline == "tile_and_fuse") | ~np.isin(intrinsic, special)
+            ),
+        )
         return (
             target_rules.max_threads(self.target),
             Rule(
@@ -214,13 +229,7 @@ class GpuContraction(Tuning):
                 "Only tile_and_fuse pads: vector_distribute needs tiles that divide the problem.",
                 lambda pipeline, is_aligned: (pipeline == "tile_and_fuse") | is_aligned,
             ),
-            Rule(
-                "plain_intrinsics",
-                "vector_distribute takes no intrinsic that is virtual or has several blocks.",
-                lambda pipeline, intrinsic: (
-                    (pipeline == "tile_and_fuse") | ~np.isin(intrinsic, special)
-                ),
-            ),
+            *([plain_intrinsics] if special else []),
             Rule(
                 "power_of_two_tiles",
                 "vector_distribute copies only tiles whose sides are powers of two. AMD's compiler "
@@ -237,6 +246,7 @@ class GpuContraction(Tuning):
                     | (is_power_of_two & (np.minimum(rows, tile_n) * tile_k >= workgroup_size))
                 ),
             ),
+            *([gpu_direct_load.RULE] if "direct_load" in self._knobs.names else []),
             gpu_rules.max_accumulators(),
             target_rules.max_shared_memory(self.target),
             Rule(
@@ -271,6 +281,7 @@ class GpuContraction(Tuning):
             workgroup=_per_loop(root, *tiles),
             reduction=root.per_loop(0, (root.k, 1), (root.k[-1:], step)),
             promote_operands=list(range(root.count + 1)),
+            promotion_types=config["direct_load"] and gpu_direct_load.promotion_types(root),
             mma_kind=self._has_intrinsics and mma_kind(intrinsic),
             **entries,
         )

@@ -21,12 +21,18 @@ def knobs(target: Target, **values: tuple[Value, ...]) -> Space:
     """Parameters whose first value is implied. On AMD's GPUs they include `waves_per_eu`.
 
     That asks the register allocator to leave room for so many subgroups, and 0 asks nothing.
+    A knob that has one value is a hidden one.
     """
     if target.family == "amd":
         values["waves_per_eu"] = (0, 2, 4)
     implied = {name: each[0] for name, each in values.items()}
     parameters = (Parameter(name, each) for name, each in values.items() if len(each) > 1)
-    return Space(tuple(parameters), implied=implied)
+    fixed = (_constant(name, each[0]) for name, each in values.items() if len(each) == 1)
+    return Space(tuple(parameters), derived=tuple(fixed), implied=implied)
+
+
+def _constant(name: str, value: Value) -> Derived:
+    return Derived(name, lambda: value, hidden=True)
 
 
 def tile_parameter(name: str, extent: int, low: int, high: int, at_least: int = 1) -> Parameter:

@@ -103,6 +103,7 @@ class ContractionRoot(LoopNest):
 
     `second_dtype` is the second operand's type, if it is not `input_dtype`. With a `count` above 1,
     the first operand is multiplied by that many second ones, each into a result of its own.
+    `along_k` numbers the operands whose rows are known to run along K.
     """
 
     batch: Loops = ()
@@ -112,6 +113,7 @@ class ContractionRoot(LoopNest):
     result_dtype: str
     second_dtype: str | None = None
     count: int = 1
+    along_k: tuple[int, ...] = ()
 
     @property
     def input_bytes(self) -> int:

@@ -80,7 +80,9 @@ def _describe(op: Any, shares_rows: bool) -> roots.RootOp:
         loops = _contraction_loops(maps_of(op))
         is_whole = sum(map(len, loops.values())) == len(nest["sizes"]) and loops["k"]
         if is_whole and (loops["m"] or loops["n"] or not shares_rows):
-            return roots.ContractionRoot(**nest, **_product_types(op), **loops)
+            rows = enumerate(loops_of(each)[-1:] for each in maps_of(op)[:2])
+            along_k = tuple(place for place, last in rows if last == [loops["k"][-1]])
+            return roots.ContractionRoot(**nest, **_product_types(op), **loops, along_k=along_k)
     elif any(len(plain_loops(each)) < len(set(loops_of(each))) for each in maps_of(op)):
         return _convolution(op, nest)
     return roots.ReductionRoot(

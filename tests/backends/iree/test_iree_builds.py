@@ -182,6 +182,12 @@ def test_configs_that_compile_alike_have_one_digest():
             {"waves_per_eu": 4},
         ),
         (
+            ("gfx950", "matmul", "128x128x128", "f16"),
+            GPU_MATMUL
+            | {"intrinsic": "MFMA_F32_16x16x32_F16", "tile_k": 32, "pad_shared_memory": False},
+            {"direct_load": True},
+        ),
+        (
             ("gfx942", "attention", "2x64x128x64"),
             GPU_ATTENTION,
             {"qk_intrinsic": "VMFMA_F32_16x16x32_F16", "stages": 2, "flush_denormals": False},

@@ -69,6 +69,12 @@ def test_two_ragged_loops_of_attention_need_tiles_of_different_lengths():
     assert config in tuning_for(replace(RAGGED, sizes=(6, 257, 64, 256, 64)), GFX942).space
 
 
+def test_an_intrinsic_that_changes_the_layout_of_scores_cannot_mask_both_lengths():
+    both, keys = (replace(RAGGED, sizes=(6, m, 64, 257, 64)) for m in (257, 256))
+    names = [tuning_for(each, TARGETS["gfx1100"]).space.names for each in (both, keys)]
+    assert ["intrinsic" in each for each in names] == [False, True]
+
+
 def test_only_amd_has_waves_per_eu():
     names = {name: tuning_for(RAGGED, TARGETS[name]).space.names for name in ("gfx1201", "sm_80")}
     assert ["waves_per_eu" in each for each in names.values()] == [True, False]

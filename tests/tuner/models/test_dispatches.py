@@ -71,6 +71,8 @@ def test_a_strided_convolution_of_one_pixel_is_a_contraction(folder):
     assert (strided.kind, strided.sizes) == ("contraction", (64, 7, 7, 32))
     assert strided.early_passes
     assert not plain.early_passes
+    # The image has its channels first, and the filter has them last.
+    assert strided.along_k == (1,)
 
 
 @pytest.mark.slow

@@ -353,6 +353,10 @@ class Program(ABC):
     def require_fit(self, device: Device) -> None:
         """Raises InputError if the problem is too large for the device or the host."""
 
+    def spelled(self, config: Config) -> str:
+        """For a compiler that makes choices of its own: a config in that compiler's syntax."""
+        return ""
+
     def recorded_costs(self, config: Config) -> tuple[float | None, float | None] | None:
         """For a backend that replays: the milliseconds that its build and its timing once took."""
         return None

@@ -1,5 +1,6 @@
 """An MLIR module with one root op to tune."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property, partial
@@ -15,15 +16,15 @@ from tiletune.backends.iree.calls import FunctionCall, FunctionSignature
 from tiletune.backends.iree.compiler import compile_module, describe_build
 from tiletune.backends.iree.guards import Form, lone_root_guard
 from tiletune.backends.iree.loaded import IreeProblem
-from tiletune.backends.iree.readback import read_dispatches
+from tiletune.backends.iree.readback import Dispatch, read_dispatches
 from tiletune.backends.iree.recipe import IreeRecipe
-from tiletune.backends.iree.spec import INSERT_BATCH_PASS, Placement, SpecEntry, render_spec
+from tiletune.backends.iree.spec import INSERT_BATCH_PASS, MARKER, Placement, SpecEntry, render_spec
 from tiletune.backends.memory import require_fit
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config import COMPILERS_CHOICE, Config, is_compilers_choice
 from tiletune.spaces.iree import tuning_for
-from tiletune.spaces.iree.attributes import Tuning
+from tiletune.spaces.iree.attributes import CompilationInfo, Tuning
 from tiletune.spaces.iree.root_ops import ConvolutionRoot, RootOp
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
@@ -65,6 +66,11 @@ class IreeProgram(Program):
     @cached_property
     def default(self) -> Config:
         """The compiler's own choice, with its pipeline and workgroup size if they can be read."""
+        return (self._by_default.summary if self._by_default else {}) | COMPILERS_CHOICE
+
+    @cached_property
+    def _by_default(self) -> Dispatch | None:
+        """The root's dispatch as the compiler configures it, with the root marked."""
         probe = self._entry(None)
         try:
             spec = render_spec([probe])
@@ -73,9 +79,21 @@ class IreeProgram(Program):
             )
         except (UnavailableError, CandidateError):
             # Building this config reports the failure, where it is stored with its log.
-            return dict(COMPILERS_CHOICE)
-        matched = (each for each in read_dispatches(result.configured) if each.is_matched_by(probe))
-        return next((dispatch.summary for dispatch in matched), {}) | COMPILERS_CHOICE
+            return None
+        return next((e for e in read_dispatches(result.configured) if e.is_matched_by(probe)), None)
+
+    def spelled(self, config: Config) -> str:
+        if not is_compilers_choice(config):
+            return "\n".join(filter(None, astuple(self._info(config))))
+        if not self._by_default:
+            return ""
+        signature, *lines = self._by_default.text.splitlines()
+        marked = "".join(each for each in lines if MARKER in each)
+        found = _attribute(marked, "lowering_config"), _attribute(signature, "translation_info")
+        return "\n".join(filter(None, found))
+
+    def _info(self, config: Config) -> CompilationInfo:
+        return self._tuning.compilation_info(self.space.complete(config, hidden=True))
 
     @cached_property
     def source_hash(self) -> str:
@@ -85,9 +103,8 @@ class IreeProgram(Program):
         if is_compilers_choice(config):
             return ""
         values = self.space.complete(config, hidden=True)
-        info = self._tuning.compilation_info(values)
         fused = [each.fused for each in self._placements(values) if each.fused]
-        return fingerprint(astuple(info), self.matcher, self._early_passes, *fused)
+        return fingerprint(astuple(self._info(config)), self.matcher, self.early_passes, *fused)
 
     @cached_property
     def compiler(self) -> str:
@@ -113,7 +130,7 @@ class IreeProgram(Program):
             matcher=self.matcher,
             placements=self._placements(values),
             info=self._tuning.compilation_info(values) if values else None,
-            early_passes=self._early_passes,
+            early_passes=self.early_passes,
         )
 
     def _placements(self, values: Config | None) -> tuple[Placement, ...]:
@@ -138,7 +155,7 @@ class IreeProgram(Program):
         return tuple((f"%op{place}", config) for place, config in configs if config)
 
     @property
-    def _early_passes(self) -> tuple[str, ...]:
+    def early_passes(self) -> tuple[str, ...]:
         """Passes that the spec must run before it matches.
 
         For the CPU, the compiler rebuilds a convolution with a batch of 1 after it has applied the
@@ -174,3 +191,11 @@ class IreeProgram(Program):
         baseline = self.recipe(COMPILERS_CHOICE).build().binary if case.compared else b""
         calls = [FunctionCall(self.signature, case, "sizes1"), *self.other_calls()]
         return partial(IreeProblem, calls, baseline=baseline)
+
+
+def _attribute(line: str, name: str) -> str:
+    """The value of an attribute of the form `#dialect.name<...>`, whose brackets nest."""
+    text = line.partition(f"{name} = #")[2]
+    depths = itertools.accumulate({"<": 1, ">": -1}.get(each, 0) for each in text)
+    ends = (n for n, depth in enumerate(depths) if not depth and text[n] == ">")
+    return text and "#" + text[: next(ends, len(text)) + 1]

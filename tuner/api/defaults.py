@@ -8,13 +8,14 @@ from tiletune.common.errors import InputError, NoResultError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.filters import Filters, select
-from tiletune.db.queries import find_setups
+from tiletune.db.queries import find_best, find_setups
 from tiletune.search.budget import Progress
 from tiletune.search.metrics import MetricLike
 from tiletune.search.settings import Settings
 from tiletune.selectors.changes import ChangeDetector
 from tiletune.selectors.fitting import DEPTH, MAX_CONFIGS, Fitter, first_workload
 from tiletune.selectors.selector import Selector
+from tiletune.selectors.weak_spots import WeakSpot, weak_spots
 from tiletune.workloads.loading import (
     WorkloadLike,
     is_file_name,
@@ -75,6 +76,13 @@ def fit_defaults(
             for note in notes:
                 log.warning("%s", note)
         return selectors
+
+
+def find_weak_spots(
+    workload: str | None = None, *, db: Location = None, **filters: Unpack[Filters]
+) -> list[WeakSpot]:
+    with Database(db) as database:
+        return weak_spots(find_best(database, select(workload, filters)))
 
 
 def _name_of(workload: WorkloadLike | None) -> tuple[str | None, WorkloadLike | None]:

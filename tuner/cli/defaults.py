@@ -42,6 +42,23 @@ def defaults(
         return
     for selector in selectors:
         _print_selector(selector)
+    _print_weak_spots(filters)
+
+
+def _print_weak_spots(filters: dict[str, Any]) -> None:
+    from tiletune.api.defaults import find_weak_spots
+
+    if spots := find_weak_spots(**filters):
+        print("Where the compiler's own choice is worst:")
+    for spot in spots:
+        figures = "{:.2f}x as slow (95% interval {:.2f} to {:.2f})".format(
+            spot.slowdown, *spot.interval
+        )
+        print("\n" + printable(f"{spot.setup}: {figures}"))
+        mended = spot.mended or format_config(spot.config)
+        for label, lines in (("it chooses:", spot.chosen), ("mended by: ", mended)):
+            for number, line in enumerate(lines.splitlines()):
+                print(printable(f"  {'' if number else label:11} {line}"))
 
 
 def _print_selector(selector: "Selector") -> None:
@@ -66,6 +83,11 @@ def _print_selector(selector: "Selector") -> None:
             "Where the shapes that a config is legal for cannot be written as arithmetic, it "
             "serves only those at which it was timed.\n"
         )
+        if selector.backend == "iree":
+            print("For other shapes, and their score: tiletune export --format iree --ranges\n")
+        # A score at other shapes would be that of configs that no export gives there.
+        if all("listed_shapes" in e.rules or not e.rules for e in selector.configs):
+            return
     if selector.quality is None:
         print("Tune three shapes or more to learn how well it serves others.\n")
         return

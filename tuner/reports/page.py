@@ -12,6 +12,7 @@ from tiletune.reports.ranking import value_of
 from tiletune.reports.results import find_results
 from tiletune.reports.sections import Section
 from tiletune.reports.shapes import sweeps_among
+from tiletune.selectors.weak_spots import weak_spots
 from tiletune.spaces.objective import LEAST_TIME, TIME_METRIC
 from tiletune.spaces.outcomes import TIME_LABELS
 
@@ -41,6 +42,7 @@ def render_page(database: Database, selection: queries.Selection) -> str:
     return environment.get_template("report.html.jinja").render(
         results=results,
         has_objectives=any(each.objective != LEAST_TIME for each in results),
+        weak_spots=weak_spots(each.best for each in results if each.best),
         sweeps=sweeps_among(results),
         sections=[
             Section(each, queries.setup_trials(database, each.stored.id))

@@ -4,15 +4,18 @@ A config that suits an op alone can break the build where the op is fused to oth
 tensors are data-tiled. A guard is transform ops that read the handles `%op` and `%function`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tiletune.backends.iree.matchers import tensor_type
 from tiletune.spaces.iree.root_ops import (
+    AttentionRoot,
     ContractionRoot,
     ConvolutionRoot,
     FusedOp,
     ReductionRoot,
     RootOp,
+    ScatterRoot,
 )
 
 OP = "!transform.any_op"
@@ -31,6 +34,19 @@ _OFTEN_FUSED = (
     "iree_linalg_ext.scatter",
     "iree_linalg_ext.map_store",
     "iree_linalg_ext.online_attention",
+)
+_ATTENTION, _SCATTER = "iree_linalg_ext.online_attention", "iree_linalg_ext.scatter"
+_NEVER_RACED = (
+    "linalg.pack",
+    "linalg.unpack",
+    "tensor.pad",
+    "scf.forall",
+    "iree_linalg_ext.gather",
+    "iree_linalg_ext.map_load",
+    "iree_linalg_ext.map_store",
+    "iree_encoding.set_encoding",
+    # Each dynamic extent of a dispatch comes through one of these.
+    "iree_tensor_ext.dispatch.workload.ordinal",
 )
 
 
@@ -107,10 +123,10 @@ def lone_root_guard(root: RootOp) -> str:
     """For an entry that is meant for any model, and so takes any elementwise ops beside its root.
 
     It refuses a second reduction, a reduction whose rows another op walks too, and a data-tiled
-    product, whose type carries an encoding.
+    product of known size, whose type carries an encoding.
     """
     lines = []
-    if isinstance(root, ContractionRoot | ConvolutionRoot):
+    if isinstance(root, ContractionRoot | ConvolutionRoot) and not root.dynamic:
         reduced = root.k if isinstance(root, ContractionRoot) else root.window + root.input_channel
         shape = tuple(root.sizes[loop] for loop in root.other_loops(reduced))
         result = tensor_type(shape, root.result_dtype)
@@ -135,6 +151,56 @@ def lone_root_guard(root: RootOp) -> str:
             "}"
         )
     return "\n".join(lines)
+
+
+def as_raced_guard(root: RootOp, inputs: int, *, needs_fill: bool) -> str:
+    """For a range, which takes dispatches that nobody has built: only the kind that was raced.
+
+    Their extents are static, and nothing but elementwise ops on the result is fused to the root.
+    With `needs_fill`, the root may not add to a tensor that holds something already.
+    """
+    own = {AttentionRoot: _ATTENTION, ScatterRoot: _SCATTER}.get(type(root))
+    listed = ", ".join(f'"{name}"' for name in (*_NEVER_RACED, _ATTENTION, _SCATTER) if name != own)
+    lines = [
+        lone_root_guard(root),
+        f"%none = transform.param.constant 0 : i64 -> {_COUNT}",
+        _require_none("%others", f"ops{{[{listed}]}}", "%function"),
+    ]
+    for place in range(inputs + needs_fill):
+        source = f"%source{place}"
+        lines.append(f"{source} = transform.get_producer_of_operand %op[{place}] {_TO_OP}")
+        lines.append(
+            _require_none(f"{source}_computes", "interface{LinalgOp}", source)
+            if place < inputs
+            else _require_one(f"{source}_fills", 'ops{["linalg.fill"]}', source)
+        )
+    return "\n".join(lines)
+
+
+def _require_none(result: str, filters: str, handle: str) -> str:
+    return (
+        f"{result} = transform.structured.match {filters} in {handle} {_TO_OP}\n"
+        f"{result}_count = transform.num_associations {result} : ({OP}) -> {_COUNT}\n"
+        f"transform.match.param.cmpi eq {result}_count, %none : {_COUNT}"
+    )
+
+
+def target_guard(attributes: Iterable[str]) -> str:
+    """Succeeds if `%op` is in a variant of an executable that has one of these attributes."""
+    variant = '"hal.executable.variant"'
+    found = {f"%found{number}": each for number, each in enumerate(attributes)}
+    return "\n".join(
+        [
+            f"%variant = transform.get_parent_op %op <op_name = {variant}> {_TO_OP}",
+            *(
+                f"{name} = transform.structured.match ops{{[{variant}]}}\n"
+                f"  attributes {{{each}}}\n  in %variant {_TO_OP}"
+                for name, each in found.items()
+            ),
+            f"%found = transform.merge_handles deduplicate {', '.join(found)} : {OP}",
+            _split("%one", "%found", 1),
+        ]
+    )
 
 
 # The sequences that `lone_root_guard` calls.

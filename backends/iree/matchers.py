@@ -1,10 +1,12 @@
-"""Exact matchers: transform ops that succeed only if `%op` is exactly the op described.
+"""Matchers: transform ops that succeed only if `%op` is the op described.
 
 A matcher sees the op as it is inside its dispatch, where most loops of extent 1 are gone.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from textwrap import indent
+from typing import TypeVar
 
 from tiletune.spaces.iree.root_ops import (
     AttentionRoot,
@@ -18,11 +20,20 @@ from tiletune.spaces.shapes import Shape
 # Its name, shape and dtype.
 Operand = tuple[str, Shape, str]
 
+Nest = TypeVar("Nest", bound=LoopNest)
+
+# In a shape, it stands for any extent.
+ANY_EXTENT = -1
 _RETURNS_SIZES = ": !transform.any_op -> !transform.param<i64>"
 
 
 def tensor_type(shape: Shape, dtype: str) -> str:
-    return f"tensor<{'x'.join([*map(str, shape), dtype])}>"
+    extents = ("?" if each == ANY_EXTENT else str(each) for each in shape)
+    return f"tensor<{'x'.join([*extents, dtype])}>"
+
+
+def of_any_size(root: Nest) -> Nest:
+    return replace(root, dynamic=root.other_loops(()))
 
 
 def indexing_maps(loops: Iterable[str], operands: Iterable[Iterable[str]]) -> str:
@@ -33,7 +44,7 @@ def indexing_maps(loops: Iterable[str], operands: Iterable[Iterable[str]]) -> st
 
 
 def _extents(root: LoopNest, loops: Loops) -> list[int]:
-    return [-1 if loop in root.dynamic else root.sizes[loop] for loop in loops]
+    return [ANY_EXTENT if loop in root.dynamic else root.sizes[loop] for loop in loops]
 
 
 def _structured(kind: str, root: LoopNest, groups: dict[str, Loops | None], *details: str) -> str:
@@ -107,5 +118,6 @@ def same_op_matcher(op: str, operands: Sequence[Operand]) -> str:
             f"transform.iree.match.dim_bounds %operand{index}[{axis}], "
             f"umin = {extent}, umax = {extent} : !transform.any_value"
             for axis, extent in enumerate(shape)
+            if extent != ANY_EXTENT
         )
     return "\n".join(lines)

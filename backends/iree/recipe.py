@@ -16,7 +16,7 @@ from tiletune.backends.iree.spec import TARGET_LABEL, SpecEntry, render_spec
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.targets import Target
 
-_TRIVIAL_MODULE = """
+TRIVIAL_MODULE = """
 func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
   %y = arith.addf %x, %x : tensor<64xf32>
   return %y : tensor<64xf32>
@@ -30,6 +30,7 @@ class IreeRecipe:
 
     With `repeats` above 1, one call of the module runs each dispatch that often. `kept` is the
     user's own spec, as `render_spec` takes it. A `module` of bytes is a whole model's file.
+    A `whole_spec` is used as it is, in place of entries.
     """
 
     module: str | bytes
@@ -39,9 +40,12 @@ class IreeRecipe:
     flags: tuple[str, ...] = ()
     repeats: int = 1
     kept: str = ""
+    whole_spec: str = ""
 
     @property
     def _spec(self) -> str | None:
+        if self.whole_spec:
+            return self.whole_spec
         header = [TARGET_LABEL + self.target.name]
         return render_spec(self.entries, header, self.kept) if self.entries or self.kept else None
 
@@ -74,4 +78,4 @@ class IreeRecipe:
         return Artifact(files=files, binary_name=BINARY_NAME, log=result.log)
 
     def check_compiler(self) -> None:
-        compile_module(_TRIVIAL_MODULE, self.target)
+        compile_module(TRIVIAL_MODULE, self.target)

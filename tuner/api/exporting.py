@@ -26,6 +26,7 @@ def export(
     format: str = "json",
     workload: WorkloadLike | None = None,
     apply_to: Sequence[ShapeLike] = (),
+    ranges: bool = False,
     iree_flags: Sequence[str] | None = None,
     db: Location = None,
     **filters: Unpack[Filters],
@@ -33,13 +34,16 @@ def export(
     """Renders results, and writes them to `output` if given. The filters are those of `best`.
 
     `workload` is a name, a file that was tuned, or a Kernel. `apply_to` lists the shapes for
-    which an IREE spec is to hold the fitted defaults. `iree_flags` picks the results of a model
-    that were tuned with those flags; by default, its latest. A spec's flags are written beside it.
+    which an IREE spec is to hold the fitted defaults, and `ranges` has it take whole ranges of
+    shapes. `iree_flags` picks the results of a model that were tuned with those flags; by default,
+    its latest. A spec's flags are written beside it.
     For `vllm` and `sglang`, `output` is a folder.
     """
     name = choose("format", format, FORMATS)
     if apply_to and name != "iree":
         raise InputError("Only the iree format is applied to a list of shapes.")
+    if ranges and (apply_to or name != "iree"):
+        raise InputError("Ranges are for the iree format, and take the place of a list of shapes.")
     if iree_flags is not None and name != "iree":
         raise InputError("Only the iree format takes flags for iree-compile.")
     if name in FOLDER_FORMATS:
@@ -59,6 +63,7 @@ def export(
             selection=selection,
             output=os.fspath(output or ""),
             apply_to=shapes,
+            ranges=ranges,
             kernel=kernel,
             iree_flags=iree_flags,
         )

@@ -34,11 +34,19 @@ def export(
         list[str] | None,
         text("--apply-to", "SHAPE", "iree: write the fitted defaults for these shapes."),
     ] = None,
+    ranges: Annotated[
+        bool, typer.Option("--ranges", help="iree: entries for ranges of shapes, from a sweep.")
+    ] = False,
     iree_flag: flags.IreeFlags = None,
 ) -> None:
     """Write defaults for a compiler, or results for another tool."""
     exported = tiletune.export(
-        output, format=format, apply_to=apply_to or (), iree_flags=iree_flag, **filters
+        output,
+        format=format,
+        apply_to=apply_to or (),
+        ranges=ranges,
+        iree_flags=iree_flag,
+        **filters,
     )
     if output is None:
         print(exported.text, end="")

@@ -9,19 +9,22 @@ from typing import cast
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.iree import compiler
 from tiletune.backends.iree.backend import BACKEND
-from tiletune.backends.iree.flags import names_a_spec
+from tiletune.backends.iree.flags import names_a_spec, read_flags
 from tiletune.backends.iree.model.files import ONNX_OPSET, is_onnx
 from tiletune.backends.iree.model.reading import model_source
 from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.readback import read_dispatches, require_applied
 from tiletune.backends.iree.spec import FLAGS_LABEL, TARGET_LABEL, SpecEntry, render_spec
+from tiletune.backends.iree.target_check import target_check
 from tiletune.common.errors import InputError, NoResultError
 from tiletune.common.user_files import MODEL_SUFFIXES, read_bytes
 from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Setup
 from tiletune.exports.iree_builds import SpecBasis, chosen_build
+from tiletune.exports.iree_ranges import ranged_entries
 from tiletune.exports.request import Export, ExportRequest, exportable_winners
 from tiletune.exports.selectors import fitter_for
+from tiletune.iree.examples import Example
 from tiletune.selectors.changes import State
 from tiletune.selectors.record import TrackRecord
 from tiletune.selectors.tree import leaf_of
@@ -46,17 +49,18 @@ class _Planned:
 
 
 def render(request: ExportRequest) -> Export:
-    request, target = _narrowed(request)
-    build = chosen_build(request, target)
-    notes = list(build.notes)
-    offered = _fitted(request, notes) if request.apply_to else _winners(request, build, notes)
-    planned = _without_overlaps(offered, notes)
+    notes: list[str] = []
+    planned, build, target = (_ranged if request.ranges else _exact)(request, notes)
     if not (planned or build.kept or build.has_searched_flags):
         raise NoResultError("\n".join(["There is no winner to put in a spec.", *notes]))
     header = [TARGET_LABEL + target.name]
     header += [FLAGS_LABEL + shlex.join(build.flags)] if build.flags else []
-    text = render_spec([each.entry for each in planned], header, build.kept)
-    _prove(text, planned, build, target)
+    try:
+        on_target = target_check(target, build.flags)
+        text = render_spec([each.entry for each in planned], header, build.kept, on_target)
+        _prove(text, planned, build, target)
+    except CandidateError as error:
+        raise NoResultError(f"The spec was not written. {error}") from None
     if not compiler.is_tested(compiler.compiler_version()):
         notes.append(f"The compiler is {compiler.describe_compiler()}.")
     flags = [*compiler.target_flags(target, build.flags), *build.flags, compiler.ONE_THREAD]
@@ -78,6 +82,20 @@ def render(request: ExportRequest) -> Export:
     proof = "Each tuned entry was proved to apply. " if planned else ""
     usage = f"{proof}Use: iree-compile MODEL {line} -o OUT.vmfb"
     return Export(text, len(planned), (*notes, usage), files)
+
+
+def _exact(request: ExportRequest, notes: list[str]) -> tuple[list[_Planned], SpecBasis, Target]:
+    request, target = _narrowed(request)
+    build = chosen_build(request, target)
+    notes += build.notes
+    offered = _fitted(request, notes) if request.apply_to else _winners(request, build, notes)
+    return _without_overlaps(offered, notes), build, target
+
+
+def _ranged(request: ExportRequest, notes: list[str]) -> tuple[list[_Planned], SpecBasis, Target]:
+    entries, target = ranged_entries(request, notes)
+    planned = [_Planned(entry, example.program(target).module) for entry, example in entries]
+    return planned, SpecBasis(flags=read_flags(request.iree_flags or (), target)), target
 
 
 def _flag_file(path: Path, flags: Sequence[str], spec: Path, target: Target) -> str:
@@ -173,6 +191,7 @@ def _winners(request: ExportRequest, build: SpecBasis, notes: list[str]) -> Iter
             str(setup),
             f"{verdict.best_ms:.4g} ms, {gain}, with {setup.compiler}",
             format_config(verdict.best_config),
+            *([] if setup.origin else [Example.of(setup.problem).comment]),
         )
         yield _Planned(replace(entry, comments=comments), module)
 
@@ -205,7 +224,8 @@ def _fitted(request: ExportRequest, notes: list[str]) -> Iterator[_Planned]:
             source = f"Chosen by the defaults of {len(selector.shapes)} shapes; {timed} at this one"
             if family.objective != LEAST_TIME:
                 source += f"; for {family.objective}"
-            comments = (str(replace(setup, problem=problem)), source, format_config(config))
+            title, example = str(replace(setup, problem=problem)), Example.of(problem)
+            comments = (title, source, format_config(config), example.comment)
             yield _Planned(replace(program.spec_entry(config), comments=comments), program.module)
     for shape in (each for each in request.apply_to if each not in served):
         raise InputError(f"No operation with results takes the shape {format_shape(shape)}.")
@@ -216,9 +236,6 @@ def _prove(spec: str, planned: Sequence[_Planned], build: SpecBasis, target: Tar
     modules = [each.module for each in planned] or list(build.models)
     for module in dict.fromkeys(modules):
         source = model_source(module) if isinstance(module, Path) else module
-        try:
-            result = compiler.compile_module(source, target, spec=spec, flags=build.flags)
-            entries = (each.entry for each in planned if each.module == module)
-            require_applied(entries, read_dispatches(result.configured))
-        except CandidateError as error:
-            raise NoResultError(f"The spec was not written. {error}") from None
+        result = compiler.compile_module(source, target, spec=spec, flags=build.flags)
+        entries = (each.entry for each in planned if each.module == module)
+        require_applied(entries, read_dispatches(result.configured))

@@ -29,6 +29,7 @@ class ExportRequest:
     selection: Selection
     output: str
     apply_to: Sequence[Shape] = ()
+    ranges: bool = False
     kernel: WorkloadLike | None = None
     iree_flags: Sequence[str] | None = None
 

@@ -184,7 +184,7 @@ class Fitter:
         if is_measured:
             if not is_asked_for and not family.setup.is_recorded:
                 log.warning(_USES_THE_DEVICE, family, len(workloads))
-            with self._devices(latest, family) as devices:
+            with self.devices(latest, family) as devices:
                 pairs = self._tasks(family, workloads, devices)
                 tuned = [_tuned_shape(*pair) for pair in pairs]
                 table = measure_table(
@@ -200,7 +200,7 @@ class Fitter:
             unguarded = self._unguarded(family, table)
             if is_asked_for and _can_serve_others(latest, setup, table.configs):
                 try:
-                    with self._devices(latest, family) as devices:
+                    with self.devices(latest, family) as devices:
                         self.probe(family, latest, table.configs, devices)
                 except UnavailableError as error:
                     log.warning("%s", error)
@@ -267,7 +267,7 @@ class Fitter:
         return replace(family, winners=winners)
 
     @contextmanager
-    def _devices(self, workload: Workload, family: Family) -> Iterator[DeviceGroup]:
+    def devices(self, workload: Workload, family: Family) -> Iterator[DeviceGroup]:
         setup = family.setup
         if self.settings.cluster is None and not family.setup.is_recorded:
             same = [e for e in discover([setup.backend]).devices if e.name == setup.device]

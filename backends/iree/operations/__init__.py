@@ -30,13 +30,16 @@ def is_builtin(workload: Workload) -> bool:
     return isinstance(workload, Operation) and workload.name in _DESCRIBERS
 
 
-def operation_program(workload: Workload, target: Target, *, for_timing: bool) -> IreeProgram:
-    """Only a program `for_timing` repeats its dispatch. Any other is what a user would compile."""
+def describe(workload: Workload, target: Target) -> Description:
     name = workload.problem.workload
     if not is_builtin(workload):
         raise unknown("operation of the iree backend", name, _DESCRIBERS)
-    operation = cast(Operation, workload)
-    description = _DESCRIBERS[name](operation, target)
+    return _DESCRIBERS[name](workload, target)
+
+
+def operation_program(workload: Workload, target: Target, *, for_timing: bool) -> IreeProgram:
+    """Only a program `for_timing` repeats its dispatch. Any other is what a user would compile."""
+    description, operation = describe(workload, target), cast(Operation, workload)
     signature = FunctionSignature(operation.buffers())
     return IreeProgram(
         module=module_text(signature, description.body),

@@ -1,6 +1,6 @@
 """Attention as `iree_linalg_ext.attention`."""
 
-from tiletune.backends.iree.matchers import attention_matcher, indexing_maps
+from tiletune.backends.iree.matchers import attention_matcher, indexing_maps, of_any_size
 from tiletune.backends.iree.operations.description import Description, NamedLoops, type_of
 from tiletune.spaces.iree.root_ops import AttentionRoot
 from tiletune.spaces.operations.attention import Attention
@@ -35,5 +35,7 @@ def describe_attention(attention: Attention, target: Target) -> Description:
         n=loops.positions("n"),
         input_dtype=attention.dtype,
     )
-    maps = indexing_maps(loops.extents, (loops.among(*each) for each in _ONLINE_OPERANDS))
-    return Description(body, root, attention_matcher(root, maps))
+    operands = [loops.among(*each) for each in _ONLINE_OPERANDS]
+    maps = indexing_maps(loops.extents, operands)
+    exact, any_size = (attention_matcher(each, maps) for each in (root, of_any_size(root)))
+    return Description(body, root, exact, any_size, loops.indexing(operands))

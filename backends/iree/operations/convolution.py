@@ -1,6 +1,11 @@
 """Convolution as `linalg.conv_2d_nhwc_hwcf`."""
 
-from tiletune.backends.iree.matchers import contraction_matcher, convolution_matcher, indexing_maps
+from tiletune.backends.iree.matchers import (
+    contraction_matcher,
+    convolution_matcher,
+    indexing_maps,
+    of_any_size,
+)
 from tiletune.backends.iree.operations.description import Description, NamedLoops, product
 from tiletune.common.errors import InputError
 from tiletune.spaces.iree.root_ops import ContractionRoot, ConvolutionRoot
@@ -44,9 +49,9 @@ def describe_convolution(convolution: Convolution, target: Target) -> Descriptio
         input_dtype=convolution.dtype,
         result_dtype=convolution.accumulator_dtype,
     )
-    return Description(
-        body, root, convolution_matcher(root, indexing_maps(loops.extents, operands))
-    )
+    maps = indexing_maps(loops.extents, operands)
+    exact, any_size = (convolution_matcher(each, maps) for each in (root, of_any_size(root)))
+    return Description(body, root, exact, any_size, loops.indexing(operands))
 
 
 def _as_contraction(convolution: Convolution, body: str) -> Description:
@@ -66,5 +71,7 @@ def _as_contraction(convolution: Convolution, body: str) -> Description:
         input_dtype=convolution.dtype,
         result_dtype=convolution.accumulator_dtype,
     )
-    maps = indexing_maps(loops.extents, (loops.among(*each) for each in ("bhwc", "cf", "bhwf")))
-    return Description(body, root, contraction_matcher(root, maps))
+    operands = [loops.among(*each) for each in ("bhwc", "cf", "bhwf")]
+    maps = indexing_maps(loops.extents, operands)
+    exact, any_size = (contraction_matcher(each, maps) for each in (root, of_any_size(root)))
+    return Description(body, root, exact, any_size, loops.indexing(operands))

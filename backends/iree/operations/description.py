@@ -1,11 +1,11 @@
 """What each operation's module provides, and the pieces of MLIR that they share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
 from tiletune.backends.iree.calls import FunctionSignature
-from tiletune.backends.iree.matchers import tensor_type
+from tiletune.backends.iree.matchers import ANY_EXTENT, tensor_type
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
 from tiletune.spaces.iree.root_ops import Loops, RootOp
 from tiletune.spaces.shapes import Shape
@@ -14,11 +14,17 @@ from tiletune.spaces.workload import Buffer
 
 @dataclass(frozen=True)
 class Description:
-    """`body` reads the buffers by their names and defines `%result`."""
+    """`body` reads the buffers by their names and defines `%result`.
+
+    `any_size` matches the same op at any extents. For each of its first operands, `indexing` has
+    the loop that runs along each dimension, or None where no single loop does.
+    """
 
     body: str
     root: RootOp
     matcher: str
+    any_size: str
+    indexing: Sequence[Sequence[int | None]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,14 @@ class NamedLoops:
         """The compiler drops loops of extent 1 before it forms dispatches."""
         kept = {name: size for name, size in self.extents.items() if size > 1 or name in keep}
         return NamedLoops(kept)
+
+    def of_any_size(self) -> "NamedLoops":
+        return NamedLoops(dict.fromkeys(self.extents, ANY_EXTENT))
+
+    def indexing(self, operands: Iterable[Iterable[str]]) -> list[list[int | None]]:
+        """Each operand lists its index expressions."""
+        places = {name: place for place, name in enumerate(self.extents)}
+        return [list(map(places.get, operand)) for operand in operands]
 
     @property
     def sizes(self) -> Shape:
@@ -73,7 +87,7 @@ def product(op: str, first: Buffer, second: Buffer, result: Buffer) -> str:
     )
 
 
-def module_text(signature: FunctionSignature, body: str) -> str:
+def module_text(signature: FunctionSignature, body: str, returned: str = "%result") -> str:
     (result,) = signature.results
     in_place = " {iree.abi.output = 0 : index}"
     arguments = ",\n".join(
@@ -83,5 +97,5 @@ def module_text(signature: FunctionSignature, body: str) -> str:
     return (
         f"func.func @{signature.function}(\n{arguments}\n) -> {type_of(result)} {{\n"
         f"{indent(body, '  ')}\n"
-        f"  return %result : {type_of(result)}\n}}\n"
+        f"  return {returned} : {type_of(result)}\n}}\n"
     )

@@ -1,6 +1,6 @@
 """Matmul as `linalg.matmul` or `linalg.batch_matmul`."""
 
-from tiletune.backends.iree.matchers import contraction_matcher, indexing_maps
+from tiletune.backends.iree.matchers import contraction_matcher, indexing_maps, of_any_size
 from tiletune.backends.iree.operations.description import Description, NamedLoops, product
 from tiletune.spaces.iree.root_ops import ContractionRoot
 from tiletune.spaces.operations.matmul.operation import Matmul
@@ -10,13 +10,10 @@ from tiletune.spaces.targets import Target
 def describe_matmul(matmul: Matmul, target: Target) -> Description:
     batched = len(matmul.shape) == 4
     loops = NamedLoops(dict(zip("bmnk" if batched else "mnk", matmul.shape, strict=True)))
-    operands = ("bmk", "bnk" if matmul.transpose_b else "bkn", "bmn")
-
-    def maps(loops: NamedLoops) -> str:
-        return indexing_maps(loops.extents, (loops.among(*operand) for operand in operands))
-
+    operands = [loops.among(*e) for e in ("bmk", "bnk" if matmul.transpose_b else "bkn", "bmn")]
+    maps = indexing_maps(loops.extents, operands)
     name = "linalg.batch_matmul" if batched else "linalg.matmul"
-    body = product(f"{name} {maps(loops)}", *matmul.buffers())
+    body = product(f"{name} {maps}", *matmul.buffers())
     root = ContractionRoot(
         sizes=loops.sizes,
         batch=loops.positions("b"),
@@ -26,4 +23,5 @@ def describe_matmul(matmul: Matmul, target: Target) -> Description:
         input_dtype=matmul.dtype,
         result_dtype=matmul.accumulator_dtype,
     )
-    return Description(body, root, contraction_matcher(root, maps(loops)))
+    exact, any_size = (contraction_matcher(each, maps) for each in (root, of_any_size(root)))
+    return Description(body, root, exact, any_size, loops.indexing(operands))

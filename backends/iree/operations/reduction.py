@@ -35,8 +35,11 @@ def describe_reduction(reduction: Reduction, target: Target) -> Description:
         input_dtype=reduction.dtype,
         has_one_result=not reduction.finds_index,
     )
-    matcher = same_op_matcher(_op(reduction, loops), _operands(reduction, loops))
-    return Description(body, root, matcher)
+    exact, any_size = (
+        same_op_matcher(_op(reduction, each), _operands(reduction, each))
+        for each in (loops, loops.of_any_size())
+    )
+    return Description(body, root, exact, any_size, loops.indexing([loops.extents]))
 
 
 def _operands(reduction: Reduction, loops: NamedLoops) -> list[Operand]:

@@ -1,6 +1,6 @@
 """Scatter as `iree_linalg_ext.scatter`."""
 
-from tiletune.backends.iree.matchers import Operand, same_op_matcher, tensor_type
+from tiletune.backends.iree.matchers import ANY_EXTENT, Operand, same_op_matcher, tensor_type
 from tiletune.backends.iree.operations.description import Description, dtype_of
 from tiletune.spaces.dtypes import is_float
 from tiletune.spaces.iree.root_ops import ScatterRoot
@@ -19,7 +19,9 @@ def describe_scatter(scatter: Scatter, target: Target) -> Description:
     root = ScatterRoot(
         sizes=folded[0][1], input_dtype=scatter.dtype, unique_indices=scatter.unique_indices
     )
-    return Description(_op(scatter, operands), root, same_op_matcher(_op(scatter, folded), folded))
+    sizeless = [(name, (ANY_EXTENT,) * len(shape), dtype) for name, shape, dtype in folded]
+    exact, any_size = (same_op_matcher(_op(scatter, each), each) for each in (folded, sizeless))
+    return Description(_op(scatter, operands), root, exact, any_size, [root.other_loops(())])
 
 
 def _op(scatter: Scatter, operands: list[Operand]) -> str:

@@ -12,6 +12,7 @@ from tiletune.db.database import Database
 from tiletune.db.records import Setup, Trial, Verdict
 from tiletune.db.run_writer import RunWriter
 from tiletune.search.identity import Identity
+from tiletune.spaces.config import COMPILERS_CHOICE
 from tiletune.spaces.enumeration import enumerate_legal
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.outcomes import Status
@@ -52,7 +53,13 @@ def store_win(workload, target_name):
         )
         journal.add_trial(Trial(config=config, status=Status.OK, time_ms=1))
         journal.add_verdict(
-            Verdict(best_config=config, best_ms=1, default_ms=2, interval=(1.9, 2.1))
+            Verdict(
+                best_config=config,
+                best_ms=1,
+                default_config=COMPILERS_CHOICE,
+                default_ms=2,
+                interval=(1.9, 2.1),
+            )
         )
 
 

@@ -1,0 +1,1 @@
+"""Entries of a spec that each take a range of shapes."""

@@ -22,6 +22,7 @@ Timed, so run nothing else beside them:
   live        the same kernel, space and time for tiletune and for Kernel Tuner
   iree        tuned against IREE's own choice, for matmuls and for the example model
   models      three public models through IREE, beside ONNX Runtime; needs huggingface.co
+  ranges      a ranged IREE spec on unseen matmuls and models; needs huggingface.co
   equals      how often a gain is declared among configs that do the same work
   scaling     simulated trials a second with 1 and with 16 workers
 
@@ -59,6 +60,7 @@ BENCHMARKS = {
     "footprint": "drop_in_costs",
     "iree": "iree_gains",
     "models": "models",
+    "ranges": "iree_ranges",
     "scaling": "scaling",
     "moe": "moe",
 }

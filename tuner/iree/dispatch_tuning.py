@@ -168,7 +168,7 @@ def _spend(whole: Budget, trials: int | None, searches: Sequence[_Search]) -> No
     if trials is None or trials < LEAST_TRIALS * len(order):
         share_out(whole, trials, weights, search)
         return
-    reserve = min(trials - LEAST_TRIALS * len(order), len(order) // 3)
+    reserve = min(trials - LEAST_TRIALS * len(order), (len(order) + 1) // 3)
     share_out(whole, trials - reserve, weights, search, LEAST_TRIALS)
 
     def left() -> int:

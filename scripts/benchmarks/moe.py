@@ -45,7 +45,7 @@ def _rows(only: str) -> Iterator[list[object]]:
 
 def _layer(engine: str, block: int) -> MoeLayer:
     """Only the block decides the space."""
-    sizes = dict.fromkeys(("experts", "hidden", "intermediate", "top_k"), 1)
+    sizes = dict.fromkeys(("experts", "hidden", "intermediate", "top_k"), 128)
     return MoeLayer(engine=engine, dtype="bf16", block=block, **sizes)
 
 

@@ -2,19 +2,17 @@
 
 import json
 import statistics
-import subprocess
-import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
-from iree import runtime
 
 import tiletune
+from benchmarks.plain_iree import interleave, iree_call, run_tool
 from benchmarks.printing import print_table
 from tiletune.backends.iree.compiler import describe_compiler, target_flags
 from tiletune.backends.iree.host import host_cpu_identity
@@ -22,10 +20,6 @@ from tiletune.execution.estimates import estimate_ratio, typical_time
 from tiletune.iree.dispatch_tuning import LEAST_TRIALS
 from tiletune.spaces.targets import TARGETS
 
-_ROUNDS = 40
-# Both runtimes keep their threads spinning after a call, which would slow the next one's turn.
-_PAUSE_SECONDS = 0.15
-_TOOLS = Path(sys.executable).parent
 _MAKER = Path(__file__).parents[1] / "make_models.py"
 _PEER = "ONNX Runtime"
 # Beyond the default and one config for each dispatch, for those whose first configs fail.
@@ -54,16 +48,10 @@ _MODELS = [
 ]
 
 
-def _run(tool: str, *arguments: object) -> str:
-    command = [str(_TOOLS / tool), *map(str, arguments)]
-    print("$", tool, *arguments, file=sys.stderr, flush=True)
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 def make_models(names: Sequence[str]) -> None:
     """Makes those of make_models.py that the current folder lacks."""
     if missing := [name for name in names if not Path(f"{name}.onnx").exists()]:
-        _run("uv", "run", "--script", _MAKER, ".", *missing)
+        run_tool("uv", "run", "--script", _MAKER, ".", *missing)
 
 
 def resnet50_tuned_share() -> float:
@@ -102,7 +90,7 @@ def _tune(model: _Model) -> dict:
         ]
         options = ["--search-flags", "--target", "cpu", "--db", f"{model.name}.db", "--json"]
         started = time.monotonic()
-        found = json.loads(_run("tiletune", "tune", model.file, *data, *options))
+        found = json.loads(run_tool("tiletune", "tune", model.file, *data, *options))
         kept.write_text(json.dumps(found | {"minutes": (time.monotonic() - started) / 60}))
     return json.loads(kept.read_text())
 
@@ -110,10 +98,10 @@ def _tune(model: _Model) -> dict:
 def _builds(model: _Model, found_flags: Sequence[str]) -> dict[str, Path]:
     name, source = model.name, model.file
     options = ["--format", "iree", "--db", f"{name}.db", "-o", f"{name}.spec.mlir"]
-    _run("tiletune", "export", source, *options)
+    run_tool("tiletune", "export", source, *options)
     if source.endswith(".onnx"):
         source = f"{name}.mlir"
-        _run("iree-import-onnx", model.file, "--opset-version", 17, "-o", source)
+        run_tool("iree-import-onnx", model.file, "--opset-version", 17, "-o", source)
     default = target_flags(TARGETS["cpu"])
     flags = {
         "default": default,
@@ -122,15 +110,8 @@ def _builds(model: _Model, found_flags: Sequence[str]) -> dict[str, Path]:
     }
     builds = {label: Path(f"{name}.{number}.vmfb") for number, label in enumerate(flags)}
     for label, path in builds.items():
-        _run("iree-compile", source, *flags[label], "-o", path)
+        run_tool("iree-compile", source, *flags[label], "-o", path)
     return builds
-
-
-def _iree_call(path: Path, function: str, inputs: Sequence[np.ndarray]) -> Callable[[], object]:
-    config = runtime.Config("local-task")
-    module = runtime.load_vm_module(runtime.VmModule.mmap(config.vm_instance, str(path)), config)
-    on_device = [runtime.asdevicearray(config.device, each) for each in inputs]
-    return lambda: module[function](*on_device)
 
 
 def _peer_call(model: _Model, inputs: Sequence[np.ndarray]) -> Callable[[], object]:
@@ -139,20 +120,6 @@ def _peer_call(model: _Model, inputs: Sequence[np.ndarray]) -> Callable[[], obje
     session = onnxruntime.InferenceSession(f"{model.name}.onnx")
     named = {each.name: array for each, array in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, named)[0]
-
-
-def _interleave(calls: Mapping[str, Callable[[], object]]) -> dict[str, list[float]]:
-    """A turn's first call wakes the threads and warms the caches, and only its second is timed."""
-    samples: dict[str, list[float]] = {label: [] for label in calls}
-    rng = np.random.default_rng(0)
-    for _ in range(_ROUNDS):
-        for label in rng.permutation(list(calls)):
-            time.sleep(_PAUSE_SECONDS)
-            calls[label]()
-            started = time.perf_counter()
-            calls[label]()
-            samples[label].append((time.perf_counter() - started) * 1000)
-    return samples
 
 
 def _error(found: object, expected: np.ndarray) -> str:
@@ -181,11 +148,11 @@ def report_models(arguments: Namespace) -> None:
         for size in model.sizes:
             inputs = [np.load(path) for path in model.arrays(size, "input")]
             function = found["model"]["function"]
-            calls = {label: _iree_call(path, function, inputs) for label, path in builds.items()}
+            calls = {label: iree_call(path, function, inputs) for label, path in builds.items()}
             calls[_PEER] = _peer_call(model, inputs)
             expected = np.load(model.arrays(size, "expected")[0])
             errors = [_error(calls[label](), expected) for label in ("default", "flags and spec")]
-            default, flagged, tuned, _ = (samples := _interleave(calls)).values()
+            default, flagged, tuned, _ = (samples := interleave(calls)).values()
             times = (f"{typical_time(each):.1f}" for each in samples.values())
             gains = _ratio(default, flagged), _ratio(flagged, tuned), _ratio(default, tuned)
             timings.append([f"{model.name}, {size}", *times, *gains, ", ".join(errors)])

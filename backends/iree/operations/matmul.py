@@ -20,6 +20,7 @@ def describe_matmul(matmul: Matmul, target: Target) -> Description:
         m=loops.positions("m"),
         n=loops.positions("n"),
         k=loops.positions("k"),
+        along_k=(0, 1) if matmul.transpose_b else (0,),
         input_dtype=matmul.dtype,
         result_dtype=matmul.accumulator_dtype,
     )

@@ -31,8 +31,12 @@ def _released_files(folder):
             connection.execute(f"UPDATE {table} SET origin = ?", [str(model)])
 
 
-def without_comments(spec):
-    return re.sub(r" *//.*\n", "", spec)
+def entries_of(spec):
+    """Their sequences and their order. Today's entries also check the target."""
+    spec = re.sub(r"(?s) *transform.named_sequence @tiletune_on_target.*?\n  }\n\n", "", spec)
+    spec = re.sub(r" *(//|transform.include @tiletune_on_target).*\n", "", spec)
+    sequences, _, entry_point = spec.partition("@__kernel_config")
+    return sequences, re.findall(r"@\w+ -> @\w+", entry_point)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +46,7 @@ def without_comments(spec):
 def test_a_tuned_model_exports_the_same_flags_and_spec(folder, name, given, flags):
     exported = tiletune.export("spec.mlir", format="iree", iree_flags=given)
     released = (RELEASED / f"{name}.spec.mlir").read_text()
-    assert without_comments(exported.text) == without_comments(released)
+    assert entries_of(exported.text) == entries_of(released)
     assert [e for e in (folder / "spec.flags").read_text().split() if e in flags] == flags
 
 

@@ -63,6 +63,16 @@ def test_a_range_narrows_to_where_it_wins_and_keeps_over_half_of_that(wins):
     assert found.count(1.6) > 0.5 * sum(wins(*each) for each in SHAPES)
 
 
+def test_a_range_that_loses_a_later_race_is_narrowed_and_not_forgotten():
+    def truth(m, n, k, kind):
+        """Only the search for ragged ranges meets the aligned shapes that lose."""
+        is_ragged = m % 16 or n % 16
+        return 0.7 if (is_ragged and n < 768) or (m == 32 and 64 < n <= 192) else 1.6
+
+    fitter, _ = fitted(truth)
+    assert all(map(fitter.chosen_at, [(128, 384, 384), (288, 512, 512), (512, 2048, 64)]))
+
+
 def test_each_config_gets_the_shapes_at_which_it_is_best():
     truths = (lambda m, *_: 2.0 if m < 100 else 1.2), (lambda m, *_: 1.2 if m < 100 else 2.0)
     found = speedups(fitted(*truths)[0], *truths)

@@ -20,7 +20,7 @@ UNSOUND = -math.inf
 Judge = Callable[[Shape, int, Mapping[int, Offer]], Gains]
 
 _SURVEYED_SHAPES, _GAP_SHAPES, _INNER_SHAPES, _SCORED_SHAPES = 9, 5, 3, 12
-_MAX_ALIGNED_AXES = 3
+_MAX_ALIGNED_AXES = _MAX_MENDS = 3
 # One pass ends with this many new ranges, or proposals that lost.
 _RANGES_PER_PASS, _LOSSES_PER_PASS = 3, 20
 # A smaller gain is not worth an entry, and a smaller lead may be noise.
@@ -35,10 +35,11 @@ _CAUTION = 1.15
 
 @dataclass(frozen=True)
 class Chosen:
-    """`offer` is a number among the offers."""
+    """`offer` is a number among the offers, and `aligned` is as in `Box.aligned`."""
 
     offer: int
     box: Box
+    aligned: int
 
 
 @dataclass(kw_only=True)
@@ -60,6 +61,7 @@ class RangeFitter:
     _raced: dict[tuple[int, Shape], set[int]] = field(default_factory=dict)
     _unsound: set[int] = field(default_factory=set)
     _outdone: set[int] = field(default_factory=set)
+    _to_mend: set[int] = field(default_factory=set)
 
     def fit(self) -> None:
         hull = Box.around(self.swept)
@@ -71,7 +73,16 @@ class RangeFitter:
         for aligned in self._alignments():
             self._survey(hull.aligned(aligned), _GAP_SHAPES)
             self._add_ranges(aligned, overrides=False)
+            self._mend()
         self._add_ranges(0, overrides=True)
+        self._mend()
+
+    def _mend(self) -> None:
+        """A range that has lost a later race is gone, and narrower ones take its place."""
+        for _ in range(_MAX_MENDS):
+            wanted, self._to_mend = sorted(self._to_mend, reverse=True), set()
+            for aligned in wanted:
+                self._add_ranges(aligned, overrides=False)
 
     def score(self) -> tuple[list[Shape], int]:
         """Races fresh shapes, and returns them with the number that lost and narrowed a range."""
@@ -79,10 +90,9 @@ class RangeFitter:
         losses = 0
         for shape in shapes[:_SCORED_SHAPES]:
             while (chosen := self.chosen_at(shape)) and (chosen.offer, shape) not in self._raced:
-                if self._race(shape, {chosen.offer}):
-                    losses += 1
-                    for aligned in self._alignments():
-                        self._add_ranges(aligned, overrides=False)
+                self._race(shape, {chosen.offer})
+                losses += bool(self._to_mend)
+                self._mend()
         return shapes[:_SCORED_SHAPES], losses
 
     def chosen_at(self, shape: Shape) -> Chosen | None:
@@ -112,8 +122,7 @@ class RangeFitter:
     def _gains_of(self, offer: int) -> dict[Shape, float]:
         return {shape: gains[offer] for shape, gains in self.table.items() if offer in gains}
 
-    def _race(self, shape: Shape, offers: set[int], kind: int | None = None) -> bool:
-        """Returns whether a range has lost, and is therefore gone."""
+    def _race(self, shape: Shape, offers: set[int], kind: int | None = None) -> None:
         kind = self._races % self.kinds if kind is None else kind
         self._races += 1
         gains = self.judge(shape, kind, {each: self.offers[each] for each in sorted(offers)})
@@ -128,7 +137,8 @@ class RangeFitter:
             if each.offer in self._unsound or (shape in each.box and known.get(each.offer, 0) < 0)
         ]
         self.ranges = [each for each in self.ranges if each not in lost]
-        return bool(lost)
+        # It may have replaced more aligned ranges that lay within it.
+        self._to_mend |= {a for each in lost for a in self._alignments() if a >= each.aligned}
 
     def _survey(self, box: Box, count: int) -> None:
         """A box is proposed only around a known gain, so this looks where no range is yet."""
@@ -172,7 +182,7 @@ class RangeFitter:
         }
         for margin in (_CAUTION**each for each in range(streak, -1, -1)):
             found = [
-                (best[0], Chosen(offer, best[1]))
+                (best[0], Chosen(offer, best[1], aligned))
                 for offer, known in leads.items()
                 if (
                     best := best_box(

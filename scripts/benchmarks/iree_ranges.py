@@ -107,7 +107,7 @@ def _matmuls() -> None:
         m, n, k = map(int, shape.split("x"))
         a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
         source = _matmul_file(shape)
-        speedup, row = _race(source, "main", [a, b], a.astype(float) @ b, rounds=100, pause=0)
+        speedup, row = _race(source, "main", [a, b], a.astype(float) @ b, rounds=200, pause=0)
         rows.append([shape, "yes" if _applies(source, "spec.flags") else "no", *row])
         speedups.append(speedup)
     print_table(["matmul", "in a range", "default, ms", "spec, ms", "speed-up", "error"], rows)

@@ -28,6 +28,7 @@ def fitted(*truths, swept=SWEPT, kinds=1):
     fitter = RangeFitter(offers=offers, swept=swept, judge=judge, kinds=kinds)
     fitter.fit()
     fitter.score()
+    fitter.prune()
     return fitter, raced
 
 
@@ -81,7 +82,7 @@ def test_each_config_gets_the_shapes_at_which_it_is_best():
 
 def test_a_config_that_fails_anywhere_gets_no_range_at_all():
     fitter, _ = fitted(lambda m, n, k, _: 0 if m * n * k > 2**30 else 3.0, lambda *_: 1.2)
-    assert [each.offer for each in fitter.ranges] == [1]
+    assert {each.offer for each in fitter.ranges} == {1}
 
 
 def test_a_loss_in_one_form_counts_against_all():

@@ -34,7 +34,7 @@ _ASSUMED_SLOWDOWN = 2.0
 _LOSS = -1.0
 # A race must show that a config is at least this fast, with the compiler's choice at 1.
 _SLOWEST = 0.95
-_RETRIES, _MAX_UNCLEAR_SHARE = 2, 0.1
+_MAX_UNCLEAR_SHARE = 0.1
 _EXAMPLES = 4
 _RACES_PER_NOTICE = 20
 
@@ -70,9 +70,9 @@ class _Judge:
     ) -> Sequence[Estimate | CandidateError | None]:
         if self.devices:
             outcomes = race_against_compiler(program, recipes, self.devices)
-            # A disturbed race would cut a range in two, so it is held again.
-            for _ in range(_RETRIES):
-                if again := [n for n, each in enumerate(outcomes) if _is_unclear(each)]:
+            # A disturbed race would cut a range in two, so a loss must happen twice.
+            for is_doubted in (_is_no_win, _is_unclear):
+                if again := [n for n, each in enumerate(outcomes) if is_doubted(each)]:
                     found = race_against_compiler(
                         program, [recipes[n] for n in again], self.devices
                     )
@@ -94,6 +94,10 @@ class _Judge:
         cause = str(outcome).strip().partition("\n")[0]
         self.failures.append(f"{format_config(offer.setting.config)} fails at {example}: {cause}")
         return UNSOUND
+
+
+def _is_no_win(outcome: Estimate | CandidateError) -> bool:
+    return _is_unclear(outcome) or (isinstance(outcome, Estimate) and outcome.log < 0)
 
 
 def _is_unclear(outcome: Estimate | CandidateError) -> bool:
@@ -178,4 +182,5 @@ def _ranges(fitter: RangeFitter, *, has_speedups: bool) -> list[Range]:
             speedups=[math.exp(each) for each in gains if each is not None and has_speedups],
         )
 
+    fitter.prune()
     return [each for each in map(described, fitter.ranges) if each.examples]

@@ -40,6 +40,12 @@ class Chosen:
     offer: int
     box: Box
     aligned: int
+    overrides: bool
+
+    @property
+    def priority(self) -> tuple[bool, int]:
+        """A config that suits ragged shapes is seldom the best at aligned ones."""
+        return self.overrides, self.aligned
 
 
 @dataclass(kw_only=True)
@@ -95,6 +101,16 @@ class RangeFitter:
                 self._mend()
         return shapes[:_SCORED_SHAPES], losses
 
+    def prune(self) -> None:
+        """Drops each range whose shapes would get the same config from a later one."""
+        for place, each in reversed(list(enumerate(self.ranges))):
+            for later in self.ranges[place + 1 :]:
+                if later.offer != each.offer:
+                    break
+                if each.box.lies_in(later.box):
+                    del self.ranges[place]
+                    break
+
     def chosen_at(self, shape: Shape) -> Chosen | None:
         return next((each for each in self.ranges if shape in each.box), None)
 
@@ -137,8 +153,10 @@ class RangeFitter:
             if each.offer in self._unsound or (shape in each.box and known.get(each.offer, 0) < 0)
         ]
         self.ranges = [each for each in self.ranges if each not in lost]
-        # It may have replaced more aligned ranges that lay within it.
-        self._to_mend |= {a for each in lost for a in self._alignments() if a >= each.aligned}
+        # One that overrides has replaced those that lay within it.
+        self._to_mend |= {
+            a for e in lost for a in self._alignments() if e.overrides or a == e.aligned
+        }
 
     def _survey(self, box: Box, count: int) -> None:
         """A box is proposed only around a known gain, so this looks where no range is yet."""
@@ -164,25 +182,22 @@ class RangeFitter:
         while added < _RANGES_PER_PASS and losses < _LOSSES_PER_PASS:
             if not (chosen := self._proposal(aligned, streak, overrides)):
                 return
-            if not self._passes(chosen, overrides):
+            if not self._passes(chosen):
                 losses, streak = losses + 1, streak + 1
                 continue
-            kept = [
-                each
-                for each in self.ranges
-                if not (each.box.lies_in(chosen.box) and (overrides or each.offer == chosen.offer))
-            ]
-            self.ranges = [chosen, *kept] if overrides else [*kept, chosen]
+            kept = [e for e in self.ranges if not (overrides and e.box.lies_in(chosen.box))]
+            ranges = [chosen, *kept] if overrides else [*kept, chosen]
+            self.ranges = sorted(ranges, key=lambda each: each.priority, reverse=True)
             added, streak = added + 1, 0
 
     def _proposal(self, aligned: int, streak: int, overrides: bool) -> Chosen | None:
         leads = {
-            offer: {shape: self._lead(offer, shape, overrides) for shape in self._gains_of(offer)}
+            offer: {e: self._lead(offer, e, (overrides, aligned)) for e in self._gains_of(offer)}
             for offer in self._sound()
         }
         for margin in (_CAUTION**each for each in range(streak, -1, -1)):
             found = [
-                (best[0], Chosen(offer, best[1], aligned))
+                (best[0], Chosen(offer, best[1], aligned, overrides))
                 for offer, known in leads.items()
                 if (
                     best := best_box(
@@ -198,23 +213,23 @@ class RangeFitter:
                 return max(found, key=lambda each: each[0])[1]
         return None
 
-    def _lead(self, offer: int, shape: Shape, overrides: bool) -> float | None:
+    def _lead(self, offer: int, shape: Shape, priority: tuple[bool, int]) -> float | None:
         """What a new range would gain at this shape. None if it must leave the shape out."""
-        gain, present = self.table[shape].get(offer), self.gain_at(shape)
-        if gain is not None and gain < 0:
-            return None
-        if gain is None or present is None or (self.chosen_at(shape) and not overrides):
-            return 0.0
-        # The passes that fill gaps have had their turn at a shape that no range takes.
-        if overrides and not self.chosen_at(shape):
+        gain, rival = self.table[shape].get(offer), self.chosen_at(shape)
+        if gain is None or gain < 0:
+            return 0.0 if gain is None else None
+        overrides, _ = priority
+        if not overrides:
+            return 0.0 if rival and rival.priority >= priority else gain
+        if not rival or (present := self.gain_at(shape)) is None:
             return 0.0
         return None if gain < present - _WORTHWHILE else gain - present
 
-    def _passes(self, chosen: Chosen, overrides: bool) -> bool:
+    def _passes(self, chosen: Chosen) -> bool:
         for shape, kind in self._still_to_race(chosen):
-            rival = self.chosen_at(shape) if overrides and not self.is_blind else None
+            rival = self.chosen_at(shape) if chosen.overrides and not self.is_blind else None
             self._race(shape, {chosen.offer, rival.offer} if rival else {chosen.offer}, kind)
-            if self._lead(chosen.offer, shape, overrides) is None:
+            if self._lead(chosen.offer, shape, chosen.priority) is None:
                 return False
         return True
 

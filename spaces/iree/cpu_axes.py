@@ -22,6 +22,8 @@ _BLOCK_ROWS = (1, 2, 4, 6, 8, 12, 16)
 # Blocks of six rows divide 48, 96 and 192.
 _ROW_TILES = (16, 32, 48, 64, 96, 128, 192, 256)
 _LANES = powers_of_two(8, 64)
+# With AVX2, the compiler rejects a product of 4,096 points that has a remainder.
+_MAX_PRODUCT_VOLUME = 3072
 # Each vector of a softmax or a norm unrolls into an exponential or a division.
 _MAX_SHARED_ROWS_VOLUME = 256
 
@@ -86,6 +88,7 @@ def _contraction(root: ContractionRoot) -> CpuTiling:
         axes=axes,
         reduced=root.k,
         remainders=_REMAINDERS,
+        max_volume=_MAX_PRODUCT_VOLUME,
     )
 
 

@@ -30,9 +30,9 @@ def built_with_the_flag_file(folder):
 
 
 def test_a_model_is_tuned_where_its_time_is_and_resumes(folder):
-    first, again = (call_json("tune", small.EXAMPLE, "--budget", 8) for _ in range(2))
+    first, again = (call_json("tune", small.EXAMPLE, "--budget", 12) for _ in range(2))
     trials = [len(each["trials"]) for each in first["dispatches"]]
-    assert (sum(trials), first["measured"], again["measured"]) == (8, 8, 0)
+    assert (sum(trials), first["measured"], again["measured"]) == (12, 12, 0)
     assert max(trials[:2]) > trials[2] == 2
     assert first["model"]["default_ms"] > 0
     assert first["model"]["failure"] is None

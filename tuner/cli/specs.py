@@ -59,8 +59,11 @@ def check_spec(
             (
                 (e.name, "yes" if e.applies else "no", e.reason or ", ".join(e.dispatches))
                 for e in found.entries
+                if not e.may_miss
             ),
         )
+        if missed := [each for each in found.entries if each.may_miss]:
+            print(f"{len(missed)} entries for ranges do not apply. {missed[0].reason}")
         _print_times(found)
     if found.flags or found.written_under:
         notify(f"Checked under: {shlex.join(found.flags) or 'no flags'}")

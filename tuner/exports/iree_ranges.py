@@ -21,7 +21,8 @@ from tiletune.iree.ranges.forms import Forms, forms_of
 from tiletune.iree.ranges.results import FittedRanges
 from tiletune.selectors.families import Family
 from tiletune.selectors.fitting import Fitter
-from tiletune.spaces.config import Config, is_compilers_choice
+from tiletune.selectors.record import TrackRecord
+from tiletune.spaces.config import Config, format_config, is_compilers_choice
 from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import Target
@@ -29,7 +30,10 @@ from tiletune.spaces.workload import Problem
 
 log = logging.getLogger("tiletune")
 
-_HOW_TO_SWEEP = "tiletune tune matmul --backend iree --shape '64..512*8x256..2048*8x256..2048*8'"
+_NEEDS_A_SWEEP = (
+    "Ranges need a sweep of an operation, or a table with the columns workload, dtype and shape. "
+    "Try: tiletune tune matmul --backend iree --shape '64..512*8x256..2048*8x256..2048*8'"
+)
 
 
 def ranged_entries(
@@ -44,15 +48,32 @@ def ranged_entries(
         if not forms:
             notes.append(f"Left out {family}: another sweep is of the same op. Filters pick one.")
             continue
-        selector, objections = fitter.exportable(family)
-        notes += objections
-        configs = [each.config for each in selector.configs if not is_compilers_choice(each.config)]
+        configs = _sound_configs(fitter, family, forms[0], notes)
         # A recording says nothing of any form but its own.
         for each in forms[:1] if family.setup.is_recorded else forms:
             fitted = _fitted(fitter, family, each, configs)
             entries += fitted.entries(each, _source(family))
             notes += _described(fitted, each, family, is_borrowed=each is not forms[0])
     return entries, target
+
+
+def _sound_configs(fitter: Fitter, family: Family, forms: Forms, notes: list[str]) -> list[Config]:
+    """Those of the selector that are legal at some swept shape, and have failed at none."""
+    selector, _ = fitter.exportable(family)
+    configs = [each.config for each in selector.configs if not is_compilers_choice(each.config)]
+    record, sound = TrackRecord(fitter.database, family, configs), []
+    for config in configs:
+        reasons = [forms.why_illegal(config, each.setup.problem.shape) for each in family.winners]
+        if failures := record.failures(config):
+            setup, status = failures[0]
+            notes.append(
+                f"Gave up {format_config(config)}. It ended in {status} at {setup.problem}."
+            )
+        elif all(reasons):
+            notes.append(f"Gave up {format_config(config)}. {reasons[-1]}")
+        else:
+            sound.append(config)
+    return sound
 
 
 def _problem(family: Family) -> Problem:
@@ -79,9 +100,7 @@ def _sweeps(
         if families := list(_usable(found, notes)):
             break
     else:
-        raise NoResultError(
-            "\n".join([f"Ranges need a sweep of an operation, such as: {_HOW_TO_SWEEP}", *notes])
-        )
+        raise NoResultError("\n".join([_NEEDS_A_SWEEP, *notes]))
     if families[0].setup.is_recorded:
         if not selection.target:
             raise InputError(
@@ -156,8 +175,9 @@ def _described(
             "than they could be. The next export races them again: run it on a quiet machine."
         )
     if not fitted.ranges:
-        advice = "Sweep this form itself." if is_borrowed else "Sweep with a larger --budget."
-        yield f"No range for {forms}: no config beats the compiler's choice across one. {advice}"
+        advice = " Sweep this form itself." if is_borrowed else " Sweep with a larger --budget."
+        advice *= not family.setup.is_recorded
+        yield f"No range for {forms}: no config passes and gains across one.{advice}"
         return
     batches = f", also in batches of {forms.batches[-1]}" * forms.adds_batch
     yield f"Ranges of {forms}{batches}. {_source(family)}."

@@ -43,7 +43,7 @@ log = logging.getLogger("tiletune")
 _PAIR = re.compile(r"@([\w$.]+)\s*->\s*@([\w$.]+)")
 _PAIRS = re.compile(rf"{_PAIR.pattern}(\s*,\s*{_PAIR.pattern})*")
 _SHOWN_ERRORS = 3
-_OUTSIDE = "No dispatch lies in its range."
+_OUTSIDE = "No dispatch has its target, its form and a shape in its range."
 _NO_CHANGE = "It changes no dispatch."
 
 

@@ -14,7 +14,7 @@ from tiletune.db.records import Best, config_key
 from tiletune.sampling.across_shapes import shape_places
 from tiletune.selectors.families import Family
 from tiletune.selectors.table import Table
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import Config, is_compilers_choice
 from tiletune.spaces.objective import parse_objective
 
 _MAX_CANDIDATES = 512
@@ -59,7 +59,8 @@ def _candidates(rows: Sequence[dict[str, float]], left_out: Collection[str]) -> 
 
 def imported_table(database: Database, family: Family) -> Table:
     """A config that fails at any shape is left out. One that was not recorded is illegal there."""
-    if len(names := {", ".join(sorted(e.verdict.best_config)) for e in family.winners}) > 1:
+    winners = (each.verdict.best_config for each in family.winners)
+    if len(names := {", ".join(sorted(e)) for e in winners if not is_compilers_choice(e)}) > 1:
         raise InputError(
             f"The shapes of {family} have different parameters: {'; and '.join(sorted(names))}. "
             "Import them with the same names, or under another --workload."

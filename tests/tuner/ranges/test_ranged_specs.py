@@ -37,7 +37,7 @@ def write_table(path, workload, dtype, rows):
     about = {"workload": workload, "dtype": dtype, "device": "an invented gfx942"}
     rows = [about | {"shape": shape, **config, "time_ms": ms} for shape, config, ms in rows]
     with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
+        writer = csv.DictWriter(file, [*sorted(set().union(*rows) - {"time_ms"}), "time_ms"])
         writer.writeheader()
         writer.writerows(rows)
 
@@ -123,6 +123,52 @@ def test_a_scatter_range_keeps_clear_of_the_fallback(folder):
     assert takes("100x1000")
     assert not any(map(takes, ["100x256", "100x1001", "100x8192"]))
     assert not takes("100x1000", indices="repeated")
+
+
+def export_table(folder, rows, target="gfx942"):
+    write_table(folder / "table.csv", "matmul", "f16", rows)
+    tiletune.import_results("table.csv")
+    return call("export", "--format", "iree", "--ranges", "--target", target, "-o", "spec.mlir")
+
+
+@pytest.mark.parametrize(
+    ("changed", "target", "cause"),
+    [
+        ({"tile_M": 64}, "gfx942", "parameter 'tile_M'"),
+        ({"subgroup_m_count": 8, "subgroup_n_count": 8}, "gfx942", "breaks the rule"),
+        ({}, "gfx1201", "intrinsic for gfx1201"),
+    ],
+)
+def test_a_config_that_is_illegal_everywhere_is_named_with_the_cause(
+    folder, changed, target, cause
+):
+    config = MFMA | {"tile_m": 64, "tile_n": 64} | changed
+    exported = export_table(
+        folder, [(e, config, 1) for e in ("128x128x128", "256x256x256")], target
+    )
+    assert exported.returncode == 1
+    assert cause in exported.stderr
+
+
+def test_a_config_that_failed_at_a_shape_with_no_winner_gets_no_range(folder):
+    config = MFMA | {"tile_m": 64, "tile_n": 64}
+    rows = [
+        ("128x128x128", config, 1),
+        ("256x256x256", config, "failed"),
+        ("512x512x512", config, 1),
+    ]
+    exported = export_table(folder, rows)
+    assert exported.returncode == 1
+    assert "at matmul 256x256x256" in exported.stderr
+
+
+@pytest.mark.slow
+def test_a_range_leaves_out_a_shape_at_which_the_tables_compiler_wins(folder):
+    config, times = MFMA | {"tile_m": 64, "tile_n": 64}, {128: 1, 256: 1, 1024: 3}
+    rows = [(f"{m}x256x256", config, ms) for m, ms in times.items()]
+    rows += [(f"{m}x256x256", {"source": "compiler"}, 2) for m in times]
+    exported = export_table(folder, rows)
+    assert "128..768+64 x 256 x 256: 2.00x" in exported.stdout, exported.stdout + exported.stderr
 
 
 CPU_CONFIG = {"pipeline": "double_tiling_expert", "tile_m": 32, "tile_n": 32, "vector_m": 4}

@@ -10,7 +10,7 @@ from tiletune.backends.iree.matchers import of_any_size
 from tiletune.backends.iree.operations import describe
 from tiletune.backends.iree.operations.description import Description
 from tiletune.backends.iree.spec import RANGE_PREFIX, Placement, SpecEntry
-from tiletune.common.errors import InputError
+from tiletune.common.errors import InputError, unknown
 from tiletune.common.hashing import fingerprint
 from tiletune.iree.examples import Example
 from tiletune.iree.ranges.boxes import Box, Span
@@ -104,21 +104,36 @@ class Forms:
             self._written[key] = said if all(infos) and infos[1:2] == infos[2:] else None
         return self._written[key]
 
+    def why_illegal(self, config: Config, shape: Shape) -> str | None:
+        try:
+            self._info(self.setting_at(config, shape), self._described(shape).root)
+        except InputError as error:
+            return str(error)
+        return None
+
     def _info(self, setting: Setting, root: RootOp) -> CompilationInfo | None:
-        """A space lists only tiles that suit its own extents, so the rules alone decide."""
+        """Raises InputError if it is illegal, and gives None if it is wrongly taken as aligned.
+
+        A space lists only tiles that suit its own extents, so for numbers the rules alone decide.
+        """
         tuning = tuning_for(root, self.target)
         space, config = tuning.space, {**tuning.space.implied, **setting.config}
-        if not {*space.names} <= config.keys() <= {*space.names, *(e.name for e in space.derived)}:
-            return None
+        known = [*space.names, *(each.name for each in space.derived)]
+        for name in (each for each in setting.config if each not in known):
+            raise unknown("parameter", name, known)
+        if missing := [each for each in space.names if each not in config]:
+            raise InputError(f"It lacks {', '.join(missing)}.")
+        for each in space.parameters:
+            is_word = any(isinstance(e, str) for e in (each.values[0], config[each.name]))
+            if is_word and config[each.name] not in each.values:
+                what = f"{each.name} for {self.target.name}"
+                raise unknown(what, config[each.name], map(str, each.values))
         if setting.ragged:
             never = Derived(_ALIGNED, lambda: False, hidden=True)
             derived = (never if each.name == _ALIGNED else each for each in space.derived)
             space = replace(space, derived=tuple(derived))
-        words = (e for e in space.parameters if isinstance(e.values[0], str))
-        if any(config[each.name] not in each.values for each in words):
-            return None
-        if any(rule in space.rules for rule in space.violations(config)):
-            return None
+        for rule in (each for each in space.violations(config) if each in space.rules):
+            raise InputError(f"It breaks the rule {rule.name}: {rule.reason}")
         values = space.complete(config, hidden=True)
         return tuning.compilation_info(values) if setting.ragged or values.get(_ALIGNED) else None
 

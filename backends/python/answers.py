@@ -4,12 +4,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tiletune.backends.answers import ExpectedOutput, checksum
-from tiletune.backends.interface import CandidateError, wrong_result
+from tiletune.backends.interface import CandidateError, PlainCheckError, wrong_result
 from tiletune.backends.python.outputs import wrong
 from tiletune.spaces.draws import Run, draw_spreads
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Mismatch
 from tiletune.spaces.verification import Expected, as_numbers
+
+
+def _gravest(faults: list[CandidateError]) -> CandidateError:
+    """A loss that is nearly right must not hide a gradient that is far off."""
+
+    def error(fault: CandidateError) -> float:
+        relative = fault.mismatch.relative_error if fault.mismatch else None
+        return 1.0 if relative is None else min(1.0, relative)
+
+    return max(faults, key=error)
 
 
 @dataclass(kw_only=True)
@@ -37,11 +47,28 @@ class FunctionAnswer:
             if count := int((gap & (outputs[name] != outputs[name])).sum()):
                 unwritten = Mismatch(kind="unwritten", output=name, count=count, total=gap.size)
                 raise wrong_result(unwritten)
+        for name in self.gaps:
+            self._object_to_default(name, outputs[name])
         checksums = {name: checksum(each) for name, each in outputs.items()}
-        for name, each in self.expected.items():
-            if fault := each.fault(checksums[name], outputs[name].view):
-                raise fault
+        found = (e.fault(checksums[name], outputs[name].view) for name, e in self.expected.items())
+        if faults := [each for each in found if each]:
+            # An output that only the plain check has refused must be judged again.
+            raise _gravest([e for e in faults if isinstance(e, PlainCheckError)] or faults)
         return tuple(checksums.values())
+
+    def judge_again(self) -> None:
+        mismatches = [each.judge_again() for each in self.expected.values()]
+        if faults := [wrong_result(each) for each in mismatches if each]:
+            raise _gravest(faults)
+
+    def _object_to_default(self, name: str, found: Array) -> None:
+        """A config that fills the gaps speaks against it, whether or not they agree elsewhere."""
+        is_missing = self.right[name] != self.right[name]
+        if ((found != found) & ~is_missing).any():
+            return
+        if mismatch := self.expected[name].expected.compare(name, found):
+            count = int((is_missing & (found == found)).sum())
+            raise wrong_result(replace(mismatch, count=count, evidence="baseline_fails"))
 
     def _require_form(self, name: str, found: Array | None) -> None:
         right = self.right[name]

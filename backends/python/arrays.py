@@ -118,8 +118,12 @@ class TorchArrays(NumPyArrays):
 
     def copy(self, array: Any) -> Any:
         if 0 in array.stride():
-            return array.detach().clone().requires_grad_(array.requires_grad)
-        new = self.write(array.new_empty_strided(array.shape, array.stride()), array)
+            new = array.detach().clone()
+        else:
+            new = self.write(array.new_empty_strided(array.shape, array.stride()), array)
+        if type(array) is sys.modules["torch"].nn.Parameter:
+            new = type(array)(new, requires_grad=False)
+            vars(new).update(vars(array))
         return new.requires_grad_(array.requires_grad)
 
     def write(self, array: Any, source: Any) -> Any:

@@ -29,12 +29,19 @@ from tiletune.spaces.workload import Workload
 _BUILT_AHEAD_BYTES = 16 << 20
 
 
-def _load(
-    parcel: Parcel[Subject], default: Config, cache: CacheMode, device: Device
-) -> LoadedProblem:
-    from tiletune.backends.python.loaded import FunctionProblem
+@dataclass(frozen=True)
+class FunctionLoader:
+    """`code_hash` is the same at each size. A process is kept only for problems that share it."""
 
-    return FunctionProblem(parcel, default, cache, device)
+    parcel: Parcel[Subject]
+    default: Config
+    cache: CacheMode
+    code_hash: str
+
+    def __call__(self, device: Device) -> LoadedProblem:
+        from tiletune.backends.python.loaded import FunctionProblem
+
+        return FunctionProblem(self.parcel, self.default, self.cache, device)
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ class FunctionProgram(Program):
         return FunctionRecipe(parcel if is_built else None, config, self.target)
 
     def problem_loader(self, cache: CacheMode) -> ProblemLoader:
-        return partial(_load, self.workload.parcel, self.default, cache)
+        return FunctionLoader(self.workload.parcel, self.default, cache, self.source_hash)
 
     def with_symbols(self, extents: tuple[Any, ...]) -> "FunctionProgram":
         return replace(self, workload=self.workload.with_symbols(extents))

@@ -5,16 +5,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.python import trees
-from tiletune.backends.python.arrays import library, library_of, wait_for
+from tiletune.backends.python.arrays import library, library_of, spoilt, wait_for
 from tiletune.backends.python.binding import Binding, describe_error
 from tiletune.backends.python.inputs import ArgumentSet
 from tiletune.backends.python.poison import poisoned_allocations
+from tiletune.backends.python.switches import switches_restored
 from tiletune.backends.python.workload import RESULT, Subject
 from tiletune.backends.triton.shortages import as_shortage
 from tiletune.common.errors import TiletuneError
 from tiletune.spaces.config import COMPILERS_CHOICE, Config
+from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.outcomes import Status
 
 _RECOMPILES = 10_000
@@ -22,8 +26,10 @@ _RECOMPILES = 10_000
 
 @contextmanager
 def failing_the_trial() -> Iterator[None]:
+    """Around each call of the function, and outside its time."""
     try:
-        yield
+        with switches_restored():
+            yield
     except (CandidateError, TiletuneError):
         raise
     except (Exception, SystemExit) as error:
@@ -43,6 +49,8 @@ class Caller:
         baseline = subject.baseline
         self._baseline = baseline and Binding(baseline, "baseline", names, subject.constants)
         self.constant_results: set[str] = set()
+        # Of buffers that all calls return: where the baseline never writes, and what they held.
+        self._borders: dict[str, tuple[Array, Array]] = {}
         self.poisons = False
         # The latest call's result, and the arguments that parts of it may be views of.
         self.latest: Any = None
@@ -88,11 +96,17 @@ class Caller:
 
     def spoil(self, result: Any, arguments: ArgumentSet) -> None:
         """A function may return the same buffer each time."""
-        for array in self.own_arrays(result, arguments).values():
-            library(array).spoil(array)
+        for name, array in self.own_arrays(result, arguments).items():
+            its = library(array)
+            its.spoil(array)
+            if name in self._borders:
+                (border, contents), poison = self._borders[name], its.to_host(array)
+                if (poison.shape, poison.dtype) == (contents.shape, contents.dtype):
+                    its.write(array, its.from_host(array, np.where(border, contents, poison)))
 
     def spoil_latest(self) -> None:
-        self.spoil(self.latest, self._latest_arguments)
+        if self.poisons:
+            self.spoil(self.latest, self._latest_arguments)
 
     def find_constant_results(self, config: Config, arguments: ArgumentSet) -> None:
         """Those that a second call returns in the same memory, and leaves as it finds them."""
@@ -109,3 +123,15 @@ class Caller:
             if library(contents).checksum(again[name]) == checksum:
                 library(contents).write(again[name], contents)
                 self.constant_results.add(name)
+            else:
+                self._find_border(name, *map(library(contents).to_host, (contents, again[name])))
+
+    def _find_border(self, name: str, first: Array, on_poison: Array) -> None:
+        """With no reference to vouch for it, only a border of one value is taken for padding."""
+        if first.dtype.names or first.shape != on_poison.shape:
+            return
+        poison = spoilt(first)
+        border = on_poison != on_poison if is_float(first.dtype) else on_poison == poison
+        held = first[border]
+        if held.size and (self._subject.reference or (held == held[0]).all()):
+            self._borders[name] = border, first

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tiletune.backends.answers import ExpectedOutput
 from tiletune.backends.native.baseline_answer import BaselineAnswer, other_contents, untouched
 from tiletune.backends.python import trees
 from tiletune.backends.python.answers import FunctionAnswer
-from tiletune.backends.python.arrays import spoilt
+from tiletune.backends.python.arrays import library, spoilt
 from tiletune.backends.python.calling import Caller
 from tiletune.backends.python.inputs import ArgumentSet
 from tiletune.backends.python.outputs import Outputs
@@ -26,6 +27,10 @@ from tiletune.spaces.verification import Tolerance, as_numbers
 _MOVABLE_ELEMENTS = 1 << 23
 # Of a reference that names parameters.
 _KEPT_ANSWERS = 12
+
+
+def _form(array: Any) -> tuple[object, ...]:
+    return type(array), np.shape(array), str(getattr(array, "dtype", ""))
 
 
 @dataclass(kw_only=True)
@@ -99,9 +104,24 @@ class FunctionCase:
         return is_named or not 0 < size <= _MOVABLE_ELEMENTS
 
     def varied_floats(self) -> dict[str, Array]:
-        """Whole numbers may be a mask or indices."""
-        movable = self.movable().items()
+        """Whole numbers may be a mask or indices, and a module's buffer a variance."""
+        movable = ((n, e) for n, e in self.movable().items() if n not in self.arguments.in_modules)
         return {name: e for name, e in movable if not tolerance.are_labels(as_numbers(e))}
+
+    def refillable(self, timing: ArgumentSet) -> list[str]:
+        """The inputs whose contents the timing arguments' own buffers can take."""
+        if timing.may_hold_a_graph:
+            return []
+        own, restored = self.arguments, self.examiner.outputs.restored
+        fixed = [*own.within(self.examiner.subject.fixed_inputs), *own.in_modules]
+        written = [*own.sharing_memory(restored), *timing.sharing_memory(restored)]
+        return [
+            name
+            for name, each in own.arrays.items()
+            if name not in fixed and name not in written and library(each).is_mutable
+            if _form(each) == _form(theirs := timing.arrays[name]) and not own.holds(theirs)
+            if 0 < math.prod(np.shape(each)) <= _MOVABLE_ELEMENTS
+        ]
 
     def _tolerance(self, name: str, dtype: np.dtype[np.generic], size: int) -> Tolerance:
         subject, types = self.examiner.subject, self.examiner.outputs.types

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from tiletune.backends.answers import checksum, judge_again
+from tiletune.backends.answers import checksum
 from tiletune.backends.interface import CandidateError, PlainCheckError
 from tiletune.backends.python import trees
 from tiletune.backends.python.arrays import library_of, on_host, spoilt
@@ -14,6 +14,7 @@ from tiletune.backends.python.inputs import ArgumentSet, make_arguments
 from tiletune.backends.python.other_cases import SECOND_SEED, UnfitError, made_up, second_seed
 from tiletune.backends.python.outputs import find_outputs, stray_write, wrong
 from tiletune.backends.python.references import FunctionReference
+from tiletune.backends.python.switches import switches_restored
 from tiletune.backends.python.workload import RESULT, Subject
 from tiletune.common.errors import InputError
 from tiletune.common.hashing import canonical_json
@@ -22,6 +23,11 @@ from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import Array, is_float
 from tiletune.spaces.other_inputs import SIGNED, WIDE
 from tiletune.spaces.tolerance import require_valid_limits
+
+_REFILLED = (
+    "It is wrong once its arguments' buffers are refilled in place, as a cache that goes by id() "
+    "or data_ptr() would be. Name an argument that never changes in `fixed_inputs`."
+)
 
 
 class FunctionChecker:
@@ -37,6 +43,7 @@ class FunctionChecker:
         self._in_use: str | None = None
         self._trusted: Config | None = None
         self._latest: Config = {}
+        self._was_refilled = False
         self._judged: dict[object, Mapping[str, float]] = {}
         self.skipped: dict[str, str] = {}
         self.metrics: Mapping[str, float] = {}
@@ -98,7 +105,8 @@ class FunctionChecker:
         baseline, arguments = case.examiner.baseline, case.arguments
         result = trees.mapped(self.caller.call(baseline, arguments), RESULT, _spoilt_leaf)
         arguments.restore()
-        judgement = self._subject.judge(self._named(baseline, result), {}, {})
+        with switches_restored():
+            judgement = self._subject.judge(self._named(baseline, result), {}, {})
         if judgement.fault is None and case.examiner.outputs.names:
             raise InputError(
                 "verify accepts a result of NaN, and arguments as they are before the call. It "
@@ -135,6 +143,7 @@ class FunctionChecker:
         """The part of `check` that needs only copies of the outputs."""
         if not self._subject.is_checked:
             return tuple(map(checksum, outputs.values()))
+        self._was_refilled = False
         self._latest, names = config, self.case.examiner.outputs.names
         for name in () if self._subject.verifies else outputs.keys() - {*names}:
             raise wrong(f"It gives {name}, where the outputs are {', '.join(names)}.")
@@ -149,7 +158,8 @@ class FunctionChecker:
             if key not in self._judged or not checksums:
                 stated = self.case.answer(config).stated
                 exact = {name: e for name, e in stated.items() if is_float(outputs[name].dtype)}
-                judgement = judge(self._named(config, result), outputs, exact)
+                with switches_restored():
+                    judgement = judge(self._named(config, result), outputs, exact)
                 if judgement.fault:
                     raise wrong(judgement.fault)
                 self._judged[key] = judgement.metrics
@@ -169,6 +179,28 @@ class FunctionChecker:
         self.check(config, result)
         self._trusted = self._trusted or config
 
+    def verify_refilled(self, config: Config, done: set[str]) -> None:
+        """With the inputs in use in the timing arguments' buffers, unless all those are `done`."""
+        caller, arguments = self.caller, self.case.arguments
+        names = self.case.refillable(self._arguments) if self._in_use else []
+        if done.issuperset(names):
+            return
+        # A cache may hold only the latest call's.
+        caller.call(config, self._arguments)
+        with arguments.moved_into(self._arguments, names):
+            try:
+                self.check(config, caller.call_on_poison(config, arguments))
+            except PlainCheckError:
+                self._was_refilled = True
+                raise
+            except CandidateError as error:
+                raise error.after(_REFILLED) from None
+            finally:
+                # Afterwards, a result that is a view of those buffers would not be known for one.
+                caller.spoil_latest()
+                caller.latest = None
+        done.update(names)
+
     def draw(self) -> None:
         case = self.case
         # The reference may refuse data that is off by a rounding, as a check of symmetry would.
@@ -182,7 +214,10 @@ class FunctionChecker:
         return self._trusted or self.case.examiner.baseline
 
     def judge_again(self) -> None:
-        judge_again(self.case.answer(self._latest).expected.values())
+        try:
+            self.case.answer(self._latest).judge_again()
+        except CandidateError as error:
+            raise (error.after(_REFILLED) if self._was_refilled else error) from None
 
     def use_inputs(self, name: str | None) -> bool:
         if not self.has_baseline:

@@ -2,7 +2,8 @@
 
 import random
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from tiletune.backends.python import trees
 from tiletune.backends.python.arrays import library, library_of, wait_for
 from tiletune.backends.python.binding import describe_error, named_by
+from tiletune.backends.python.modules import ModuleState
 from tiletune.backends.python.workload import Subject
 from tiletune.backends.triton.shortages import as_shortage
 from tiletune.backends.triton.tensors import is_torch_tensor
@@ -79,8 +81,15 @@ class ArgumentSet:
         self.values = dict(values)
         found = (pair for name, each in values.items() for pair in trees.leaves(each, name).items())
         self.arrays = {name: each for name, each in found if library_of(each)}
-        tensors = filter(is_torch_tensor, self.arrays.values())
-        self._with_gradients = [each for each in tensors if each.requires_grad and each.is_leaf]
+        self._with_gradients = [
+            name
+            for name, each in self.arrays.items()
+            if is_torch_tensor(each) and each.requires_grad and each.is_leaf
+        ]
+        modules = trees.modules(self.values)
+        self._modules = [ModuleState(each) for each in modules]
+        held = {id(each) for each in trees.leaves(modules, "").values()}
+        self.in_modules = {name for name, each in self.arrays.items() if id(each) in held}
         self._starts: dict[str, Any] = {}
         self._poisons: dict[str, Any] = {}
         self._checksums: dict[str, int] = {}
@@ -88,6 +97,20 @@ class ArgumentSet:
     def within(self, arguments: Collection[str]) -> list[str]:
         """The arrays of these arguments."""
         return [name for name in self.arrays if trees.root(name) in arguments]
+
+    def gradients(self) -> dict[str, Any]:
+        """Those that the latest call has set, by names such as `w.grad`."""
+        found = {f"{name}.grad": self.arrays[name].grad for name in self._with_gradients}
+        return {name: each for name, each in found.items() if each is not None}
+
+    @property
+    def may_hold_a_graph(self) -> bool:
+        """Of autograd's, which refuses to run once a tensor that it saved has been written."""
+        if any(is_torch_tensor(each) and each.grad_fn for each in self.arrays.values()):
+            return True
+        return bool(self._with_gradients) and any(
+            map(callable, trees.leaves(self.values, "").values())
+        )
 
     def sharing_memory(self, names: Iterable[str]) -> list[str]:
         """Those arrays, and the other views of their memory."""
@@ -109,8 +132,9 @@ class ArgumentSet:
 
     def _replace(self, arrays: Mapping[str, Any]) -> None:
         if new := {name: each for name, each in arrays.items() if each is not self.arrays[name]}:
-            fresh = ArgumentSet(self._values_with(new))
-            self.values, self.arrays = fresh.values, fresh.arrays
+            self.values = self._values_with(new)
+            by_id = {id(self.arrays[name]): each for name, each in new.items()}
+            self.arrays = {name: by_id.get(id(each), each) for name, each in self.arrays.items()}
 
     def start(self, name: str) -> Any:
         """What an array holds before a call."""
@@ -134,6 +158,22 @@ class ArgumentSet:
         other._checksums = self._checksums | other.checksums(new.keys() - self._starts.keys())
         return other
 
+    @contextmanager
+    def moved_into(self, other: "ArgumentSet", names: Collection[str]) -> Iterator[None]:
+        """Inside, the other set's arrays of these names have the place and contents of ours."""
+        own = {name: self.arrays[name] for name in names}
+        theirs = {name: other.arrays[name] for name in names}
+        kept = {name: library(each).copy(each) for name, each in theirs.items()}
+        try:
+            filled = {name: library(e).write(e, own[name]) for name, e in theirs.items()}
+            # Views that overlap may not be able to hold them.
+            self._replace({n: e for n, e in filled.items() if library(e).are_equal(e, own[n])})
+            yield
+        finally:
+            self._replace(own)
+            for name, each in theirs.items():
+                library(each).write(each, kept[name])
+
     def expect_writes(self, names: Iterable[str]) -> None:
         """Before the first call, or after `restore`. The other arrays must stay as they are."""
         self._poisons = {}
@@ -150,8 +190,10 @@ class ArgumentSet:
 
     def restore(self, *, on_poison: bool = False) -> None:
         # A backward pass adds to what the last one left.
-        for array in self._with_gradients:
-            array.grad = None
+        for name in self._with_gradients:
+            self.arrays[name].grad = None
+        for module in self._modules:
+            module.restore()
         self.write(self._starts | self._poisons if on_poison else self._starts)
 
     def write(self, sources: Mapping[str, Any]) -> None:

@@ -135,13 +135,17 @@ class LoadedFunction(LoadedKernel):
         self._graph: Captured | None = None
         self._metrics: Mapping[str, float] = {}
         self._is_ready = False
+        self._refilled: set[str] = set()
 
     def verify(self) -> None:
         if self._is_ready:
             self._checker.verify(self._config)
+            self._checker.verify_refilled(self._config, self._refilled)
             return
         checker, config, first = self._checker, self._config, None
         if not self._problem.device.is_interpreter:
+            # An earlier config may have written the padding of a buffer that all calls return.
+            self._caller.spoil_latest()
             # This call compiles. It may also fill a cache, which later ones only read.
             first = checker.read(self._caller.call(config, self._arguments))
             checker.check_inputs()
@@ -186,7 +190,7 @@ class LoadedFunction(LoadedKernel):
         with failing_the_trial():
             if on_poison and self._graph:
                 caller.spoil(self._graph.result, arguments)
-            elif on_poison and caller.poisons:
+            elif on_poison:
                 caller.spoil_latest()
             reset = partial(arguments.restore, on_poison=on_poison)
             if self._graph:

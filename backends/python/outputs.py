@@ -1,4 +1,4 @@
-"""What a function's outputs are: the arrays that it returns, and the arguments that it writes."""
+"""What a function's outputs are: what it returns, the arguments that it writes, and gradients."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 from tiletune.backends.interface import CandidateError
 from tiletune.backends.python import trees
-from tiletune.backends.python.arrays import library, library_of, on_host, type_name
+from tiletune.backends.python.arrays import TORCH, library, library_of, on_host, type_name
 from tiletune.backends.python.calling import Caller
 from tiletune.backends.python.inputs import ArgumentSet
 from tiletune.backends.python.workload import RESULT, Subject
@@ -44,6 +44,7 @@ class Outputs:
     results: Sequence[str]
     written: Sequence[str]
     restored: Sequence[str]
+    gradients: Sequence[str]
     aliases: Mapping[str, str]
     types: Mapping[str, str]
     is_on_gpu: bool
@@ -52,11 +53,12 @@ class Outputs:
 
     @property
     def names(self) -> list[str]:
-        return [*self.results, *self.written]
+        return [*self.results, *self.written, *self.gradients]
 
     def read(self, result: Any, arguments: ArgumentSet) -> dict[str, Array]:
         found = {}
         values = returned(result, arguments) | {e: arguments.arrays[e] for e in self.written}
+        values |= {name: e for name, e in arguments.gradients().items() if name in self.gradients}
         for name, value in values.items():
             if (array := on_host(value)) is not None:
                 found[name] = array
@@ -66,6 +68,17 @@ class Outputs:
                     "or numbers, also in tuples, lists or dicts, or give `verify`."
                 )
         return found
+
+
+def unreturned_gradients(result: Any, arguments: ArgumentSet) -> dict[str, Any]:
+    """One that is also returned is checked as that result."""
+    tensors = [each for each in returned(result, arguments).values() if library_of(each) is TORCH]
+    return {
+        name: gradient
+        for name, gradient in arguments.gradients().items()
+        if library_of(gradient) is None
+        or not any(e.shape == gradient.shape and TORCH.are_equal(e, gradient) for e in tensors)
+    }
 
 
 def find_outputs(
@@ -90,13 +103,15 @@ def find_outputs(
     found = [e for e in changed if e not in scratch and not library(kept[e]).is_gone(watched[e])]
     written = list({id(watched[name]): name for name in named or found}.values())
     results = returned(result, arguments)
+    gradients = unreturned_gradients(result, arguments)
     arrays = [each for each in (*results.values(), *kept.values()) if library_of(each)]
     outputs = Outputs(
         results=[name for name, each in results.items() if on_host(each) is not None],
         written=written,
         restored=list({*named, *arguments.sharing_memory(scratch), *changed}),
+        gradients=[name for name in gradients if trees.root(name) not in subject.scratch],
         aliases={n: name for n, e in results.items() for name in written if e is watched[name]},
-        types={name: type_name(each) for name, each in (arguments.arrays | results).items()},
+        types={name: type_name(e) for name, e in (arguments.arrays | results | gradients).items()},
         is_on_gpu=any(library(each).is_on_gpu(each) for each in arrays),
         allows_objects=subject.verifies or not subject.is_checked,
     )

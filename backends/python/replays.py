@@ -20,6 +20,8 @@ from tiletune.spaces.tolerance import are_labels
 def left_out_of(graph: Captured, config: Config, case: FunctionCase) -> str:
     """Why the replay is not the whole call. Empty if nothing shows that."""
     arguments, examiner = case.arguments, case.examiner
+    for name in examiner.outputs.gradients:
+        return f"A replay does not set {name}."
     written = {name: arguments.arrays[name] for name in examiner.outputs.written}
     for name, each in (returned(graph.result, arguments) | written).items():
         if library_of(each) is not TORCH:

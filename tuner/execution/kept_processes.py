@@ -87,7 +87,9 @@ def borrow_executor(
     # A child that has imported the user's package would not see an edit to it, nor a new folder.
     is_users = load_backend(devices[0].backend).calls_users_code
     files = users_files() | {str(Path.cwd()): 0} if is_users else {}
-    purpose = (tuple(devices), jobs, timeout, patience, dict(os.environ), list(sys.path))
+    # One function may leave anything behind in its process, which another must not inherit.
+    code = getattr(load_problem, "code_hash", None)
+    purpose = (tuple(devices), code, jobs, timeout, patience, dict(os.environ), list(sys.path))
     if idle := _take_idle():
         if idle.purpose == purpose and all(files.get(e) == at for e, at in idle.files.items()):
             idle.files = files

@@ -228,6 +228,54 @@ def test_a_config_that_is_right_only_on_the_timing_data_is_found_out(reference):
 
 
 @either_way
+@pytest.mark.parametrize("arguments", [vector, {"x": np.linspace(0.1, 1, 50)}])
+def test_a_cache_by_address_is_right_only_for_a_fixed_input(reference, arguments):
+    def double(x, way):
+        # It keeps the array, so that no other gets its id.
+        return cache.setdefault(id(x), (x, 2 * x))[1].copy() if way == "caches" else 2 * x
+
+    cache, ways, given = {}, ["right", "caches"], {"arguments": arguments, "reference": reference}
+    found = outcomes(double, ways, **given)
+    assert found["right"].other_inputs
+    assert "`fixed_inputs`" in found["caches"].log
+    assert passing(double, ways, **given, fixed_inputs="x") == ways
+
+
+def test_the_output_that_is_furthest_off_is_the_one_reported():
+    found = outcomes(lambda x, way: (x * (1 + way / 1000), x * (1 + way)), [0, 1], arguments=vector)
+    assert found[1].mismatch.output == "result[1]"
+
+
+def test_a_view_of_a_refilled_input_is_not_poisoned():
+    assert passing(lambda x, way: x[::2], [1, 2], arguments=vector) == [1, 2]
+
+
+@pytest.mark.parametrize("reference", [None, lambda x: np.pad(x, 4)])
+def test_the_padding_of_a_buffer_that_all_calls_return_is_kept(reference):
+    buffer = np.zeros(2008, np.float32)
+
+    def pad(x, way):
+        stop = len(x) - (way == "short")
+        buffer[4 : 4 + stop] = x[:stop]
+        buffer[: way == "spills"] = 1
+        return buffer
+
+    ways = ["a", "short", "spills", "b"]
+    assert passing(pad, ways, arguments=vector, reference=reference) == ["a", "b"]
+
+
+def test_a_config_does_not_inherit_numpys_error_state():
+    def double(x, way):
+        np.divide(1.0, 0.0 * x, where=way == "divides", out=np.zeros_like(x))
+        if way == "strict":
+            np.seterr(divide="raise")
+        return 2 * x
+
+    with np.errstate(divide="ignore"):
+        assert passing(double, ["strict", "divides"], arguments=vector) == ["strict", "divides"]
+
+
+@either_way
 def test_a_config_that_is_wrong_only_in_its_first_call_fails(reference):
     met = set()
 

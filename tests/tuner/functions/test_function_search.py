@@ -110,6 +110,33 @@ def test_with_no_reference_a_default_that_leaves_a_gap_is_overruled(folder, capl
 
 
 @slow
+def test_a_default_with_a_gap_is_overruled_though_it_is_also_wrong_elsewhere(folder):
+    def shares(x, piece):
+        out = np.empty(len(x))
+        out[:piece] = x[:piece] / x[:piece].sum()
+        return out
+
+    arguments = {"x": np.arange(1.0, 101)}
+    function = tiletune.Function(shares, parameters={"piece": [64, 128]}, arguments=arguments)
+    assert statuses(tiletune.tune(function, jobs=1)) == {64: "wrong_result", 128: "ok"}
+
+
+@slow
+def test_a_child_is_kept_only_for_the_same_function(folder):
+    def arguments(n):
+        (folder / "child").write_text(str(os.getpid()))
+        return [np.ones(n)]
+
+    def child(fn, size):
+        given = {"parameters": {"way": [1]}, "arguments": arguments, "size": size}
+        tiletune.tune(tiletune.Function(fn, **given), jobs=1)
+        return (folder / "child").read_text()
+
+    first, again = (child(lambda x, way: x + 1, size) for size in (1, 2))
+    assert first == again != child(lambda x, way: x + 2, 3)
+
+
+@slow
 def test_a_search_resumes_until_the_function_is_edited(folder):
     wider = {"piece": [1, 64, 8]}
     assert tiletune.tune(in_pieces(), jobs=1).measured == 2

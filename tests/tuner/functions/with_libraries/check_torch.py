@@ -59,6 +59,85 @@ def test_gradients_do_not_add_up_from_call_to_call():
     assert passing(backward, [1, 2], **given) == [1]
 
 
+def layer():
+    return {"m": torch.nn.Sequential(torch.nn.Linear(8, 8)), "x": torch.randn(4, 8)}
+
+
+def train(m, x, way="right"):
+    weight, bias = m[0].weight, m[0].bias
+    loss = (x @ weight.T + (bias.detach() if way == "none" else bias)).square().sum()
+    (loss * (1 + (way == "twice"))).backward()
+    return loss.detach()
+
+
+def test_the_gradients_that_the_default_sets_are_outputs():
+    found = outcomes(train, ["right", "none", "twice"], arguments=layer)
+    assert "wide-range" in found["right"].other_inputs
+    assert found["none"].log == "It gives no m.0.bias.grad."
+    assert found["twice"].mismatch.output in ("m.0.weight.grad", "m.0.bias.grad")
+
+
+@pytest.mark.parametrize("default", ["none", "twice"])
+def test_the_gradients_that_the_reference_sets_are_the_answer(default):
+    given = {"arguments": layer, "reference": lambda m, x: train(m, x)}
+    assert passing(train, [default, "right"], **given) == ["right"]
+
+
+def test_a_backward_pass_alone_can_be_tuned():
+    def arguments():
+        x = torch.randn(9, requires_grad=True)
+        return {"x": x, "y": x.sin(), "dy": torch.randn(9)}
+
+    def backward(x, y, dy, way):
+        y.backward(dy * round(way), retain_graph=True)
+
+    assert passing(backward, [1, 2, 1.1], arguments=arguments) == [1, 1.1]
+
+
+def test_a_module_keeps_its_parameters_its_buffers_and_its_mode():
+    def arguments():
+        m = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8)).eval()
+        return {"m": m, "x": torch.randn(4, 8)}
+
+    def forward(m, x, way):
+        y = m(x).detach()
+        if way == "rounds":
+            m.half().float()
+        if way == "leaves":
+            m[1].running_mean = m[1].running_mean + 1
+            m.train()
+        return y
+
+    ways = ["right", "leaves", "next", "rounds"]
+    found = outcomes(forward, ways, arguments=arguments, reference=lambda m, x: m(x))
+    assert [getattr(found[way], "log", "") for way in ways[:3]] == [""] * 3
+    assert "changes its input 'm.0.weight'" in found["rounds"].log
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        lambda: torch.set_autocast_enabled("cpu", True),
+        lambda: torch.set_grad_enabled(False),
+        lambda: torch.set_default_dtype(torch.float64),
+        lambda: torch.set_float32_matmul_precision("medium"),
+        lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+    ],
+)
+def test_what_a_config_switches_does_not_reach_the_next(switch):
+    def square(x, way):
+        assert torch.is_grad_enabled()
+        assert torch.get_float32_matmul_precision() == "highest"
+        y = x @ x + torch.zeros(8, 8)
+        if way == "switches":
+            switch()
+        return y
+
+    given = {"arguments": lambda: [torch.randn(8, 8)], "reference": lambda x: x @ x}
+    assert passing(square, ["switches", "next"], **given) == ["switches", "next"]
+
+
 def test_pytorchs_settings_travel_and_do_not_stay():
     def arguments():
         return [torch.rand(4)]

@@ -63,7 +63,7 @@ def check_spec(
             ),
         )
         if missed := [each for each in found.entries if each.may_miss]:
-            print(f"{len(missed)} entries for ranges do not apply. {missed[0].reason}")
+            print(f"Ranges that do not apply: {len(missed)}. {missed[0].reason}")
         _print_times(found)
     if found.flags or found.written_under:
         notify(f"Checked under: {shlex.join(found.flags) or 'no flags'}")

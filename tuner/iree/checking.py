@@ -178,7 +178,8 @@ def check_spec(
     if not target and chosen.family == "cpu" and "#iree_gpu." in code and "#iree_cpu." not in code:
         raise InputError(f"{spec} is for a GPU. Name it with --target, such as gfx942 or sm_80.")
     if _labelled(text, TARGET_LABEL) not in ("", compiled_target(chosen).name):
-        log.warning("%s was tuned for %s.", spec, _labelled(text, TARGET_LABEL))
+        tuned_for = _labelled(text, TARGET_LABEL)
+        log.warning("%s was tuned for %s, and not for %s.", spec, tuned_for, chosen.name)
     written_under = read_flags([_labelled(text, FLAGS_LABEL)], chosen)
     checked = written_under if iree_flags is None else read_flags(iree_flags, chosen)
     devices = _devices_for(chosen, device) if time else None

@@ -120,7 +120,7 @@ class Forms:
         space, config = tuning.space, {**tuning.space.implied, **setting.config}
         known = [*space.names, *(each.name for each in space.derived)]
         for name in (each for each in setting.config if each not in known):
-            raise unknown("parameter", name, known)
+            raise unknown("parameter", name, space.names)
         if missing := [each for each in space.names if each not in config]:
             raise InputError(f"It lacks {', '.join(missing)}.")
         for each in space.parameters:

@@ -20,7 +20,7 @@ from tiletune.backends.python.sending import Parcel
 from tiletune.backends.python.workload import PythonWorkload, Subject
 from tiletune.common.errors import InputError
 from tiletune.common.hashing import fingerprint
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import Config, is_compilers_choice
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Workload
@@ -57,6 +57,11 @@ class FunctionProgram(Program):
     @cached_property
     def default(self) -> Config:
         return self.workload.default(self.target)
+
+    @cached_property
+    def fallback_config(self) -> Config | None:
+        """A baseline is another function, which no config can stand for."""
+        return None if is_compilers_choice(self.default) else self.default
 
     @cached_property
     def starts(self) -> Sequence[Config]:

@@ -166,7 +166,7 @@ def test_a_sweep_leads_to_an_export_that_serves_no_wrong_config(folder):
     verified = tiletune.verify("tuned.py", [768, 777], workload=function)
     assert verified.ok
     assert verified.results[0].config == {"piece": 64}
-    assert verified.results[1].config != {"piece": 64}
+    assert verified.results[1].config == results[0].default.config
     assert "piece=64" in tiletune.report(workload=function)
 
 

@@ -189,9 +189,9 @@ class ArgumentSet:
         return name in self._poisons
 
     def restore(self, *, on_poison: bool = False) -> None:
-        # A backward pass adds to what the last one left.
+        # A backward pass adds to what the last one left, and a config may have frozen a tensor.
         for name in self._with_gradients:
-            self.arrays[name].grad = None
+            self.arrays[name].requires_grad_(True).grad = None
         for module in self._modules:
             module.restore()
         self.write(self._starts | self._poisons if on_poison else self._starts)

@@ -65,15 +65,17 @@ def layer():
 
 def train(m, x, way="right"):
     weight, bias = m[0].weight, m[0].bias
+    if way == "frozen":
+        bias.requires_grad_(False)
     loss = (x @ weight.T + (bias.detach() if way == "none" else bias)).square().sum()
     (loss * (1 + (way == "twice"))).backward()
     return loss.detach()
 
 
 def test_the_gradients_that_the_default_sets_are_outputs():
-    found = outcomes(train, ["right", "none", "twice"], arguments=layer)
-    assert "wide-range" in found["right"].other_inputs
-    assert found["none"].log == "It gives no m.0.bias.grad."
+    found = outcomes(train, ["right", "none", "frozen", "again", "twice"], arguments=layer)
+    assert all("wide-range" in found[way].other_inputs for way in ("right", "again"))
+    assert found["none"].log == found["frozen"].log == "It gives no m.0.bias.grad."
     assert found["twice"].mismatch.output in ("m.0.weight.grad", "m.0.bias.grad")
 
 

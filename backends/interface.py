@@ -353,6 +353,9 @@ class Program(ABC):
     def require_fit(self, device: Device) -> None:
         """Raises InputError if the problem is too large for the device or the host."""
 
+    def require_within_limits(self, recipe: Recipe, artifact: Artifact) -> None:
+        """Raises CandidateError if a build shows that the target could not launch it."""
+
     def spelled(self, config: Config) -> str:
         """For a compiler that makes choices of its own: a config in that compiler's syntax."""
         return ""

@@ -1,5 +1,6 @@
 from .api.cache import cache as cache
 from .api.comparing import compare as compare
+from .api.compiling import compile_all as compile_all
 from .api.defaults import fit_defaults as fit_defaults
 from .api.devices import devices as devices
 from .api.exporting import export as export

@@ -38,9 +38,9 @@ class NativeKernel(LoadedKernel):
         self._scratch = {each.name: GuardedBuffer(queue, each) for each in plan.scratch}
         self._buffers = {n: e for each in storages for n, e in each.buffers.items()} | self._scratch
         regions = {name: guarded.region for name, guarded in self._buffers.items()}
-        _require_within_limits(artifact.resources, plan, target)
+        require_within_limits(artifact.resources, plan, target)
         self._module = queue.load(artifact, plan.launches, regions)
-        _require_within_limits(self._module.resources, plan, target)
+        require_within_limits(self._module.resources, plan, target)
         is_used = _uses_shared_memory({**artifact.resources, **self._module.resources}, plan)
         self._shared_poison = shared_poison if is_used else None
 
@@ -150,7 +150,7 @@ def _uses_shared_memory(resources: Mapping[str, int], plan: KernelPlan) -> bool:
     )
 
 
-def _require_within_limits(resources: Mapping[str, int], plan: KernelPlan, target: Target) -> None:
+def require_within_limits(resources: Mapping[str, int], plan: KernelPlan, target: Target) -> None:
     """Checks the compiled kernel's resources against the target's limits.
 
     Rules see only what a config declares, and some drivers launch whatever they are given. The

@@ -13,12 +13,15 @@ import numpy as np
 
 from tiletune.backends import memory
 from tiletune.backends.interface import (
+    Artifact,
     CacheMode,
     Device,
     ProblemLoader,
     Program,
+    Recipe,
 )
 from tiletune.backends.native.argument_names import argument_names
+from tiletune.backends.native.loaded_kernel import require_within_limits
 from tiletune.backends.native.loaded_problem import NativeProblem
 from tiletune.backends.native.recipe import KernelRecipe
 from tiletune.backends.native.toolchain import Toolchain, spaced_defines_as_lines
@@ -149,6 +152,10 @@ class KernelProgram(Program):
 
     def require_fit(self, device: Device) -> None:
         memory.require_fit(self.workload.buffers(), device)
+
+    def require_within_limits(self, recipe: Recipe, artifact: Artifact) -> None:
+        assert isinstance(recipe, KernelRecipe)
+        require_within_limits(artifact.resources, recipe.plan, self.target)
 
     def problem_loader(self, cache: CacheMode) -> ProblemLoader:
         buffers, case = self.workload.shared_buffers(), self.workload.case()

@@ -4,11 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from tiletune.backends import choose_backend, load_backend
 from tiletune.backends.interface import CandidateError, Program
 from tiletune.common.atomic_write import write_atomically
-from tiletune.common.errors import InputError, NoResultError, StorageError
+from tiletune.common.errors import InputError, NoResultError, StorageError, UnavailableError
 from tiletune.common.output_files import require_safe_output
 from tiletune.common.user_files import MODEL_SUFFIXES
 from tiletune.execution.builder import build_alone
@@ -106,8 +107,7 @@ def check(
     iree_flags: Sequence[str] = (),
 ) -> Legality:
     """Whether a config is legal, and if not, why. What it leaves out is taken from the default."""
-    picked = _dispatch(workload, shape, target, dispatch, iree_flags) or workload
-    loaded = load_workload(picked, shape, dtype, options, choose_backend(backend))
+    loaded = load_inspected(workload, shape, dtype, options, target, backend, dispatch, iree_flags)
     searched, default, _ = _space_of(loaded, backend, target)
     return judge(searched, config, default)
 
@@ -127,9 +127,8 @@ def compile(
 ) -> Compiled:
     """Writes the source and the binary of a legal config, or of the default, into a folder."""
     require_safe_output(output)
-    picked = _dispatch(workload, shape, target, dispatch, iree_flags) or workload
-    loaded = load_workload(picked, shape, dtype, options, choose_backend(backend))
-    program, target_name = _program(loaded, backend, target, wants_binary=True)
+    loaded = load_inspected(workload, shape, dtype, options, target, backend, dispatch, iree_flags)
+    program, target_name = program_for(loaded, backend, target, wants="source")
     chosen = _default_of(loaded, program)
     if config or chosen is None:
         legality = judge(program.space, config or {}, chosen)
@@ -144,6 +143,20 @@ def compile(
     return Compiled(
         config=chosen, target=target_name, files=files, resources=resources, log=artifact.log
     )
+
+
+def load_inspected(
+    workload: WorkloadLike,
+    shape: ShapeLike | None,
+    dtype: str | None,
+    options: Options | None,
+    target: str | None,
+    backend: str,
+    dispatch: str | int | None,
+    iree_flags: Sequence[str],
+) -> Workload:
+    picked = _dispatch(workload, shape, target, dispatch, iree_flags) or workload
+    return load_workload(picked, shape, dtype, options, choose_backend(backend))
 
 
 def _dispatch(
@@ -184,7 +197,7 @@ def _space_of(
 ) -> tuple[Space, Config | None, str | None]:
     if target is None and (standalone := workload.standalone_space()):
         return *standalone, None
-    program, target_name = _program(workload, backend, target, wants_binary=False)
+    program, target_name = program_for(workload, backend, target, wants="space")
     return program.space, _default_of(workload, program), target_name
 
 
@@ -194,9 +207,14 @@ def _default_of(workload: Workload, program: Program) -> Config | None:
     return standalone[1] if standalone else program.default
 
 
-def _program(
-    workload: Workload, backend: str, target_name: str | None, *, wants_binary: bool
+def program_for(
+    workload: Workload,
+    backend: str,
+    target_name: str | None,
+    *,
+    wants: Literal["space", "source", "compiler"],
 ) -> tuple[Program, str]:
+    """With the target's name. For `source`, a driver's compiler is used if it is attached."""
     workload = workload.runnable()
     if target_name is None or recorded_device(workload, backend):
         chosen = choose_devices(workload, backend)[0][0]
@@ -208,7 +226,12 @@ def _program(
     if name is None:
         raise InputError(f"The {' or '.join(names)} backend cannot build for {target.name}.")
     device = None
-    if wants_binary and load_backend(name).open_compiler:
+    if wants != "space" and load_backend(name).open_compiler:
         attached = (each for each in discover([name]).devices if each.target.name == target.name)
         device = next(attached, None)
+        if device is None and wants == "compiler":
+            raise UnavailableError(
+                f"The {name} backend's compiler is part of a device's driver, and no {target.name} "
+                "is attached. Leave out the target, to build for this machine's device."
+            )
     return load_backend(name).program(workload, target, device), target.name

@@ -11,6 +11,7 @@ import typer
 
 from tiletune.cli import (
     analysis,
+    compiling,
     defaults,
     dispatches,
     exporting,
@@ -34,6 +35,7 @@ app = typer.Typer(
 )
 _COMMANDS = (
     inspection,
+    compiling,
     tuning,
     queries,
     analysis,

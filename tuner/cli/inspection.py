@@ -1,7 +1,6 @@
-"""`devices`, `space`, `check`, `compile` and `cache`."""
+"""`devices`, `space`, `check` and `cache`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -147,38 +146,6 @@ def check(
         print(legality.explanation)
     if not legality.legal:
         raise typer.Exit(1)
-
-
-@app.command()
-@flags.operation_options
-@place_options
-def compile(
-    workload: flags.Workload,
-    output: Annotated[Path, flags.text("--output", "DIR", "The folder to write.", "-o")],
-    options: dict[str, Value],
-    config: Annotated[str | None, ConfigFlag] = None,
-    shape: flags.Shape = None,
-    *,
-    place: dict[str, Any],
-    json: flags.Json = False,
-) -> None:
-    """Write the source and the binary of one config. Show its resources."""
-    compiled = tiletune.compile(
-        workload, output, config=config, shape=shape, options=options, **place
-    )
-    if json:
-        print_json(asdict(compiled))
-        return
-    print(f"config:    {format_config(compiled.config)}\ntarget:    {compiled.target}")
-    if compiled.resources:
-        print(f"resources: {format_config(compiled.resources)}")
-    elif compiled.log:
-        notify(compiled.log)
-    for path in compiled.files:
-        print(f"wrote:     {path}")
-        if path.name == "layout.txt":
-            first_lines = path.read_text(encoding="utf-8").splitlines()[:7]
-            print("".join(f"{'':13}{line}\n" for line in first_lines if line), end="")
 
 
 @app.command()

@@ -13,21 +13,25 @@ if TYPE_CHECKING:
 
 _LIVE_SECONDS = 0.1
 _LOGGED_SECONDS = 5.0
+_RESUMES = "Finished trials are stored; the same command resumes the search."
 
 
 class ProgressLine:
     """Draws only when called. A refreshing thread would disturb timings on the CPU."""
 
-    def __init__(self) -> None:
+    def __init__(self, interrupted: str = _RESUMES) -> None:
+        self._interrupted = interrupted
         self._is_live = sys.stderr.isatty()
         self._next_at = 0.0
 
     def __call__(self, progress: "Progress") -> None:
+        self.show(_describe(progress), is_last=progress.trials == progress.budget)
+
+    def show(self, line: str, *, is_last: bool) -> None:
         now = time.monotonic()
-        if now < self._next_at and progress.trials != progress.budget:
+        if now < self._next_at and not is_last:
             return
         self._next_at = now + (_LIVE_SECONDS if self._is_live else _LOGGED_SECONDS)
-        line = _describe(progress)
         if self._is_live:
             # No wrapping, and the cursor goes back so that a notice overwrites the line.
             print(f"\x1b[2K\x1b[?7l{line}\x1b[?7h\r", end="", file=sys.stderr, flush=True)
@@ -40,7 +44,7 @@ class ProgressLine:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         clear_line()
         if kind is KeyboardInterrupt:
-            notify("Interrupted. Finished trials are stored; the same command resumes the search.")
+            notify(f"Interrupted. {self._interrupted}")
 
 
 def _describe(progress: "Progress") -> str:

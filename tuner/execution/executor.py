@@ -94,7 +94,7 @@ def default_jobs() -> int:
     return min(cores or 1, MAX_DEFAULT_JOBS)
 
 
-class _Pool(Generic[Member]):
+class ChildPool(Generic[Member]):
     """A thread for each member, since a member spends its time waiting for its child."""
 
     def __init__(self, members: Sequence[Member]) -> None:
@@ -139,8 +139,8 @@ class LocalExecutor(Executor):
         self._interprets = devices[0].is_interpreter
         runners = [IsolatedRunner(device, load_problem, timeout, patience) for device in devices]
         self.runners = runners
-        self._timers: _Pool[Runner] = _Pool(runners)
-        self._builders: _Pool[Builder] = _Pool(
+        self._timers: ChildPool[Runner] = ChildPool(runners)
+        self._builders: ChildPool[Builder] = ChildPool(
             [new_builder(cache, timeout, self._lock, runners[0]) for _ in range(jobs)]
         )
         self.alternates, self._jobs = devices[0].shares_host_cpu, jobs

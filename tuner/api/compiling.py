@@ -1,0 +1,142 @@
+"""`compile_all`: the resources and the failures of a whole space."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from numbers import Integral
+
+from tiletune.api.inspection import load_inspected, program_for
+from tiletune.backends.interface import Artifact, CandidateError, Program, Recipe
+from tiletune.common.errors import InputError, suggests_keywords
+from tiletune.execution.executor import default_jobs
+from tiletune.execution.parallel_builds import build_each
+from tiletune.search.settings import Settings
+from tiletune.spaces.config import Config
+from tiletune.spaces.enumeration import LegalSet, enumerate_legal
+from tiletune.spaces.outcomes import Status
+from tiletune.spaces.workload import Problem
+from tiletune.workloads.loading import Options, ShapeLike, WorkloadLike
+
+# At a second or two each, more would take hours, which nobody should start by accident.
+MAX_UNSAMPLED = 10_000
+# Such as "error:", "ptxas fatal   :", "error #20:" and "CompilationError:".
+_ERROR_LINE = re.compile(r"(?i)(error|fatal)( #[\w-]+)?\s*:")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltConfig:
+    """`error` is the first error in `log`. Both are empty if the status is `ok`."""
+
+    config: Config
+    status: Status
+    resources: dict[str, int]
+    error: str = ""
+    log: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompiledSpace:
+    """`legal` counts the space's legal configs, and is an estimate unless `exact`."""
+
+    problem: Problem
+    target: str
+    legal: int
+    exact: bool
+    builds: list[BuiltConfig] = field(repr=False)
+
+    @property
+    def failures(self) -> dict[str, list[BuiltConfig]]:
+        """The configs that failed, by their first error. The most common error comes first."""
+        groups: dict[str, list[BuiltConfig]] = {}
+        for each in self.builds:
+            if each.status is not Status.OK:
+                groups.setdefault(each.error, []).append(each)
+        return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+@suggests_keywords
+def compile_all(
+    workload: WorkloadLike,
+    *,
+    sample: int | None = None,
+    seed: int = 0,
+    shape: ShapeLike | None = None,
+    dtype: str | None = None,
+    options: Options | None = None,
+    target: str | None = None,
+    backend: str = "auto",
+    dispatch: str | int | None = None,
+    iree_flags: Sequence[str] = (),
+    jobs: int | None = None,
+    timeout: float | str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> CompiledSpace:
+    """Builds every legal config, or a seeded `sample` of them, and launches none.
+
+        for each in tiletune.compile_all("matmul", target="sm_90", sample=100).builds:
+            print(each.config, each.status, each.resources)
+
+    `jobs` configs build at a time, each for at most `timeout`. The binaries stay in the cache,
+    where `tune` finds them. `progress` gets the number of finished builds, and their total.
+
+    Raises:
+        InputError: With no `sample`, the space has over 10,000 legal configs.
+        UnavailableError: The compiler is missing, or the machine is at fault.
+    """
+    settings = Settings(seed=seed, jobs=jobs, timeout=timeout)
+    if sample is not None and not (isinstance(sample, Integral) and sample > 0):
+        raise InputError(f"sample must be a whole number above 0, and is {sample!r}.")
+    loaded = load_inspected(workload, shape, dtype, options, target, backend, dispatch, iree_flags)
+    program, target_name = program_for(loaded, backend, target, wants="compiler")
+    legal = enumerate_legal(program.space)
+    configs = _chosen(legal, sample, seed)
+    builds: dict[int, BuiltConfig] = {}
+    recipes = map(program.recipe, configs)
+    with closing(build_each(recipes, jobs or default_jobs(), settings.timeout_seconds)) as ended:
+        for place, recipe, build in ended:
+            builds[place] = _row(program, configs[place], recipe, build.outcome)
+            if progress:
+                progress(len(builds), len(configs))
+    return CompiledSpace(
+        problem=loaded.problem,
+        target=target_name,
+        legal=legal.count,
+        exact=legal.exact,
+        builds=[builds[place] for place in sorted(builds)],
+    )
+
+
+def _chosen(legal: LegalSet, sample: int | None, seed: int) -> list[Config]:
+    legal.require_any()
+    if sample is not None:
+        return legal.sample(sample, seed=seed)
+    if legal.count > MAX_UNSAMPLED or not legal.exact:
+        cause = f"has {legal.count:,} legal configs, and at most {MAX_UNSAMPLED:,} are built whole"
+        raise InputError(
+            f"The space {cause if legal.exact else 'is too large to list'}. Build a sample of any "
+            "size, as with --sample 200 or sample=200."
+        )
+    return list(map(legal.config, range(len(legal))))
+
+
+def _row(
+    program: Program, config: Config, recipe: Recipe, outcome: Artifact | CandidateError
+) -> BuiltConfig:
+    resources = dict(outcome.resources) if isinstance(outcome, Artifact) else {}
+    try:
+        if isinstance(outcome, CandidateError):
+            raise outcome
+        program.require_within_limits(recipe, outcome)
+    except CandidateError as failure:
+        error = first_error(failure.log) or failure.status.value
+        return BuiltConfig(
+            config=config, status=failure.status, resources=resources, error=error, log=failure.log
+        )
+    return BuiltConfig(config=config, status=Status.OK, resources=resources)
+
+
+def first_error(log: str) -> str:
+    """Warnings may come before it. A log that marks no error, as that of a crash, opens with it."""
+    lines = [" ".join(line.split()) for line in log.splitlines() if line.strip()]
+    return next(filter(_ERROR_LINE.search, lines), lines[0] if lines else "")

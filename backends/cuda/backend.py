@@ -9,14 +9,14 @@ import numpy as np
 from tiletune.backends.cuda import nvrtc, toolkit
 from tiletune.backends.cuda.devices import find_devices, passed_over
 from tiletune.backends.cuda.headers import includes_cccl
-from tiletune.backends.cuda.macro_flags import (
+from tiletune.backends.cuda.queue import CudaQueue
+from tiletune.backends.cuda.signatures import declared_parameters
+from tiletune.backends.interface import Artifact, Backend, CacheMode, Device
+from tiletune.backends.native.macro_flags import (
     has_macro_lists,
     refuse_flags_for_parameters,
     split_macro_lists,
 )
-from tiletune.backends.cuda.queue import CudaQueue
-from tiletune.backends.cuda.signatures import declared_parameters
-from tiletune.backends.interface import Artifact, Backend, CacheMode, Device
 from tiletune.backends.native.program import KernelProgram
 from tiletune.backends.native.signatures import require_fitting
 from tiletune.spaces.targets import Target

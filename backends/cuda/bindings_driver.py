@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from tiletune.backends.cuda.driver import Dimensions
 from tiletune.backends.cuda.errors import driver_error
+from tiletune.backends.native.stream_queue import Dimensions
 from tiletune.spaces.dtypes import Array
 
 _DEFAULT_STREAM = 0

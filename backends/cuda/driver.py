@@ -1,9 +1,4 @@
-"""Chooses the library that runs kernels. Either is used through PyCUDA's interface.
-
-All work goes to the default stream of the device given to `activate`. Memory and modules are freed
-with their last reference. Within `classified_errors`, a call that fails raises the exception that
-`errors.driver_error` gives for its error code.
-"""
+"""Chooses the library that runs kernels. Either is a driver as `native.stream_queue` has it."""
 
 import os
 from importlib import import_module
@@ -12,8 +7,6 @@ from types import ModuleType
 
 from tiletune.backends.cuda.toolkit import install_hint
 from tiletune.common.errors import MachineError, UnavailableError, choose
-
-Dimensions = tuple[int, int, int]
 
 
 def open_driver() -> ModuleType:

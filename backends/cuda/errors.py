@@ -1,21 +1,12 @@
 """Classifies the driver's errors as faults of the kernel or of the machine."""
 
-from tiletune.backends.interface import CandidateError
+from tiletune.backends.native.driver_errors import (
+    DriverError,
+    NotFoundError,
+    grid_too_large,
+    out_of_memory,
+)
 from tiletune.common.errors import MachineError
-from tiletune.spaces.outcomes import Status
-
-
-class DriverError(RuntimeError):
-    """A driver call failed, and the kernel or its launch is the likely cause."""
-
-
-class NotFoundError(DriverError):
-    pass
-
-
-class DeviceMemoryError(MachineError):
-    pass
-
 
 _BUSY = (
     "The GPU is busy or unavailable to this process. Wait for the process that nvidia-smi shows on "
@@ -70,15 +61,8 @@ def driver_error(call: str, name: str) -> Exception:
     if kind == "NOT_FOUND":
         return NotFoundError(failure)
     if kind == "OUT_OF_MEMORY":
-        return DeviceMemoryError(
-            "The GPU is out of memory. Wait for the processes that nvidia-smi shows on it, or "
-            f"tune a smaller problem. ({failure})"
-        )
+        return out_of_memory("nvidia-smi", failure)
     if kind == "COOPERATIVE_LAUNCH_TOO_LARGE":
-        return CandidateError(
-            Status.RUNTIME_FAILED,
-            "The kernel synchronises its grid, so all its blocks must fit on the GPU at once, and "
-            f"these do not. Launch fewer blocks. ({failure})",
-        )
+        return grid_too_large(failure)
     advice = _MPS if kind.startswith("MPS_") else _MACHINE_FAULTS.get(kind)
     return MachineError(f"{advice} ({failure})") if advice else DriverError(failure)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tiletune.backends.cuda.macro_flags import flags_by_macro, split_macro_lists
+from tiletune.backends.native.macro_flags import flags_by_macro, split_macro_lists
 from tiletune.common.errors import InputError
 
 # Flags are listed without their dashes. A flag that is in no list is passed on unchanged, and NVRTC

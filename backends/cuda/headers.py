@@ -7,14 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tiletune.backends.cuda.toolkit import C_HEADERS
+from tiletune.backends.native.config_macros import hide_config_macros
 from tiletune.common.source_text import without_comments
 from tiletune.spaces.workload import KernelSource
 
-_INCLUDE = re.compile(r'(?m)^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]')
-# A config's #define lines come first, and a #line directive separates them from the user's text.
-_CONFIG_LINES = re.compile(r'(?s)(.*?)^#line 1 "', re.MULTILINE)
-_DEFINE = re.compile(r"(?m)^#define (\w+).*\n")
-_UNDEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*undef[ \t]+(\w+)")
 # The macros by which a user configures the system headers, which must therefore see them.
 _HEADER_SETTING = re.compile(
     r"_\w+|N?DEBUG|CG_DEBUG|(CCCL|CUB|CUDA|CUDART|CU|LIBCUDACXX|NV|THRUST)_\w+"
@@ -37,39 +33,11 @@ def includes_cccl(source: KernelSource) -> bool:
     return any(map(_CCCL_HEADER.fullmatch, names - source.headers.keys()))
 
 
-def hide_config_macros(source: KernelSource, system_folders: Sequence[Path]) -> KernelSource:
-    """Keeps a config's macros out of the system headers.
+def with_macros_hidden(source: KernelSource, system_folders: Sequence[Path]) -> KernelSource:
+    def is_system_header(name: str) -> bool:
+        return any(map(os.path.isfile, (folder / name for folder in system_folders)))
 
-    Names such as T, N and BLOCK_THREADS are template parameters there. So each system header is
-    included through a wrapper, which undefines the macros and restores them afterwards. One
-    directive replaces another, so the line numbers in messages stay right.
-    """
-    config = _CONFIG_LINES.match(source.text)
-    # NVRTC has no push_macro, so a macro that the kernel undefines itself could not be restored.
-    undefined = set(_UNDEFINE.findall("\n".join([source.text, *source.headers.values()])))
-    hidden = {
-        each[1]: each[0]
-        for each in _DEFINE.finditer(config[1] if config else "")
-        if each[1] not in undefined and not _HEADER_SETTING.fullmatch(each[1])
-    }
-    if not hidden:
-        return source
-    hide = "".join(f"#undef {name}\n" for name in hidden)
-    restore = hide + "".join(hidden.values())
-    wrappers: dict[str, str] = {}
-
-    def wrap(directive: re.Match[str]) -> str:
-        name = directive[2]
-        paths = (folder / name for folder in system_folders)
-        if name in source.headers or not any(map(os.path.isfile, paths)):
-            return directive[0]
-        wrapper = f"tiletune_wrapper_{name.replace('/', '-')}"
-        wrappers[wrapper] = f"{hide}#include <{name}>\n{restore}"
-        return f'{directive[1]}"{wrapper}"'
-
-    text = _INCLUDE.sub(wrap, source.text)
-    headers = {name: _INCLUDE.sub(wrap, each) for name, each in source.headers.items()}
-    return replace(source, text=text, headers=headers | wrappers)
+    return hide_config_macros(source, is_system_header, _HEADER_SETTING)
 
 
 def with_linux_integers(source: KernelSource, system_folders: Sequence[Path]) -> KernelSource:

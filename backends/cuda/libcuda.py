@@ -14,8 +14,9 @@ from typing import Any
 
 import psutil
 
-from tiletune.backends.cuda.errors import DriverError, driver_error
+from tiletune.backends.cuda.errors import driver_error
 from tiletune.backends.interface import gpu_uid
+from tiletune.backends.native.driver_errors import DriverError
 from tiletune.common.errors import MachineError, UnavailableError
 from tiletune.spaces.targets import Target, nvidia_target
 

@@ -11,7 +11,7 @@ from typing import Any
 from tiletune.backends.cuda import toolkit
 from tiletune.backends.cuda.diagnostics import with_advice
 from tiletune.backends.cuda.flags import nvrtc_options
-from tiletune.backends.cuda.headers import hide_config_macros, with_linux_integers
+from tiletune.backends.cuda.headers import with_linux_integers, with_macros_hidden
 from tiletune.backends.interface import Artifact, CandidateError
 from tiletune.common.errors import InputError, MachineError, UnavailableError
 from tiletune.spaces.outcomes import Status
@@ -67,7 +67,7 @@ def compile_source(source: KernelSource, architecture: str, kernels: Sequence[st
         # Otherwise NVRTC initialises the driver, and its cache hits lack ptxas's resource report.
         options.append("--no-cache")
     options += nvrtc_options(source.flags, architecture)
-    source = hide_config_macros(source, installed.include_folders)
+    source = with_macros_hidden(source, installed.include_folders)
     linux_source = with_linux_integers(source, installed.include_folders)
     try:
         return _compile_with_retries(linux_source, options, kernels)

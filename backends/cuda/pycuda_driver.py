@@ -9,8 +9,8 @@ import numpy as np
 import pycuda.driver as cu
 
 from tiletune.backends.cuda import libcuda
-from tiletune.backends.cuda.driver import Dimensions
 from tiletune.backends.cuda.errors import driver_error
+from tiletune.backends.native.stream_queue import Dimensions
 
 MAX_DYNAMIC_SHARED_SIZE_BYTES = cu.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
 init = cu.init

@@ -1,154 +1,43 @@
-"""Memory and launches on a CUDA device."""
+"""What CUDA adds to the queue that it shares with HIP."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from tiletune.backends.cuda.driver import Dimensions, open_driver
-from tiletune.backends.cuda.errors import DeviceMemoryError, DriverError, NotFoundError
+from tiletune.backends.cuda import nvrtc
+from tiletune.backends.cuda.driver import open_driver
 from tiletune.backends.cuda.signatures import synchronises_grid
-from tiletune.backends.cuda.stopwatch import CudaStopwatch
-from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Device, MisfitError
-from tiletune.backends.native.toolchain import BoundArgument, DeviceMemory, bound_arguments
-from tiletune.common.errors import InputError, MachineError
-from tiletune.spaces.dtypes import Array
-from tiletune.spaces.outcomes import Status
-from tiletune.spaces.workload import Launch, LocalMemory
-
-_MAX_THREADS_PER_MULTIPROCESSOR = 2048
+from tiletune.backends.interface import Artifact, CacheMode, Device
+from tiletune.backends.native.stream_queue import StreamModule, StreamQueue
+from tiletune.backends.native.toolchain import DeviceMemory
+from tiletune.spaces.workload import KernelSource, Launch
 
 
-class CudaQueue:
+class CudaQueue(StreamQueue):
+    monitor = "nvidia-smi"
+
     def __init__(self, device: Device, cache: CacheMode) -> None:
-        self.device = device
-        self.driver = open_driver()
-        try:
-            with self.driver.classified_errors():
-                self.driver.activate(device.index)
-                self.stopwatch = CudaStopwatch(self.driver, device, cache)
-        except (DriverError, CandidateError) as error:
-            # No candidate has run yet, so none can be at fault.
-            raise MachineError(f"Cannot open {device.name}. Check nvidia-smi. ({error})") from None
+        super().__init__(open_driver(), device, cache)
 
-    def allocate(self, nbytes: int) -> DeviceMemory:
-        with self.driver.classified_errors():
-            return DeviceMemory(self.driver.mem_alloc(nbytes), 0, nbytes)
-
-    def write(self, region: DeviceMemory, data: Array) -> None:
-        with self.driver.classified_errors():
-            self.driver.memcpy_htod(_address(region), data)
-
-    def read(self, region: DeviceMemory) -> Array:
-        data = np.empty(region.nbytes, np.uint8)
-        with self.driver.classified_errors():
-            self.driver.memcpy_dtoh(data, _address(region))
-        return data
-
-    def copy(self, destination: DeviceMemory, source: DeviceMemory) -> None:
-        with self.driver.classified_errors():
-            self.driver.memcpy_dtod(_address(destination), _address(source), source.nbytes)
+    def _build(self, source: KernelSource) -> Artifact:
+        return nvrtc.compile_source(source, self.device.target.name, ())
 
     def load(
         self, artifact: Artifact, launches: Sequence[Launch], buffers: Mapping[str, DeviceMemory]
     ) -> "CudaModule":
-        with self.driver.classified_errors():
-            return CudaModule(self, artifact, launches, buffers)
-
-
-class CudaModule:
-    def __init__(
-        self,
-        queue: CudaQueue,
-        artifact: Artifact,
-        launches: Sequence[Launch],
-        buffers: Mapping[str, DeviceMemory],
-    ) -> None:
-        driver, launch = queue.driver, queue.driver.launch
-        ptx = artifact.files["kernel.ptx"].decode()
-        if any(synchronises_grid(ptx, artifact.entry_points[each.kernel]) for each in launches):
+        driver, ptx = self.driver, artifact.files["kernel.ptx"].decode()
+        cooperative = any(synchronises_grid(ptx, artifact.entry_points[e.kernel]) for e in launches)
+        if cooperative:
             from tiletune.backends.cuda import bindings_driver
 
             # PyCUDA has no cooperative launch. Both libraries use one context and one stream.
-            driver, launch = bindings_driver, partial(bindings_driver.launch, cooperative=True)
-        self._queue, self._driver = queue, driver
-        # The launches hold only addresses, which do not keep the memory alive.
-        self._buffers = dict(buffers)
-        self._stack_bytes = artifact.resources.get("stack_bytes", 0)
-        self._module = driver.module_from_buffer(artifact.binary)
-        self._launches = [
-            partial(
-                launch,
-                self._function(artifact.entry_points[each.kernel], each.shared_bytes),
-                _three_dimensions(each.grid),
-                _three_dimensions(each.workgroup),
-                each.shared_bytes,
-                [_kernel_argument(argument) for argument in bound_arguments(each, buffers)],
-            )
-            for each in launches
-        ]
-        for symbol, name in (pair for each in launches for pair in each.symbols.items()):
-            self._fill_symbol(symbol, buffers[name])
-        self.resources: dict[str, int] = {}
+            driver = bindings_driver
+        with self.driver.classified_errors():
+            return CudaModule(self, driver, artifact, launches, buffers, cooperative=cooperative)
 
+
+class CudaModule(StreamModule):
     def _function(self, name: str, shared_bytes: int) -> object:
         function = self._module.get_function(name)
         if shared_bytes:
             # A kernel must opt in to more than 48 KiB of dynamic shared memory.
             function.set_attribute(self._driver.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
         return function
-
-    def _fill_symbol(self, symbol: str, region: DeviceMemory) -> None:
-        address, nbytes = 0, 0
-        with suppress(NotFoundError), self._driver.classified_errors():
-            address, nbytes = map(int, self._module.get_global(symbol))
-        if nbytes < region.nbytes:
-            given = f"The constant {symbol!r} is given {region.nbytes:,} bytes"
-            has = f"has only {nbytes:,}" if nbytes else "has no such __constant__ variable"
-            raise MisfitError(Status.RUNTIME_FAILED, f"{given}, and the kernel {has}.")
-        self._driver.memcpy_dtod(address, _address(region), region.nbytes)
-
-    def run(self, reset: Callable[[], None]) -> float:
-        with self._queue.driver.classified_errors():
-            return self._queue.stopwatch.time(reset, self.enqueue)
-
-    def enqueue(self) -> None:
-        """Queues the launches, without timing them or flushing the cache."""
-        try:
-            with self._driver.classified_errors():
-                for launch in self._launches:
-                    launch()
-        except DeviceMemoryError:
-            _refuse_huge_stack(self._stack_bytes, self._queue.device)
-            raise
-
-
-def _refuse_huge_stack(stack_bytes: int, device: Device) -> None:
-    """A launch reserves a stack for every thread that the GPU can hold, however few it starts.
-
-    A config that needs over half of the memory for that is at fault, and not the machine.
-    """
-    reserved = stack_bytes * device.target.compute_units * _MAX_THREADS_PER_MULTIPROCESSOR
-    if reserved > device.memory_bytes // 2:
-        raise CandidateError(
-            Status.RUNTIME_FAILED,
-            f"The GPU has no memory for {stack_bytes:,} bytes of local variables in each thread.",
-        )
-
-
-def _address(region: DeviceMemory) -> int:
-    return int(region.allocation) + region.offset
-
-
-def _three_dimensions(extents: tuple[int, ...]) -> Dimensions:
-    x, y, z = (*extents, 1, 1)[:3]
-    return x, y, z
-
-
-def _kernel_argument(argument: BoundArgument) -> np.generic:
-    if isinstance(argument, LocalMemory):
-        raise InputError("CUDA has no local-memory arguments; use dynamic shared memory.")
-    if argument is None:
-        return np.uint64(0)
-    return np.uint64(_address(argument)) if isinstance(argument, DeviceMemory) else argument

@@ -1,1 +1,1 @@
-"""What the `cuda` and `opencl` backends share: from kernel source to a verified, timed launch."""
+"""What the `cuda`, `hip` and `opencl` backends share: from source to a verified, timed launch."""

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from tiletune.backends.cuda.macro_flags import refuse_flags_for_parameters
 from tiletune.backends.interface import Artifact, Backend, CacheMode, Device
+from tiletune.backends.native.macro_flags import refuse_flags_for_parameters
 from tiletune.backends.native.program import KernelProgram
 from tiletune.backends.native.toolchain import Queue
 from tiletune.common.errors import UnavailableError

@@ -1,4 +1,4 @@
-"""Times launches with CUDA events, after flushing the L2 cache if asked.
+"""Times launches with CUDA's or HIP's events, after flushing the L2 cache if asked.
 
 A spin kernel keeps the stream busy while the host queues the launches, so that the host's launch
 latency is not timed.
@@ -10,7 +10,6 @@ from types import ModuleType
 
 import numpy as np
 
-from tiletune.backends.cuda import nvrtc
 from tiletune.backends.interface import CacheMode, Device
 from tiletune.backends.memory import flush_bytes
 from tiletune.spaces.workload import KernelSource
@@ -21,13 +20,17 @@ _FIRST_SPIN_CYCLES = 200_000
 _MAX_SPIN_CYCLES = 6_400_000
 
 
-class CudaStopwatch:
-    def __init__(self, driver: ModuleType, device: Device, cache: CacheMode) -> None:
+def stopwatch_source() -> KernelSource:
+    return KernelSource(text=(files(__package__) / "stopwatch.cu").read_text(encoding="utf-8"))
+
+
+class EventStopwatch:
+    """`binary` is built from `stopwatch_source`."""
+
+    def __init__(self, driver: ModuleType, binary: bytes, device: Device, cache: CacheMode) -> None:
         self._driver = driver
         self._sm_count = device.target.compute_units
-        text = (files(__package__) / "kernels" / "stopwatch.cu").read_text(encoding="utf-8")
-        artifact = nvrtc.compile_source(KernelSource(text=text), device.target.name, ())
-        self._module = driver.module_from_buffer(artifact.binary)
+        self._module = driver.module_from_buffer(binary)
         self._evict = self._module.get_function("evict_cache")
         self._spin = self._module.get_function("hold_stream")
         self._start, self._end = driver.Event(), driver.Event()

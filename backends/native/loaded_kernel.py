@@ -43,9 +43,13 @@ class NativeKernel(LoadedKernel):
         require_within_limits(self._module.resources, plan, target)
         is_used = _uses_shared_memory({**artifact.resources, **self._module.resources}, plan)
         self._shared_poison = shared_poison if is_used else None
+        # With the registers, it gives the occupancy. Launches of several sizes have no one figure.
+        sizes = {int(math.prod(each.workgroup)) for each in plan.launches}
+        has_one = len(sizes) == 1 and "registers" in artifact.resources
+        self._threads = {"threads": sizes.pop()} if has_one else {}
 
     def resources(self) -> Mapping[str, int]:
-        return self._module.resources
+        return {**self._module.resources, **self._threads}
 
     def metrics(self) -> Mapping[str, float]:
         return self._metrics

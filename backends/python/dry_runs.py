@@ -59,6 +59,9 @@ def _joined(kernels: list[Artifact], log: str) -> Artifact:
     resources: dict[str, int] = {}
     for name, amount in (pair for each in kernels for pair in each.resources.items()):
         resources[name] = max(amount, resources.get(name, 0))
+    # Kernels with workgroups of several sizes have no one occupancy.
+    if len({each.resources.get("threads") for each in kernels}) > 1:
+        del resources["threads"]
     return Artifact(files=files, binary_name=None, resources=resources, log=log)
 
 

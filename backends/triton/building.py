@@ -154,6 +154,7 @@ def artifact_of(compiled: Any, target: Target) -> Artifact:
         usage, patterns = compiled.asm.get("amdgcn", ""), _AMD_USAGE
     matches = {name: re.search(pattern, usage) for name, pattern in patterns.items()}
     resources = {name: int(found[1]) for name, found in matches.items() if found}
+    resources["threads"] = compiled.metadata.num_warps * compiled.metadata.target.warp_size
     shared = resources["shared_bytes"] = compiled.metadata.shared
     if shared > target.max_shared_bytes:
         raise CandidateError(

@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from tiletune.common.display import Shown, Tabular, keyed
 from tiletune.common.hashing import fingerprint
-from tiletune.spaces.config import Config, Value
+from tiletune.spaces.config import Config, Value, format_config
 from tiletune.spaces.objective import LEAST_TIME, parse_objective
 from tiletune.spaces.outcomes import TIME_LABELS, Checks, DeviceKind, Mismatch, Status
+from tiletune.spaces.shapes import format_shape
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import Problem
 
@@ -23,7 +25,7 @@ def config_key(config: Mapping[str, Value]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class Setup(Shown):
     """All that a measurement depends on besides its config.
 
     `parameters` (the searched names), `origin` (the workload's file, if it has one) and
@@ -65,6 +67,28 @@ class Setup:
         labels = [self.backend, TIME_LABELS[self.device_kind], *["unchecked"] * self.is_unchecked]
         return f"{self.title} on {self.device} ({'; '.join(labels)})"
 
+    def __repr__(self) -> str:
+        return f"<Setup {self}>"
+
+    @property
+    def cells(self) -> dict[str, object]:
+        """What names it in a short table."""
+        labels = [self.device_kind, *["unchecked"] * self.is_unchecked]
+        return {"problem": self.title, "device": f"{self.device} ({', '.join(labels)})"}
+
+    @property
+    def columns(self) -> dict[str, object]:
+        """What names it in rows of data."""
+        problem = self.problem
+        return {
+            "problem": self.title,
+            "workload": problem.workload,
+            "shape": format_shape(problem.shape),
+            "backend": self.backend,
+            "device": self.device,
+            "device_kind": self.device_kind,
+        }
+
     @property
     def lineage(self) -> str:
         place = (self.backend, self.device, self.device_kind, self.target.name, self.timing)
@@ -88,7 +112,7 @@ class StoredSetup:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class Trial(Tabular):
     """One config's outcome. `time_ms` is the mean of `samples_ms` less outliers, if it is `ok`.
 
     `metrics` is what else was measured or computed, and `resources` what the build uses, such as
@@ -110,6 +134,23 @@ class Trial:
     mismatch: Mismatch | None = None
     timeout_s: float | None = None
 
+    def _row(self) -> Mapping[str, object]:
+        return {
+            "status": self.status,
+            "time_ms": self.time_ms,
+            "config": format_config(self.config),
+        }
+
+    def _records(self) -> list[dict[tuple[str, str], Any]]:
+        return [self.record({})]
+
+    def record(self, columns: Mapping[str, object]) -> dict[tuple[str, str], Any]:
+        """Its row of data, which begins with these columns."""
+        outcome = {"status": self.status, "time_ms": self.time_ms, "log": self.log}
+        groups = {"config": self.config, "metrics": self.metrics, "resources": self.resources}
+        row = keyed({**columns, **outcome})
+        return row | {(g, name): e for g, values in groups.items() for name, e in values.items()}
+
 
 @dataclass(frozen=True, kw_only=True)
 class StoredTrial(Trial):
@@ -118,9 +159,16 @@ class StoredTrial(Trial):
     setup: Setup
     stale: bool
 
+    def _row(self) -> Mapping[str, object]:
+        return {"id": self.id, **self.setup.cells, **super()._row()}
+
+    def _records(self) -> list[dict[tuple[str, str], Any]]:
+        origin = {"id": self.id, "run": self.run_id, **self.setup.columns, "stale": self.stale}
+        return [self.record(origin)]
+
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class Verdict(Shown):
     """The winner and the default, re-timed side by side.
 
     `interval` is the 95% confidence interval of the speed-up of the best config other than the
@@ -170,7 +218,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Best:
+class Best(Tabular):
     """A setup's winner. Unconfirmed, it is the best trial of an import or a run cut short."""
 
     setup_id: int
@@ -186,9 +234,27 @@ class Best:
             return "No output was compared with anything."
         return self.verdict.checks.unchecked if self.verdict.checks else ""
 
+    def _figures(self) -> dict[str, object]:
+        verdict = self.verdict
+        figures = {"time_ms": verdict.best_ms, "objective": verdict.objective, "gain": verdict.gain}
+        return {**figures, "confirmed": self.confirmed, "stale": self.stale}
+
+    def _row(self) -> Mapping[str, object]:
+        config = format_config(self.verdict.best_config)
+        return self.setup.cells | self._figures() | {"config": config}
+
+    def _records(self) -> list[dict[tuple[str, str], Any]]:
+        row, verdict = keyed(self.setup.columns | self._figures()), self.verdict
+        return [row | keyed(verdict.best_config, "config") | keyed(verdict.best_metrics, "metrics")]
+
+    def _fields(self) -> dict[str, str]:
+        """A verdict's own repr would be cut short before its times."""
+        verdict = f"<{self.verdict.best_ms:.4g} ms with {format_config(self.verdict.best_config)}>"
+        return super()._fields() | {"verdict": verdict}
+
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(Shown):
     """One call of `tune`. A run that was killed stays `unfinished`."""
 
     id: int
@@ -206,3 +272,7 @@ class Run:
     space: Mapping[str, Any] | None
     conditions: Sequence[Mapping[str, Any]] | None = None
     objective: str = str(LEAST_TIME)
+
+    def _row(self) -> Mapping[str, object]:
+        names = ("sampler", "budget", "measured", "state", "started_at")
+        return {"id": self.id, **self.setup.cells, **{name: getattr(self, name) for name in names}}

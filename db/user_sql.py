@@ -4,6 +4,7 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
+from tiletune.common.display import ROWS_IN_HTML, Tabular, html_table, keyed
 from tiletune.common.errors import InputError
 from tiletune.db.column_types import DamagedValueError
 from tiletune.db.damage import is_undecodable
@@ -20,9 +21,17 @@ _READING = (
 
 
 @dataclass(frozen=True)
-class QueryResult:
+class QueryResult(Tabular):
     columns: tuple[str, ...]
     rows: list[tuple[Any, ...]]
+
+    def _records(self) -> list[dict[tuple[str, str], Any]]:
+        if len(set(self.columns)) < len(self.columns):
+            raise InputError("Two columns have one name. Rename one with AS.")
+        return [keyed(dict(zip(self.columns, row, strict=True))) for row in self.rows]
+
+    def _repr_html_(self) -> str:
+        return html_table(self.columns, self.rows[:ROWS_IN_HTML], len(self.rows))
 
 
 def run_query(database: Database, query: str) -> QueryResult:

@@ -1,10 +1,11 @@
 """`compare`: two runs, devices or compilers, problem by problem."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
+from tiletune.common.display import Listing, Shown
 from tiletune.common.errors import InputError, NoResultError, choose
 from tiletune.common.passwords import without_passwords
 from tiletune.db import queries
@@ -12,7 +13,7 @@ from tiletune.db.database import Database
 from tiletune.db.engines import Location
 from tiletune.db.filters import Filters, select
 from tiletune.db.records import Setup, Verdict
-from tiletune.execution.estimates import estimate_time
+from tiletune.execution.estimates import margin_of
 from tiletune.spaces.config import parse_assignments
 from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.workload import without_scalars
@@ -23,7 +24,7 @@ _KEYS = ("run", "db", "device", "compiler", "driver", "backend", "target")
 
 
 @dataclass(frozen=True)
-class Contender:
+class Contender(Shown):
     """`verdict` is None where no config passed."""
 
     setup: Setup
@@ -34,7 +35,7 @@ _ByLineage = dict[tuple[str, str], Contender]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(Shown):
     """`ratio` is the second side's time over the first's, and `interval` its 95% interval.
 
     `outcome` is `faster`, `same`, `slower`, `broken` or `mended`.
@@ -50,6 +51,13 @@ class Comparison:
     def is_regression(self) -> bool:
         return self.outcome in ("slower", "broken")
 
+    def _row(self) -> Mapping[str, object]:
+        row: dict[str, object] = {"problem": self.first.setup.title}
+        for name, side in (("first", self.first), ("second", self.second)):
+            row[name] = side.setup.cells["device"]
+            row[f"{name}_ms"] = side.verdict and side.verdict.best_ms
+        return row | {"ratio": self.ratio, "outcome": self.outcome}
+
 
 def compare(
     first: Side,
@@ -59,7 +67,7 @@ def compare(
     threshold: float = 0.05,
     db: Location = None,
     **filters: Unpack[Filters],
-) -> list[Comparison]:
+) -> Listing[Comparison]:
     """Sets the winners of the problems that both sides have side by side.
 
     A side is a run's number, or names `run`, `db`, `device`, `compiler`, `driver`, `backend` or
@@ -73,7 +81,7 @@ def compare(
     pairs = [pair for key in ours if key in theirs for pair in _pairs(ours[key], theirs[key])]
     if not pairs:
         raise NoResultError("The two sides have no problem in common.")
-    return [_compare(*pair, threshold) for pair in pairs]
+    return Listing(_compare(*pair, threshold) for pair in pairs)
 
 
 def _read_side(side: Side) -> dict[str, str]:
@@ -146,7 +154,7 @@ def _compare(first: Contender, second: Contender, threshold: float) -> Compariso
         outcome = "broken" if before else "mended" if after else "same"
         return Comparison(first=first, second=second, ratio=None, interval=None, outcome=outcome)
     ratio = after.best_ms / before.best_ms
-    margin = math.hypot(_margin(before.best_samples_ms), _margin(after.best_samples_ms))
+    margin = math.hypot(margin_of(before.best_samples_ms), margin_of(after.best_samples_ms))
     low, high = ratio / math.exp(margin), ratio * math.exp(margin)
     outcome = (
         "slower" if low > 1 + threshold else "faster" if high < 1 / (1 + threshold) else "same"
@@ -154,9 +162,3 @@ def _compare(first: Contender, second: Contender, threshold: float) -> Compariso
     return Comparison(
         first=first, second=second, ratio=ratio, interval=(low, high), outcome=outcome
     )
-
-
-def _margin(samples: Sequence[float]) -> float:
-    """A recording or an import may have one time and no spread, and is taken as exact."""
-    times = [each for each in samples if each > 0]
-    return estimate_time(times).margin if len(set(times)) > 1 else 0.0

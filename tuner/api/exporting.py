@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from tiletune.common.atomic_write import write_atomically
+from tiletune.common.display import HtmlPage
 from tiletune.common.errors import InputError, choose
 from tiletune.common.output_files import require_safe_output
 from tiletune.db.database import Database
@@ -95,7 +96,7 @@ def report(
         page = render_page(database, selection)
     if output is not None:
         write_atomically(output, page)
-    return page
+    return HtmlPage(page)
 
 
 def _write(rendered: Export, output: str, format: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tiletune.backends.replay import reading
 from tiletune.backends.replay.recording import TableHints
+from tiletune.common.display import Listing, Shown
 from tiletune.common.errors import InputError
 from tiletune.common.passwords import is_connection_string
 from tiletune.db.database import Database
@@ -23,7 +24,7 @@ log = logging.getLogger("tiletune")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Imported:
+class Imported(Shown):
     """One problem on one device. `added` is 0 if the database had these results already.
 
     `best_config` is the best by `objective`. `best_ms` is its time, and `best_metrics` its metrics.
@@ -38,6 +39,10 @@ class Imported:
     best_config: Config | None
     best_metrics: Mapping[str, float]
 
+    def _row(self) -> Mapping[str, object]:
+        names = ("configs", "failures", "added", "best_ms")
+        return self.setup.cells | {name: getattr(self, name) for name in names}
+
 
 def import_results(
     *files: str | os.PathLike[str],
@@ -48,7 +53,7 @@ def import_results(
     unit: str | None = None,
     time_column: str | None = None,
     decimal: str | None = None,
-) -> list[Imported]:
+) -> Listing[Imported]:
     """Stores Kernel Tuner caches, T4 and KTT files, and tables. If one is bad, none is stored.
 
     `workload` and `device` replace the names that the files give. `objective`, such as
@@ -79,10 +84,10 @@ def import_results(
             "An earlier import of %s on %s%s is now stale. To use both, join them in one file.",
             *(replaced[-1].title, replaced[-1].device, others),
         )
-    return [
+    return Listing(
         _summary(setup, trials, ranked_by, count)
         for (setup, trials), ranked_by, count in zip(results, objectives, counts, strict=True)
-    ]
+    )
 
 
 def _summary(setup: Setup, trials: Sequence[Trial], objective: Objective, added: int) -> Imported:

@@ -9,6 +9,7 @@ from typing import Literal
 from tiletune.backends import choose_backend, load_backend
 from tiletune.backends.interface import CandidateError, Program
 from tiletune.common.atomic_write import write_atomically
+from tiletune.common.display import Shown
 from tiletune.common.errors import InputError, NoResultError, StorageError, UnavailableError
 from tiletune.common.output_files import require_safe_output
 from tiletune.common.user_files import MODEL_SUFFIXES
@@ -33,7 +34,7 @@ ConfigLike = str | Mapping[str, Value]
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpaceSummary:
+class SpaceSummary(Shown):
     """`refused` counts each illegal config under one rule. Unless `exact`, counts are estimates."""
 
     problem: Problem
@@ -49,7 +50,7 @@ class SpaceSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compiled:
+class Compiled(Shown):
     config: Config
     target: str
     files: list[Path]

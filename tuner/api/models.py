@@ -12,6 +12,7 @@ from tiletune.backends import choose_backend
 from tiletune.backends.iree.kept_spec import kept_sequences
 from tiletune.backends.iree.model.arguments import TensorLike, read_parameters
 from tiletune.backends.iree.model.dispatches import ModelWorkload
+from tiletune.common.display import Listing
 from tiletune.common.errors import InputError, suggests_keywords
 from tiletune.db.engines import Location
 from tiletune.execution.devices import DeviceRequest
@@ -114,11 +115,11 @@ def dispatches(
     iree_flags: Sequence[str] = (),
     function: str | None = None,
     inputs: Sequence[TensorLike] = (),
-) -> list[ListedDispatch]:
+) -> Listing[ListedDispatch]:
     """A model's dispatches, each with the size of its space or the reason why it has none.
 
     `target` defaults to this machine's. The other arguments are those of `tune_model`.
     """
     chosen = target_or_this_machines(target)
     model, _ = read_for_target(Path(path), chosen, iree_flags, function, _listed(inputs))
-    return list_dispatches(model)
+    return Listing(list_dispatches(model))

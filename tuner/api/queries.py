@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Unpack
 
+from tiletune.common.display import Listing
 from tiletune.common.errors import InputError, choose
 from tiletune.common.spreadsheet import read_cell
 from tiletune.db import queries
@@ -28,13 +29,13 @@ log = logging.getLogger("tiletune")
 
 def runs(
     workload: str | None = None, *, db: Location = None, **filters: Unpack[Filters]
-) -> list[Run]:
+) -> Listing[Run]:
     """Every call of `tune`, oldest first. The filters are those of `best`."""
     selection = select(workload, filters, include_stale=True)
     with Database(db) as database:
         found = queries.find_runs(database, selection)
     wanted = selection.objective
-    return [each for each in found if wanted is None or each.objective == str(wanted)]
+    return Listing(each for each in found if wanted is None or each.objective == str(wanted))
 
 
 def trials(
@@ -46,7 +47,7 @@ def trials(
     limit: int | None = None,
     db: Location = None,
     **filters: Unpack[Filters],
-) -> list[StoredTrial]:
+) -> Listing[StoredTrial]:
     """Trials in the order they were measured. The filters are those of `best`.
 
     With `objective`, they are those that have a value of it, and the best comes first.
@@ -66,10 +67,10 @@ def trials(
             limit=None if objective else limit,
         )
     if objective is None:
-        return found
+        return Listing(found)
     costs = {each.id: objective.cost(each.time_ms, each.metrics) for each in found}
     valued = (each for each in found if costs[each.id] is not None)
-    return sorted(valued, key=lambda each: (costs[each.id], each.time_ms))[:limit]
+    return Listing(sorted(valued, key=lambda each: (costs[each.id], each.time_ms))[:limit])
 
 
 def trial(id: int, *, db: Location = None) -> StoredTrial:
@@ -86,7 +87,7 @@ def best(
     config: str | Mapping[str, Value] = "",
     db: Location = None,
     **filters: Unpack[Filters],
-) -> list[Best]:
+) -> Listing[Best]:
     """The winner of each problem on each device; with `config`, the best with these values.
 
     A winner is left out, with a warning, if it breaks today's rules, or if its job has since been
@@ -122,10 +123,10 @@ def best(
         log.warning("The winner of %s is stale: %s", each.setup, edited[each.setup_id])
     found = [replace(each, stale=True) if each.setup_id in edited else each for each in found]
     if selection.include_stale:
-        return [replace(e, stale=e.stale or e.setup_id in reasons) for e in found]
+        return Listing(replace(e, stale=e.stale or e.setup_id in reasons) for e in found)
     for each in (each for each in found if each.setup_id in reasons):
         log.warning("Left out %s: %s", each.setup, reasons[each.setup_id])
-    return [each for each in found if each.setup_id not in reasons]
+    return Listing(each for each in found if each.setup_id not in reasons)
 
 
 def _values(config: str | Mapping[str, Value]) -> Config:

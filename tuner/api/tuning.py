@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tiletune.common.display import Listing
 from tiletune.common.errors import InputError, suggests_keywords
 from tiletune.db.engines import Location
 from tiletune.execution.devices import DeviceRequest
@@ -137,7 +138,7 @@ def sweep(
     metrics: Mapping[str, MetricLike] | None = None,
     objective: str | None = None,
     check: bool = True,
-) -> list[TuneResult]:
+) -> Listing[TuneResult]:
     """Tunes many shapes on each chosen kind of device. Each learns from all before it.
 
         results = tiletune.sweep("reduction", shapes=["64..4096x1024"], budget=140)
@@ -157,7 +158,7 @@ def sweep(
 
                 probe_winners(workload, workloads[0], found, tasks[0].devices, settings, whole)
     _finish(results, workload, workloads[0], settings)
-    return results
+    return Listing(results)
 
 
 def _finish(

@@ -11,6 +11,7 @@ from tiletune.api.lookup import load_defaults
 from tiletune.backends import load_backend
 from tiletune.backends.interface import CandidateError, Device, Program, Recipe
 from tiletune.backends.native.program import KernelProgram
+from tiletune.common.display import Shown
 from tiletune.common.errors import InputError, UnavailableError, suggests_keywords
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
@@ -35,7 +36,7 @@ _MOST_CONFIGS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verified:
+class Verified(Shown):
     """One of an export's choices. `has_plan` says whether it ran by the export's own plan.
 
     `status` is a trial's, or `no_config`, or `outdated` if the export does not fit today's source,
@@ -61,7 +62,7 @@ class Verified:
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Shown):
     """It is true if `ok`. `failures` are those of the `results` that count against the export."""
 
     results: list[Verified]

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from tiletune.common.display import printable as printable
+from tiletune.common.display import text_table
+
 Record = TypeVar("Record")
 # table, json or csv
 Style = str
@@ -26,11 +29,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Never wraps or cuts a cell, so that a config can be copied and a row can be grepped."""
-    lines = [list(headings), *([printable(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    print(text_table(headings, rows))
 
 
 def print_records(
@@ -60,11 +59,3 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[prefix + name] = json.dumps(value) if isinstance(value, list | tuple) else value
     return flat
-
-
-def printable(value: object) -> str:
-    if value is None:
-        return "-"
-    text = f"{value:.4g}" if isinstance(value, float) else str(value)
-    # Names come from users' files, and must not reach the terminal as control codes.
-    return text if text.isprintable() else repr(text)[1:-1]

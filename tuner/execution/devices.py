@@ -7,6 +7,7 @@ from functools import partial
 
 from tiletune.backends import choose_backend, load_backend, usable_backends
 from tiletune.backends.interface import Device
+from tiletune.common.display import Shown
 from tiletune.common.errors import InputError, UnavailableError
 from tiletune.execution.child import Child, ChildDiedError
 from tiletune.spaces.outcomes import TIME_LABELS
@@ -25,7 +26,7 @@ _BUSY_MEMORY_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class DeviceList:
+class DeviceList(Shown):
     """`unavailable` has the cause and the cure for each backend without a device.
 
     `passed_over` has them, by backend, for the GPUs of this machine that it cannot use.

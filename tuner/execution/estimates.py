@@ -80,6 +80,12 @@ def estimate_time(samples: Samples) -> Estimate:
     return _estimate(np.array([samples], dtype=float), np.array([1.0]))
 
 
+def margin_of(samples: Sequence[float]) -> float:
+    """A recording or an import may have one time and no spread, and is taken as exact."""
+    times = [each for each in samples if each > 0]
+    return estimate_time(times).margin if len(set(times)) > 1 else 0.0
+
+
 def estimate_ratio(numerator: Samples, denominator: Samples) -> Estimate:
     """The two were timed in turns, so the drift that they share adds nothing to the margin."""
     return _estimate(np.array([numerator, denominator], dtype=float), np.array([1.0, -1.0]))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from tiletune.common.display import Shown
 from tiletune.common.errors import NoResultError
 from tiletune.db.database import Database
 from tiletune.db.engines import Location
@@ -40,7 +41,7 @@ class ExportRequest:
 
 
 @dataclass(frozen=True)
-class Export:
+class Export(Shown):
     """`notes` tell the user what was left out, and how to use the file.
 
     `other_files` are written beside it, by their paths.

@@ -25,6 +25,7 @@ from tiletune.backends.iree.spec import (
     read_entries,
     render_spec,
 )
+from tiletune.common.display import Shown
 from tiletune.common.errors import InputError, NoResultError, UnavailableError
 from tiletune.common.user_files import read_text
 from tiletune.execution.devices import DeviceRequest, discover, select_devices
@@ -67,7 +68,7 @@ class EntryCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpecCheck:
+class SpecCheck(Shown):
     """`written_for` is the compiler that the spec names. `flag` makes `iree-compile` use it.
 
     `flags` are those that it was checked under, and `written_under` those that it names.

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -11,6 +11,7 @@ from tiletune.backends.iree.model.dispatches import DispatchGroup
 from tiletune.backends.iree.model.reading import Model, Skipped
 from tiletune.backends.iree.program import IreeProgram
 from tiletune.backends.iree.spec import SpecEntry
+from tiletune.common.display import Shown
 from tiletune.common.errors import BaselineError, InputError, NoResultError
 from tiletune.common.speedups import NOTHING_TRIED
 from tiletune.execution.executor import DeviceGroup
@@ -34,7 +35,7 @@ _MAX_EXTRA_TRIALS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class TunedDispatch:
+class TunedDispatch(Shown):
     """`names` are the model's dispatches that share one root op, and `calls` counts their uses.
 
     A time in `result` is that of one call of each of them. `not_tuned` says why no config of ours
@@ -49,6 +50,10 @@ class TunedDispatch:
     @property
     def id(self) -> str:
         return str(self.result.setup.problem.options["dispatch"])
+
+    def _row(self) -> Mapping[str, object]:
+        cells = {name: each for name, each in self.result._row().items() if name != "device"}
+        return {"dispatch": self.names[0], "calls": self.calls, **cells}
 
 
 @dataclass

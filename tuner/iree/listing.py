@@ -9,6 +9,7 @@ from tiletune.backends.iree.limits import amd_target, ask_compiler
 from tiletune.backends.iree.model.dispatches import DispatchGroup
 from tiletune.backends.iree.model.reading import Model
 from tiletune.backends.iree.model.roots import Root
+from tiletune.common.display import Shown
 from tiletune.common.errors import InputError
 from tiletune.execution.devices import discover, select_devices
 from tiletune.spaces.enumeration import enumerate_legal
@@ -23,7 +24,7 @@ _AMD_NAME = re.compile(r"gfx\d{2,3}[\da-f]")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ListedDispatch:
+class ListedDispatch(Shown):
     """`shape` is its root op's loops, with ? for a dynamic one. Those with one `id` share a config.
 
     `legal` counts its configs. Without any, `skipped` says why. `default` is the pipeline and the

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.backends.iree.model.reading import Model, Skipped, read_model
+from tiletune.common.display import FrozenListing, Tabular, html_text
 from tiletune.db.database import Database
 from tiletune.db.models import ModelRecord, store_model
 from tiletune.iree.advice import flag_advice, quantization_advice
@@ -19,13 +20,13 @@ from tiletune.iree.profile import time_shares
 from tiletune.iree.runs import GivenData, plan_runs
 from tiletune.iree.whole import WholeModel, check_whole, is_faster
 from tiletune.search.settings import Settings
-from tiletune.spaces.outcomes import DeviceKind
+from tiletune.spaces.outcomes import TIME_LABELS, DeviceKind
 
 log = logging.getLogger("tiletune")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelResult:
+class ModelResult(Tabular):
     """`runs` has each function at each set of inputs, and `flags` those of the tuned build.
 
     `shares` is each dispatch's share of the time before tuning, where that was measured.
@@ -41,6 +42,34 @@ class ModelResult:
     flag_search: FlagSearch | None = None
     shares: Mapping[str, float] = field(default_factory=dict)
     left_out: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dispatches", FrozenListing(self.dispatches))
+
+    def _headline(self) -> list[str]:
+        whole = self.whole
+        outcome = "the tuned build fails" if whole.failure else "not run"
+        if whole.speedup and not whole.failure:
+            outcome = f"{whole.default_ms:.4g} ms, and tuned {whole.tuned_ms:.4g} ms"
+        return [
+            f"ModelResult on {self.device} ({TIME_LABELS[self.device_kind]})",
+            f"model: {outcome}{', unchecked' * bool(whole.unchecked)}; entries in the spec: "
+            f"{whole.entries}; dispatches not tuned: {len(self.untuned)}",
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join([*self._headline(), repr(self.dispatches)])
+
+    def _repr_html_(self) -> str:
+        return html_text(self._headline()) + (FrozenListing(self.dispatches)._repr_html_() or "")
+
+    def _records(self) -> list[dict[tuple[str, str], Any]]:
+        """A row for each trial of each dispatch."""
+        return [
+            {("", "dispatch"): each.names[0], **row}
+            for each in self.dispatches
+            for row in each.result._records()
+        ]
 
     @property
     def whole(self) -> WholeModel:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tiletune.backends.interface import Candidate, CandidateError
 from tiletune.backends.iree.spec import SpecEntry
+from tiletune.common.display import Shown
 from tiletune.common.errors import BaselineError, InputError
 from tiletune.execution.estimates import typical_time
 from tiletune.execution.runner import Disqualified
@@ -20,7 +21,7 @@ _MAX_BISECTION_BUILDS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class WholeModel:
+class WholeModel(Shown):
     """One function on one set of inputs. `interval` is the 95% interval of the speed-up.
 
     Without a gain, the times are equal. `not_run` says why the function could not be timed, and

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from tiletune.common.display import FrozenListing, Tabular, html_table, html_text, shortened
 from tiletune.common.speedups import NO_GAIN, NOTHING_TRIED, describe_interval
 from tiletune.db.as_json import Json, setup_json, trial_json
 from tiletune.db.records import Setup, Trial
 from tiletune.search.disagreement import describe_disagreement
 from tiletune.search.history import failure_kind
+from tiletune.search.ranking import Ranking
 from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.objective import (
     COPY_BANDWIDTH,
@@ -19,6 +21,8 @@ from tiletune.spaces.objective import (
     parse_objective,
 )
 from tiletune.spaces.outcomes import Checks
+
+_LEADERS = 5
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class TimedConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuneResult:
+class TuneResult(Tabular):
     """`best` is None if no config passed, and the default if none beat it beyond the noise.
 
     `interval` is the 95% confidence interval of the speed-up of the best other config. `trials`
@@ -59,6 +63,9 @@ class TuneResult:
     gain: float | None = None
     gain_interval: tuple[float, float] | None = None
     tried_nothing: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "trials", FrozenListing(self.trials))
 
     @property
     def device(self) -> str:
@@ -138,9 +145,46 @@ class TuneResult:
     def __str__(self) -> str:
         return "\n".join(filter(None, [self.summary, self.failure]))
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """A notebook shows this, in place of a repr that lists every trial."""
-        printer.text(str(self))
+    def __repr__(self) -> str:
+        """Without the log of a failure, which may be long."""
+        failure = (self.failure or "").partition(", like this:")[0]
+        return "\n".join(map(shortened, [*self.summary.splitlines(), *filter(None, [failure])]))
+
+    def _repr_html_(self) -> str:
+        leaders = Ranking(parse_objective(self.objective)).ranked(self.trials)[:_LEADERS]
+        names = list({name: None for each in leaders for name in each.config})
+        metrics = list({n: None for each in leaders for n in each.metrics if n != COPY_BANDWIDTH})
+        rows = [
+            [self._mark(e), e.time_ms, *map(e.metrics.get, metrics), *map(e.config.get, names)]
+            for e in leaders
+        ]
+        table = html_table(["leading trials", "time_ms", *metrics, *names], rows) if rows else ""
+        return html_text(str(self).splitlines()) + table
+
+    def _mark(self, trial: Trial) -> str:
+        marks = {"best": self.best, "default": self.default}
+        return ", ".join(name for name, e in marks.items() if e and e.config == trial.config)
+
+    def _row(self) -> Mapping[str, object]:
+        best, aim = self.best, {} if self.objective == str(LEAST_TIME) else {"by": self.objective}
+        return self.setup.cells | {
+            "trials": len(self.trials),
+            "time_ms": best and best.time_ms,
+            "gain": self.gain,
+            **aim,
+            "best": format_config(best.config) if best else "no config passed",
+        }
+
+    def _records(self) -> list[dict[tuple[str, str], Any]]:
+        """A row for each trial, with the search's time and not that of the finals."""
+        marks = {"is_best": self.best, "is_default": self.default}
+        return [
+            trial.record(
+                self.setup.columns
+                | {name: bool(each and each.config == trial.config) for name, each in marks.items()}
+            )
+            for trial in self.trials
+        ]
 
 
 def describe_failure(title: str, trials: Sequence[Trial]) -> str:

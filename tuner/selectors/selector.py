@@ -118,6 +118,9 @@ class Selector(BaseModel):
         }
         return "; ".join([f"{self.title}: {fitted}", *filter(remarks.get, remarks)])
 
+    def __repr__(self) -> str:
+        return f"<Selector of {len(self.configs)} configs for {self.provenance}>"
+
 
 def lookup_names(selectors: Sequence[Selector]) -> list[list[str]]:
     """For each selector, its full name and then the shorter ones that mean nothing else here."""

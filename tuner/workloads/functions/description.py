@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from tiletune.backends.python.binding import named_by, takes_keywords
+from tiletune.common.display import Shown
 from tiletune.common.errors import InputError, choose
 from tiletune.spaces.config import Value
 from tiletune.spaces.shape_lists import expand_shapes
@@ -21,7 +22,7 @@ _NAME = re.compile(r"\w+", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False)
-class FunctionFields:
+class FunctionFields(Shown):
     fn: Callable[..., Any]
     _: KW_ONLY
     parameters: Mapping[str, Iterable[Value] | str]

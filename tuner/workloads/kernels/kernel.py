@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from tiletune.common.display import Shown
 from tiletune.common.errors import InputError, located
 from tiletune.spaces.buffers import Buffer, as_pairs
 from tiletune.spaces.config import Value
@@ -37,7 +38,7 @@ _PYTHON_SCALARS = {bool: np.bool_, int: np.int32, float: np.float32, complex: np
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class Kernel(Shown):
     """A CUDA or OpenCL kernel for `tune`. docs/your-own-kernel.md describes each field."""
 
     name: str

@@ -59,14 +59,14 @@ class Database:
             )
         if revision != migrations.REVISIONS[-1]:
             is_file = self.engine.dialect.name == "sqlite"
-            if is_file and not create and (leave_unchanged or not self._is_writable()):
+            if is_file and not create and (leave_unchanged or not self.is_writable()):
                 self._read_from_migrated_copy()
             else:
                 self.write(self._migrate)
         if create and not self._mount:
             engines.use_write_ahead_log(self.engine)
 
-    def _is_writable(self) -> bool:
+    def is_writable(self) -> bool:
         harmless = sa.delete(sa.table(migrations.VERSION_TABLE)).where(sa.false())
         try:
             self.execute(harmless)

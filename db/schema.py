@@ -140,7 +140,8 @@ verdicts = sa.Table(
     sa.Column("checks", _json(check_findings, optional=True)),
 )
 
-# Fitted defaults. Of those with one `basis`, the latest stands.
+# Fitted defaults, and the walks that `explain` measured. Of those with one `basis`, the latest
+# stands.
 selectors = sa.Table(
     "selectors",
     metadata,

@@ -1,4 +1,4 @@
-"""Keeps fitted selectors, so that an export needs no device and comes out the same each time."""
+"""Keeps what took a device to work out, such as fitted selectors, to be read without one."""
 
 from typing import Any
 

@@ -11,6 +11,8 @@ TIME_METRIC = "time_ms"
 # In joules for one launch, in watts, and in GB/s. Each is measured only if something reads it.
 ENERGY, POWER, COPY_BANDWIDTH = "energy", "power", "copy_bandwidth"
 ERROR = "error"
+# The rate at which a kernel reads and writes, as an operation or the user defines it.
+BANDWIDTH = "GB/s"
 
 _DIRECTED = re.compile(r"(min|max)(?:imi[sz]e)?\s+(.+)", re.DOTALL | re.IGNORECASE)
 _MORE_IS_BETTER = re.compile(

@@ -3,6 +3,7 @@ from .api.comparing import compare as compare
 from .api.compiling import compile_all as compile_all
 from .api.defaults import fit_defaults as fit_defaults
 from .api.devices import devices as devices
+from .api.explaining import explain as explain
 from .api.exporting import export as export
 from .api.exporting import report as report
 from .api.importing import import_results as import_results

@@ -14,7 +14,7 @@ from tiletune.spaces.case_checks import require_case_fits
 from tiletune.spaces.case_hash import hash_case
 from tiletune.spaces.config import Value
 from tiletune.spaces.dtypes import DTYPES, parse_dtype
-from tiletune.spaces.objective import COPY_BANDWIDTH
+from tiletune.spaces.objective import BANDWIDTH, COPY_BANDWIDTH
 from tiletune.spaces.shapes import format_shape, parse_shape
 from tiletune.spaces.symbols import Quotient, Symbol, TracedScalar
 from tiletune.spaces.verification import Case
@@ -66,7 +66,7 @@ def scalar(value: Any, dtype: DTypeLike) -> np.generic:
 def memory_rates(nbytes: int) -> dict[str, str]:
     """For an operation that is bound by memory, and must read and write this many bytes."""
     rate = f"{nbytes} / time_ms / 1e6"
-    return {"GB/s": rate, "% of copy": f"100 * {rate} / {COPY_BANDWIDTH}"}
+    return {BANDWIDTH: rate, "% of copy": f"100 * {rate} / {COPY_BANDWIDTH}"}
 
 
 def arithmetic_rate(multiply_adds: int, dtype: str) -> dict[str, str]:

@@ -1,4 +1,5 @@
 import base64
+import itertools
 import json
 import re
 import sys
@@ -17,7 +18,7 @@ from tiletune.db.records import Setup, Trial, Verdict
 from tiletune.db.run_writer import RunWriter
 from tiletune.reports.ranking import PlottedTrials
 from tiletune.spaces.objective import LEAST_TIME, Objective
-from tiletune.spaces.outcomes import Status
+from tiletune.spaces.outcomes import Checks, Status
 from tiletune.spaces.workload import Problem
 
 HOSTILE = "<script>alert('$x^$')</script>"
@@ -139,7 +140,7 @@ def test_configs_are_ranked_and_charted_by_the_objective(folder):
         gain_interval=(58, 62),
     )
     page, charts = report_of((setup_of(), trials, Objective(HOSTILE, maximize=True), verdict))
-    heading, *rows = page.rows
+    heading, *rows = itertools.dropwhile(lambda row: row[0] != "rank", page.rows)
     assert heading == ["rank", HOSTILE, "time (ms)", "GB/s", "registers", "config"]
     assert rows[0] == ["1", "144", "12", "5", "96", "x=12, y=0"]
     assert [row[0] for row in (rows[1], *rows[9:])] == ["2 winner", "10", "12 default"]
@@ -193,3 +194,37 @@ def test_a_rate_is_plotted_against_time_only_if_nothing_else_varies():
     assert second(rate=lambda x: 8 / x, hits=lambda x: x) == "hits"
     assert second(rate=lambda x: 8 / x, energy=lambda x: 1) == "rate"
     assert second(energy=lambda x: 1) is None
+
+
+def test_the_winners_checks_and_walk_are_listed(folder):
+    trials = [trial(1, 8), trial(2, 2)]
+    checks = Checks(
+        launches=60,
+        bitwise_identical=False,
+        other_inputs=("negative", "wide-range"),
+        skipped_inputs={"high-poison": HOSTILE},
+    )
+    ends = {"best_config": trials[1].config, "default_config": trials[0].config}
+    verdict = Verdict(**ends, best_ms=2, default_ms=8, checks=checks)
+    page, _ = report_of((setup_of(), trials, LEAST_TIME, verdict))
+    for words in (
+        "agreed with the reference in 60 checked launches",
+        "did not all give the same bits",
+        "these inputs: negative, wide-range.",
+        f"Not checked on the high-poison inputs. {HOSTILE}",
+        "From the stored trials, which were not timed side by side",
+    ):
+        assert words in page.text
+    assert page.rows[2][1:3] == ["2", "4.00x"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("default_y", "is_said"), [(0, True), (1, False)])
+def test_a_kept_parameter_that_ranks_first_is_explained(folder, default_y, is_said):
+    configs = [{"x": x, "y": y} for y in range(4) for x in range(10)]
+    trials = [replace(trial(0, 1 + 10 * e["y"] + e["x"]), config=e) for e in configs]
+    ends = {"best_config": configs[0], "default_config": {"x": 5, "y": default_y}}
+    page, charts = report_of((setup_of(), trials, LEAST_TIME, Verdict(**ends, best_ms=1)))
+    assert ("y ranks first, yet brings none of the gain" in page.text) == is_said
+    assert ("Of the best 10, 10 have y=0, and of the other 30, 0 do." in page.text) == is_said
+    assert ("as default" in charts["Parameter importance (PED-ANOVA)"]) == is_said

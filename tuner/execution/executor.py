@@ -18,7 +18,7 @@ from tiletune.execution.estimates import Estimate
 from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
 from tiletune.execution.runner import NO_EXTRAS, Disqualified, Extras, Finals, Measurement, Runner
-from tiletune.execution.scoring import Scoring
+from tiletune.execution.scoring import Scoring, Turns
 from tiletune.execution.time_limits import PATIENT, Patience
 from tiletune.spaces.outcomes import Checks
 
@@ -74,6 +74,11 @@ class Executor(ABC):
 
     def compare(self, candidates: Sequence[Candidate]) -> Future[list[Estimate] | Disqualified]:
         return self.on_runner(methodcaller("compare", candidates))
+
+    def alternate(
+        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
+    ) -> Future[Turns | Disqualified]:
+        return self.on_runner(methodcaller("alternate", candidates, scoring))
 
 
 @dataclass(frozen=True)

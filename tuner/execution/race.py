@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -200,6 +201,17 @@ def compare_with_first(launch: Launcher, count: int) -> list[Estimate]:
         rounds.keep([0, *undecided])
         if not (undecided and rounds.extend()):
             return [found[number] for number in range(1, count)]
+
+
+def take_turns(launch: Launcher, count: int) -> Array:
+    """A column of times for each contestant. None drops out, so any two can be compared."""
+    stage = replace(_COMPARISON, device_ms=_COMPARISON.device_ms * count / 2)
+    rounds = _Rounds(launch, range(count), stage)
+    while True:
+        ratios = (estimate_ratio(*pair) for pair in pairwise(rounds.times.T))
+        is_exact = not np.ptp(rounds.times, axis=0).any() and rounds.in_overtime
+        if is_exact or all(map(rounds.is_precise, ratios)) or not rounds.extend():
+            return rounds.times
 
 
 def time_together(launch: Launcher, count: int) -> list[float]:

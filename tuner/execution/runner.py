@@ -22,7 +22,7 @@ from tiletune.execution.race import (
     run_race,
     time_together,
 )
-from tiletune.execution.scoring import ScoredLaunches, Scoring
+from tiletune.execution.scoring import ScoredLaunches, Scoring, Turns
 from tiletune.execution.session import DeviceSession, new_session
 from tiletune.spaces.objective import COPY_BANDWIDTH, POWER
 from tiletune.spaces.outcomes import Checks
@@ -271,6 +271,14 @@ class Runner:
             return compare_with_first(launch, len(contestants))
 
         return self._together(candidates, time_all)
+
+    def alternate(
+        self, candidates: Sequence[Candidate], scoring: Scoring | None = None
+    ) -> Turns | Disqualified:
+        """Runs all of them in turns, to the end. The timed launches are checked."""
+        return self._together(
+            candidates, lambda session, all_: self._scored(session, all_, scoring).turns(len(all_))
+        )
 
     def _together(
         self,

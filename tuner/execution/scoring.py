@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from tiletune.execution.estimates import typical_time
-from tiletune.execution.race import Launcher, RaceResult
+from tiletune.execution.race import Launcher, RaceResult, take_turns
 from tiletune.execution.timing import collect_samples
+from tiletune.spaces.dtypes import Array
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,15 @@ class Scoring:
 
     score: Callable[[int, float, float | None], float]
     power_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Turns:
+    """`scores` has a row for each round. The rest is typical of each contestant, by its number."""
+
+    scores: Array
+    times_ms: list[float]
+    watts: dict[int, float]
 
 
 class ScoredLaunches:
@@ -45,6 +55,11 @@ class ScoredLaunches:
             time_ms = self._launch(number)
         self._times[number].append(time_ms)
         return self._scoring.score(number, time_ms, watts)
+
+    def turns(self, count: int) -> Turns:
+        scores = take_turns(self.launch, count)
+        times = [typical_time(self._times.get(n) or scores[:, n]) for n in range(count)]
+        return Turns(scores, times, {number: median(e) for number, e in self._watts.items()})
 
     def in_times(self, result: RaceResult, baseline: int | None) -> RaceResult:
         """Puts times in place of the scores, and fills in `watts`.

@@ -1,6 +1,6 @@
 """The report's charts, each as the address of an SVG image that holds its own data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -118,9 +118,17 @@ def across_shapes(
 
 
 @chart
-def importance(axes: Any, shares: Mapping[str, float]) -> None:
+def importance(axes: Any, shares: Mapping[str, float], kept: Collection[str]) -> None:
+    """`kept` are the parameters in which the winner equals the default."""
     names = list(shares)[:_MAX_TICKS][::-1]
-    axes.barh(range(len(names)), [shares[name] for name in names], color=BLUE)
+    for is_kept, color, title in (
+        (False, BLUE, "changed by the winner"),
+        (True, GREY, "as default"),
+    ):
+        if rows := [row for row, name in enumerate(names) if (name in kept) == is_kept]:
+            axes.barh(rows, [shares[names[row]] for row in rows], color=color, label=title)
+    if kept:
+        legend(axes)
     axes.set_yticks(range(len(names)), map(label, names))
     axes.set(xlabel="share of the importance")
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))

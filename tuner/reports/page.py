@@ -44,11 +44,7 @@ def render_page(database: Database, selection: queries.Selection) -> str:
         has_objectives=any(each.objective != LEAST_TIME for each in results),
         weak_spots=weak_spots(each.best for each in results if each.best),
         sweeps=sweeps_among(results),
-        sections=[
-            Section(each, queries.setup_trials(database, each.stored.id))
-            for each in results
-            if each.stored.id in charted
-        ],
+        sections=[Section(database, each) for each in results if each.stored.id in charted],
         charted=charted,
         labels=TIME_LABELS,
         time=TIME_METRIC,

@@ -1,11 +1,17 @@
 """The report's section on one setup."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from tiletune.db.records import Setup, Trial
+from tiletune.common.errors import NoResultError
+from tiletune.db.database import Database
+from tiletune.db.queries import setup_trials
+from tiletune.db.records import Trial
+from tiletune.explanations.explainer import Explainer
+from tiletune.explanations.records import Explanation
 from tiletune.reports import charts
 from tiletune.reports.leaders import Leaders
 from tiletune.reports.ranking import PlottedTrials, plotted_value
@@ -13,6 +19,8 @@ from tiletune.reports.results import Result
 from tiletune.sampling.proposer import quiet_optuna
 from tiletune.sampling.stored_study import study_of
 from tiletune.search.history import failure_kind
+from tiletune.search.ranking import Ranking
+from tiletune.spaces.config import Value
 from tiletune.spaces.objective import TIME_METRIC
 
 MAX_FAILURE_KINDS = 20
@@ -23,10 +31,15 @@ _MAX_TRIALS_FOR_IMPORTANCE = 5000
 
 
 class Section:
-    """`failures` groups the failed trials by cause. `omission` says why a chart is missing."""
+    """`failures` groups the failed trials by cause.
 
-    def __init__(self, result: Result, trials: Sequence[Trial]) -> None:
+    `remark` says why the importances are missing, or how to read them.
+    """
+
+    def __init__(self, database: Database, result: Result) -> None:
+        trials = setup_trials(database, result.stored.id)
         self.result, self.trials = result, len(trials)
+        self.explanation = _explanation(database, result, trials)
         failures: dict[object, list[Trial]] = {}
         for trial in trials:
             if trial.time_ms is None:
@@ -37,8 +50,15 @@ class Section:
         ranking = PlottedTrials(trials, result.objective)
         marked = _marked(result, ranking)
         self.leaders = Leaders(ranking, marked) if ranking.trials else None
-        importance, self.omission = _importance_charts(result.stored.setup, ranking)
+        importance, self.remark = _importance_charts(result, ranking)
         self.charts = _search_charts(ranking, marked) | importance
+
+
+def _explanation(database: Database, result: Result, trials: Sequence[Trial]) -> Explanation | None:
+    with suppress(NoResultError):
+        if result.best:
+            return Explainer(database, result.best, reads_any_file=False).stored(trials)
+    return None
 
 
 def _marked(result: Result, ranking: PlottedTrials) -> dict[str, Trial]:
@@ -74,9 +94,9 @@ def _search_charts(ranking: PlottedTrials, marked: Mapping[str, Trial]) -> dict[
     return drawn
 
 
-def _importance_charts(setup: Setup, ranking: PlottedTrials) -> tuple[dict[str, str], str]:
-    """The charts, or else the reason why there are none."""
-    objective = ranking.objective
+def _importance_charts(result: Result, ranking: PlottedTrials) -> tuple[dict[str, str], str]:
+    """The charts and a remark on them, or else the reason why there are none."""
+    setup, objective = result.stored.setup, ranking.objective
     whole = [each for each in ranking.trials if each.config.keys() >= {*setup.parameters}]
     varied = tuple(n for n in setup.parameters if len({each.config[n] for each in whole}) > 1)
     searched = PlottedTrials(whole, objective)
@@ -93,7 +113,23 @@ def _importance_charts(setup: Setup, ranking: PlottedTrials) -> tuple[dict[str, 
     with quiet_optuna():
         evaluator = PedAnovaImportanceEvaluator(target_quantile=0.25)
         shares = get_param_importances(study, evaluator=evaluator)
+    verdict = result.best.verdict if result.best else None
+    winner, default = (verdict.best_config, verdict.default_config or {}) if verdict else ({}, {})
+    kept = [name for name in shares if name in default and default[name] == winner.get(name)]
+    first, second, *_ = shares
     return {
-        "Parameter importance (PED-ANOVA)": charts.importance(shares),
-        "The two parameters that matter most": charts.heat_map(searched, *[*shares][:2]),
-    }, ""
+        "Parameter importance (PED-ANOVA)": charts.importance(shares, kept),
+        "The two parameters that matter most": charts.heat_map(searched, first, second),
+    }, _why_kept_ranks_first(searched, first, default[first]) if first in kept else ""
+
+
+def _why_kept_ranks_first(searched: PlottedTrials, name: str, value: Value) -> str:
+    ranked = Ranking(searched.objective).ranked(searched.trials)
+    has_value = [each.config[name] == value for each in ranked]
+    best, rest = has_value[: len(ranked) // 4], has_value[len(ranked) // 4 :]
+    return (
+        f"{name} ranks first, yet brings none of the gain: the winner keeps the default's {value}. "
+        "Importance says how well a parameter tells the best quarter of the trials from the rest. "
+        f"Of the best {len(best):,}, {sum(best):,} have {name}={value}, and of the other "
+        f"{len(rest):,}, {sum(rest):,} do."
+    )

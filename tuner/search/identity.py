@@ -91,3 +91,13 @@ class Identity:
 
     def _has_changed(self, trial: KeyedTrial) -> bool:
         return trial.key != self.trial_key(trial.config)
+
+
+def what_changed(stored: Setup, today: Setup) -> str:
+    if stored.driver != today.driver:
+        return "the driver"
+    if stored.compiler != today.compiler:
+        return "the compiler or its flags"
+    if stored.target.compute_units != today.target.compute_units:
+        return "the device's number of compute units"
+    return "the source, launch, inputs, expected outputs or tolerance"

@@ -3,12 +3,20 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from tiletune.backends import choose_backend
 from tiletune.common.errors import UnavailableError
-from tiletune.execution.devices import choose_devices, named_backend, recorded_device
+from tiletune.db.records import Setup
+from tiletune.execution.devices import (
+    choose_devices,
+    discover,
+    listers_for,
+    named_backend,
+    recorded_device,
+)
 from tiletune.execution.executor import DeviceGroup
 from tiletune.execution.groups import local_group
 from tiletune.execution.time_limits import Patience
@@ -64,6 +72,21 @@ def open_device_groups(workload: Workload, settings: Settings) -> Iterator[Seque
         ) from None
     with connection.connect(settings.cluster) as client:
         yield connection.find_device_groups(client, *request)
+
+
+@contextmanager
+def open_device_of(
+    setup: Setup, workload: Workload, settings: Settings
+) -> Iterator[DeviceGroup | None]:
+    """The kind of device that a stored setup was measured on. None if it is not to be had."""
+    if settings.cluster is None and not setup.is_recorded:
+        listing = discover([setup.backend], listers_for(workload, [setup.backend]))
+        same = [each for each in listing.devices if each.name == setup.device]
+        patience = Patience.within(settings.time_seconds)
+        yield local_group(same[:1], settings.jobs, patience) if same else None
+        return
+    with open_device_groups(workload, replace(settings, backend=setup.backend)) as groups:
+        yield next((each for each in groups if each.device.name == setup.device), None)
 
 
 @contextmanager

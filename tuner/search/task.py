@@ -118,14 +118,17 @@ class TuningTask:
         One of them may become the winner first. All are then timed afresh, side by side with it.
         For another objective, the ratios are of that metric, and above 1 for a worse config.
         """
-        budget = Budget(trials=None, seconds=None, until_converged=False)
-        with self._open(budget, "defaults") as run:
+        with self.open_for("defaults") as run:
             run.measure(configs)
             verdict = run.settle()
             winner = [verdict.best_config] if verdict else []
             times = retime(self.program, run.executor(), run.history, [*configs, *winner])
             best_ms = (times[-1] if winner else None) or min(filter(None, times), default=1.0)
             return [each and each / best_ms for each in times[: len(configs)]]
+
+    def open_for(self, purpose: str) -> contextlib.AbstractContextManager[TuningRun]:
+        """A run that measures what it is told to. It is stored with `purpose` as its sampler."""
+        return self._open(Budget(trials=None, seconds=None, until_converged=False), purpose)
 
     @contextlib.contextmanager
     def _open(self, budget: Budget, sampler: str) -> Iterator[TuningRun]:

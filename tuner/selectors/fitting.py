@@ -13,12 +13,10 @@ from tiletune.db.database import Database
 from tiletune.db.queries import Selection, find_best
 from tiletune.db.records import Best, Setup
 from tiletune.db.selectors import find_selector, store_selector
-from tiletune.execution.devices import discover
 from tiletune.execution.executor import DeviceGroup
-from tiletune.execution.groups import local_group
 from tiletune.execution.kept_processes import end_kept_processes
-from tiletune.execution.time_limits import Patience
-from tiletune.search.planning import open_device_groups
+from tiletune.search.identity import what_changed
+from tiletune.search.planning import open_device_of
 from tiletune.search.settings import Settings
 from tiletune.search.task import TuningTask
 from tiletune.selectors.changes import ChangeDetector, State, left_out
@@ -268,20 +266,10 @@ class Fitter:
 
     @contextmanager
     def devices(self, workload: Workload, family: Family) -> Iterator[DeviceGroup]:
-        setup = family.setup
-        if self.settings.cluster is None and not family.setup.is_recorded:
-            same = [e for e in discover([setup.backend]).devices if e.name == setup.device]
-            if same:
-                patience = Patience.within(self.settings.time_seconds)
-                yield local_group(same[:1], self.settings.jobs, patience)
+        with open_device_of(family.setup, workload, self.settings) as devices:
+            if devices:
+                yield devices
                 return
-        else:
-            with open_device_groups(
-                workload, replace(self.settings, backend=setup.backend)
-            ) as groups:
-                for devices in (each for each in groups if each.device.name == setup.device):
-                    yield devices
-                    return
         raise UnavailableError(
             f"The defaults of {family} need measurements on that device, which is not here. "
             "Run `tiletune defaults` on a machine that has it; after that, exports need none."
@@ -303,7 +291,7 @@ class Fitter:
             if self.include_stale or best.setup.key == task.identity.find(self.database).key:
                 pairs.append((best, task))
             else:
-                changes.append(_what_changed(best.setup, task.setup))
+                changes.append(what_changed(best.setup, task.setup))
         if changes:
             message = (
                 f"{len(changes)} of {len(workloads)} shapes of {family} were tuned before a change "
@@ -323,16 +311,6 @@ def _can_serve_others(workload: Workload, setup: Setup, configs: Sequence[Config
         return []
     guards = Guards(workload, setup)
     return [each for each in configs if LISTED not in guards.rules(each, [])]
-
-
-def _what_changed(stored: Setup, today: Setup) -> str:
-    if stored.driver != today.driver:
-        return "the driver"
-    if stored.compiler != today.compiler:
-        return "the compiler or its flags"
-    if stored.target.compute_units != today.target.compute_units:
-        return "the device's number of compute units"
-    return "the source, launch, inputs, expected outputs or tolerance"
 
 
 def _tuned_shape(best: Best, task: TuningTask) -> TunedShape:

@@ -102,6 +102,11 @@ def is_from_job(setup: "Setup") -> bool:
     return Path(setup.origin).suffix.lower() in (".toml", ".json") and not setup.is_recorded
 
 
+def is_built_in(setup: "Setup") -> bool:
+    is_named = setup.problem.workload in (*operation_names(), _MOE)
+    return is_named and bool(setup.problem.dtype) and not (setup.variant or setup.origin)
+
+
 def rebuild_workload(
     setup: "Setup", given: WorkloadLike | None = None, shape: Shape | None = None
 ) -> Workload:
@@ -109,7 +114,7 @@ def rebuild_workload(
     problem, place = setup.problem, given or setup.origin
     size = shape or problem.shape or None
     if not place:
-        if problem.workload not in (*operation_names(), _MOE) or not problem.dtype or setup.variant:
+        if not is_built_in(setup):
             raise InputError(
                 f"{problem.workload} was defined in Python. Pass its Kernel or Function to "
                 "`tiletune.fit_defaults`."

@@ -1,0 +1,1 @@
+"""Says why a winner wins, and what to try next."""

@@ -1,0 +1,186 @@
+"""What to try next. Each piece of advice rests on measurements, and gives them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from tiletune.common.errors import InputError
+from tiletune.db.records import Trial
+from tiletune.explanations.evidence import Evidence, Point
+from tiletune.explanations.records import Advice
+from tiletune.explanations.route import broken_rules
+from tiletune.spaces.config import Value, format_config
+from tiletune.spaces.objective import BANDWIDTH, COPY_BANDWIDTH, TIME_METRIC, format_number
+from tiletune.spaces.space import Rule
+
+Number = int | float
+
+# Where the winner has no measured neighbour, this many leading trials must share its value.
+_LEADERS = 3
+_MIN_SEARCH = 8
+_WORTH_A_TRY = 1.05
+_NEAR_COPY = 0.9
+# Arrays this many times the size of the cache come from memory, even if the cache is warm.
+_BEYOND_CACHE = 4
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A parameter that the winner cannot take further: its list ends, or `rule` refuses `further`.
+
+    `inner` is the winner with the nearest value on the other side that the rules allow.
+    """
+
+    name: str
+    further: Number
+    is_listed: bool
+    rule: Rule | None
+    inner: Point
+
+
+def find_edges(evidence: Evidence, winner: Point) -> Iterator[Edge]:
+    for name, value in winner.items():
+        values = _sizes(evidence, name)
+        for ordered in (values, values[::-1]) if value in values else ():
+            place = ordered.index(cast(Number, value))
+            is_listed = place + 1 < len(ordered)
+            further = ordered[place + 1] if is_listed else _beyond(ordered)
+            inners = ({**winner, name: each} for each in reversed(ordered[:place]))
+            inner = next((e for e in inners if not broken_rules(evidence.space, e)), None)
+            if further is None or inner is None:
+                continue
+            try:
+                broken = broken_rules(evidence.space, {**winner, name: further})
+            except (InputError, ArithmeticError, LookupError, ValueError):
+                # A rule or a derived value is not written for that value, so it cannot exist.
+                continue
+            if broken or not is_listed:
+                yield Edge(name, further, is_listed, next(iter(broken), None), inner)
+
+
+def _sizes(evidence: Evidence, name: str) -> list[Number]:
+    """A parameter's values in order, if they are amounts. Flags and 0, 1, 2 name alternatives."""
+    values: set[Value | None]
+    if evidence.space:
+        values = {v for each in evidence.space.parameters if each.name == name for v in each.values}
+    else:
+        values = {evidence.point(each.config).get(name) for each in evidence.trials} - {None}
+    if not all(type(each) in (int, float) for each in values):
+        return []
+    ordered = sorted(cast(set[Number], values))
+    return [] if ordered == list(range(len(ordered))) or len(ordered) < 2 else ordered
+
+
+def _beyond(ordered: Sequence[Number]) -> Number | None:
+    """The value that would continue a list, which may fall or rise. None where sizes end, at 1."""
+    *_, before, last = ordered
+    is_whole = all(isinstance(each, int) for each in ordered)
+    doubles = is_whole and all(e <= 0 or cast(int, e).bit_count() == 1 for e in ordered)
+    if last > before:
+        return 2 * last if doubles and last > 0 else round(2 * last - before, 12)
+    if last <= (1 if is_whole else 0):
+        return None
+    if not doubles and 2 * last > before:
+        return round(2 * last - before, 12)
+    return last // 2 if is_whole else last / 2
+
+
+def _gain_towards(edge: Edge, winner: Point, timed: Evidence, stored: Evidence) -> str | None:
+    """Says how the winner gains over the inner value, if there is reason to think that it does."""
+    inner = edge.inner[edge.name]
+    gains = [
+        evidence.gain(theirs, ours)
+        for evidence in (timed, stored)
+        if (theirs := evidence.passed(edge.inner)) and (ours := evidence.passed(winner))
+    ]
+    if not gains:
+        return _gain_among_leaders(edge, winner, stored)
+    gain = gains[0]
+    if gain.is_proven:
+        return f"is still gaining: {gain} over {inner}"
+    # On a noisy machine, silence would read as proof that there is nothing to gain.
+    if gain.interval and gain.interval[1] > _WORTH_A_TRY:
+        if gains[-1].is_proven:
+            return f"may still be gaining: {gains[-1]} over {inner} in its trial, but unproven"
+        if gain.factor > _WORTH_A_TRY:
+            return f"may still be gaining: {gain} over {inner}, which is within the noise"
+    return None
+
+
+def _gain_among_leaders(edge: Edge, winner: Point, stored: Evidence) -> str | None:
+    inner, ranked = edge.inner[edge.name], sorted(stored.valued, key=stored.log_loss)
+    values = [stored.point(each.config).get(edge.name) for each in ranked]
+    if inner not in values or values[:_LEADERS] != [winner[edge.name]] * _LEADERS:
+        return None
+    gain = stored.gain(ranked[values.index(inner)], ranked[0])
+    return f"is still gaining: {gain} over the best trial with {inner}" if gain.is_proven else None
+
+
+def edge_advice(
+    winner: Trial, timed: Evidence, stored: Evidence, *, is_editable: bool
+) -> Iterator[Advice]:
+    """`is_editable` says that the lists of values are the user's own."""
+    point = stored.point(winner.config)
+    for edge in find_edges(stored, point):
+        if not (gain := _gain_towards(edge, point, timed, stored)):
+            continue
+        name, value, rule = edge.name, cast(Number, point[edge.name]), edge.rule
+        among = "in its list" if stored.space else "that was tried"
+        end = f"is the {'largest' if edge.further > value else 'smallest'} value {among}, and "
+        text = f"{name}={value} {'' if edge.is_listed else end}{gain}."
+        if rule:
+            text += f" The rule {rule.name} refuses {edge.further} here: {rule.reason}"
+        elif is_editable:
+            text += f" Extend the list, as with {edge.further}, and tune again."
+        else:
+            text += " The list is built in."
+        yield Advice(
+            "rule" if edge.is_listed else "list_end", text, name, rule.name if rule else None
+        )
+
+
+def search_advice(stored: Evidence, searched: Sequence[Trial], legal: int) -> Iterator[Advice]:
+    """`searched` are the trials that a sampler chose, in order, of `legal` configs."""
+    if len(searched) < _MIN_SEARCH or len(stored.trials) >= legal:
+        return
+    recent = len(searched) // 4
+    earlier, later = (
+        min((e for e in part if stored.value(e) is not None), key=stored.log_loss, default=None)
+        for part in (searched[:-recent], searched[-recent:])
+    )
+    if earlier and later and (gain := stored.gain(earlier, later)).is_proven:
+        yield Advice(
+            "still_gaining",
+            f"The search was still gaining: {gain} in the last {recent} of its {len(searched)} "
+            f"trials. Continue it with --budget {min(2 * len(stored.trials), legal)}.",
+        )
+
+
+def rival_advice(winner: Trial, timed: Evidence) -> Iterator[Advice]:
+    """`timed` took turns with the winner."""
+    rival = min(timed.valued, key=timed.log_loss)
+    gain = timed.gain(winner, rival)
+    if gain.is_proven:
+        yield Advice(
+            "better_config",
+            f"{format_config(rival.config)} did better than the winner here: {gain}. "
+            "Tune again, and the finals will decide.",
+        )
+
+
+def bandwidth_advice(winner: Trial, stored: Evidence) -> Advice | None:
+    """A CPU's driver may copy on one core, and a warm cache is faster than any copy."""
+    setup, rate = stored.setup, winner.metrics.get(BANDWIDTH)
+    copy = next(filter(None, (each.metrics.get(COPY_BANDWIDTH) for each in stored.trials)), None)
+    is_about_speed = stored.objective.metric in (TIME_METRIC, BANDWIDTH)
+    if not (rate and copy and is_about_speed) or setup.device_kind in ("cpu", "emulated"):
+        return None
+    moved_bytes = rate * cast(float, winner.time_ms) * 1e6
+    is_cached = setup.timing == "warm" and moved_bytes < _BEYOND_CACHE * setup.target.cache_bytes
+    if is_cached or rate < _NEAR_COPY * copy:
+        return None
+    return Advice(
+        "bandwidth",
+        f"Stop here: the winner moves {format_number(rate)} GB/s, which is {rate / copy:.0%} of "
+        "what a copy does on this device. Only moving fewer bytes would gain much.",
+    )

@@ -18,6 +18,7 @@ from tiletune.spaces.outcomes import Judged
 from tiletune.spaces.shapes import Shape, format_shape
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
+from tiletune.spaces.tensor_maps import TiledMap
 from tiletune.spaces.verification import Case
 
 Language = Literal["cuda", "opencl"]
@@ -151,6 +152,9 @@ class LocalMemory:
     nbytes: int
 
 
+LaunchArgument = str | np.generic | LocalMemory | TiledMap | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     """`grid` counts workgroups in both languages. A `str` argument names a buffer.
@@ -162,7 +166,7 @@ class Launch:
     kernel: str
     grid: tuple[int, ...]
     workgroup: tuple[int, ...]
-    arguments: tuple[str | np.generic | LocalMemory | None, ...]
+    arguments: tuple[LaunchArgument, ...]
     shared_bytes: int = 0
     symbols: Mapping[str, str] = field(default_factory=dict)
 

@@ -216,6 +216,7 @@ def test_the_other_parts_run_on_the_emulator(tmp_path):
     finished = gpu_check(tmp_path, "user-kernels", "--only", "cub")
     assert "cub: only compiled, for sm_90" in finished.stdout
     assert "user-kernels: 1 passed" in finished.stdout
+    assert "tensor-maps: 1 passed" in gpu_check(tmp_path, "tensor-maps", "--only", "pointer").stdout
     assert "iree: 1 passed" in gpu_check(tmp_path, "iree", "--only", "reduction").stdout
     assert "relayout 44x70" in (tmp_path / "gpu-check.log").read_text()
 

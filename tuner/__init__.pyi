@@ -37,3 +37,4 @@ from .workloads.kernels.arguments import Local as Local
 from .workloads.kernels.arguments import Scratch as Scratch
 from .workloads.kernels.kernel import Kernel as Kernel
 from .workloads.kernels.steps import Step as Step
+from .workloads.kernels.tensor_maps import TensorMap as TensorMap

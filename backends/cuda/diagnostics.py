@@ -30,6 +30,10 @@ _ADVICE = {
         "A macro from a -D flag, such as T, seems to clash with a name in CUDA's built-in header. "
         "Move it from `flags` to `defines`, which that header does not see."
     ),
+    r"'(wgmma|tcgen05|setmaxnreg|tensormap)[^']*' not supported on \.target 'sm_(90|1\d\d)'": (
+        "Such instructions exist only on one architecture, and need its own flag. Add one such as "
+        "-arch=sm_90a to `flags`."
+    ),
     "Unresolved extern function": (
         "A __device__ function is declared and not defined. A kernel is built as one translation "
         "unit and never linked, so -rdc and -dc have no effect. #include the file that defines it."

@@ -78,7 +78,7 @@ def library_path() -> str:
     return next((path for path in mapped if "/libcuda.so" in path), "/path/to/libcuda.so.1")
 
 
-def _call(name: str, *arguments: Any) -> None:
+def call(name: str, *arguments: Any) -> None:
     if code := getattr(_library(), name)(*arguments):
         raise driver_error(name, _error_text("cuGetErrorName", code) or f"error {code}")
 
@@ -86,13 +86,13 @@ def _call(name: str, *arguments: Any) -> None:
 def _result(kind: Any, name: str, *arguments: Any) -> int:
     """For the calls that write one number through their first argument."""
     value = kind()
-    _call(name, ctypes.byref(value), *arguments)
+    call(name, ctypes.byref(value), *arguments)
     return int(value.value)
 
 
-def _error_text(call: str, code: int) -> str:
+def _error_text(name: str, code: int) -> str:
     text = ctypes.c_char_p()
-    getattr(_library(), call)(code, ctypes.byref(text))
+    getattr(_library(), name)(code, ctypes.byref(text))
     return (text.value or b"").decode()
 
 
@@ -113,7 +113,7 @@ def driver_version() -> tuple[int, int]:
 def gpus() -> list[Gpu]:
     """Raises UnavailableError, with the cure, if there is none."""
     try:
-        _call("cuInit", 0)
+        call("cuInit", 0)
         found = [_describe(each) for each in range(_result(ctypes.c_int, "cuDeviceGetCount"))]
     except DriverError as error:
         raise MachineError(f"NVIDIA's driver does not work. Check nvidia-smi. ({error})") from None
@@ -137,7 +137,7 @@ def _describe(ordinal: int) -> Gpu:
         return _result(ctypes.c_int, "cuDeviceGetAttribute", number, device)
 
     name = ctypes.create_string_buffer(256)
-    _call("cuDeviceGetName", name, len(name), device)
+    call("cuDeviceGetName", name, len(name), device)
     capability = attribute(_COMPUTE_CAPABILITY_MAJOR), attribute(_COMPUTE_CAPABILITY_MINOR)
     return Gpu(
         ordinal=ordinal,
@@ -159,7 +159,7 @@ def _uid(device: int) -> str:
     uuid = ctypes.create_string_buffer(16)
     # The first version of this call gives every MIG slice the UUID of the whole GPU.
     has_uuid_v2 = hasattr(_library(), "cuDeviceGetUuid_v2")
-    _call("cuDeviceGetUuid_v2" if has_uuid_v2 else "cuDeviceGetUuid", uuid, device)
+    call("cuDeviceGetUuid_v2" if has_uuid_v2 else "cuDeviceGetUuid", uuid, device)
     return gpu_uid(uuid.raw)
 
 
@@ -174,7 +174,7 @@ def holds_context(uid: str) -> bool:
             device = _result(ctypes.c_int, "cuDeviceGet", ordinal)
             if _uid(device) == uid:
                 flags, is_active = ctypes.byref(ctypes.c_uint()), ctypes.c_int()
-                _call("cuDevicePrimaryCtxGetState", device, flags, ctypes.byref(is_active))
+                call("cuDevicePrimaryCtxGetState", device, flags, ctypes.byref(is_active))
                 return bool(is_active.value)
     return False
 
@@ -203,10 +203,10 @@ def _free_bytes_from_context(gpu: Gpu) -> int | None:
     with suppress(MachineError, DriverError):
         device = _result(ctypes.c_int, "cuDeviceGet", gpu.ordinal)
         context = ctypes.c_void_p(_result(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", device))
-        _call("cuCtxPushCurrent_v2", context)
+        call("cuCtxPushCurrent_v2", context)
         try:
             return _result(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
         finally:
-            _call("cuCtxPopCurrent_v2", ctypes.byref(context))
-            _call("cuDevicePrimaryCtxRelease_v2", device)
+            call("cuCtxPopCurrent_v2", ctypes.byref(context))
+            call("cuDevicePrimaryCtxRelease_v2", device)
     return None

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from tiletune.backends.cuda import nvrtc
+import numpy as np
+
+from tiletune.backends.cuda import nvrtc, tensor_maps
 from tiletune.backends.cuda.driver import open_driver
 from tiletune.backends.cuda.signatures import synchronises_grid
 from tiletune.backends.interface import Artifact, CacheMode, Device
@@ -25,12 +27,17 @@ class CudaQueue(StreamQueue):
     ) -> "CudaModule":
         driver, ptx = self.driver, artifact.files["kernel.ptx"].decode()
         cooperative = any(synchronises_grid(ptx, artifact.entry_points[e.kernel]) for e in launches)
-        if cooperative:
-            from tiletune.backends.cuda import bindings_driver
-
-            # PyCUDA has no cooperative launch. Both libraries use one context and one stream.
-            driver = bindings_driver
         with self.driver.classified_errors():
+            launches, buffers = tensor_maps.with_encoded_maps(self, artifact, launches, buffers)
+            if cooperative or any(
+                isinstance(e, np.void) for each in launches for e in each.arguments
+            ):
+                from tiletune.backends.cuda import bindings_driver
+
+                # PyCUDA has no cooperative launch. It also packs the arguments itself, though only
+                # the driver knows where a struct belongs: a first tensor map is not at offset 0.
+                # Both libraries use one context and one stream.
+                driver = bindings_driver
             return CudaModule(self, driver, artifact, launches, buffers, cooperative=cooperative)
 
 

@@ -4,12 +4,10 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from importlib.resources import files
 from typing import Any
-
-import numpy as np
 
 from tiletune.backends import memory
 from tiletune.backends.interface import (
@@ -34,11 +32,13 @@ from tiletune.spaces.config import Config, Value
 from tiletune.spaces.config_data import ConfigData
 from tiletune.spaces.space import Space
 from tiletune.spaces.targets import Target
+from tiletune.spaces.tensor_maps import TiledMap
 from tiletune.spaces.workload import (
     KernelPlan,
     KernelSource,
     KernelWorkload,
     Launch,
+    LaunchArgument,
     LocalMemory,
     SourceFile,
 )
@@ -174,7 +174,7 @@ def _require_valid_arguments(launch: Launch, buffer_names: Sequence[str]) -> Non
     for argument in launch.arguments:
         if isinstance(argument, str) and argument not in buffer_names:
             raise unknown(f"buffer in the launch of {launch.kernel}:", argument, buffer_names)
-        if not isinstance(argument, str | np.generic | LocalMemory | None):
+        if not isinstance(argument, LaunchArgument):
             raise InputError(
                 f"The argument {argument!r} of {launch.kernel} needs a type, as in "
                 "tiletune.plugins.scalar(value, np.int32)."
@@ -184,13 +184,15 @@ def _require_valid_arguments(launch: Launch, buffer_names: Sequence[str]) -> Non
 def _launch_values(launch: Launch, places: Mapping[str, int]) -> list[object]:
     """A launch as the device sees it: buffers by their places, and scalars by their bytes."""
 
-    def value(argument: str | np.generic | LocalMemory | None) -> object:
+    def value(argument: LaunchArgument) -> object:
         if argument is None:
             return None
         if isinstance(argument, str):
             return places[argument]
         if isinstance(argument, LocalMemory):
             return ["local", int(argument.nbytes)]
+        if isinstance(argument, TiledMap):
+            return asdict(argument) | {"buffer": places[argument.buffer]}
         return [str(argument.dtype), argument.tobytes().hex()]
 
     return [

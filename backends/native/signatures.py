@@ -9,8 +9,10 @@ import numpy as np
 from tiletune.backends.interface import MisfitError
 from tiletune.spaces.dtypes import DTYPES, is_float
 from tiletune.spaces.outcomes import Status
+from tiletune.spaces.tensor_maps import MAP_BYTES, TiledMap
 from tiletune.spaces.workload import Launch, LocalMemory
 
+_TENSOR_MAP = "CUtensorMap"
 # Types of one byte are left out: kernels use them for bytes of any kind.
 _C_TYPES = {
     name: DTYPES[short]
@@ -57,8 +59,13 @@ def _fits(given: object, wanted: Declared, dtypes: Mapping[str, np.dtype[Any]]) 
     named = _C_TYPES.get(wanted.type_name)
     if isinstance(given, LocalMemory):
         return wanted.kind == "local"
+    if isinstance(given, TiledMap):
+        return wanted.nbytes == MAP_BYTES or (wanted.kind in ("pointer", "word") and named is None)
     if isinstance(given, str) or given is None:
         dtype = dtypes.get(given or "")
+        # Integers may be room in which the kernel makes a map of its own.
+        if wanted.type_name == _TENSOR_MAP and dtype is not None and is_float(dtype):
+            return False
         return wanted.kind in ("pointer", "word") and (dtype is None or _alike(dtype, named))
     assert isinstance(given, np.generic)
     return (
@@ -81,10 +88,14 @@ def _describe_given(given: object, dtypes: Mapping[str, np.dtype[Any]]) -> str:
         return f"the array {given!r}" + (f" of {dtypes[given]}" if given in dtypes else "")
     if given is None:
         return "a null pointer"
+    if isinstance(given, TiledMap):
+        return f"a tensor map over {given.buffer!r}"
     return f"a {given.dtype} scalar" if isinstance(given, np.generic) else "local memory"
 
 
 def _describe(wanted: Declared) -> str:
+    if wanted.type_name == _TENSOR_MAP:
+        return "a tensor map: declare one with tiletune.TensorMap, or `tensor_map` in a job file"
     if wanted.kind in ("pointer", "local"):
         space = "__local " * (wanted.kind == "local")
         return f"a {space}pointer" + f" to {wanted.type_name}" * bool(wanted.type_name)

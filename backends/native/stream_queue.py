@@ -20,6 +20,7 @@ from tiletune.backends.native.toolchain import BoundArgument, DeviceMemory, boun
 from tiletune.common.errors import InputError, MachineError
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Status
+from tiletune.spaces.tensor_maps import TiledMap
 from tiletune.spaces.workload import KernelSource, Launch, LocalMemory
 
 Dimensions = tuple[int, int, int]
@@ -53,17 +54,17 @@ class StreamQueue(ABC):
 
     def write(self, region: DeviceMemory, data: Array) -> None:
         with self.driver.classified_errors():
-            self.driver.memcpy_htod(_address(region), data)
+            self.driver.memcpy_htod(address_of(region), data)
 
     def read(self, region: DeviceMemory) -> Array:
         data = np.empty(region.nbytes, np.uint8)
         with self.driver.classified_errors():
-            self.driver.memcpy_dtoh(data, _address(region))
+            self.driver.memcpy_dtoh(data, address_of(region))
         return data
 
     def copy(self, destination: DeviceMemory, source: DeviceMemory) -> None:
         with self.driver.classified_errors():
-            self.driver.memcpy_dtod(_address(destination), _address(source), source.nbytes)
+            self.driver.memcpy_dtod(address_of(destination), address_of(source), source.nbytes)
 
 
 class StreamModule:
@@ -111,7 +112,7 @@ class StreamModule:
             given = f"The constant {symbol!r} is given {region.nbytes:,} bytes"
             has = f"has only {nbytes:,}" if nbytes else "has no such __constant__ variable"
             raise MisfitError(Status.RUNTIME_FAILED, f"{given}, and the kernel {has}.")
-        self._driver.memcpy_dtod(address, _address(region), region.nbytes)
+        self._driver.memcpy_dtod(address, address_of(region), region.nbytes)
 
     def run(self, reset: Callable[[], None]) -> float:
         with self._queue.driver.classified_errors():
@@ -141,7 +142,7 @@ def _refuse_huge_stack(stack_bytes: int, device: Device) -> None:
         )
 
 
-def _address(region: DeviceMemory) -> int:
+def address_of(region: DeviceMemory) -> int:
     return int(region.allocation) + region.offset
 
 
@@ -153,6 +154,8 @@ def _three_dimensions(extents: tuple[int, ...]) -> Dimensions:
 def _kernel_argument(argument: BoundArgument) -> np.generic:
     if isinstance(argument, LocalMemory):
         raise InputError("Only OpenCL has local-memory arguments; use dynamic shared memory.")
+    if isinstance(argument, TiledMap):
+        raise InputError("Only a CUDA kernel can take a tensor map.")
     if argument is None:
         return np.uint64(0)
-    return np.uint64(_address(argument)) if isinstance(argument, DeviceMemory) else argument
+    return np.uint64(address_of(argument)) if isinstance(argument, DeviceMemory) else argument

@@ -9,6 +9,7 @@ import numpy as np
 
 from tiletune.backends.interface import Artifact, CacheMode, Device
 from tiletune.spaces.dtypes import Array
+from tiletune.spaces.tensor_maps import TiledMap
 from tiletune.spaces.workload import KernelSource, Language, Launch, LocalMemory
 
 
@@ -24,7 +25,7 @@ class DeviceMemory:
         return DeviceMemory(self.allocation, self.offset + offset, nbytes)
 
 
-BoundArgument = DeviceMemory | np.generic | LocalMemory | None
+BoundArgument = DeviceMemory | np.generic | LocalMemory | TiledMap | None
 
 
 def bound_arguments(launch: Launch, buffers: Mapping[str, DeviceMemory]) -> list[BoundArgument]:

@@ -12,8 +12,10 @@ from tiletune.backends.opencl import devices, errors
 from tiletune.backends.opencl.binding import cl
 from tiletune.backends.opencl.compiler import load_binary
 from tiletune.backends.opencl.stopwatch import OpenCLStopwatch
+from tiletune.common.errors import InputError
 from tiletune.spaces.dtypes import Array
 from tiletune.spaces.outcomes import Status
+from tiletune.spaces.tensor_maps import TiledMap
 from tiletune.spaces.workload import Launch, LocalMemory
 
 _OUT_OF_RESOURCES_HINT = (
@@ -132,6 +134,8 @@ class OpenCLModule:
 def _kernel_argument(argument: BoundArgument) -> Any:
     if isinstance(argument, DeviceMemory):
         return argument.allocation.get_sub_region(argument.offset, argument.nbytes)
+    if isinstance(argument, TiledMap):
+        raise InputError("Only a CUDA kernel can take a tensor map.")
     if isinstance(argument, LocalMemory):
         return cl.LocalMemory(argument.nbytes)
     return None if argument is None else argument.tobytes()

@@ -88,6 +88,18 @@ def user_kernel_part(options: Options) -> Part:
     )
 
 
+def tensor_map_part(options: Options) -> Part:
+    if int(options.device.target.name.removeprefix("sm_")) < 90:
+        return Part(skipped="tensor maps need sm_90 or later")
+    settings = options.search(options.device, budget=_SMALL_SEARCH)
+    return Part(
+        [
+            Check(each, calling(tuning.tune_tensor_maps, kernel=each, **settings), 200)
+            for each in ("add_columns", "add_columns_by_pointer")
+        ]
+    )
+
+
 def speed_part(aims: Sequence[speed.Aim], options: Options) -> Part:
     settings = options.search(options.device, time=_SEARCH_SECONDS)
     checks = []
@@ -219,6 +231,7 @@ PARTS: dict[str, Callable[[Options], Part]] = {
     "bindings": partial(launcher_part, "bindings"),
     "pycuda": partial(launcher_part, "pycuda"),
     "user-kernels": user_kernel_part,
+    "tensor-maps": tensor_map_part,
     "bandwidth": partial(speed_part, speed.BANDWIDTH),
     "matmul": partial(speed_part, speed.MATMUL),
     "energy": energy_part,

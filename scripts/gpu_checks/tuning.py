@@ -50,6 +50,30 @@ def tune_user_kernel(library: str, device: str, **settings: Any) -> None:
     tune_strictly(_row_sums("no_library", 4), "row_sums, no library", device=device, **settings)
 
 
+def tune_tensor_maps(kernel: str, device: str, **settings: Any) -> None:
+    """The tiles overhang both edges, and some are swizzled."""
+    width, height = (4100, 4099) if find_device(device).kind == "gpu" else (36, 11)
+    x = np.random.default_rng(0).random((height, width), np.float32)
+    tile = {"box": ["tile_x", "tile_y"], "swizzle": "swizzle"}
+    described = tiletune.Kernel(
+        kernel,
+        KERNELS / "add_columns.cu",
+        parameters={"tile_x": [32, 8, 16, 64], "tile_y": [8, 64], "swizzle": [128, 0, 32, 64]},
+        rules=["swizzle == 0 or swizzle == 4 * tile_x"],
+        size=(width, height),
+        workgroup=128,
+        grid_divisors=tile["box"],
+        arguments={
+            "scale": 2.0,
+            "y": tiletune.TensorMap(np.empty_like(x), **tile),
+            "x": tiletune.TensorMap(x, **tile),
+        },
+        outputs=["y"],
+        reference=lambda scale, x: scale * x + np.arange(width),
+    )
+    tune_strictly(described, kernel, device=device, **settings)
+
+
 def _row_sums(library: str, row_count: int) -> tiletune.Kernel:
     rows = np.random.default_rng(0).random((row_count, 4099), np.float32)
     return tiletune.Kernel(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -14,9 +14,8 @@ from tiletune.db.records import config_key
 from tiletune.selectors.plans import ExportedArgument, ExportedPlan
 from tiletune.spaces.config import Config
 from tiletune.spaces.dtypes import DTYPES
-from tiletune.spaces.workload import Buffer, KernelSource, Launch, LocalMemory
-
-Passed = str | np.generic | LocalMemory | None
+from tiletune.spaces.tensor_maps import TiledMap
+from tiletune.spaces.workload import Buffer, KernelSource, Launch, LaunchArgument, LocalMemory
 
 
 @dataclass(frozen=True)
@@ -48,10 +47,12 @@ def exported_recipe(program: KernelProgram, config: Config, plan: ExportedPlan) 
     own = program.launch_plan(program.space.complete(config, hidden=True))
     assert own.source
     _require_same_source(plan.sources, own.source)
-    by_name: dict[str, Passed] = {}
+    by_name: dict[str, str] = {}
     for launch, names in zip(own.launches, own.argument_names, strict=True):
-        by_name |= {each: each for each in launch.arguments if isinstance(each, str)}
-        by_name |= dict(zip(names, launch.arguments, strict=True))
+        held = (each.buffer if isinstance(each, TiledMap) else each for each in launch.arguments)
+        by_name |= {each: each for each in held if isinstance(each, str)}
+        pairs = zip(names, launch.arguments, strict=True)
+        by_name |= {name: each for name, each in pairs if isinstance(each, str)}
     scratch: dict[str, Buffer] = {}
     launches = []
     for number, each in enumerate(plan.launches):
@@ -94,10 +95,10 @@ def _require_same_source(exported: Mapping[str, str], source: KernelSource) -> N
 
 def _passed(
     argument: ExportedArgument,
-    own: Passed,
-    by_name: Mapping[str, Passed],
+    own: LaunchArgument,
+    by_name: Mapping[str, str],
     scratch: dict[str, Buffer],
-) -> Passed:
+) -> LaunchArgument:
     """`own` is what the workload passes in this place, and so what a caller would supply."""
     if argument.kind == "local":
         return LocalMemory(argument.bytes)
@@ -111,9 +112,14 @@ def _passed(
             raise InputError(f"The kernel takes no {argument.type} for {argument.name!r}.")
         value: np.generic = np.frombuffer(argument.data, dtype)[0]
         return value
-    name = by_name.get(argument.name)
-    if not isinstance(name, str):
-        raise InputError(f"The kernel has no buffer {argument.name!r}.")
-    if argument.kind == "scratch":
+    mapped = argument.tensor_map if argument.kind == "tensor_map" else None
+    wanted = mapped.buffer if mapped else argument.name
+    if (name := by_name.get(wanted)) is None:
+        raise InputError(f"The kernel has no buffer {wanted!r}.")
+    if argument.kind == "scratch" or (mapped and argument.bytes):
         scratch.setdefault(name, Buffer(name, (argument.bytes,), DTYPES["u8"], "scratch"))
+    if mapped:
+        # A module gives a class of its own, with the same fields.
+        given = {each.name: getattr(mapped, each.name) for each in fields(TiledMap)}
+        return replace(TiledMap(**given), buffer=name)
     return name

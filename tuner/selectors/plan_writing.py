@@ -13,12 +13,14 @@ from tiletune.selectors.plans import (
     DefineTerms,
     ExportedArgument,
     LaunchTerms,
+    MapTerms,
     PlanTerms,
     ValueTerms,
 )
 from tiletune.spaces.dtypes import DTYPES
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.symbols import Suffixed, Symbol, Term, TracedScalar, extents, term_of
+from tiletune.spaces.tensor_maps import TiledMap
 from tiletune.spaces.workload import KernelPlan, Launch, LocalMemory
 
 _TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -27,13 +29,15 @@ _TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 def plan_terms(plan: KernelPlan, flags: Sequence[str], when: Term = 1) -> PlanTerms:
     """`plan` may hold symbols. Raises UntraceableError where one of its sizes is no term."""
     scratch, source = {each.name: each.nbytes for each in plan.scratch}, plan.source
-    named = itertools.zip_longest(plan.launches, plan.argument_names, fillvalue=())
+    named = list(itertools.zip_longest(plan.launches, plan.argument_names, fillvalue=()))
+    pairs = (e for each, names in named if each for e in zip(each.arguments, names, strict=False))
+    buffers = {buffer: name for buffer, name in pairs if isinstance(buffer, str) and name}
     return PlanTerms(
         when=when,
         defines={name: _define_terms(value) for name, value in plan.defines.items()},
         prelude=plan.prelude,
         flags=list(source.flags if source else flags),
-        launches=[_launch_terms(each, names, scratch) for each, names in named if each],
+        launches=[_launch_terms(each, names, scratch, buffers) for each, names in named if each],
         sources={each.name: each.sha256 for each in (source.files if source else ())},
     )
 
@@ -46,10 +50,18 @@ def _define_terms(value: object) -> DefineTerms:
     return DefineTerms(text=str(value))
 
 
-def _launch_terms(launch: Launch, names: Sequence[str], scratch: dict[str, Any]) -> LaunchTerms:
+def _launch_terms(
+    launch: Launch, names: Sequence[str], scratch: dict[str, Any], buffers: dict[str, str]
+) -> LaunchTerms:
+    """`buffers` has the exported name of each buffer that some launch takes as a pointer."""
+
     def argument_terms(argument: Any, name: str) -> ArgumentTerms:
         if isinstance(argument, LocalMemory):
             return ArgumentTerms(kind="local", name=name, bytes=term_of(argument.nbytes))
+        if isinstance(argument, TiledMap):
+            size = term_of(scratch.get(argument.buffer, 0))
+            terms = _map_terms(argument, buffers.get(argument.buffer, argument.buffer))
+            return ArgumentTerms(kind="tensor_map", name=name, bytes=size, tensor_map=terms)
         if not isinstance(argument, str):
             return _scalar_terms(argument, name)
         size = term_of(scratch.get(argument, 0))
@@ -63,6 +75,11 @@ def _launch_terms(launch: Launch, names: Sequence[str], scratch: dict[str, Any])
         shared_bytes=term_of(launch.shared_bytes),
         arguments=list(map(argument_terms, launch.arguments, names or itertools.repeat(""))),
     )
+
+
+def _map_terms(tiled: TiledMap, buffer: str) -> MapTerms:
+    lists = {n: list(map(term_of, each)) for n, each in vars(tiled).items() if type(each) is tuple}
+    return MapTerms.model_validate(vars(tiled) | lists | {"buffer": buffer})
 
 
 def _scalar_terms(scalar: np.generic | TracedScalar | None, name: str) -> ArgumentTerms:
@@ -95,8 +112,12 @@ def general_plan(
     gives is known only at these shapes, unless they were probes and one formula fits them all.
     """
     for shape, plan in exact:
-        types = [[each.type for each in _arguments(one)] for one in (traced, plan)]
-        is_alike = types[0] == types[1] and traced.sources == plan.sources
+        # Neither a type nor a map is an item of an argument's tuple.
+        ours, theirs = (
+            [(each.type, each.tensor_map and each.tensor_map.at(shape)) for each in _arguments(one)]
+            for one in (traced, plan)
+        )
+        is_alike = ours == theirs and traced.sources == plan.sources
         if not is_alike or traced.at(shape) != plan.at(shape):
             return None
     general = traced.model_copy(deep=True)

@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 
 from tiletune.selectors.terms import function_of
 from tiletune.spaces.symbols import Term
+from tiletune.spaces.tensor_maps import MAX_RANK, TiledMap
 
-ArgumentKind = Literal["buffer", "scratch", "local", "scalar"]
+ArgumentKind = Literal["buffer", "scratch", "local", "scalar", "tensor_map"]
 # The types of scalars that are numbers to Python, with their letters in `struct`.
 FORMATS = {"f16": "e", "f32": "f", "f64": "d", "bool": "?", "pointer": "Q"} | {
     f"{sign}{8 << power}": letter
@@ -28,16 +29,19 @@ class ExportedArgument(_Argument):
     """`bytes` is the size of scratch or local memory, and else 0.
 
     A scalar has a `type`, which is `pointer` for a null pointer. Where it is known, it also has
-    its `value`, and the same as the `data` to pass. These three are no items of the tuple.
+    its `value`, and the same as the `data` to pass. A `tensor_map` has the attribute of that
+    name, and `bytes` if its buffer is scratch. These four are no items of the tuple.
     """
 
     type = ""
     value: Any = None
     data: bytes | None = None
+    tensor_map: TiledMap | None = None
 
     def __repr__(self) -> str:
         scalar = f", type={self.type!r}, value={self.value!r}" * bool(self.type)
-        return f"{super().__repr__()[:-1]}{scalar})"
+        mapped = f", tensor_map={self.tensor_map}" * bool(self.tensor_map)
+        return f"{super().__repr__()[:-1]}{scalar}{mapped})"
 
 
 class ExportedLaunch(NamedTuple):
@@ -81,6 +85,28 @@ class ValueTerms(BaseModel):
     data: str = Field(default="", pattern="^([0-9a-f]{2})*$")
 
 
+class MapTerms(BaseModel):
+    """A TiledMap, with terms in its lists."""
+
+    buffer: str
+    data_type: int
+    dims: list[Any] = Field(min_length=1, max_length=MAX_RANK)
+    strides: list[Any] = Field(max_length=MAX_RANK - 1)
+    box: list[Any] = Field(max_length=MAX_RANK)
+    element_strides: list[Any] = Field(max_length=MAX_RANK)
+    interleave: int
+    swizzle: int
+    l2_promotion: int
+    oob_fill: int
+
+    def at(self, shape: Sequence[int]) -> TiledMap:
+        fields: dict[str, Any] = {
+            name: tuple(_value(term, shape) for term in each) if isinstance(each, list) else each
+            for name, each in self
+        }
+        return TiledMap(**fields)
+
+
 class ArgumentTerms(BaseModel):
     """The first of a scalar's `values` that holds for a shape is its value. There may be none."""
 
@@ -89,11 +115,13 @@ class ArgumentTerms(BaseModel):
     bytes: Any = 0
     type: str = ""
     values: list[ValueTerms] = []
+    tensor_map: MapTerms | None = None
 
     def at(self, shape: Sequence[int]) -> ExportedArgument:
         """Raises OverflowError where a value does not fit its type."""
         found = ExportedArgument(self.kind, self.name, _value(self.bytes, shape))
         found.type, layout = self.type, FORMATS.get(self.type)
+        found.tensor_map = self.tensor_map.at(shape) if self.tensor_map else None
         if known := next((each for each in self.values if _value(each.when, shape)), None):
             try:
                 found.data = (

@@ -112,6 +112,20 @@ Argument = FixedArgument | VaryingArgument
 
 
 @dataclass(frozen=True, kw_only=True)
+class JobMap:
+    """A tensor map over the argument `buffer`.
+
+    `sizes` has, by their group, the formulas of all that may follow the config or the shape. The
+    group `array` multiplies to the buffer's bytes. With no `strides`, the tensor is dense.
+    """
+
+    buffer: str
+    sizes: Mapping[str, tuple[Formula, ...]]
+    interleave: int
+    oob_fill: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Arguments:
     """`symbols` are arrays for CUDA's `__constant__` variables of those names.
 
@@ -119,10 +133,14 @@ class Arguments:
     neither it nor a `verifier`, the default config's output is the right answer in those.
     `reference` loads the function behind `expected`, if it has one. `outputs` and
     `optional_outputs` are those of a `Case`. The `fixed` arrays never get other contents.
+
+    The kernel gets each of `maps` in place of the passed argument of its name. That is its array,
+    or a null pointer where it maps another argument, so the checks need not know of maps.
     """
 
     passed: Mapping[str, Argument]
     symbols: Mapping[str, ArrayArgument] = field(default_factory=dict)
+    maps: Mapping[str, JobMap] = field(default_factory=dict)
     expected: Callable[[dict[str, Any], Sequence[Buffer]], Mapping[str, Expected]] | None
     reference: Callable[[], Callable[..., Any]] | None = None
     verifier: Verifier | None = None
@@ -148,7 +166,12 @@ class Arguments:
                 passed[name] = replace(each, role="inout")
         outputs = (*self.outputs, *(name for name, role in roles.items() if role == "output"))
         return Arguments(
-            passed=passed, symbols=self.symbols, expected=None, is_unchecked=True, outputs=outputs
+            passed=passed,
+            symbols=self.symbols,
+            maps=self.maps,
+            expected=None,
+            is_unchecked=True,
+            outputs=outputs,
         )
 
 

@@ -106,13 +106,13 @@ def _padded(extents: Sequence[Any]) -> tuple[Any, ...]:
     return (*extents, 1, 1, 1)[:3]
 
 
-def _items(given: Any) -> list[Any]:
+def as_list(given: Any) -> list[Any]:
     is_list = isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
     return list(given) if is_list else [given]
 
 
 def formulas(given: Extents, names: Collection[str], where: str) -> tuple[Formula, ...]:
-    items = _items(given)
+    items = as_list(given)
     if not 1 <= len(items) <= 3:
         raise InputError(f"{where}: give 1 to 3 extents, x first.")
     return tuple(Formula(item or 0, names, f"{where}[{axis}]") for axis, item in enumerate(items))
@@ -152,10 +152,10 @@ def make_geometry(
 
 def _divisors(given: Extents, workgroup: Extents) -> list[Any]:
     """An axis may have a list of factors, as Kernel Tuner's `grid_div_x` is, or None as usual."""
-    divisors = _items(given) or [1, 1, 1]
+    divisors = as_list(given) or [1, 1, 1]
     for axis, each in enumerate(divisors[:3]):
         if each is None:
-            divisors[axis] = _padded(_items(workgroup))[axis]
+            divisors[axis] = _padded(as_list(workgroup))[axis]
         elif isinstance(each, list | tuple):
             if any(map(callable, each)):
                 raise InputError(
@@ -170,5 +170,5 @@ def _size_formulas(size: Extents, names: Collection[str]) -> tuple[Formula, ...]
         return formulas(size, names, "size")
     # One function may give several extents.
     whole = Formula(size, names, "size")
-    axes = [lambda values, a=axis: _padded(_items(whole.value(values)))[a] for axis in range(3)]
+    axes = [lambda values, a=axis: _padded(as_list(whole.value(values)))[a] for axis in range(3)]
     return formulas(axes, whole.reads, "size")

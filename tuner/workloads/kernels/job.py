@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -58,6 +59,8 @@ from tiletune.workloads.kernels.job_sources import Sources
 from tiletune.workloads.kernels.judging import ERROR
 from tiletune.workloads.kernels.search_space import find_default, make_rules
 from tiletune.workloads.kernels.steps import MAX_LAUNCHES, JobStep
+from tiletune.workloads.kernels.tensor_map_rules import map_rules
+from tiletune.workloads.kernels.tensor_maps import tiled
 from tiletune.workloads.kernels.variants import name_scalars, name_variant
 
 SIZE_NAMES = ("problem_size", "ProblemSize")
@@ -166,6 +169,8 @@ class JobWorkload(KernelWorkload):
                 raise InputError("CUDA has no local-memory arguments. Give `shared_bytes`.")
             if arguments.symbols and self.job.language == "opencl":
                 raise InputError("In OpenCL, pass constant memory as a __constant argument.")
+            if arguments.maps and self.job.language != "cuda":
+                raise InputError("Only a CUDA kernel can take a tensor map. Pass the array itself.")
             if not self.job.is_checked:
                 return arguments.without_checks()
             require_valid_limits(*self.job.tolerance, arguments.compared)
@@ -206,6 +211,10 @@ class JobWorkload(KernelWorkload):
             suffix = f"_in_step_{number}" * (len(job.steps) > 1)
             values, limits = step.geometry.limits(target, constants, local_bytes, suffix)
             rules, derived = rules + limits, derived + values
+        for name, each in self.arguments.maps.items():
+            with located(self.origin):
+                values, limits = map_rules(name, each, target, constants)
+            rules, derived = rules + limits, derived + values
         return Space(job.parameters, rules, derived)
 
     def with_symbols(self, extents: tuple[Any, ...]) -> Self:
@@ -226,13 +235,17 @@ class JobWorkload(KernelWorkload):
 
     @cached_property
     def _sizes_memory_itself(self) -> bool:
-        """Whether the user's Python computes memory from the size, unseen by tracing."""
+        """Whether the user's Python sizes memory or a tensor map in a way that tracing misses."""
 
         def formulas(arguments: Arguments) -> list[str]:
             passed = arguments.passed.values()
             sized = [each for each in passed if isinstance(each, LocalArgument | ScratchArgument)]
-            return [each.nbytes.hash for each in sized]
+            mapped = (e for each in arguments.maps.values() for e in each.sizes.values())
+            return [e.hash for e in itertools.chain((each.nbytes for each in sized), *mapped)]
 
+        behind_maps = (self.arguments.passed[e.buffer] for e in self.arguments.maps.values())
+        if any(isinstance(each, VaryingArgument) for each in behind_maps):
+            return True
         scratch = [e for e in self.arguments.passed.values() if isinstance(e, ScratchArgument)]
         if not self.origin and any(not each.nbytes.reads for each in scratch):
             return True
@@ -303,6 +316,7 @@ class JobWorkload(KernelWorkload):
     ) -> list[tuple[Launch, list[str]]]:
         """Each with the names of its arguments."""
         launches: list[tuple[Launch, list[str]]] = []
+        maps = {name: tiled(each, values) for name, each in self.arguments.maps.items()}
         for step in self.job.steps:
             names = self._arguments_of(step)
             grid, workgroup = step.geometry.launch(values, self._constants["problem_size"])
@@ -310,7 +324,7 @@ class JobWorkload(KernelWorkload):
                 kernel=step.kernel,
                 grid=grid,
                 workgroup=workgroup,
-                arguments=tuple(_bind(n, passed[n], values) for n in names),
+                arguments=tuple(maps.get(n) or _bind(n, passed[n], values) for n in names),
                 shared_bytes=step.geometry.shared_bytes.count(values),
                 symbols={name: each.buffer.name for name, each in self.arguments.symbols.items()},
             )

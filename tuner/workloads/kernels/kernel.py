@@ -30,6 +30,7 @@ from tiletune.workloads.kernels.job import SIZE_NAMES, Job, JobWorkload
 from tiletune.workloads.kernels.judging import Verifier
 from tiletune.workloads.kernels.references import call_reference, expectations
 from tiletune.workloads.kernels.steps import Step
+from tiletune.workloads.kernels.tensor_maps import TensorMap, describe_maps
 from tiletune.workloads.kernels.variants import scalars_besides_extents, unchanging_scalars
 
 Named = Mapping[str, Any] | Sequence[Any]
@@ -138,8 +139,15 @@ class Kernel(Shown):
             return expectations(found, written, self.atol, self.rtol, is_verified=bool(verifier))
 
         reference = self.reference
+        passed = {n: self._argument(n, v, roles.get(n, "input")) for n, v in given.items()}
+        maps = {
+            name: each if isinstance(each.array, str) else replace(each, array=name)
+            for name, each in given.items()
+            if isinstance(each, TensorMap)
+        }
         return parts.Arguments(
-            passed={n: self._argument(n, v, roles.get(n, "input")) for n, v in given.items()},
+            passed=passed,
+            maps=describe_maps(maps, passed, self._names),
             symbols={n: _array(f"constant {n}", v, "input") for n, v in self.constants.items()},
             expected=answer if has_values else None,
             reference=(lambda: reference) if reference else None,
@@ -159,6 +167,10 @@ class Kernel(Shown):
         return verifier if verifier.takes_lists else Verifier(self.verify, list(given), self._names)
 
     def _argument(self, name: str, value: Any, role: str) -> parts.Argument:
+        if isinstance(value, TensorMap):
+            if isinstance(value.array, str) and role != "input":
+                raise InputError(f"{name!r} maps {value.array!r}, so name that as the output.")
+            value = None if isinstance(value.array, str) else value.array
         if is_array(value) or not callable(value):
             return self._fixed_argument(name, value, role)
         formula = Formula(value, self._names, f"arguments[{name!r}]")
@@ -167,6 +179,8 @@ class Kernel(Shown):
             made = formula.value(values)
             if isinstance(made, parts.Local):
                 raise InputError(f"{formula.where}: give the function to Local, as its size.")
+            if isinstance(made, TensorMap):
+                raise InputError(f"{formula.where}: give functions to TensorMap, as its fields.")
             # An output may be left out for some configs.
             return self._fixed_argument(name, made, "input" if made is None else role)
 

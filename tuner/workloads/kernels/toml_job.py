@@ -29,13 +29,28 @@ from tiletune.workloads.kernels.description import (
 )
 from tiletune.workloads.kernels.documents import MAX_FILE_MIB, StrictModel, validated
 from tiletune.workloads.kernels.formulas import Formula
+from tiletune.workloads.kernels.geometry import as_list
 from tiletune.workloads.kernels.job import Job, JobWorkload
 from tiletune.workloads.kernels.judging import Verifier
 from tiletune.workloads.kernels.references import call_reference, expectations
+from tiletune.workloads.kernels.tensor_maps import TensorMap, describe_maps
 from tiletune.workloads.kernels.user_functions import load_function, reported
 
 _ROLES = {"input": "input", "output": "output", "in_place": "inout", "constant": "input"}
 _Size = int | str
+
+
+class _TensorMap(StrictModel):
+    array: str | None = None
+    box: _Size | list[_Size]
+    swizzle: _Size = 0
+    l2_promotion: _Size = 0
+    oob_fill: str = "zero"
+    element_strides: _Size | list[_Size] | None = None
+    interleave: int = 0
+    dims: _Size | list[_Size] | None = None
+    strides: _Size | list[_Size] | None = None
+    dtype: str | None = None
 
 
 class _Argument(StrictModel):
@@ -50,6 +65,7 @@ class _Argument(StrictModel):
     local_bytes: _Size | None = None
     scratch_bytes: _Size | None = None
     null: bool = False
+    tensor_map: _TensorMap | None = None
 
 
 class _Step(StrictModel):
@@ -149,6 +165,7 @@ def _arguments(job: _Job, folder: Path, constants: dict[str, Any]) -> parts.Argu
     return parts.Arguments(
         passed=passed,
         symbols=symbols,
+        maps=_maps(job, passed, constants),
         expected=answer if has_values and written else None,
         reference=reference if job.reference else None,
         verifier=_verifier(job, folder, constants) if written else None,
@@ -156,6 +173,15 @@ def _arguments(job: _Job, folder: Path, constants: dict[str, Any]) -> parts.Argu
         outputs=() if has_answer else declared,
         fixed=parts.chosen_arguments(job.fixed_inputs, passed),
     )
+
+
+def _maps(
+    job: _Job, passed: Mapping[str, parts.Argument], constants: dict[str, Any]
+) -> dict[str, parts.JobMap]:
+    given = {each.name: TensorMap(**dict(e)) for each in job.arguments if (e := each.tensor_map)}
+    declared = {name: replace(each, array=each.array or name) for name, each in given.items()}
+    shapes = {each.name: as_list(each.shape) for each in job.arguments if each.shape is not None}
+    return describe_maps(declared, passed, (*job.parameters, *constants), shapes)
 
 
 def _verifier(job: _Job, folder: Path, constants: dict[str, Any]) -> Verifier | None:
@@ -181,15 +207,19 @@ def _argument(
     has_answer: bool,
 ) -> parts.Argument:
     array = given.file or given.shape
-    kinds = (given.value, given.local_bytes, given.scratch_bytes, given.null or None, array)
+    mapped = given.tensor_map and given.tensor_map.array
+    kinds = (given.value, given.local_bytes, given.scratch_bytes, given.null or None, array, mapped)
     if sum(each is not None for each in kinds) != 1:
         raise InputError(
             "Give exactly one of: value, local_bytes, scratch_bytes, null, shape or file."
+            + " A tensor_map's `array` stands for these." * bool(given.tensor_map)
         )
+    if given.tensor_map and given.role.lower() == "constant":
+        raise InputError("A constant cannot have a tensor map.")
     for key in {"role", "fill"} & given.model_fields_set if array is None else ():
         raise InputError(f"Only an array has a {key}.")
     names, role = (*parameters, *constants), _role(given, has_answer)
-    if given.null:
+    if given.null or mapped:
         return parts.NullArgument()
     if given.local_bytes is not None:
         return parts.LocalArgument(Formula(given.local_bytes, names, "local_bytes"))

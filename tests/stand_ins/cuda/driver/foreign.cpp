@@ -35,18 +35,6 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
 
 CUresult cuFuncSetCacheConfig(CUfunction, CUfunc_cache) { return driver::context_status(); }
 
-// The map holds only the address, since Triton passes the shape and the strides beside it.
-CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t rank, void* base,
-                                const cuuint64_t*, const cuuint64_t* strides, const cuuint32_t*,
-                                const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
-                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  if (reinterpret_cast<uintptr_t>(base) % 16) return CUDA_ERROR_INVALID_VALUE;
-  for (unsigned axis = 0; axis + 1 < rank; axis++)
-    if (strides[axis] % 16) return CUDA_ERROR_INVALID_VALUE;
-  memcpy(map, &base, sizeof base);
-  return CUDA_SUCCESS;
-}
-
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
                           void**) {
   using namespace driver;

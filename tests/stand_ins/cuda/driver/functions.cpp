@@ -16,7 +16,7 @@ size_t parameter_offset(const emulator::Kernel& kernel, unsigned index) {
   return offset;
 }
 
-struct alignas(64) ArgumentBuffer {
+struct alignas(alignof(CUtensorMap)) ArgumentBuffer {
   char bytes[32768];
 };
 

@@ -1,18 +1,20 @@
 """`compile_all`: the resources and the failures of a whole space."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 from tiletune.api.inspection import load_inspected, program_for
 from tiletune.backends.interface import Artifact, CandidateError, Program, Recipe
+from tiletune.common.display import Listing, Tabular, keyed
 from tiletune.common.errors import InputError, suggests_keywords
 from tiletune.execution.executor import default_jobs
 from tiletune.execution.parallel_builds import build_each
 from tiletune.search.settings import Settings
-from tiletune.spaces.config import Config
+from tiletune.spaces.config import Config, format_config
 from tiletune.spaces.enumeration import LegalSet, enumerate_legal
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import Problem
@@ -25,7 +27,7 @@ _ERROR_LINE = re.compile(r"(?i)(error|fatal)( #[\w-]+)?\s*:")
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuiltConfig:
+class BuiltConfig(Tabular):
     """`error` is the first error in `log`. Both are empty if the status is `ok`."""
 
     config: Config
@@ -34,16 +36,29 @@ class BuiltConfig:
     error: str = ""
     log: str = ""
 
+    def _row(self) -> Mapping[str, object]:
+        return {"status": self.status, **self.resources, "config": format_config(self.config)}
+
+    def _records(self) -> list[dict[tuple[str, str], Any]]:
+        outcome = keyed({"status": self.status, "error": self.error})
+        return [outcome | keyed(self.config, "config") | keyed(self.resources, "resources")]
+
 
 @dataclass(frozen=True, kw_only=True)
-class CompiledSpace:
+class CompiledSpace(Tabular):
     """`legal` counts the space's legal configs, and is an estimate unless `exact`."""
 
     problem: Problem
     target: str
     legal: int
     exact: bool
-    builds: list[BuiltConfig] = field(repr=False)
+    builds: list[BuiltConfig]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "builds", Listing(self.builds))
+
+    def _records(self) -> list[dict[tuple[str, str], Any]]:
+        return [row for each in self.builds for row in each._records()]
 
     @property
     def failures(self) -> dict[str, list[BuiltConfig]]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import reprlib
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from itertools import islice
@@ -11,7 +10,7 @@ from typing import Any, TypeVar, cast
 Item = TypeVar("Item", bound="Shown")
 Record = dict[str, Any]
 
-_WIDTH, _MAX_LINES = 100, 8
+_WIDTH, _MAX_FIELD, _MAX_LINES = 100, 140, 8
 _ROWS_IN_TEXT, _MAX_CELL = 5, 300
 ROWS_IN_HTML = 20
 
@@ -108,16 +107,15 @@ class Shown:
         return {n: e if isinstance(e, str | int | float | None) else brief(e) for n, e in values}
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={text}" for name, text in self._fields().items())
-        lines = textwrap.wrap(
-            f"{type(self).__name__}({fields})",
-            _WIDTH,
-            subsequent_indent="  ",
-            max_lines=_MAX_LINES,
-            placeholder=" ...)",
-            break_on_hyphens=False,
-        )
-        return "\n".join(lines)
+        lines = [f"{type(self).__name__}("]
+        for field in (
+            shortened(f"{name}={text}", _MAX_FIELD) for name, text in self._fields().items()
+        ):
+            if len(lines[-1] + field) > _WIDTH and not lines[-1].endswith("("):
+                lines.append("  ")
+            lines[-1] += f"{field}, "
+        shown = [*lines[:_MAX_LINES], *["  ..."] * (len(lines) > _MAX_LINES)]
+        return "\n".join(map(str.rstrip, shown)).removesuffix(",") + ")"
 
     def _repr_html_(self) -> str:
         return html_table([type(self).__name__, ""], list(self._fields().items()))

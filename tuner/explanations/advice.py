@@ -98,8 +98,8 @@ def _gain_towards(edge: Edge, winner: Point, timed: Evidence, stored: Evidence) 
     gain = gains[0]
     if gain.is_proven:
         return f"is still gaining: {gain} over {inner}"
-    # On a noisy machine, silence would read as proof that there is nothing to gain.
-    if gain.interval and gain.interval[1] > _WORTH_A_TRY:
+    # On a noisy machine, silence would read as proof that a longer list has nothing to gain.
+    if not edge.is_listed and gain.interval and gain.interval[1] > _WORTH_A_TRY:
         if gains[-1].is_proven:
             return f"may still be gaining: {gains[-1]} over {inner} in its trial, but unproven"
         if gain.factor > _WORTH_A_TRY:

@@ -32,7 +32,9 @@ from tiletune.spaces.space import Parameter, Space
 from tiletune.spaces.workload import Workload
 from tiletune.workloads.loading import WorkloadLike, is_built_in, is_from_job, rebuild_workload
 
-_IN_PYTHON = "it was defined in Python. Pass its Kernel or Function to `tiletune.explain`."
+_IN_PYTHON = (
+    "no file describes it. `tiletune.explain` runs a Kernel or Function if it is passed one."
+)
 
 
 @dataclass
@@ -145,14 +147,14 @@ class Explainer:
             # An interrupted run has no verdict to name it.
             default = self._program.default
         searched, legal = find_search(self.database, self.best.setup_id)
-        is_ours = is_built_in(setup) or is_compilers_choice(default or {})
         return Subject(
             winner=verdict.best_config,
             default=default,
             start=self._start if self.start else None,
             searched=searched,
             legal=legal,
-            is_editable=not is_ours,
+            # Only users' kernels and functions have a variant.
+            is_editable=bool(setup.variant) or setup.is_recorded,
         )
 
     def _measure(self, settings: Settings) -> Walk | str:
@@ -176,6 +178,13 @@ class Explainer:
                 today = task.identity.find(self.database)
             except InputError as error:
                 return str(error)
+            is_same_otherwise = replace(today, source_hash=setup.source_hash).key == setup.key
+            if (
+                today.key != setup.key
+                and is_same_otherwise
+                and load_backend(setup.backend).read_again
+            ):
+                return "it was timed on inputs that its file does not hold."
             if today.key != setup.key:
                 return f"there has been a change of {what_changed(setup, today)}. Tune it again."
             subject = replace(self._subject, default=task.program.default)

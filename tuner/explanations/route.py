@@ -43,6 +43,8 @@ class Route:
 
     def measured(self) -> list[Moved]:
         """The longest way through configs that have passed."""
+        if not self.names:
+            return [frozenset()]
         points = (self.evidence.point(each.config) for each in self.evidence.valued)
         return self._longest(
             frozenset(name for name in self.names if point[name] == self.winner[name])

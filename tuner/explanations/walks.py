@@ -44,18 +44,24 @@ def find_origin(subject: Subject, stored: Evidence) -> Origin:
     if subject.start:
         return Origin([subject.start], "as given")
     default = None if subject.default is None else stored.passed(stored.point(subject.default))
-    others = [each for each in stored.valued if not is_compilers_choice(each.config)]
     if is_compilers_choice(subject.winner):
-        return Origin([subject.winner], "the compiler's own choice")
+        return Origin([subject.winner], "the default")
     if default and not is_compilers_choice(default.config):
         return Origin([default.config], "the default")
+    ours = [each for each in stored.valued if not is_compilers_choice(each.config)]
+    rivals = [each for each in ours if each.config != subject.winner] or ours
     if default:
         level = stored.log_loss(default)
-        nearest = min(others, key=lambda each: abs(stored.log_loss(each) - level))
-        return Origin([default.config, nearest.config], "the compiler's own choice")
-    median = sorted(others, key=stored.log_loss)[len(others) // 2]
+        nearest = min(rivals, key=lambda each: abs(stored.log_loss(each) - level))
+        return Origin([default.config, nearest.config], "the default")
     lack = "no default is known" if subject.default is None else "the default has no result"
-    return Origin([median.config], f"the median of {len(others):,} that passed, since {lack}")
+    # A search dwells near its winner, so the median of its trials is no typical config.
+    if len(subject.searched) < subject.legal:
+        for first in (each.config for each in subject.searched):
+            if first != subject.winner and stored.passed(stored.point(first)):
+                return Origin([first], f"the search's first, since {lack}")
+    median = sorted(ours, key=stored.log_loss)[len(ours) // 2]
+    return Origin([median.config], f"the median of {len(ours):,} that passed, since {lack}")
 
 
 def route_of(subject: Subject, origin: Origin, evidence: Evidence) -> Route:
@@ -69,7 +75,7 @@ def make_walk(subject: Subject, origin: Origin, timed: Evidence, stored: Evidenc
     steps = [replace(_step(timed, begin[0], note=origin.note), is_start=True)]
     if len(begin) > 1:
         note = (
-            "The compiler's choice has no parameters, so the walk goes on from the closest trial."
+            "The default has no parameters, so the walk goes on from the trial nearest its result."
         )
         steps.append(_step(timed, begin[1], timed.gain(*begin), note=note))
     last, moves = begin[-1], list[tuple[Sequence[str], Gain, Gain | None]]()
@@ -138,8 +144,9 @@ def _causes(
         elif proven:
             others += names
     if causes := tuple(name for names in main for name in names):
-        together = " together" * (len(causes) > 1)
-        return causes, f"Most of the gain comes from {_listed(causes)}{together}."
+        shown = math.prod(gain.factor for names, gain, _ in moves if names in main)
+        verb = "comes from" if shown > math.sqrt(whole.factor) else "depends on"
+        return causes, f"Most of the gain {verb} {_listed(causes)}{' together' * bool(causes[1:])}."
     if others:
         return (), f"No one step brings most of the gain. Some comes from {_listed(others)}."
     return (), "No one step has a proven gain."

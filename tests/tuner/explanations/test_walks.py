@@ -1,12 +1,21 @@
+import gzip
 import json
 import math
+from dataclasses import replace
 
 import pytest
 
 import tiletune
 from tests.command import call, call_json
-from tests.samples import bowl_time, write_table
+from tests.conftest import ROOT
+from tests.samples import bowl_time, trap_kernel, write_table
 from tests.tuner.explanations.bench import kernel
+from tests.tuner.test_report import report_of, setup_of, trial
+from tiletune.db.database import Database
+from tiletune.db.queries import Selection, find_best
+from tiletune.db.records import Verdict
+from tiletune.spaces.config import COMPILERS_CHOICE
+from tiletune.spaces.objective import LEAST_TIME
 from tiletune.spaces.outcomes import Status
 
 THREE = {"a": [1, 2], "tile": [1, 4], "c": [1, 2]}
@@ -147,7 +156,7 @@ def test_a_measured_walk_is_kept_until_there_are_new_trials(bench):
     (live,) = tiletune.explain(given)
     (kept,) = tiletune.explain("copy")
     assert (kept.source, kept.steps, kept.advice) == ("earlier", live.steps, live.advice)
-    assert "Pass its Kernel" in kept.reason
+    assert "no file describes it" in kept.reason
     tiletune.merge("tiletune.db", db="merged.db")
     assert tiletune.explain(db="merged.db", measure=False)[0].steps == live.steps
     assert live.table[1][1][2] in tiletune.report()
@@ -221,3 +230,58 @@ def test_the_command_on_a_replayed_table(folder):
         refused = call("explain", "--start", start)
         assert (refused.returncode, cause in refused.stderr) == (2, True)
     assert call("explain", "other").returncode == 1
+
+
+def test_a_rule_may_rely_on_an_earlier_one(bench):
+    bench.time_of = mostly_tile
+    rules = [lambda a, tile: a < 2 or tile > 1, lambda a, tile: 9 % (tile - a + 1) == 0 or a == 1]
+    assert len(tiletune.explain(tuned(rules=rules))[0].steps) == 4
+
+
+@pytest.mark.parametrize(
+    ("choice_ms", "steps", "why"),
+    [(0.5, 1, "The default stays"), (2.1, 3, "Most of the gain comes from x.")],
+)
+def test_a_compilers_choice_has_no_parameters_to_move(folder, choice_ms, steps, why):
+    ours = [trial(x, time_ms) for x, time_ms in ((1, 8), (3, 2), (5, 1))]
+    choice = replace(trial(0, choice_ms), config=COMPILERS_CHOICE)
+    best = min([choice, *ours], key=lambda each: each.time_ms)
+    verdict = Verdict(best_config=best.config, best_ms=best.time_ms, default_config=choice.config)
+    page, _ = report_of((setup_of(), [choice, *ours], LEAST_TIME, verdict))
+    (found,) = tiletune.explain()
+    assert [step.config for step in found.steps] == [e.config for e in (choice, *ours[1:])][:steps]
+    assert why in found.why
+    assert why in page.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["compatibility/released/results", "tuner/models/released/results"]
+)
+def test_what_releases_stored_is_explained(folder, name):
+    (folder / "tiletune.db").write_bytes(
+        gzip.decompress((ROOT / f"tests/{name}.db.gz").read_bytes())
+    )
+    found = call_json("explain", "--no-measure")
+    winners = [each.verdict.best_config for each in find_best(Database(), Selection())]
+    assert [each["steps"][-1]["config"] for each in found] == winners
+
+
+@pytest.mark.slow
+def test_a_real_kernel_with_a_wrong_config_on_the_way(folder):
+    source = """
+    __kernel void twice(__global float *out, __global const float *in_, const int n) {
+      volatile int spin = mode == 0 ? 1000 : 0;
+      while (spin > 0) spin--;
+      out[get_global_id(0)] = (2 + (mode != other)) * in_[get_global_id(0)];
+    }"""
+    parameters = {"mode": [0, 1], "other": [0, 1], "block_size_x": [32]}
+    given = trap_kernel((), source=source, parameters=parameters)
+    result = tiletune.tune(given, start="mode=1,other=1", budget=1, backend="opencl")
+    start = {name: 1 - result.best.config[name] for name in ("mode", "other")}
+    (found,) = tiletune.explain(given, start=start)
+    assert (found.source, moved(found)) == ("measured", [["mode", "other"]])
+    assert found.steps[1].interval[0] <= found.gain <= found.steps[1].interval[1]
+    assert "mode or other alone ends in wrong_result" in str(found)
+    assert "CPU time, not a GPU's" in str(found)
+    assert found.steps[1].occupancy is None

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 # Each is a folder whose `backend` module holds `BACKEND`.
-_BUILT_IN = ("cuda", "opencl", "iree", "replay", "triton", "python")
+_BUILT_IN = ("cuda", "hip", "opencl", "iree", "replay", "triton", "python")
 
 
 def _plug_ins() -> Mapping[str, "EntryPoint"]:

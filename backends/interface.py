@@ -387,6 +387,8 @@ class Backend(ABC):
     # Modules that are slow to import. A runner imports them while the first config builds,
     # and a process that has them stays a while for the next problem.
     runner_modules: tuple[str, ...] = ()
+    # Unless it is the first choice, a user hears what it needs only if `passed_over` finds a GPU.
+    is_quiet_without_gpu: bool = False
     # A launch is a call of the user's Python. The first one compiles, and any may end its process.
     calls_users_code: bool = False
     # For a compiler that is part of the driver: a method that makes this process's context on a
@@ -415,6 +417,10 @@ class Backend(ABC):
         """The variables to set for the process that launches on a device."""
         return {}
 
+    def advice_on_refusal(self, workload: Workload) -> str:
+        """For a workload that it does not accept, where naming those that do would mislead."""
+        return ""
+
     def builds_for(self, target: Target) -> bool:
         return True
 
@@ -429,6 +435,10 @@ class Backend(ABC):
     def read(self, path: Path, shape: Shape | None) -> Sequence[Workload]:
         """The workloads in a file: all of them, or those of one shape."""
         raise InputError(f"This backend reads no files, such as {path}.")
+
+    def system_versions(self) -> Mapping[str, str]:
+        """Of the compilers here that are no Python packages. `compiler_version` gets these too."""
+        return {}
 
     def compiler_version(self, versions: Mapping[str, str]) -> object:
         """Equal for machines that build alike, given the versions of their installed packages."""

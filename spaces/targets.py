@@ -7,6 +7,7 @@ from typing import Literal
 from tiletune.common.errors import choose
 
 KIB = 1024
+_GFX_NAME = re.compile(r"gfx\d{2,3}[0-9a-f]")
 
 
 # As in MFMA_F32_16x16x32_F8E5M2_F8E4M3FN, or MFMA_F32_4x4x4x16B_F16 for sixteen blocks.
@@ -155,7 +156,22 @@ TARGETS = {
 
 
 def find_target(name: str) -> Target:
+    if _GFX_NAME.fullmatch(name.lower()):
+        return gfx_target(name.lower())
     return TARGETS[choose("target", name, TARGETS)]
+
+
+def gfx_target(architecture: str) -> Target:
+    """The target of any AMD GPU, whose name may have features, as gfx942:sramecc+:xnack- does.
+
+    An unlisted one has an MI300X's units and cache. Whether it exists is for a compiler to say.
+    """
+    name = architecture.partition(":")[0]
+    # RDNA began with gfx1010, and runs waves of 32.
+    lanes = 32 if len(name) > len("gfx942") else 64
+    return TARGETS.get(name) or replace(
+        TARGETS["gfx942"], name=name, subgroup_size=lanes, intrinsics=()
+    )
 
 
 def nvidia_target(major: int, minor: int) -> Target:

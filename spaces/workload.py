@@ -21,7 +21,7 @@ from tiletune.spaces.targets import Target
 from tiletune.spaces.tensor_maps import TiledMap
 from tiletune.spaces.verification import Case
 
-Language = Literal["cuda", "opencl"]
+Language = Literal["cuda", "hip", "opencl"]
 # In a variant's name, this comes before the fixed scalars.
 WITH_SCALARS = " with "
 
@@ -157,10 +157,10 @@ LaunchArgument = str | np.generic | LocalMemory | TiledMap | None
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """`grid` counts workgroups in both languages. A `str` argument names a buffer.
+    """`grid` counts workgroups in every language. A `str` argument names a buffer.
 
-    `shared_bytes` is CUDA's dynamic shared memory. `symbols` maps each of its `__constant__`
-    variables to the buffer that fills it. None is a null pointer.
+    `shared_bytes` is CUDA's and HIP's dynamic shared memory. `symbols` maps each `__constant__`
+    variable to the buffer that fills it. None is a null pointer.
     """
 
     kernel: str
@@ -216,7 +216,7 @@ class KernelSource:
 
 
 class KernelWorkload(Workload, ABC):
-    """A workload that is built from CUDA or OpenCL source."""
+    """A workload that is built from CUDA, HIP or OpenCL source."""
 
     languages: tuple[Language, ...]
 

@@ -34,6 +34,9 @@ _ADVICE = {
         "Such instructions exist only on one architecture, and need its own flag. Add one such as "
         "-arch=sm_90a to `flags`."
     ),
+    'cannot open source file "hip/': (
+        "The source seems to be HIP. Give `language` as hip, or use --backend hip."
+    ),
     "Unresolved extern function": (
         "A __device__ function is declared and not defined. A kernel is built as one translation "
         "unit and never linked, so -rdc and -dc have no effect. #include the file that defines it."

@@ -10,6 +10,7 @@ from typing import Any
 import psutil
 
 from tiletune.backends import pci
+from tiletune.backends.amd import amd_uid
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import Device
 from tiletune.backends.iree.compiler import INSTALL_HINT
@@ -115,6 +116,7 @@ def _describe(family: str, ordinal: int, name: str, uid: str, report: str) -> De
             target = amd_target(architecture)
         except (InputError, UnavailableError) as why:
             return f"{name} is passed over, since it is {architecture}. {why} Use --backend opencl."
+        uid = amd_uid(uid, ordinal)
         # A card may have fewer units than its architecture's largest, or be split into partitions.
         shared_bytes = int(facts.get("block-max-shared-memory", 0)) * KIB
         target = replace(

@@ -1,5 +1,8 @@
 """A trivial kernel. Where it fails, the machine is at fault and no candidate is."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 
 from tiletune.backends.interface import Artifact, CandidateError
@@ -8,17 +11,20 @@ from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource, Launch
 
 _SIGNATURES = {
-    "cuda": 'extern "C" __global__ void tiletune_control(int *out)',
+    **dict.fromkeys(("cuda", "hip"), 'extern "C" __global__ void tiletune_control(int *out)'),
     "opencl": "__kernel void tiletune_control(__global int *out)",
 }
 _LAUNCH = Launch(kernel="tiletune_control", grid=(1,), workgroup=(1,), arguments=("out",))
 
 
-def build_control(toolchain: Toolchain) -> Artifact:
+def build_control(toolchain: Toolchain, flags: Sequence[str] = ()) -> Artifact:
+    # LLVM ends the process at an option that it does not know, whatever the config.
+    for_llvm = tuple(word for pair in pairwise(flags) if pair[0] == "-mllvm" for word in pair)
     # It includes a header, so that it needs temporary files just as a candidate's build does.
     source = KernelSource(
         text=f'#include "control.h"\n{_SIGNATURES[toolchain.language]} {{ *out = ONE; }}\n',
         headers={"control.h": "#define ONE 1\n"},
+        flags=for_llvm,
     )
     return toolchain.compile(source, [_LAUNCH], {})
 

@@ -1,5 +1,5 @@
-// Takes a buffer's checksum and, given bounds, tests each element against them. This text is both
-// CUDA and OpenCL. The host defines WORD, IS_FLOAT and HAS_BOUNDS; spaces/bounds.py has the method.
+// Takes a buffer's checksum and, given bounds, tests each element against them. This text is CUDA, HIP
+// and OpenCL. The host defines WORD, IS_FLOAT and HAS_BOUNDS; spaces/bounds.py has the method.
 
 #ifdef __OPENCL_VERSION__
 #define KERNEL __kernel

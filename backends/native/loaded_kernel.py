@@ -165,14 +165,11 @@ def require_within_limits(resources: Mapping[str, int], plan: KernelPlan, target
     dynamic_bytes = [each.shared_bytes for each in plan.launches]
     shared_bytes = resources.get("shared_bytes", 0) - max(dynamic_bytes) + min(dynamic_bytes)
     threads = min(math.prod(each.workgroup) for each in plan.launches)
+    # AMD's compiler keeps within the registers that the kernel's launch bounds leave it.
+    registers = 0 if target.family == "amd" else resources.get("registers", 0) * threads
     for limit, used, allowed, unit in (
         ("max_shared_memory", shared_bytes, target.max_shared_bytes, "bytes of shared memory"),
-        (
-            "max_registers",
-            resources.get("registers", 0) * threads,
-            _REGISTERS_PER_WORKGROUP,
-            "registers",
-        ),
+        ("max_registers", registers, _REGISTERS_PER_WORKGROUP, "registers"),
     ):
         if used > allowed:
             raise CandidateError(

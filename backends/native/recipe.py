@@ -1,4 +1,4 @@
-"""One config of a CUDA or OpenCL kernel, ready to be built in any process."""
+"""One config of a CUDA, HIP or OpenCL kernel, ready to be built in any process."""
 
 import json
 from collections.abc import Mapping
@@ -55,4 +55,4 @@ class KernelRecipe:
         return replace(artifact, files={**encoded, **artifact.files})
 
     def check_compiler(self) -> None:
-        build_control(self.toolchain)
+        build_control(self.toolchain, self.source.flags)

@@ -13,12 +13,14 @@ _MAX_BYTES = 48 << 10
 _THREADS = 32
 # Enough to occupy all of a compute unit's shared memory at once, and to reach every unit.
 _WORKGROUPS_A_COMPUTE_UNIT = 16
-_SOURCES = {
-    "cuda": """
+_CUDA_SOURCE = """
 extern "C" __global__ void tiletune_poison() {
   __shared__ unsigned int words[WORDS];
   for (int i = threadIdx.x; i < WORDS; i += blockDim.x) ((volatile unsigned int *)words)[i] = ~0u;
-}""",
+}"""
+_SOURCES = {
+    "cuda": _CUDA_SOURCE,
+    "hip": _CUDA_SOURCE,
     "opencl": """
 __kernel void tiletune_poison() {
   __local volatile unsigned int words[WORDS];
@@ -28,7 +30,8 @@ __kernel void tiletune_poison() {
 
 
 def load_shared_poison(toolchain: Toolchain, queue: Queue, target: Target) -> Module:
-    words = min(target.max_shared_bytes, _MAX_BYTES) // 4
+    most = target.max_shared_bytes
+    words = (most if toolchain.language == "hip" else min(most, _MAX_BYTES)) // 4
     launch = Launch(
         kernel="tiletune_poison",
         grid=(_WORKGROUPS_A_COMPUTE_UNIT * target.compute_units,),

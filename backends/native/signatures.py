@@ -19,10 +19,13 @@ _C_TYPES = {
     for short, names in {
         "f32": ("float",),
         "f64": ("double",),
-        "f16": ("half", "__half"),
-        "bf16": ("__nv_bfloat16", "nv_bfloat16"),
+        "f16": ("half", "__half", "_Float16"),
+        "bf16": ("__nv_bfloat16", "nv_bfloat16", "__hip_bfloat16", "hip_bfloat16", "__bf16"),
         "i32": ("int", "uint", "unsigned", "unsigned int", "int32_t", "uint32_t"),
-        "i64": ("long", "ulong", "long long", "unsigned long long", "size_t", "int64_t"),
+        "i64": (
+            *("long", "ulong", "unsigned long", "long long", "unsigned long long"),
+            *("size_t", "int64_t"),
+        ),
     }.items()
     for name in names
 }

@@ -4,10 +4,11 @@ from dataclasses import replace
 from subprocess import CalledProcessError
 from typing import Any
 
+from tiletune.backends.amd import amd_uid
 from tiletune.backends.interface import Device
 from tiletune.common.errors import UnavailableError
 from tiletune.spaces.outcomes import device_kind
-from tiletune.spaces.targets import TARGETS, Target, nvidia_target
+from tiletune.spaces.targets import TARGETS, Target, gfx_target, nvidia_target
 
 INTERPRETER = Device(
     backend="triton",
@@ -59,8 +60,7 @@ def current_device(*, is_interpreted: bool) -> Device:
 
 
 def amd_target(architecture: str, lanes: int) -> Target:
-    name = architecture.partition(":")[0]
-    return replace(TARGETS.get(name, TARGETS["gfx942"]), name=name, subgroup_size=lanes)
+    return replace(gfx_target(architecture), subgroup_size=lanes)
 
 
 def describe_gpu(index: int) -> Device:
@@ -71,6 +71,7 @@ def describe_gpu(index: int) -> Device:
         raise UnavailableError(f"tiletune knows NVIDIA's and AMD's GPUs, and not {family}.")
     gpu = driver.get_device_interface().get_device_properties(index)
     limits = driver.utils.get_device_properties(index)
+    uid = f"GPU-{gpu.uuid}"
     if family == "cuda":
         target = nvidia_target(gpu.major, gpu.minor)
     else:
@@ -87,6 +88,6 @@ def describe_gpu(index: int) -> Device:
             compute_units=limits["multiprocessor_count"],
             max_shared_bytes=limits["max_shared_mem"],
         ),
-        uid=f"GPU-{gpu.uuid}",
+        uid=uid if family == "cuda" else amd_uid(uid, index),
         memory_bytes=gpu.total_memory,
     )

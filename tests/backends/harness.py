@@ -29,6 +29,21 @@ def cuda_environment(launcher="bindings", **settings):
     return environment() | chosen
 
 
+def rocm_path():
+    pytest.importorskip("rocm.bindings")
+    if "TILETUNE_ROCM_PATH" not in os.environ:
+        pytest.skip("no ROCm; set TILETUNE_ROCM_PATH to what scripts/install_rocm prints")
+    return os.environ["TILETUNE_ROCM_PATH"]
+
+
+def hip_environment(architecture="gfx942", **settings):
+    """The variables under which a child sees an emulated AMD GPU, with the emulator's settings."""
+    from tests.stand_ins.hip import environment
+
+    variables = environment(rocm_path(), architecture)
+    return variables | {f"TILETUNE_EMULATOR_{name}": value for name, value in settings.items()}
+
+
 def relayout_environment():
     """On a Zen 3, which lacks AVX-512, PoCL 3.0's loops over work-items spoil some f16 configs."""
     cpu = Path("/proc/cpuinfo")

@@ -8,10 +8,12 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.backends.harness import cuda_environment
+from tests.backends.harness import cuda_environment, hip_environment
 from tests.samples import write_table
+from tiletune import Kernel
 from tiletune.backends.replay import reading
 from tiletune.spaces.outcomes import Status
 from tiletune.testing import BackendContract, OperationContract
@@ -40,6 +42,33 @@ class TestPyCuda(OnReduction):
     @classmethod
     def environment(cls):
         return cuda_environment("pycuda")
+
+
+@pytest.mark.slow
+class TestHip(BackendContract):
+    backend = "hip"
+
+    @classmethod
+    def environment(cls):
+        return hip_environment()
+
+    def workload(self, last=2):
+        expected = np.full(100, 2, np.float32)
+        expected[-1] = last
+        kernel = Kernel(
+            "twice",
+            "__global__ void twice(float* x) {"
+            "  if (int i = blockIdx.x * blockDim.x + threadIdx.x; i < 100) x[i] *= 2; }",
+            parameters={"block_size_x": [64, 128]},
+            arguments=[np.ones(100, np.float32)],
+            size=100,
+            in_place=[0],
+            expected=[expected],
+        )
+        return kernel.workloads(None)[0]
+
+    def wrong_workload(self):
+        return self.workload(last=3)
 
 
 class TestIree(OnReduction):

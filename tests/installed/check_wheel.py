@@ -13,7 +13,7 @@ import pytest
 from tests.conftest import ROOT
 from tests.installed.installation import Installation, output_of, package_files
 from tests.servers import Cluster
-from tests.stand_ins import cuda
+from tests.stand_ins import cuda, hip
 from tests.tuner.models.small import write_onnx
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -100,6 +100,14 @@ def cuda12_job(installed, request):
 
 def pycuda_job(installed, request):
     cuda_job(installed, request, launcher="pycuda")
+
+
+def hip_job(installed, request):
+    variables = hip.environment(os.environ["TILETUNE_ROCM_PATH"])
+    variables["PYTHONPATH"] = stand_in_driver()["PYTHONPATH"]
+    job = "tiletune tune examples/row_sums/job.toml --shape 4x600 --budget 2 --json"
+    result = json.loads(installed.run(*job.split(), **variables))
+    assert (result["backend"], result["checks"]["launches"] > 1) == ("hip", True)
 
 
 def iree_job(installed, request):

@@ -65,7 +65,7 @@ def tune(
         shape: Such as `(4096, 4096)` or `"4096x4096"`. By default, the workload's own.
         dtype: An operation's element type, such as `"f16"`.
         options: An operation's options, such as `{"op": "max"}`.
-        backend: `cuda`, `opencl`, `iree`, `replay` or a plug-in's name. `auto` prefers a GPU.
+        backend: `cuda`, `hip`, `opencl`, `iree`, `replay` or a plug-in. `auto` prefers a GPU.
         device: One or more ids from `devices`, such as `"cuda:0"`, or `"all"`.
         target: Chooses the device by its architecture, such as `"sm_90"`.
         budget: How many distinct configs to try, counting failures and earlier runs. It is 50

@@ -34,7 +34,10 @@ Shapes = Annotated[
 Dtype = Annotated[str | None, text("--dtype", "TYPE", "Such as f32, f16 or bf16.")]
 Target = Annotated[str | None, text("--target", "NAME", "Such as sm_90, gfx942 or cpu.")]
 Backend = Annotated[
-    str, text("--backend", "NAME", "auto, cuda, opencl, iree, triton, python, replay or a plug-in.")
+    str,
+    text(
+        "--backend", "NAME", "auto, cuda, hip, opencl, iree, triton, python, replay or a plug-in."
+    ),
 ]
 Db = Annotated[
     str | None, text("--db", "PATH_OR_URL", "The database; else TILETUNE_DB or tiletune.db.")

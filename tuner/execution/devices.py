@@ -91,6 +91,8 @@ def backends_for(workload: Workload, backend: str) -> list[str]:
     able = preferred or [name for name, each in usable.items() if each.accepts(workload)]
     if name != "auto" or not able:
         cure = f" Use --backend {' or '.join(able)}." if able else ""
+        if name != "auto" and (advice := load_backend(name).advice_on_refusal(workload)):
+            cure = f" {advice}"
         raise InputError(f"The {name} backend cannot run {workload.problem.workload}.{cure}")
     return able
 
@@ -109,7 +111,7 @@ def choose_devices(
         return [[recorded]]
     listing = discover(backends, listers_for(workload, backends))
     if not listing.devices:
-        raise UnavailableError("\n".join(listing.unavailable.values()))
+        raise UnavailableError("\n".join(why_no_device(listing, backends)))
     try:
         groups = group_identical(select_devices(listing.devices, request, target))
     except InputError as error:
@@ -133,6 +135,12 @@ def choose_devices(
     for note in notes:
         log.warning("%s", note)
     return groups
+
+
+def why_no_device(listing: DeviceList, backends: Sequence[str]) -> list[str]:
+    quiet = {name for name in backends[1:] if load_backend(name).is_quiet_without_gpu}
+    quiet -= listing.passed_over.keys()
+    return [cause for name, cause in listing.unavailable.items() if name not in quiet]
 
 
 def better_choices(

@@ -16,6 +16,7 @@ class Kernel(NamedTuple):
     local_bytes: int
     static_shared_bytes: int
     max_threads: int
+    lanes: int = 32
 
 
 class Section(NamedTuple):

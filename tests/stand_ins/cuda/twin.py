@@ -39,7 +39,10 @@ DYNAMIC_SHARED = re.compile(
 
 def build(home: Path, record: Path, twin: Path) -> None:
     program = json.loads(record.read_text())
-    kernels = list(cubin.kernels(record.with_suffix(".cubin").read_bytes()))
+    if "kernels" in program:
+        kernels = [cubin.Kernel(*each) for each in program["kernels"]]
+    else:
+        kernels = list(cubin.kernels(record.with_suffix(".cubin").read_bytes()))
     standard = "c++20" if any(o.endswith("c++20") for o in program["options"]) else "c++17"
     compiler = ["g++", f"-std={standard}"]
     with tempfile.TemporaryDirectory(dir=twin.parent) as name:
@@ -66,6 +69,7 @@ def _preprocess(compiler: list[str], source: str, program: dict, home: Path, fol
             (folder / name).write_bytes(os.fsencode(text))
     directory = Path(program["directory"])
     command = [*compiler, "-E", "-w", "-I", home / "include", "-I", "."]
+    command += [f"-D{each}" for each in program.get("macros", ())]
     command += ["-include", "emulator/prelude.h", *_flags(program["options"], directory)]
     command += ["-I", directory / main.parent, "-x", "c++", f"./{main.name}"]
     return os.fsdecode(subprocess.check_output(command, cwd=folder))
@@ -83,7 +87,7 @@ def _flags(options: list[str], directory: Path) -> list[str]:
         if match := OPTION.fullmatch(option.strip()):
             flag, value = PREPROCESSOR_OPTIONS[match[1]], match[2] or next(remaining)
             # g++ has a C library of its own.
-            if not value.endswith("backends/cuda/include"):
+            if not value.endswith(("backends/cuda/include", "backends/hip/include/first")):
                 flags += [flag, str(directory / value) if flag == "-I" else value]
     return flags
 
@@ -109,7 +113,8 @@ def _kernel_table(kernels: list[cubin.Kernel], expressions: dict[str, str]) -> s
     rows = "".join(
         f'  emulator::describe("{kernel.name}", '
         f"{expressions.get(kernel.name) or _expression(kernel.name)}, {{{kernel.registers}, "
-        f"{kernel.local_bytes}, {kernel.static_shared_bytes}, {kernel.max_threads}}}),\n"
+        f"{kernel.local_bytes}, {kernel.static_shared_bytes}, {kernel.max_threads}, "
+        f"{kernel.lanes}}}),\n"
         for kernel in kernels
     )
     return f'\n\nextern "C" const emulator::Kernel emulator_kernels[] = {{\n{rows}  {{}}}};\n'

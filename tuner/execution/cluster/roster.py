@@ -21,6 +21,7 @@ from tiletune.execution.devices import (
     discover,
     likeness,
     select_devices,
+    why_no_device,
 )
 
 log = logging.getLogger("tiletune")
@@ -63,7 +64,7 @@ class DeviceQuery:
                 return chosen, better_choices(listing, self.backends, self.request, chosen)
         except TiletuneError as error:
             return str(error), []
-        return " ".join(listing.unavailable.values()), []
+        return " ".join(why_no_device(listing, self.backends)), []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +89,7 @@ class Roster:
         compilers = (load_backend(name).compiler_packages for name in query.backends)
         self._packages = ["tiletune", "distributed", *chain.from_iterable(compilers)]
         self._versions: dict[str, str] = eval(_VERSIONS_QUERY, {"packages": self._packages})
+        self._versions |= _system_versions(query.backends)
         self._refreshing = threading.Lock()
         self._refresh_at = 0.0
 
@@ -118,9 +120,11 @@ class Roster:
         answers = self.client.run(eval, _VERSIONS_QUERY, names, workers=[*new], on_error="ignore")
         mismatches = {address: self._mismatch(found) for address, found in answers.items()}
         asked = [address for address, mismatch in mismatches.items() if not mismatch]
-        devices = {}
+        devices, systems = {}, {}
         if asked:
             devices = self.client.run(_in_thread, self._query, workers=asked, on_error="return")
+            backends = self._query.backends
+            systems = self.client.run(_system_versions, backends, workers=asked, on_error="ignore")
         members = []
         for address, mismatch in mismatches.items():
             answer = devices.get(address)
@@ -129,7 +133,7 @@ class Roster:
                 address=address,
                 threads=new[address]["nthreads"],
                 declares_device=RESOURCE in new[address]["resources"],
-                versions=answers[address],
+                versions=answers[address] | systems.get(address, {}),
                 mismatch=mismatch,
                 device=found if isinstance(found, Device) else None,
                 no_device="" if isinstance(found, Device) else str(found),
@@ -160,6 +164,10 @@ class Roster:
             return [e for e in usable if e.has(device) and e.device and e.device.id == device.id]
         compiler = backend.compiler_version(self._versions)
         return [e for e in usable if backend.compiler_version(e.versions) == compiler]
+
+
+def _system_versions(backends: Sequence[str]) -> dict[str, str]:
+    return {n: e for name in backends for n, e in load_backend(name).system_versions().items()}
 
 
 async def _in_thread(query: DeviceQuery) -> tuple[Device | str, list[str]]:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import numpy as np
 
 from tiletune.common.errors import InputError, choose
+from tiletune.common.source_text import without_comments
 from tiletune.spaces.shapes import Shape
 from tiletune.spaces.space import Parameter, Space
 from tiletune.spaces.workload import KernelSource, Language
@@ -24,6 +25,9 @@ from tiletune.workloads.kernels.search_space import (
     name_rules,
 )
 from tiletune.workloads.kernels.steps import describe_steps
+
+_CONDITIONAL = re.compile(r"#\s*if")
+_HIP_HEADER = re.compile(r'#\s*include\s*["<]hip/')
 
 
 def size_depends_on_config(given: Any) -> bool:
@@ -106,9 +110,15 @@ def workloads_of(job: Job, shapes: Sequence[Shape]) -> list[JobWorkload]:
 
 def find_language(given: str | None, source: KernelSource) -> Language:
     if given:
-        return cast(Language, choose("language", given, ("cuda", "opencl")))
+        return cast(Language, choose("language", given, get_args(Language)))
+    # A source that is both CUDA and HIP includes HIP's headers only under an #if.
+    unconditional = _CONDITIONAL.split(without_comments([source.text])[0])[0]
+    if source.filename.endswith(".hip") or _HIP_HEADER.search(unconditional):
+        return "hip"
     text = "\n".join([source.text, *source.headers.values()])
     is_cuda = "__global__" in text
     if is_cuda == bool(re.search(r"\b(__)?kernel\s+(void|__attribute__)", text)):
-        raise InputError("The source does not show its language. Give `language`: cuda or opencl.")
+        raise InputError(
+            "The source does not show its language. Give `language`: cuda, hip or opencl."
+        )
     return "cuda" if is_cuda else "opencl"

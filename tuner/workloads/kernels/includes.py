@@ -29,7 +29,7 @@ _COMPUTED_INCLUDE = re.compile(rf'(?m)^[ \t]*#[ \t]*include\b(?![ \t]*["<]){_RES
 _COMPUTED_TEST = re.compile(r'\b__has_include[ \t]*\((?![ \t]*["<])(.*)')
 _DEFINE = re.compile(rf"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+){_REST_OF_LINE}")
 # What `compile` writes beside the headers.
-_TAKEN_NAMES = ("kernel.cu", "kernel.cl")
+_TAKEN_NAMES = ("kernel.cu", "kernel.cl", "kernel.hip")
 _INCLUDER = "TILETUNE_INCLUDER"
 # A byte that is not UTF-8 does no harm in a comment, and keeps its value in a string.
 _OCTAL_ESCAPES = {0xDC00 + byte: f"\\{byte:o}" for byte in range(0x80, 0x100)}

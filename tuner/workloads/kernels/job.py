@@ -133,7 +133,8 @@ class JobWorkload(KernelWorkload):
         self.job = job
         self.origin = job.origin
         self.problem = Problem(job.kernel.partition("<")[0], shape)
-        self.languages = (job.language,)
+        # Most CUDA is HIP too, and only hiprtc can tell.
+        self.languages = ("cuda", "hip") if job.language == "cuda" else (job.language,)
         self.metrics = job.metrics
         with located(job.origin):
             self.named_values = self._constants = job.constants(shape)
@@ -165,8 +166,9 @@ class JobWorkload(KernelWorkload):
         with located(self.origin):
             arguments = self.job.arguments(self.problem.shape)
             kinds = {type(each) for each in arguments.passed.values()}
-            if LocalArgument in kinds and self.job.language == "cuda":
-                raise InputError("CUDA has no local-memory arguments. Give `shared_bytes`.")
+            if LocalArgument in kinds and self.job.language != "opencl":
+                name = self.job.language.upper()
+                raise InputError(f"{name} has no local-memory arguments. Give `shared_bytes`.")
             if arguments.symbols and self.job.language == "opencl":
                 raise InputError("In OpenCL, pass constant memory as a __constant argument.")
             if arguments.maps and self.job.language != "cuda":
@@ -455,8 +457,8 @@ def _apply_unroll_factors(
         if value == 0
     }
     text = source.text
-    if language == "cuda":
-        # CUDA expands no macro in a pragma. It ignores a factor of 0, but warns of it.
+    if language != "opencl":
+        # CUDA expands no macro in a pragma, and warns of a factor of 0, which HIP refuses.
         for pragma in pragmas.values():
             text = pragma.sub("", text)
         return text, {name: f"constexpr int {name} = {value};\n" for name, value in factors.items()}

@@ -40,7 +40,7 @@ _PYTHON_SCALARS = {bool: np.bool_, int: np.int32, float: np.float32, complex: np
 
 @dataclass(frozen=True, eq=False)
 class Kernel(Shown):
-    """A CUDA or OpenCL kernel for `tune`. docs/your-own-kernel.md describes each field."""
+    """A CUDA, HIP or OpenCL kernel for `tune`. docs/your-own-kernel.md describes each field."""
 
     name: str
     source: SourceLike | Sequence[SourceLike] | Callable[..., Any]

@@ -61,7 +61,7 @@ class T1Arguments:
         constants = size_constants(shape, ()) | dict(self.listed)
         passed: dict[str, parts.Argument] = {}
         symbols, marked, outputs = {}, [], []
-        is_cuda = self.kernel.Language.lower() == "cuda"
+        is_cuda = self.kernel.Language.strip().lower() in ("cuda", "hip")
         for place, given in enumerate(self.kernel.Arguments):
             name = given.Name or f"argument_{place}"
             with located(f"KernelSpecification.Arguments[{place}] ({name})"):

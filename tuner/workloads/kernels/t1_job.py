@@ -40,6 +40,7 @@ _SAMPLERS = {
     "brute_force": "exhaustive",
     "bayes_opt": "gp",
 }
+_LANGUAGES = ("CUDA", "HIP", "OpenCL")
 _BUDGETS = ("ConfigurationCount", "ConfigurationFraction", "TuningDuration")
 _PARAMETER_TYPES = ("int", "uint", "float", "bool", "string")
 
@@ -157,7 +158,7 @@ class T1Workload(Workload):
                     raise InputError(f"{key} is not supported.")
             for key in _lowered(kernel.Misc).keys() - {"jitify"}:
                 raise InputError(f"Misc.{key} is not supported.")
-            language = supported("Language", kernel.Language, ("CUDA", "OpenCL"))
+            language = supported("Language", kernel.Language, _LANGUAGES)
             geometry = self._geometry(kernel, language)
             # Kernel Tuner's own files name kernels from the folder above.
             places = [each / kernel.KernelFile for each in (folder, folder.resolve().parent)]
@@ -188,17 +189,15 @@ class T1Workload(Workload):
             given = [" * ".join(f"({e})" for e in each or [threads]) for each, threads in divisors]
             extents, counts = formulas(given, self._names, "GridDiv"), "divisors"
         elif kernel.GlobalSize and not (kernel.GridDivX or kernel.GridDivY or kernel.GridDivZ):
-            style = supported(
-                "GlobalSizeType", kernel.GlobalSizeType or language, ("CUDA", "OpenCL")
-            )
+            style = supported("GlobalSizeType", kernel.GlobalSizeType or language, _LANGUAGES)
             extents = formulas(
                 [*kernel.GlobalSize.model_dump().values()], self._names, "GlobalSize"
             )
-            counts = "workgroups" if style == "CUDA" else "threads"
+            counts = "threads" if style == "OpenCL" else "workgroups"
         else:
             raise InputError("Give GlobalSize alone, or ProblemSize.")
         shared = [f"({kernel.SharedMemory})"]
-        if language == "CUDA":
+        if language != "OpenCL":
             shared += [local_bytes(a) for a in kernel.Arguments if a.MemoryType.lower() == "local"]
         return Geometry(
             workgroup=formulas(local, self._names, "LocalSize"),

@@ -8,12 +8,6 @@ namespace {
 
 int device_count;  // Zero until cuInit succeeds.
 
-// A setting lists a value for each device, and its last value holds for the remaining devices.
-std::string device_setting(const std::string& name, CUdevice device, const std::string& usual) {
-  std::vector<std::string> values = split(setting(name), ',');
-  return values.empty() ? usual : values[std::min<size_t>(device, values.size() - 1)];
-}
-
 bool is_mig() { return !setting("MIG").empty(); }
 
 CUuuid uuid_of(CUdevice device) {
@@ -37,7 +31,7 @@ int attribute_value(CUdevice_attribute attribute, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH: return 1;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
       return number("COMPUTE_MODE", setting("EXCLUSIVE").empty() ? 0 : 3);
-    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return warpSize;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return 32;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return emulator::max_block_threads;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return multiprocessor_threads;
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return 32;
@@ -65,6 +59,18 @@ int attribute_value(CUdevice_attribute attribute, CUdevice device) {
 
 }  // namespace
 
+// A setting lists a value for each device, and its last value holds for the remaining devices.
+std::string device_setting(const std::string& name, CUdevice device, const std::string& usual) {
+  std::vector<std::string> values = split(setting(name), ',');
+  return values.empty() ? usual : values[std::min<size_t>(device, values.size() - 1)];
+}
+
+CUresult find_devices() {
+  std::string count = setting("DEVICES");
+  device_count = count.empty() ? 1 : atoi(count.c_str());
+  return device_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
 CUresult check_device(CUdevice device) {
   if (!device_count) return CUDA_ERROR_NOT_INITIALIZED;
   return device >= 0 && device < device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
@@ -76,9 +82,7 @@ CUresult cuInit(unsigned) {
   RETURN_IF_ERROR(driver::injected_call(__func__));
   const char* visible = getenv("CUDA_VISIBLE_DEVICES");
   if (visible && (*visible == '\0' || *visible == '-')) return CUDA_ERROR_NO_DEVICE;
-  std::string count = driver::setting("DEVICES");
-  driver::device_count = count.empty() ? 1 : atoi(count.c_str());
-  return driver::device_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+  return driver::is_amd() ? CUDA_ERROR_NO_DEVICE : driver::find_devices();
 }
 
 CUresult cuDriverGetVersion(int* version) {

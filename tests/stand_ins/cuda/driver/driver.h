@@ -50,7 +50,14 @@ inline CUresult injected_call(const std::string& symbol) {
 
 // devices.cpp
 constexpr int multiprocessors = 4, multiprocessor_threads = 2048;
+std::string device_setting(const std::string& name, CUdevice device, const std::string& usual);
+CUresult find_devices();
 CUresult check_device(CUdevice device);
+
+// hip.cpp. The devices are then AMD's, and CUDA finds none.
+inline bool is_amd() { return !setting("GFX").empty(); }
+constexpr int lds_bytes = 64 * 1024;
+bool is_for_current_gfx(const void* code_object, size_t size);
 
 // contexts.cpp
 CUresult context_status();

@@ -73,6 +73,7 @@ CUresult check_geometry(CUfunction function, dim3 grid, dim3 block, size_t share
 
 // A thread is given registers in eights, and a block is given warps in fours.
 int CUfunc_st::max_threads() const {
+  if (driver::is_amd()) return kernel->resources.max_threads;
   int registers = std::max(8, (kernel->resources.registers + 7) / 8 * 8);
   return std::min(kernel->resources.max_threads, driver::block_registers / registers / 128 * 128);
 }

@@ -43,7 +43,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* cubin) {
   *module = new CUmod_st{twin, {}, {}, {}};
   auto kernel = static_cast<const emulator::Kernel*>(dlsym(twin, "emulator_kernels"));
   for (; kernel->name; kernel++) {
-    int dynamic_bytes = driver::default_shared_bytes - kernel->resources.static_shared_bytes;
+    int most = driver::is_amd() ? driver::lds_bytes : driver::default_shared_bytes;
+    int dynamic_bytes = most - kernel->resources.static_shared_bytes;
     (*module)->functions.push_back({*module, kernel, dynamic_bytes});
   }
   return CUDA_SUCCESS;

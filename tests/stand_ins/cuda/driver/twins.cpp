@@ -47,7 +47,9 @@ CUresult find_twin(const void* cubin, std::string* path) {
   int major, minor;
   RETURN_IF_ERROR(cuCtxGetDevice(&device));
   RETURN_IF_ERROR(cuDeviceComputeCapability(&major, &minor, device));
-  if (architecture != 10 * major + minor) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  bool fits = is_amd() ? is_for_current_gfx(cubin, header.e_shoff)
+                       : architecture == 10 * major + minor;
+  if (!fits) return CUDA_ERROR_NO_BINARY_FOR_GPU;
 
   Checksum code, inputs;
   for (size_t i = 0; i < header.e_shoff; i++) code.add(static_cast<const char*>(cubin)[i]);
@@ -56,7 +58,7 @@ CUresult find_twin(const void* cubin, std::string* path) {
   FILE* file = fopen(record.c_str(), "r");
   if (!file) {
     if (takes_foreign_cubins()) return CUDA_SUCCESS;
-    fprintf(stderr, "CUDA emulator: this cubin was not built by NVRTC under the stand-in\n");
+    fprintf(stderr, "CUDA emulator: this binary was not built under the stand-in\n");
     return CUDA_ERROR_INVALID_IMAGE;
   }
   // Two sources can give one cubin, and the twin must be that of the latest.

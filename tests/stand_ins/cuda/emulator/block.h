@@ -8,12 +8,12 @@
 
 namespace emulator {
 
-constexpr unsigned whole_warp = ~0u;
+constexpr Bits whole_warp = ~0u;  // Of 32 lanes, since only NVIDIA's instructions need it.
 
 struct Thread;
 
 // Applied once to a warp's threads, when all the lanes of `mask` have arrived.
-using WarpOperation = void (*)(Thread* warp, unsigned mask);
+using WarpOperation = void (*)(Thread* warp, Bits mask);
 
 struct AsyncCopy {
   void* destination;
@@ -29,7 +29,7 @@ struct Thread {
   uint3 index;
   int barrier_line;
   WarpOperation operation;
-  unsigned mask;
+  Bits mask;
   void* operands;  // The operation's own struct, on this thread's stack.
   int committed_groups;
   std::vector<AsyncCopy> copies;
@@ -38,6 +38,8 @@ struct Thread {
 inline const Launch* launch;
 inline Thread* current;
 
+inline int warp_lanes() { return launch->kernel->resources.lanes; }
+
 template <class Operands>
 Operands& operands_of(Thread& thread) {
   return *static_cast<Operands*>(thread.operands);
@@ -45,7 +47,7 @@ Operands& operands_of(Thread& thread) {
 
 // scheduler.cpp
 void run_grid();
-void join_warp(unsigned mask, WarpOperation operation, void* operands);
+void join_warp(Bits mask, WarpOperation operation, void* operands);
 
 // faults.cpp
 [[noreturn, gnu::format(printf, 2, 3)]] void fail(CUresult error, const char* format, ...);

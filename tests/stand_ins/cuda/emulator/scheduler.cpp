@@ -58,13 +58,14 @@ void select(Thread& thread) {
 
 // Applies the operation at which `leader` waits, if every live lane that it names has arrived.
 bool try_operation(Thread* warp, int lanes, Thread& leader) {
-  unsigned arrived = 0;
+  Bits arrived = 0;
   for (int lane = 0; lane < lanes; lane++) {
     const Thread& other = warp[lane];
-    if (!(leader.mask >> lane & 1) || other.state == State::exited) continue;
-    if (other.state != State::at_warp_operation) return false;
-    if (other.operation != leader.operation || other.mask != leader.mask) return false;
-    arrived |= 1u << lane;
+    if (other.state == State::at_warp_operation && other.operation == leader.operation &&
+        other.mask == leader.mask)
+      arrived |= Bits{1} << lane;
+    else if (leader.mask >> lane & 1 && other.state != State::exited)
+      return false;
   }
   select(leader);
   leader.operation(warp, arrived);
@@ -92,7 +93,7 @@ void run_warp(Thread* warp, int lanes) {
     if (released) continue;
     if (!stuck) return;
     select(*stuck);
-    fail(CUDA_ERROR_LAUNCH_FAILED, "divergent warp operation: not all lanes of mask %#x reach it",
+    fail(CUDA_ERROR_LAUNCH_FAILED, "divergent warp operation: not all lanes of mask %#llx reach it",
          stuck->mask);
   }
 }
@@ -124,11 +125,11 @@ void run_block() {
     // Staggered, or the tops of all the stacks would compete for the same cache lines.
     threads[i].fiber.prepare(stack_of(i), stack_bytes - i % 64 * 320, run_thread);
   }
-  int warps = (thread_count + warpSize - 1) / warpSize;
+  int warps = (thread_count + warp_lanes() - 1) / warp_lanes();
   do {
     for (int position = 0; position < warps; position++) {
-      int first = in_order(position, warps) * warpSize;
-      run_warp(threads + first, std::min(warpSize, thread_count - first));
+      int first = in_order(position, warps) * warp_lanes();
+      run_warp(threads + first, std::min(warp_lanes(), thread_count - first));
     }
   } while (release_barrier());
   check_no_shared_overrun();
@@ -155,11 +156,11 @@ void run_grid() {
   }
 }
 
-int lane() { return (current - threads) % warpSize; }
+int lane() { return (current - threads) % warp_lanes(); }
 
-void join_warp(unsigned mask, WarpOperation operation, void* operands) {
-  if (!(mask >> lane() & 1))
-    fail(CUDA_ERROR_LAUNCH_FAILED, "a lane runs a warp operation whose mask %#x omits it", mask);
+void join_warp(Bits mask, WarpOperation operation, void* operands) {
+  if (mask != active_lanes && !(mask >> lane() & 1))
+    fail(CUDA_ERROR_LAUNCH_FAILED, "a lane runs a warp operation whose mask %#llx omits it", mask);
   current->mask = mask;
   current->operation = operation;
   current->operands = operands;

@@ -17,18 +17,18 @@ struct Fragments {
   const unsigned *a, *b;
 };
 
-void require_whole_warp(unsigned mask, const char* instruction) {
+void require_whole_warp(Bits mask, const char* instruction) {
   if (mask != whole_warp) fail(CUDA_ERROR_LAUNCH_FAILED, "%s needs all 32 lanes", instruction);
 }
 
 template <bool Transposed>
-void apply_ldmatrix(Thread* warp, unsigned mask) {
+void apply_ldmatrix(Thread* warp, Bits mask) {
   require_whole_warp(mask, "ldmatrix");
   auto element = [warp](int matrix, int row, int column) -> unsigned {
     Thread& giver = warp[8 * matrix + (Transposed ? column : row)];
     return operands_of<MatrixLoad>(giver).row[Transposed ? row : column];
   };
-  for (int lane = 0; lane < warpSize; lane++) {
+  for (int lane = 0; lane < warp_lanes(); lane++) {
     auto& load = operands_of<MatrixLoad>(warp[lane]);
     int row = lane / 4, column = lane % 4 * 2;
     for (int matrix = 0; matrix < load.count; matrix++)
@@ -50,12 +50,12 @@ struct ByteElements {
 };
 
 template <class Elements>
-void apply_mma(Thread* warp, unsigned mask) {
+void apply_mma(Thread* warp, Bits mask) {
   require_whole_warp(mask, "mma");
   using Sum = typename Elements::Sum;
   constexpr int depth = 8 * Elements::per_register;
   Sum a[16][depth], b[depth][8], product[16][8] = {};
-  for (int lane = 0; lane < warpSize; lane++) {
+  for (int lane = 0; lane < warp_lanes(); lane++) {
     auto& own = operands_of<Fragments>(warp[lane]);
     for (int element = 0; element < Elements::per_register; element++) {
       int group = lane / 4, k = lane % 4 * Elements::per_register + element;
@@ -67,7 +67,7 @@ void apply_mma(Thread* warp, unsigned mask) {
   for (int row = 0; row < 16; row++)
     for (int k = 0; k < depth; k++)
       for (int column = 0; column < 8; column++) product[row][column] += a[row][k] * b[k][column];
-  for (int lane = 0; lane < warpSize; lane++) {
+  for (int lane = 0; lane < warp_lanes(); lane++) {
     Sum* c = static_cast<Sum*>(operands_of<Fragments>(warp[lane]).c);
     for (int i = 0; i < 4; i++) c[i] += product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
   }

@@ -10,10 +10,10 @@ struct Exchange {
   Bits result;
 };
 
-void apply_nothing(Thread*, unsigned) {}
+void apply_nothing(Thread*, Bits) {}
 
-void apply_shuffle(Thread* warp, unsigned mask) {
-  for (int lane = 0; lane < warpSize; lane++) {
+void apply_shuffle(Thread* warp, Bits mask) {
+  for (int lane = 0; lane < warp_lanes(); lane++) {
     if (!(mask >> lane & 1)) continue;
     auto& own = operands_of<Exchange>(warp[lane]);
     // What a lane reads from one that takes no part is undefined, so it is poison.
@@ -22,25 +22,25 @@ void apply_shuffle(Thread* warp, unsigned mask) {
   }
 }
 
-void apply_ballot(Thread* warp, unsigned mask) {
+void apply_ballot(Thread* warp, Bits mask) {
   Bits votes = 0;
-  for (int lane = 0; lane < warpSize; lane++)
+  for (int lane = 0; lane < warp_lanes(); lane++)
     if (mask >> lane & 1) votes |= operands_of<Exchange>(warp[lane]).value << lane;
-  for (int lane = 0; lane < warpSize; lane++)
+  for (int lane = 0; lane < warp_lanes(); lane++)
     if (mask >> lane & 1) operands_of<Exchange>(warp[lane]).result = votes;
 }
 
 }  // namespace
 
-void sync_warp(unsigned mask) { join_warp(mask, apply_nothing, nullptr); }
+void sync_warp(Bits mask) { join_warp(mask, apply_nothing, nullptr); }
 
-Bits shuffle(unsigned mask, Bits value, int source_lane) {
+Bits shuffle(Bits mask, Bits value, int source_lane) {
   Exchange exchange{value, source_lane, 0};
   join_warp(mask, apply_shuffle, &exchange);
   return exchange.result;
 }
 
-unsigned ballot(unsigned mask, bool predicate) {
+Bits ballot(Bits mask, bool predicate) {
   Exchange exchange{predicate, 0, 0};
   join_warp(mask, apply_ballot, &exchange);
   return exchange.result;

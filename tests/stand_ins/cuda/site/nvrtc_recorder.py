@@ -11,26 +11,28 @@ PROGRAMS = Path(os.environ["TILETUNE_EMULATOR_HOME"]).parent / "programs"
 
 
 class Recorder:
-    def __init__(self, nvrtc):
-        self.nvrtc = nvrtc
+    prefix = "nvrtc"
+
+    def __init__(self, library):
+        self.library = library
         self.programs = {}
 
     def attach(self):
-        self._after("nvrtcCreateProgram", self._created)
-        self._after("nvrtcAddNameExpression", self._named)
-        self._after("nvrtcCompileProgram", self._compiled)
+        self._after("CreateProgram", self._created)
+        self._after("AddNameExpression", self._named)
+        self._after("CompileProgram", self._compiled)
 
     def _after(self, name, observe):
-        call = getattr(self.nvrtc, name)
+        call = getattr(self.library, self.prefix + name)
 
         @functools.wraps(call)
         def observed(*arguments):
             status, *results = returned = call(*arguments)
-            if status == self.nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            if not status:
                 observe(*results, *arguments)
             return returned
 
-        setattr(self.nvrtc, name, observed)
+        setattr(self.library, self.prefix + name, observed)
 
     def _created(self, program, source, name, _count, headers, header_names):
         self.programs[int(program)] = {
@@ -45,19 +47,23 @@ class Recorder:
 
     def _compiled(self, program, _count, options):
         record = self.programs.pop(int(program))
-        _, size = self.nvrtc.nvrtcGetCUBINSize(program)
+        _, size = self.library.nvrtcGetCUBINSize(program)
         if not size:
             return  # A virtual architecture gives PTX alone.
         cubin = bytearray(size)
-        self.nvrtc.nvrtcGetCUBIN(program, cubin)
+        self.library.nvrtcGetCUBIN(program, cubin)
         record["expressions"] = {
-            os.fsdecode(self.nvrtc.nvrtcGetLoweredName(program, text)[1]): os.fsdecode(text)
+            os.fsdecode(self.library.nvrtcGetLoweredName(program, text)[1]): os.fsdecode(text)
             for text in record["expressions"]
         }
-        record |= {"options": _texts(options), "directory": str(Path.cwd())}
-        key = _cubin_key(cubin)
-        _write_whole(PROGRAMS / f"{key}.cubin", cubin)
-        _write_whole(PROGRAMS / f"{key}.json", json.dumps(record).encode())
+        store(cubin, record, options)
+
+
+def store(cubin, record, options):
+    record |= {"options": _texts(options), "directory": str(Path.cwd())}
+    key = _cubin_key(cubin)
+    _write_whole(PROGRAMS / f"{key}.cubin", cubin)
+    _write_whole(PROGRAMS / f"{key}.json", json.dumps(record).encode())
 
 
 def _texts(items):

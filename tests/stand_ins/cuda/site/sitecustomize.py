@@ -1,4 +1,4 @@
-"""Attaches the stand-in to NVRTC and to Triton, in every process that imports them.
+"""Attaches the stand-in to NVRTC, hiprtc and Triton, in every process that imports them.
 
 Python imports this file at start-up, so it imports next to nothing until they are imported.
 """
@@ -36,6 +36,12 @@ def record_nvrtc(module):
     Recorder(module).attach()
 
 
+def record_hiprtc(module):
+    from hiprtc_recorder import HipRecorder
+
+    HipRecorder(module).attach()
+
+
 def replace_tritons_driver(module):
     """Triton makes its driver at the first use, so a process that only compiles has none."""
 
@@ -54,6 +60,7 @@ def shorten_tritons_key(module):
 
 if "TILETUNE_EMULATOR_HOME" in os.environ:
     sys.meta_path.insert(0, AttachingFinder("cuda.bindings.nvrtc", record_nvrtc))
+    sys.meta_path.insert(0, AttachingFinder("rocm.bindings.hiprtc", record_hiprtc))
     if os.environ.get("TILETUNE_EMULATOR_TRITON"):
         sys.meta_path.insert(0, AttachingFinder("triton.runtime.driver", replace_tritons_driver))
         sys.meta_path.insert(0, AttachingFinder("triton.runtime.cache", shorten_tritons_key))

@@ -1,9 +1,11 @@
-// What NVRTC gives a kernel without any #include. g++ reads this before the kernel's source.
+// What NVRTC or hiprtc gives a kernel without any #include. g++ reads this before the kernel's source.
 #pragma once
 
+#ifndef __HIP__
 #define __CUDACC__ 1
 #define __CUDACC_RTC__ 1
 #define __CUDA_ARCH__ 900
+#endif
 #define __global__
 #define __device__
 #define __host__
@@ -58,3 +60,7 @@ EMULATOR_STORE(__stcg)
 EMULATOR_STORE(__stcs)
 EMULATOR_STORE(__stwb)
 EMULATOR_STORE(__stwt)
+
+#ifdef __HIP__
+#include "hip.h"
+#endif

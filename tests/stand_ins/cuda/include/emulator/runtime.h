@@ -15,11 +15,13 @@ struct dim3 {
 
 extern uint3 threadIdx, blockIdx;
 extern dim3 blockDim, gridDim;
-constexpr int warpSize = 32;
 
 namespace emulator {
 
 using Bits = unsigned long long;
+
+// In place of a mask: the lanes that reach a warp operation together, as in HIP's __shfl.
+constexpr Bits active_lanes = 0;
 
 template <class To, class From>
 To bit_cast(const From& from) {
@@ -29,9 +31,10 @@ To bit_cast(const From& from) {
   return to;
 }
 
-// As ptxas reported them for the real cubin.
+// As the real compiler reported them. `lanes` is the size of a warp.
 struct Resources {
   int registers, local_bytes, static_shared_bytes, max_threads;
+  int lanes = 32;
 };
 
 struct Parameter {
@@ -51,9 +54,9 @@ enum class Tally { count, all, any };
 enum class MmaType { f16, bf16, s8 };
 
 int sync_block(int line, bool predicate, Tally tally);
-void sync_warp(unsigned mask);
-Bits shuffle(unsigned mask, Bits value, int source_lane);
-unsigned ballot(unsigned mask, bool predicate);
+void sync_warp(Bits mask);
+Bits shuffle(Bits mask, Bits value, int source_lane);
+Bits ballot(Bits mask, bool predicate);
 int lane();
 
 void* dynamic_shared();

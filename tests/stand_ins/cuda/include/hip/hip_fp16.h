@@ -1,0 +1,1 @@
+// emulator/hip.h has what the emulator knows of this header.

@@ -41,8 +41,8 @@ def _unusable(gpus: list[Device]) -> dict[Device, str]:
 
 @cache
 def _gpus() -> list[Device]:
-    installation.bindings("hip")
-    from tiletune.backends.hip.driver import call, hip
+    hip = installation.bindings("hip")
+    from tiletune.backends.hip.driver import call
 
     try:
         count = call(hip.hipGetDeviceCount)
@@ -87,9 +87,9 @@ def _describe(index: int, properties: Any, driver: str) -> Device:
 
 def _free_bytes(device: Device) -> int | None:
     """None for a device that does not answer. It is still listed, since it may answer later."""
-    from tiletune.backends.hip.driver import activate, call, hip
+    from tiletune.backends.hip.driver import activate, call
 
     with suppress(MachineError, DriverError):
         activate(device.index)
-        return int(call(hip.hipMemGetInfo)[0])
+        return int(call(installation.bindings("hip").hipMemGetInfo)[0])
     return None

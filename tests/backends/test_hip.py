@@ -88,7 +88,6 @@ def test_without_the_extra_the_cure_is_given(monkeypatch, families):
     monkeypatch.setattr(pci, "gpu_families", lambda: families)
     with pytest.raises(UnavailableError, match=r"pip install '\.\[hip\]'"):
         installation.installed()
-    pytest.importorskip("rocm.bindings")
     assert ["'.[hip]'" in each for each in devices.passed_over()] == [True] * len(families)
 
 

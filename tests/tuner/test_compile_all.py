@@ -164,7 +164,9 @@ def test_a_missing_compiler_is_one_error(folder, language, target, cause):
     ],
 )
 def test_the_first_error_is_found_past_warnings(line):
-    assert first_error(f"k.cu(1): warning: unused\n  float error = 0;\n{line}\nerror: y") == line
+    assert (
+        first_error(f"warning: unused\n  int error = 0;\nError: at 2:5:\n{line}\nerror: y") == line
+    )
     assert (
         first_error("\nThe process died of SIGSEGV.\nlast words") == "The process died of SIGSEGV."
     )

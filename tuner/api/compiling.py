@@ -22,8 +22,9 @@ from tiletune.workloads.loading import Options, ShapeLike, WorkloadLike
 
 # At a second or two each, more would take hours, which nobody should start by accident.
 MAX_UNSAMPLED = 10_000
-# Such as "error:", "ptxas fatal   :", "error #20:" and "CompilationError:".
-_ERROR_LINE = re.compile(r"(?i)(error|fatal)( #[\w-]+)?\s*:")
+# Such as "error:", "ptxas fatal   :", "error #20:" and "ValueError:". A line that ends in a colon,
+# as Triton's "CompilationError: at 2:25:" does, only introduces the cause.
+_ERROR_LINE = re.compile(r"(?i)(error|fatal)( #[\w-]+)?\s*:.*[^:]$")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """The `opencl` backend. pyopencl loads every driver, so it is imported only where one is used."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -22,6 +23,14 @@ _FLAG_VARIABLES = (
     "AMD_OCL_BUILD_OPTIONS",
     "AMD_OCL_BUILD_OPTIONS_APPEND",
 )
+# These change the machine code that PoCL generates, which an artifact holds.
+_POCL_VARIABLES = (
+    "POCL_WORK_GROUP_METHOD",
+    "POCL_WORK_GROUP_SPECIALIZATION",
+    "POCL_FULL_REPLICATION_THRESHOLD",
+    "POCL_WILOOPS_MAX_UNROLL_COUNT",
+    "POCL_FORCE_PARALLEL_OUTER_LOOP",
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,8 @@ class OpenCLToolchain:
         if self.device is None:
             return "no compiler"
         added = filter(None, map(os.environ.get, _FLAG_VARIABLES))
-        return " ".join([f"{self.device.driver} on {self.device.name}", *added])
+        settings = [f"{name}={os.environ[name]}" for name in _POCL_VARIABLES if name in os.environ]
+        return " ".join([f"{self.device.driver} on {self.device.name}", *added, *settings])
 
     def compile(
         self, source: KernelSource, launches: Sequence[Launch], dtypes: Mapping[str, np.dtype[Any]]
@@ -76,9 +86,20 @@ class OpenCLBackend(Backend):
             return unlisted_gpus([])
 
     def open_compiler(self, device: Device) -> None:
-        from tiletune.backends.opencl.devices import compiler_context
+        from tiletune.backends.opencl import devices, pocl_code
 
-        compiler_context(device)
+        devices.compiler_context(device)
+        pocl_code.become_builder()
+
+    def runner_environment(self, device: Device) -> Mapping[str, str]:
+        """Linux often wakes two of PoCL's threads on one core, which doubles a short launch's time.
+
+        PoCL pins thread n to core n, and aborts if it may not. So it needs exactly those cores.
+        """
+        cores = os.sched_getaffinity(0) if sys.platform == "linux" else None
+        if device.kind == "cpu" and cores == set(range(device.target.compute_units)):
+            return {"POCL_AFFINITY": os.environ.get("POCL_AFFINITY", "1")}
+        return {}
 
     def program(self, workload: Workload, target: Target, device: Device | None) -> KernelProgram:
         kernel = cast(KernelWorkload, workload)

@@ -5,6 +5,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from tiletune.backends.interface import Artifact, CandidateError, Device, MisfitError
 from tiletune.backends.native.signatures import Declared, require_fitting
 from tiletune.backends.native.toolchain import spaced_defines_as_lines
-from tiletune.backends.opencl import devices, errors, pocl
+from tiletune.backends.opencl import devices, errors, pocl, pocl_builtins, pocl_code
 from tiletune.backends.opencl.binding import cl
 from tiletune.common.errors import MachineError, unknown
 from tiletune.common.hashing import fingerprint
@@ -21,6 +22,7 @@ from tiletune.spaces.outcomes import Status
 from tiletune.spaces.workload import KernelSource, Launch
 
 _ARGUMENT_INFO = "-cl-kernel-arg-info"
+_EXECUTABLE = "kernel.pocl"
 _FIX_THE_FOLDER = "Make room there, or set TMPDIR to another folder."
 
 
@@ -33,15 +35,33 @@ def compile_source(
     context = devices.compiler_context(device)
     (handle,) = context.devices
     with errors.machine_faults(device.name):
-        program = _compile(context, source)
+        program = _compile_briefly(context, source) or _compile(context, source)
         binary = bytes(program.get_info(cl.program_info.BINARIES)[0])
-        log = _build_log(program, handle)
+        files, log = {"kernel.bin": binary}, _build_log(program, handle)
+        link = partial(load_binary, context, binary)
+        if pocl_code.can_generate(handle) and (executable := pocl_code.executable(link, launches)):
+            files[_EXECUTABLE] = executable
         # Only a user's kernel comes with types to check.
         if dtypes:
-            linked = load_binary(context, binary) if pocl.is_pocl(handle) else program
+            linked = link() if pocl.is_pocl(handle) else program
             for launch in launches:
                 require_fitting(launch, _declared_parameters(linked, launch.kernel), dtypes)
-    return Artifact(files={"kernel.bin": binary}, binary_name="kernel.bin", log=log)
+    return Artifact(files=files, binary_name="kernel.bin", log=log)
+
+
+def _compile_briefly(context: cl.Context, source: KernelSource) -> cl.Program | None:
+    """With fewer of PoCL's declarations. None if that fails: the whole header has the last word."""
+    if not pocl_builtins.can_shorten(context.devices[0]):
+        return None
+    names = pocl_builtins.named_in([source.text, *source.headers.values(), *source.flags])
+    while True:
+        try:
+            return _compile(context, pocl_builtins.declaring(source, names))
+        except CandidateError as error:
+            # A macro may paste a function's name together, and the compiler then says which.
+            if not (missing := pocl_builtins.named_in([error.log]) - names):
+                return None
+            names |= missing
 
 
 def _compile(context: cl.Context, source: KernelSource) -> cl.Program:
@@ -58,8 +78,8 @@ def _compile(context: cl.Context, source: KernelSource) -> cl.Program:
             warnings.catch_warnings(action="ignore"),
         ):
             if pocl.is_pocl(handle):
-                # Linking here would double the build time, for machine code that is never run:
-                # PoCL generates it again for the workgroup size of the first launch.
+                # A linked program's binary would cost machine code for any workgroup size, which
+                # is never run.
                 return program.compile(flags)
             # pyopencl's own cache is switched off: the artifact cache does that job.
             return program.build(flags, cache_dir=False)
@@ -87,12 +107,18 @@ def _in_header_folder(headers: Mapping[str, str]) -> Iterator[None]:
         ) from None
 
 
-def load_binary(context: cl.Context, binary: bytes) -> cl.Program:
+def load_artifact(context: cl.Context, artifact: Artifact) -> cl.Program:
+    if executable := artifact.files.get(_EXECUTABLE):
+        return load_binary(context, executable, is_linked=True)
+    return load_binary(context, artifact.binary)
+
+
+def load_binary(context: cl.Context, binary: bytes, *, is_linked: bool = False) -> cl.Program:
     (handle,) = context.devices
     try:
         with errors.machine_faults(handle.name.strip()), warnings.catch_warnings(action="ignore"):
             program = cl.Program(context, [handle], [binary])
-            if pocl.is_pocl(handle):
+            if pocl.is_pocl(handle) and not is_linked:
                 return cl.link_program(context, [program], [_ARGUMENT_INFO])
             return program.build()
     except cl.Error as error:

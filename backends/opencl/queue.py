@@ -10,7 +10,7 @@ from tiletune.backends.interface import Artifact, CacheMode, CandidateError, Dev
 from tiletune.backends.native.toolchain import BoundArgument, DeviceMemory, bound_arguments
 from tiletune.backends.opencl import devices, errors
 from tiletune.backends.opencl.binding import cl
-from tiletune.backends.opencl.compiler import load_binary
+from tiletune.backends.opencl.compiler import load_artifact
 from tiletune.backends.opencl.stopwatch import OpenCLStopwatch
 from tiletune.common.errors import InputError
 from tiletune.spaces.dtypes import Array
@@ -93,7 +93,7 @@ class OpenCLModule:
     ) -> None:
         self._queue = queue
         (handle,) = queue.context.devices
-        program = load_binary(queue.context, artifact.binary)
+        program = load_artifact(queue.context, artifact)
         self._launches = [(cl.Kernel(program, each.kernel), each) for each in launches]
         # A kernel does not keep its arguments alive.
         self._arguments = [

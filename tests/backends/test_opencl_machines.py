@@ -96,13 +96,17 @@ def test_a_define_may_hold_spaces(pocl):
     assert pocl.child.call(build, pocl.device, source, timeout=60).binary
 
 
-def test_flags_from_the_environment_are_part_of_the_key(pocl, monkeypatch):
+@pytest.mark.parametrize(
+    "setting",
+    [("PYOPENCL_BUILD_OPTIONS", "-cl-fast-relaxed-math"), ("POCL_WORK_GROUP_METHOD", "repl")],
+)
+def test_flags_from_the_environment_are_part_of_the_key(pocl, monkeypatch, setting):
     def key():
         program = pocl.program(make_operation("reduction", "4x64"))
         return program.recipe(program.default).key
 
     before = key()
-    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-cl-fast-relaxed-math")
+    monkeypatch.setenv(*setting)
     assert key() != before
 
 

@@ -58,6 +58,9 @@ _OVERTIME_SECONDS = 3.0
 _CLEAR_IN_HEAT, _CLEAR_IN_FINAL = 1.5, 3.0
 # Overtime is not spent on a challenger whose gain is known to be below this.
 _WORTH_OVERTIME = 1.025
+# A large gain needs no fine margin: 2x is measured to 1.7%, and 20x to 8%. Each further round
+# would launch the slow default again.
+_GAIN_IN_MARGINS = 40
 # A kernel's place in memory can also add tens of nanoseconds to every one of its launches.
 _PLACEMENT_MS = 2e-5
 # On a CPU the time includes the driver's own work, which depends on where a kernel was loaded.
@@ -174,7 +177,8 @@ def _final(launch: Launcher, pair: list[int], placement_ms: float) -> tuple[Arra
         # More rounds do not reduce the error that comes from a kernel's place in memory.
         placement = placement_ms / typical_time(rounds.times[:, 0])
         is_settled = is_clear or speedup.interval[1] < _WORTH_OVERTIME or speedup.margin < placement
-        if rounds.is_precise(speedup) or (rounds.in_overtime and is_settled) or not rounds.extend():
+        is_precise = rounds.is_precise(speedup) or speedup.log > _GAIN_IN_MARGINS * speedup.margin
+        if is_precise or (rounds.in_overtime and is_settled) or not rounds.extend():
             break
     # A recording gives the same time at every launch, and its ratio is exact.
     is_exact = not np.ptp(rounds.times, axis=0).any()

@@ -1,24 +1,29 @@
-"""tiletune and Kernel Tuner on the CPU device: one kernel, one space, the same wall time."""
+"""tiletune and Kernel Tuner on the CPU device: the same kernel, space and wall time.
+
+Each tuner has a new process and empty caches, and its clock starts before it is imported. Ours runs
+first, and the peer then gets as long as that took, start-up and finals included. So this module
+imports tiletune's parts only inside functions.
+"""
 
 import random
 import statistics
 import time
 import warnings
 from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 import tiletune
 from benchmarks.printing import print_table
-from benchmarks.tables import seeds_of
-from tiletune.execution.child import Child
-from tiletune.search.planning import plan_tasks, read_request
 
-_SECONDS = 30
-_SECONDS_BESIDE_THE_SEARCH = 6
-_SIZE = 512
+_SEARCH_SECONDS = 25
 _STRATEGY = "genetic_algorithm"
-_SOURCE = """
+_STENCIL = Path(__file__).resolve().parents[2] / "examples" / "stencil" / "stencil.cl"
+_SIZE = 512
+_MULTIPLY = """
 __kernel void multiply(__global float *restrict c, __global const float *restrict a,
                        __global const float *restrict b) {
   const int column = get_global_id(0) * tile_x, row = get_global_id(1) * tile_y;
@@ -35,83 +40,164 @@ __kernel void multiply(__global float *restrict c, __global const float *restric
     for (int x = 0; x < tile_x; ++x) c[(row + y) * SIZE + column + x] = sums[y][x];
 }
 """.replace("SIZE", str(_SIZE))
-_PARAMETERS = {
-    "block_size_x": [1, 2, 4, 8, 16, 32],
-    "block_size_y": [1, 2, 4, 8, 16, 32],
-    "tile_x": [1, 2, 4, 8, 16, 32, 64],
-    "tile_y": [1, 2, 4, 8],
-    "tile_k": [1, 2, 4],
-}
-_RULES = [f"block_size_x * tile_x <= {_SIZE}", "tile_x * tile_y <= 256"]
+_GRID = (2048, 1024)
 
 
-def _arrays(seed: int) -> tuple[list[np.ndarray], list[np.ndarray | None]]:
+@dataclass(frozen=True, kw_only=True)
+class _Job:
+    """`arrays` takes a seed, and gives the arguments and what the first must hold afterwards."""
+
+    name: str
+    source: str
+    size: tuple[int, int]
+    parameters: dict[str, list[int]]
+    rules: list[str]
+    arrays: Callable[[int], tuple[list, np.ndarray]]
+    atol: float
+    default: dict[str, int] = field(default_factory=dict)
+
+    def data(self, seed: int) -> tuple[list, list[np.ndarray | None]]:
+        arguments, answer = self.arrays(seed)
+        return arguments, [answer.astype(np.float32), *[None] * (len(arguments) - 1)]
+
+    def kernel(self, seed: int) -> "tiletune.Kernel":
+        arguments, answer = self.data(seed)
+        return tiletune.Kernel(
+            self.name,
+            self.source,
+            parameters=self.parameters,
+            rules=self.rules,
+            size=self.size,
+            grid_divisors=["block_size_x * tile_x", "block_size_y * tile_y"],
+            arguments=arguments,
+            expected=answer,
+            atol=self.atol,
+            default=self.default,
+        )
+
+
+def _matrices(seed: int) -> tuple[list, np.ndarray]:
     a, b = np.random.default_rng(seed).random((2, _SIZE, _SIZE), np.float32)
-    return [np.zeros_like(a), a, b], [(a.astype(float) @ b).astype(np.float32), None, None]
+    return [np.zeros_like(a), a, b], a.astype(float) @ b
 
 
-def _kernel_tuner(seed: int) -> tuple[dict, int, float]:
-    from kernel_tuner import tune_kernel
+def _heat(seed: int) -> tuple[list, np.ndarray]:
+    heat, rate = np.random.default_rng(seed).random(_GRID[::-1], np.float32), np.float32(0.2)
+    after = heat.astype(float)
+    around = after[1:-1, :-2] + after[1:-1, 2:] + after[:-2, 1:-1] + after[2:, 1:-1]
+    after[1:-1, 1:-1] += rate * (around - 4 * after[1:-1, 1:-1])
+    return [np.zeros_like(heat), heat, *map(np.int32, _GRID), rate], after
 
+
+_JOBS = [
+    _Job(
+        name="multiply",
+        source=_MULTIPLY,
+        size=(_SIZE, _SIZE),
+        parameters={
+            "block_size_x": [1, 2, 4, 8, 16, 32],
+            "block_size_y": [1, 2, 4, 8, 16, 32],
+            "tile_x": [1, 2, 4, 8, 16, 32, 64],
+            "tile_y": [1, 2, 4, 8],
+            "tile_k": [1, 2, 4],
+        },
+        rules=[f"block_size_x * tile_x <= {_SIZE}", "tile_x * tile_y <= 256"],
+        arrays=_matrices,
+        atol=1e-2,
+    ),
+    # The README's example, with the space of its job file.
+    _Job(
+        name="stencil",
+        source=_STENCIL.read_text(),
+        size=_GRID,
+        parameters={
+            "block_size_x": [2**i for i in range(9)],
+            "block_size_y": [1, 2, 4, 8, 16],
+            "tile_x": [1, 2, 4, 8, 16, 64],
+            "tile_y": [1, 2, 4, 8],
+        },
+        rules=[
+            "8 <= block_size_x * block_size_y <= 1024",
+            f"block_size_x * tile_x <= {_GRID[0]}",
+        ],
+        arrays=_heat,
+        atol=1e-5,
+        default={"block_size_x": 16, "block_size_y": 16},
+    ),
+]
+
+
+def _settings(job: _Job, seed: int) -> dict:
+    return {"backend": "opencl", "seed": seed, "db": f"{job.name}-{seed}.db"}
+
+
+def _tiletune(job: _Job, seed: int) -> tuple[dict, int, float]:
+    start = time.perf_counter()
+    result = tiletune.tune(job.kernel(seed), time=_SEARCH_SECONDS, **_settings(job, seed))
+    return result.best.config, result.measured, time.perf_counter() - start
+
+
+def _kernel_tuner(job: _Job, seed: int, seconds: float) -> tuple[dict, int, float]:
     from tiletune.backends.opencl import devices
 
-    # PoCL needs the same help on a new CPU, whoever calls it.
+    # PoCL needs the same help on a new CPU, whoever calls it. This also gives it an empty cache.
     devices.context(devices.find_devices()[0])
     random.seed(seed)
     np.random.seed(seed)
-    arguments, answer = _arrays(seed)
     start = time.perf_counter()
+    from kernel_tuner import tune_kernel
+
+    arguments, answer = job.data(seed)
+    left = seconds - (time.perf_counter() - start)
     with warnings.catch_warnings(action="ignore"):
         results, _ = tune_kernel(
-            *("multiply", _SOURCE, (_SIZE, _SIZE), arguments, _PARAMETERS),
+            *(job.name, job.source, job.size, arguments, job.parameters),
             grid_div_x=["block_size_x", "tile_x"],
             grid_div_y=["block_size_y", "tile_y"],
-            restrictions=_RULES,
+            restrictions=job.rules,
             answer=answer,
-            atol=1e-2,
+            atol=job.atol,
             strategy=_STRATEGY,
-            strategy_options={"time_limit": _SECONDS, "max_fevals": 10_000},
+            strategy_options={"time_limit": left, "max_fevals": 10_000},
             quiet=True,
         )
-    best = min((e for e in results if isinstance(e.get("time"), float)), key=lambda e: e["time"])
-    distinct = {tuple(each[name] for name in _PARAMETERS) for each in results}
-    return {name: best[name] for name in _PARAMETERS}, len(distinct), time.perf_counter() - start
+    timed = [each for each in results if isinstance(each.get("time"), float)]
+    best = min(timed, key=lambda each: each["time"])
+    distinct = {tuple(each[name] for name in job.parameters) for each in results}
+    return {name: best[name] for name in job.parameters}, len(distinct), time.perf_counter() - start
 
 
-def _contest(seed: int) -> list[float]:
-    arguments, answer = _arrays(seed)
-    kernel = tiletune.Kernel(
-        "multiply",
-        _SOURCE,
-        parameters=_PARAMETERS,
-        rules=_RULES,
-        size=(_SIZE, _SIZE),
-        grid_divisors=["block_size_x * tile_x", "block_size_y * tile_y"],
-        arguments=arguments,
-        expected=answer,
-        atol=1e-2,
-    )
-    settings = {"backend": "opencl", "seed": seed, "db": f"{seed}.db"}
-    start = time.perf_counter()
-    # Finding the device and the finals count towards the same wall time.
-    ours = tiletune.tune(kernel, time=_SECONDS - _SECONDS_BESIDE_THE_SEARCH, **settings)
-    seconds = time.perf_counter() - start
-    with Child({"PYOPENCL_NO_CACHE": "1"}) as child:
-        theirs, their_trials, their_seconds = child.call(_kernel_tuner, seed, timeout=600)
-    with plan_tasks(*read_request(kernel, [], None, None, settings)) as ((study,),):
-        our_slowdown, their_slowdown = study.measure([ours.best.config, theirs])
-    rates = (ours.measured / seconds, their_trials / their_seconds)
-    return [seconds, their_seconds, *rates, their_slowdown / our_slowdown]
+def _contest(job: _Job, seed: int) -> list[float]:
+    from tiletune.backends import load_backend
+    from tiletune.execution.child import Child
+    from tiletune.search.planning import plan_tasks, read_request
+
+    tiletune.cache(clear=True)
+    with Child() as child:
+        ours, trials, seconds = child.call(_tiletune, job, seed, timeout=600)
+    request = read_request(job.kernel(seed), [], None, None, _settings(job, seed))
+    with plan_tasks(*request) as ((task,),):
+        # The peer's threads are pinned as ours are, which makes its launches faster and steadier.
+        with Child(load_backend("opencl").runner_environment(task.devices.device)) as child:
+            theirs, their_trials, their_seconds = child.call(
+                _kernel_tuner, job, seed, seconds, timeout=600
+            )
+        our_slowdown, their_slowdown = task.measure([ours, theirs])
+    pace = (trials / seconds) / (their_trials / their_seconds)
+    return [seconds, their_seconds, trials, their_trials, pace, their_slowdown / our_slowdown]
 
 
 def report_live(arguments: Namespace) -> None:
+    from benchmarks.tables import seeds_of
+
     rows = []
-    for seed in seeds_of(arguments, 5):
-        tiletune.cache(clear=True)
-        rows.append(_contest(seed))
-    means = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
-    header = ["seconds", "peer's", "trials/s", "peer's", "peer's winner's time / ours"]
-    print(
-        f"CPU times. The peer is Kernel Tuner's {_STRATEGY}. The last row is the geometric mean.\n"
-    )
-    print_table(header, ([f"{each:.2f}" for each in row] for row in [*rows, means]))
+    for job in (each for each in _JOBS if arguments.only in each.name):
+        found = {f"seed {seed}": _contest(job, seed) for seed in seeds_of(arguments, 3)}
+        columns = zip(*found.values(), strict=True)
+        found["geometric mean"] = [*map(statistics.geometric_mean, columns)]
+        for label, row in found.items():
+            figures = [*(f"{each:.1f}" for each in row[:2]), *(f"{each:.0f}" for each in row[2:4])]
+            rows.append([job.name, label, *figures, *(f"{each:.2f}" for each in row[4:])])
+    header = ["seconds", "peer's", "trials", "peer's", "our pace / peer's"]
+    print(f"CPU times. The peer is Kernel Tuner's {_STRATEGY}.\n")
+    print_table(["kernel", "", *header, "peer's winner's time / ours"], rows)

@@ -327,6 +327,9 @@ class NativeProblem(LoadedProblem):
 
     def load(self, candidate: Candidate) -> NativeKernel:
         recipe = cast(KernelRecipe, candidate.recipe)
+        if recipe.key == self._baseline_recipe.key:
+            # The default is measured first, which saves this process a build of its own.
+            self._baseline_artifact = candidate.artifact
         data = recipe.data or ConfigData()
         return NativeKernel(
             self.queue,

@@ -20,6 +20,8 @@ START_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Build:
+    """`milliseconds` is the config's own cost, with no wait for a lock or for a new process."""
+
     outcome: Artifact | CandidateError
     milliseconds: float
 
@@ -40,20 +42,14 @@ class Builder:
 
     def build(self, recipe: Recipe) -> Build:
         start = time.perf_counter()
-        cached = self._cache.load(recipe.key) if recipe.key else None
-        outcome = cached or self._compile_and_store(recipe)
-        return Build(outcome, (time.perf_counter() - start) * 1e3)
+        if cached := self._cache.load(recipe.key) if recipe.key else None:
+            return Build(cached, (time.perf_counter() - start) * 1e3)
+        build = self._compile(recipe)
+        if recipe.key and isinstance(build.outcome, Artifact):
+            self._cache.store(recipe.key, build.outcome)
+        return build
 
-    def _compile_and_store(self, recipe: Recipe) -> Artifact | CandidateError:
-        try:
-            artifact = self._compile(recipe)
-        except CandidateError as error:
-            return error
-        if recipe.key:
-            self._cache.store(recipe.key, artifact)
-        return artifact
-
-    def _compile(self, recipe: Recipe) -> Artifact:
+    def _compile(self, recipe: Recipe) -> Build:
         with self._lock.building() if self._lock else nullcontext():
             return compile_in(self._supervisor, recipe, self._timeout)
 
@@ -70,25 +66,38 @@ class AheadBuilder(Builder):
         # Its first build also imports the function's libraries.
         super().__init__(cache, (timeout or DEFAULT_BUILD_SECONDS) + START_SECONDS, lock)
 
-    def _compile(self, recipe: Recipe) -> Artifact:
-        try:
-            return super()._compile(recipe)
-        except ProcessLostError as error:
-            return Artifact(files={}, binary_name=None, log=f"Nothing was built ahead. {error.log}")
+    def _compile(self, recipe: Recipe) -> Build:
+        build = super()._compile(recipe)
+        if not isinstance(build.outcome, ProcessLostError):
+            return build
+        log = f"Nothing was built ahead. {build.outcome.log}"
+        return Build(Artifact(files={}, binary_name=None, log=log), build.milliseconds)
 
 
 def builder_for(device: Device) -> type[Builder]:
     return AheadBuilder if load_backend(device.backend).calls_users_code else Builder
 
 
-def compile_in(supervisor: Supervisor, recipe: Recipe, timeout: float) -> Artifact:
-    artifact: Artifact = supervisor.run(
-        lambda child: child.call(methodcaller("build"), recipe, timeout=timeout),
-        lambda child: child.call(
-            methodcaller("check_compiler"), recipe, timeout=DEFAULT_BUILD_SECONDS
-        ),
-    )
-    return artifact
+def compile_in(supervisor: Supervisor, recipe: Recipe, timeout: float) -> Build:
+    seconds = 0.0
+
+    def build(child: Child) -> Artifact:
+        nonlocal seconds
+        start = time.perf_counter()
+        try:
+            artifact: Artifact = child.call(methodcaller("build"), recipe, timeout=timeout)
+            return artifact
+        finally:
+            seconds = time.perf_counter() - start
+
+    def control(child: Child) -> None:
+        child.call(methodcaller("check_compiler"), recipe, timeout=DEFAULT_BUILD_SECONDS)
+
+    try:
+        artifact = supervisor.run(build, control)
+    except CandidateError as error:
+        return Build(error, seconds * 1e3)
+    return Build(artifact, seconds * 1e3)
 
 
 def build_alone(recipe: Recipe, timeout: float | None = None) -> Artifact | CandidateError:

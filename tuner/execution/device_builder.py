@@ -7,10 +7,10 @@ own first, and where a builder is then refused one, the runner's process does th
 import logging
 
 from tiletune.backends import load_backend
-from tiletune.backends.interface import Artifact, Device, Recipe
+from tiletune.backends.interface import Device, Recipe
 from tiletune.common.errors import MachineError
 from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.builder import START_SECONDS, Builder, builder_for
+from tiletune.execution.builder import START_SECONDS, Build, Builder, builder_for
 from tiletune.execution.child import Child, ChildKilledError
 from tiletune.execution.isolated_runner import IsolatedRunner
 from tiletune.execution.locks import DeviceLock
@@ -29,7 +29,7 @@ class DeviceBuilder(Builder):
         super().__init__(cache, timeout, lock)
         self._runner = runner
 
-    def _compile(self, recipe: Recipe) -> Artifact:
+    def _compile(self, recipe: Recipe) -> Build:
         self._runner.open_once()
         if not self._runner.is_exclusive:
             try:

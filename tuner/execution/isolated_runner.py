@@ -9,7 +9,6 @@ from typing import NoReturn, cast
 
 from tiletune.backends import find_backend
 from tiletune.backends.interface import (
-    Artifact,
     CandidateError,
     Device,
     MisfitError,
@@ -18,7 +17,7 @@ from tiletune.backends.interface import (
     Rehearsal,
 )
 from tiletune.common.errors import BaselineError, InputError, MachineError
-from tiletune.execution.builder import compile_in
+from tiletune.execution.builder import Build, compile_in
 from tiletune.execution.child import Child, ChildDiedError, ChildKilledError
 from tiletune.execution.conditions import Monitor, Reading
 from tiletune.execution.health import require_no_shortage
@@ -90,20 +89,20 @@ class IsolatedRunner(Runner):
         self._lock = DeviceLock(device, patience.lock_seconds)
         self._monitor = Monitor(device)
         backend = find_backend(device.backend)
-        imports = backend.runner_modules if backend else ()
+        imports = (type(backend).__module__, *backend.runner_modules) if backend else ()
         self._calls_users_code = bool(backend and backend.calls_users_code)
         self._supervisor = Supervisor(
             Status.RUNTIME_FAILED,
             self._open,
             # On a CPU, a process that is starting would disturb the timings.
             keeps_spare=not device.shares_host_cpu,
-            imports=imports,
+            imports=(DeviceSession.__module__, *imports),
             waits_out_faults=patience.waits_out_faults,
             environment=backend.runner_environment(device) if backend else None,
             may_kill_itself=self._calls_users_code,
         )
-        if imports:
-            self._supervisor.start_spare()
+        # Python starts there while the sampler is set up here, and the first configs build.
+        self._supervisor.start_spare()
         self._baseline_call: str | None = None
         self._is_new_child = True
         self._is_child_empty = False
@@ -135,15 +134,14 @@ class IsolatedRunner(Runner):
         self._load_problem, self._limit = load_problem, LaunchLimit(timeout)
         self._fatal_to_baseline.clear()
 
-    def build(self, recipe: Recipe, timeout: float) -> Artifact:
+    def build(self, recipe: Recipe, timeout: float) -> Build:
         """Compiles in the runner's process."""
-        try:
-            with self._lock.timing():
-                return compile_in(self._supervisor, recipe, timeout)
-        except CandidateError as error:
-            if error.status is Status.RUNTIME_FAILED:
-                raise CandidateError(Status.COMPILE_FAILED, error.log) from None
-            raise
+        with self._lock.timing():
+            build = compile_in(self._supervisor, recipe, timeout)
+        error = build.outcome
+        if isinstance(error, CandidateError) and error.status is Status.RUNTIME_FAILED:
+            return Build(CandidateError(Status.COMPILE_FAILED, error.log), build.milliseconds)
+        return build
 
     def _open(self, child: Child) -> None:
         self._is_new_child, self._is_child_empty = True, False

@@ -68,6 +68,9 @@ class TuningRun:
         has_budget = needs_first or self.budget.allows(len(history) + 1)
         retried = due_for_retry(history.trials, default, self.settings)
         history.reopen(retried)
+        if has_budget:
+            # Its processes start while the sampler is set up.
+            self.executor()
         proposer = self._proposer() if has_budget else None
         if needs_first and proposer and (first := proposer.ask()):
             required.append(first)

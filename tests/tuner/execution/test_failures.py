@@ -85,7 +85,7 @@ def test_a_stopped_tuner_keeps_its_trials_and_leaves_no_process(folder, monkeypa
     ) as tuner:
         tuner.stdout.readline()
         children = psutil.Process(tuner.pid).children(recursive=True)
-        (runner,) = (each for each in children if each.cmdline()[-1] == "runner")
+        (runner,) = (each for each in children if "runner" in each.cmdline())
         busy = runner.cpu_times().user
         wait_until(lambda: runner.cpu_times().user > busy + 0.5)
         tuner.send_signal(how)

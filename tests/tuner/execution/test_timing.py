@@ -1,6 +1,9 @@
 """The measuring policy, against clocks that the tests control."""
 
 import itertools
+import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ import pytest
 from tests.command import call_json
 from tiletune.backends.interface import Artifact, Device
 from tiletune.execution.artifact_cache import ArtifactCache
+from tiletune.execution.builder import Builder
 from tiletune.execution.child import Child, ChildTimeoutError
 from tiletune.execution.locks import DeviceLock
 from tiletune.execution.race import run_race, time_together
@@ -32,6 +36,15 @@ def test_under_a_drifting_clock_the_true_best_wins(seed, drift):
 def test_a_gain_inside_the_noise_leaves_the_default():
     winners = [run_race(clock([1.0] * 6, seed=seed, noise=0.1), 6, 0).winner for seed in range(20)]
     assert winners.count(0) >= 19
+
+
+def test_a_large_gain_is_not_measured_as_finely_as_a_small_one():
+    def race(default_ms):
+        return run_race(clock([default_ms, 1.0], noise=0.03), 2, 0)
+
+    large, small = race(20.0), race(1.1)
+    assert len(large.baseline_samples) == 12 < len(small.baseline_samples)
+    assert 18.5 < large.interval[0] < 20 < large.interval[1] < 21.5
 
 
 def test_repeats_follow_the_noise_and_a_slow_candidate_is_dropped():
@@ -78,6 +91,17 @@ def test_another_process_never_disturbs_a_timing(tmp_path, monkeypatch, kind, ui
                 child.call(take_lock, device(uid), work, timeout=1.5)
         else:
             assert child.call(take_lock, device(uid), work, timeout=60)
+
+
+def test_the_cost_of_a_build_leaves_out_the_wait_for_its_process():
+    class SlowToStart(Builder):
+        def _prepare(self, child):
+            super()._prepare(child)
+            self.ready = time.perf_counter()
+
+    recipe = SimpleNamespace(key="", build=lambda: Artifact(files={}, binary_name=None))
+    with closing(SlowToStart(ArtifactCache(), None)) as builder:
+        assert 0 < builder.build(recipe).milliseconds < (time.perf_counter() - builder.ready) * 1e3
 
 
 def test_the_cache_survives_damage_keeps_to_its_limit_and_clears(tmp_path, monkeypatch):

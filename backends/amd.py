@@ -8,7 +8,7 @@ import psutil
 from tiletune.backends.interface import gpu_uid
 
 # HIP's UUID is the 16 digits of a card's serial number. Many Radeon cards have none, and get this.
-_NO_SERIAL_NUMBER = gpu_uid(b"XX".ljust(16, b"\0"))
+NO_SERIAL_NUMBER = gpu_uid(b"XX".ljust(16, b"\0"))
 
 
 def loaded_library(name: str) -> str | None:
@@ -19,7 +19,7 @@ def loaded_library(name: str) -> str | None:
 
 def amd_uid(reported: str, ordinal: int) -> str:
     """`reported` is the UUID that HIP gave for its device `ordinal`, as `gpu_uid` spells it."""
-    if reported != _NO_SERIAL_NUMBER:
+    if reported != NO_SERIAL_NUMBER:
         return reported
     # PyTorch brings its own copy of the library, and only the one in use knows the ordinal.
     library, address = loaded_library("libamdhip64.so"), ctypes.create_string_buffer(32)

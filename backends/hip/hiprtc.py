@@ -2,15 +2,21 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from tiletune.backends.hip import installation
 from tiletune.backends.hip.diagnostics import with_advice
 from tiletune.backends.hip.flags import hiprtc_options
-from tiletune.backends.hip.headers import dialects
+from tiletune.backends.hip.headers import (
+    Dialect,
+    as_under_hipcc,
+    as_under_hiprtc,
+    includes_system_header,
+)
 from tiletune.backends.interface import Artifact, CandidateError
 from tiletune.common.errors import InputError, MachineError, UnavailableError
 from tiletune.spaces.outcomes import Status
@@ -40,38 +46,55 @@ def compile_source(source: KernelSource, architecture: str, kernels: Sequence[st
     if reason := installation.installed().why_unsupported(architecture):
         raise UnavailableError(reason)
     options, lines = hiprtc_options(source.flags, architecture)
+    source = replace(source, text=lines + source.text)
+    is_for_hipcc = includes_system_header(source)
+    dialects = [as_under_hiprtc, as_under_hipcc]
     logs = []
-    for dialect, own_options in dialects(source, lines):
+    for dialect in reversed(dialects) if is_for_hipcc else dialects:
+        if logs and dialect is as_under_hipcc and _why_empty_fails(dialect, architecture):
+            break
+        adapted, own_options = dialect(source)
         try:
-            return _compile_with_retry(dialect, [*options, *own_options], kernels)
+            return _compile_with_retry(adapted, [*options, *own_options], kernels)
         except CandidateError as error:
             if _LATE_ERROR.search(error.log):
                 raise CandidateError(error.status, with_advice(error.log)) from None
             logs.append(error.log)
-    _require_working_setup(architecture, tuple(options))
+    _require_working_setup(architecture, source.flags, is_for_hipcc)
     # The dialect that the source was not written for adds errors of its own.
     log = min(logs, key=lambda each: each.count("error:"))
     raise CandidateError(Status.COMPILE_FAILED, with_advice(log))
 
 
-@cache
-def _require_working_setup(architecture: str, options: tuple[str, ...]) -> None:
+def _require_working_setup(architecture: str, flags: tuple[str, ...], is_for_hipcc: bool) -> None:
     """What fails on an empty source too is no config's fault."""
-    plain, _ = hiprtc_options((), architecture)
-    empty, own_options = next(dialects(KernelSource(text="#include <cstddef>\n"), ""))
+    if log := _why_empty_fails(as_under_hiprtc, architecture):
+        raise MachineError(f"hiprtc cannot build even an empty source. Check ROCm. {log}")
+    if is_for_hipcc and (log := _why_empty_fails(as_under_hipcc, architecture)):
+        raise UnavailableError(
+            f"hiprtc cannot include the C++ library. Install g++, which brings its headers. {log}"
+        )
+    if flags and (log := _why_empty_fails(as_under_hiprtc, architecture, flags)):
+        raise InputError(f"hiprtc refuses one of the kernel's flags. It takes clang's. {log}")
+
+
+def _why_empty_fails(
+    dialect: Callable[[KernelSource], Dialect], architecture: str, flags: tuple[str, ...] = ()
+) -> str:
     try:
-        _compile(empty, [*options, *own_options], ())
-    except CandidateError as with_flags:
-        try:
-            _compile(empty, [*plain, *own_options], ())
-        except CandidateError as error:
-            raise UnavailableError(
-                "hiprtc cannot build the C++ library's headers. Install those that your ROCm "
-                f"asks for, as g++'s package does. {error.log}"
-            ) from None
-        raise InputError(
-            f"hiprtc refuses one of the kernel's flags. It takes clang's. {with_flags.log}"
-        ) from None
+        _build_empty(dialect, architecture, flags)
+    except CandidateError as error:
+        return error.log
+    return ""
+
+
+@cache
+def _build_empty(
+    dialect: Callable[[KernelSource], Dialect], architecture: str, flags: tuple[str, ...]
+) -> None:
+    """Only a success is remembered, since a fault such as a full disk may pass."""
+    empty, own_options = dialect(KernelSource(text="\n"))
+    _compile(empty, [*hiprtc_options(flags, architecture)[0], *own_options], ())
 
 
 def _compile_with_retry(

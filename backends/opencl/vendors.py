@@ -4,6 +4,7 @@ import ctypes
 import struct
 
 from tiletune.backends import pci
+from tiletune.backends.amd import NO_SERIAL_NUMBER
 from tiletune.backends.cuda import libcuda
 from tiletune.backends.interface import gpu_uid
 from tiletune.backends.opencl.binding import cl
@@ -31,7 +32,7 @@ def uid(handle: cl.Device) -> str | None:
     """The UUID, which identifies the GPU under CUDA and IREE too, or else its PCI address."""
     if "cl_khr_device_uuid" in handle.extensions:
         uuid = _device_info(handle, _DEVICE_UUID_KHR, 16)
-        if uuid and any(uuid):
+        if uuid and any(uuid) and gpu_uid(uuid) != NO_SERIAL_NUMBER:
             return gpu_uid(uuid)
     address = _pci_address(handle)
     if address and is_amd(handle):

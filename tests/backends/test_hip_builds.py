@@ -87,6 +87,16 @@ def test_configs_that_make_the_same_code_have_the_same_binary(build):
     assert first == second
 
 
+def test_the_cpp_librarys_math_is_amds_and_not_the_coarse_instructions(build):
+    names = ("sin", "cos", "exp", "log", "sqrt", "tanh", "erf", "exp2")
+
+    def calling(spelling):
+        lines = (f"x[{n}] = {spelling.format(name)}(x[{n}]);" for n, name in enumerate(names))
+        return build(f"#include <cmath>\n__global__ void k(float* x) {{ {''.join(lines)} }}").binary
+
+    assert calling("std::{}") == calling("{}f")
+
+
 @pytest.mark.parametrize(
     ("declared", "given", "words"),
     [
@@ -138,6 +148,15 @@ def test_an_option_that_ends_llvms_process_is_no_configs_fault(monkeypatch, fold
     kernel = tiletune.Kernel("k", EMPTY, outputs=[0], flags=["-mllvm -no-such-option"], **fields)
     with pytest.raises(MachineError, match="Unknown command line argument '-no-such-option'"):
         tiletune.compile(kernel, "out", target="gfx942")
+
+
+def test_without_the_cpp_library_only_a_source_that_includes_it_ends_the_run():
+    variables = {"ROCM_PATH": rocm_path(), "HIPRTC_COMPILE_OPTIONS_APPEND": "-nostdinc"}
+    with Child(variables) as child:
+        with pytest.raises(UnavailableError, match=r"Install g\+\+"):
+            child.call(build_here, f"#include <cstdint>\n{EMPTY}", "k", "gfx942", {}, timeout=60)
+        with pytest.raises(CandidateError, match="undeclared identifier 'b'"):
+            child.call(build_here, f"int a = b;\n{EMPTY}", "k", "gfx942", {}, timeout=60)
 
 
 def test_an_architecture_that_rocm_lacks_is_an_error_and_no_crash(build):

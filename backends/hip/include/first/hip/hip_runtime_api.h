@@ -2,13 +2,10 @@
 // parsed and never built, so it is enough that these names exist.
 #pragma once
 
-// The real hip_runtime.h brings this with it.
-#include <string>
-
 enum hipError_t {
   hipSuccess, hipErrorInvalidValue, hipErrorOutOfMemory, hipErrorInvalidConfiguration,
   hipErrorInvalidDevice, hipErrorNoDevice, hipErrorNotReady, hipErrorNotSupported,
-  hipErrorLaunchFailure, hipErrorUnknown
+  hipErrorInvalidHandle, hipErrorLaunchFailure, hipErrorUnknown
 };
 enum hipMemcpyKind {
   hipMemcpyHostToHost, hipMemcpyHostToDevice, hipMemcpyDeviceToHost, hipMemcpyDeviceToDevice,
@@ -42,6 +39,8 @@ struct __hipcc_dim3 : dim3 {
 };
 #define dim3 __hipcc_dim3
 
+#define hipStreamPerThread ((hipStream_t)2)
+#define hipStreamLegacy ((hipStream_t)1)
 #define hipStreamDefault 0
 #define hipStreamNonBlocking 1
 #define hipHostMallocDefault 0
@@ -61,7 +60,8 @@ hipError_t hipGetLastError(...), hipPeekAtLastError(...), hipGetDevice(...), hip
     hipGetDeviceCount(...), hipGetDeviceProperties(...), hipDeviceGetAttribute(...),
     hipDeviceSynchronize(...), hipDeviceReset(...), hipMalloc(...), hipMallocAsync(...),
     hipMallocManaged(...), hipHostMalloc(...), hipFree(...), hipFreeAsync(...), hipHostFree(...),
-    hipMemGetInfo(...), hipMemcpy(...), hipMemcpyAsync(...), hipMemcpy2D(...), hipMemcpyHtoD(...),
+    hipMemGetInfo(...), hipMemcpy(...), hipMemcpyAsync(...), hipMemcpy2D(...),
+    hipMemcpyWithStream(...), hipGetStreamDeviceId(...), hipMemcpyHtoD(...),
     hipMemcpyDtoH(...), hipMemcpyToSymbol(...), hipMemcpyToSymbolAsync(...),
     hipMemcpyFromSymbol(...), hipGetSymbolAddress(...), hipGetSymbolSize(...), hipMemset(...),
     hipMemsetAsync(...), hipStreamCreate(...), hipStreamCreateWithFlags(...),

@@ -387,8 +387,9 @@ class Backend(ABC):
     # Modules that are slow to import. A runner imports them while the first config builds,
     # and a process that has them stays a while for the next problem.
     runner_modules: tuple[str, ...] = ()
-    # Unless it is the first choice, a user hears what it needs only if `passed_over` finds a GPU.
-    is_quiet_without_gpu: bool = False
+    # Where a backend before it accepts the workload too, `auto` asks it only if that one has no
+    # device, and says what it needs only if `passed_over` finds a GPU.
+    is_second_choice: bool = False
     # A launch is a call of the user's Python. The first one compiles, and any may end its process.
     calls_users_code: bool = False
     # For a compiler that is part of the driver: a method that makes this process's context on a

@@ -72,7 +72,7 @@ class HipBackend(Backend):
     # After cuda, for a source that is both.
     priority = 15
     cache_modes: tuple[CacheMode, ...] = ("cold", "warm")
-    is_quiet_without_gpu = True
+    is_second_choice = True
 
     def accepts(self, workload: Workload) -> bool:
         return isinstance(workload, KernelWorkload) and "hip" in workload.languages

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import tiletune
+from tests.backends.harness import cuda_environment
 from tiletune.backends import pci
 from tiletune.backends.hip import devices, errors, installation
 from tiletune.backends.hip.flags import hiprtc_options
 from tiletune.common.errors import InputError, UnavailableError
-from tiletune.execution.devices import DeviceList, backends_for, why_no_device
+from tiletune.execution.devices import DeviceList, backends_for, discover, why_no_device
 from tiletune.spaces.operations import make_operation
 from tiletune.spaces.targets import find_target
 from tiletune.workloads.loading import load_workloads
@@ -79,6 +80,15 @@ def test_a_cuda_user_hears_of_hip_only_where_there_is_an_amd_gpu():
     with_gpu = replace(listing, passed_over={"hip": ["No ROCm."]})
     assert why_no_device(with_gpu, ["cuda", "hip"]) == ["No driver.", "No ROCm."]
     assert why_no_device(DeviceList((), {"hip": "No ROCm."}), ["hip"]) == ["No ROCm."]
+
+
+@pytest.mark.slow
+def test_beside_an_nvidia_gpu_hip_is_asked_only_on_request(monkeypatch):
+    for name, value in cuda_environment().items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("ROCM_PATH", "/none")
+    assert not discover(["cuda", "hip"], any_will_do=True).unavailable
+    assert "hip" in discover(["cuda", "hip"]).unavailable
 
 
 @pytest.mark.parametrize("families", [set(), {"amd"}])

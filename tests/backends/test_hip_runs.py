@@ -123,6 +123,19 @@ def test_a_card_keeps_its_uid_under_any_number():
     assert (only.target.max_shared_bytes, only.free_bytes) == (65536, only.memory_bytes)
 
 
+def uids_under_hip_and_iree():
+    from tiletune.backends.iree.devices import _describe
+
+    (device,) = load_backend("hip").devices()
+    reported = gpu_uid(b"XX".ljust(16, b"\0"))
+    return device.uid, _describe("amd", 0, "Radeon", reported, "- gpu-arch-name: gfx1100").uid
+
+
+def test_a_card_with_no_serial_number_has_the_same_uid_under_iree():
+    pytest.importorskip("iree.runtime")
+    assert set(in_child(uids_under_hip_and_iree, SERIALS="XX")) == {"pci-0000:01:00.0"}
+
+
 def test_a_gpu_that_rocm_cannot_build_for_is_passed_over():
     (usable,), (why,) = in_child(list_devices, architecture="gfx999,gfx1030", DEVICES="2")
     assert (usable.id, usable.target.name, usable.target.subgroup_size) == ("hip:1", "gfx1030", 32)

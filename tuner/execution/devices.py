@@ -42,13 +42,17 @@ def listers_for(workload: Workload, backends: Sequence[str]) -> Listers:
     return {name: lister for name, lister in found.items() if lister}
 
 
-def discover(backends: Sequence[str], listers: Listers | None = None) -> DeviceList:
+def discover(
+    backends: Sequence[str], listers: Listers | None = None, *, any_will_do: bool = False
+) -> DeviceList:
     found: list[Device] = []
     unavailable, passed_over = {}, {}
     # Drivers start threads and may crash, so they are never loaded into the user's process.
     child = Child()
     try:
         for name in backends:
+            if any_will_do and found and load_backend(name).is_second_choice:
+                continue
             try:
                 if reasons := child.call(_passed_over, name, timeout=_DISCOVERY_SECONDS):
                     passed_over[name] = reasons
@@ -109,7 +113,8 @@ def choose_devices(
     backends = backends_for(workload, named_backend(backend, request))
     if recorded := recorded_device(workload, backends[0]):
         return [[recorded]]
-    listing = discover(backends, listers_for(workload, backends))
+    any_will_do = not (target or _device_names(request))
+    listing = discover(backends, listers_for(workload, backends), any_will_do=any_will_do)
     if not listing.devices:
         raise UnavailableError("\n".join(why_no_device(listing, backends)))
     try:
@@ -138,7 +143,7 @@ def choose_devices(
 
 
 def why_no_device(listing: DeviceList, backends: Sequence[str]) -> list[str]:
-    quiet = {name for name in backends[1:] if load_backend(name).is_quiet_without_gpu}
+    quiet = {name for name in backends[1:] if load_backend(name).is_second_choice}
     quiet -= listing.passed_over.keys()
     return [cause for name, cause in listing.unavailable.items() if name not in quiet]
 

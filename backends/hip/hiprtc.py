@@ -49,7 +49,7 @@ def compile_source(source: KernelSource, architecture: str, kernels: Sequence[st
     source = replace(source, text=lines + source.text)
     is_for_hipcc = includes_system_header(source)
     dialects = [as_under_hiprtc, as_under_hipcc]
-    logs = []
+    logs: list[str] = []
     for dialect in reversed(dialects) if is_for_hipcc else dialects:
         if logs and dialect is as_under_hipcc and _why_empty_fails(dialect, architecture):
             break

@@ -226,5 +226,6 @@ def test_a_kept_parameter_that_ranks_first_is_explained(folder, default_y, is_sa
     ends = {"best_config": configs[0], "default_config": {"x": 5, "y": default_y}}
     page, charts = report_of((setup_of(), trials, LEAST_TIME, Verdict(**ends, best_ms=1)))
     assert ("y ranks first, yet brings none of the gain" in page.text) == is_said
-    assert ("Of the best 10, 10 have y=0, and of the other 30, 0 do." in page.text) == is_said
+    assert ("y=0 is in 10 of the best 10, and in 0 of the other 30." in page.text) == is_said
+    assert ("x brings most of the gain, yet does not rank first" in page.text) == is_said
     assert ("as default" in charts["Parameter importance (PED-ANOVA)"]) == is_said

@@ -13,6 +13,7 @@ Record = dict[str, Any]
 _WIDTH, _MAX_FIELD, _MAX_LINES = 100, 140, 8
 _ROWS_IN_TEXT, _MAX_CELL = 5, 300
 ROWS_IN_HTML = 20
+_CELL_STYLE = 'style="text-align: left; padding: 0.2em 0.5em"'
 
 
 def printable(value: object) -> str:
@@ -45,7 +46,7 @@ def html_table(headings: Sequence[str], rows: Sequence[Sequence[object]], total:
 
     def row(tag: str, cells: Sequence[object]) -> str:
         # Notebooks would set the text between two dollar signs as a formula.
-        start = f'<{tag} class="tex2jax_ignore mathjax_ignore" style="text-align: left">'
+        start = f'<{tag} class="tex2jax_ignore mathjax_ignore" {_CELL_STYLE}>'
         return "<tr>" + "".join(f"{start}{escape(shortened(e))}</{tag}>" for e in cells) + "</tr>"
 
     body = "".join(row("td", each) for each in rows)

@@ -6,10 +6,10 @@ from typing import cast
 
 from tiletune.common.errors import InputError
 from tiletune.db.records import Trial
-from tiletune.explanations.evidence import Evidence, Point
+from tiletune.explanations.evidence import Evidence, Gain, Point
 from tiletune.explanations.records import Advice
 from tiletune.explanations.route import broken_rules
-from tiletune.spaces.config import Value, format_config
+from tiletune.spaces.config import Value
 from tiletune.spaces.objective import BANDWIDTH, COPY_BANDWIDTH, TIME_METRIC, format_number
 from tiletune.spaces.space import Rule
 
@@ -85,8 +85,10 @@ def _beyond(ordered: Sequence[Number]) -> Number | None:
     return last // 2 if is_whole else last / 2
 
 
-def _gain_towards(edge: Edge, winner: Point, timed: Evidence, stored: Evidence) -> str | None:
-    """Says how the winner gains over the inner value, if there is reason to think that it does."""
+def _gain_towards(
+    edge: Edge, winner: Point, timed: Evidence, stored: Evidence
+) -> tuple[str, bool] | None:
+    """How the winner gains over the inner value, if it seems to, and whether that is proven."""
     inner = edge.inner[edge.name]
     gains = [
         evidence.gain(theirs, ours)
@@ -94,26 +96,27 @@ def _gain_towards(edge: Edge, winner: Point, timed: Evidence, stored: Evidence) 
         if (theirs := evidence.passed(edge.inner)) and (ours := evidence.passed(winner))
     ]
     if not gains:
-        return _gain_among_leaders(edge, winner, stored)
+        gain = _gain_among_leaders(edge, winner, stored)
+        return (f"{gain} over the best trial with {inner}", True) if gain else None
     gain = gains[0]
     if gain.is_proven:
-        return f"is still gaining: {gain} over {inner}"
+        return f"{gain} over {inner}", True
     # On a noisy machine, silence would read as proof that a longer list has nothing to gain.
     if not edge.is_listed and gain.interval and gain.interval[1] > _WORTH_A_TRY:
-        if gains[-1].is_proven:
-            return f"may still be gaining: {gains[-1]} over {inner} in its trial, but unproven"
         if gain.factor > _WORTH_A_TRY:
-            return f"may still be gaining: {gain} over {inner}, which is within the noise"
+            return f"{gain} over {inner}, which is within the noise", False
+        if gains[-1].is_proven:
+            return f"{gains[-1]} over {inner} in its trial, but unproven", False
     return None
 
 
-def _gain_among_leaders(edge: Edge, winner: Point, stored: Evidence) -> str | None:
+def _gain_among_leaders(edge: Edge, winner: Point, stored: Evidence) -> Gain | None:
     inner, ranked = edge.inner[edge.name], sorted(stored.valued, key=stored.log_loss)
     values = [stored.point(each.config).get(edge.name) for each in ranked]
     if inner not in values or values[:_LEADERS] != [winner[edge.name]] * _LEADERS:
         return None
     gain = stored.gain(ranked[values.index(inner)], ranked[0])
-    return f"is still gaining: {gain} over the best trial with {inner}" if gain.is_proven else None
+    return gain if gain.is_proven else None
 
 
 def edge_advice(
@@ -122,20 +125,30 @@ def edge_advice(
     """`is_editable` says that the lists of values are the user's own."""
     point = stored.point(winner.config)
     for edge in find_edges(stored, point):
-        if not (gain := _gain_towards(edge, point, timed, stored)):
+        if not (found := _gain_towards(edge, point, timed, stored)):
             continue
+        gain, is_proven = found
+        verb = "is still" if is_proven else "may still be"
         name, value, rule = edge.name, cast(Number, point[edge.name]), edge.rule
         among = "in its list" if stored.space else "that was tried"
         end = f"is the {'largest' if edge.further > value else 'smallest'} value {among}, and "
-        text = f"{name}={value} {'' if edge.is_listed else end}{gain}."
-        if rule:
-            text += f" The rule {rule.name} refuses {edge.further} here: {rule.reason}"
-        elif is_editable:
+        text = f"{name}={value} {'' if edge.is_listed else end}{verb} gaining: {gain}."
+        space = stored.space
+        # A rule that reads other parameters too may allow the value in another config.
+        is_barred = rule and space and space.parameters_behind(rule.reads) == {name}
+        if is_editable and not (edge.is_listed or is_barred):
             text += f" Extend the list, as with {edge.further}, and tune again."
-        else:
+        if rule:
+            where = "" if is_barred else " beside the winner's other values"
+            text += f" The rule {rule.name} refuses {edge.further}{where}: {rule.reason}"
+        elif not is_editable:
             text += " The list is built in."
         yield Advice(
-            "rule" if edge.is_listed else "list_end", text, name, rule.name if rule else None
+            "rule" if edge.is_listed else "list_end",
+            text,
+            name,
+            rule.name if rule else None,
+            is_proven,
         )
 
 
@@ -161,10 +174,12 @@ def rival_advice(winner: Trial, timed: Evidence) -> Iterator[Advice]:
     rival = min(timed.valued, key=timed.log_loss)
     gain = timed.gain(winner, rival)
     if gain.is_proven:
+        ours, theirs = (timed.point(each.config) for each in (winner, rival))
+        changes = ", ".join(f"{n}={e}" for n, e in theirs.items() if ours.get(n) != e)
+        other = f"With {changes}, the winner" if changes else "The default"
         yield Advice(
             "better_config",
-            f"{format_config(rival.config)} did better than the winner here: {gain}. "
-            "Tune again, and the finals will decide.",
+            f"{other} did better here: {gain}. Tune again, and the finals will decide.",
         )
 
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -35,6 +34,7 @@ from tiletune.workloads.loading import WorkloadLike, is_built_in, is_from_job, r
 _IN_PYTHON = (
     "no file describes it. `tiletune.explain` runs a Kernel or Function if it is passed one."
 )
+_MISFIT = "the winner does not fit today's parameters and rules. Tune it again."
 
 
 @dataclass
@@ -163,30 +163,35 @@ class Explainer:
         if isinstance(workload, str):
             return workload
         if not self._program:
-            return "the winner does not fit today's parameters and rules. Tune it again."
+            return _MISFIT
         if not self.database.is_writable():
             return f"{self.database.name} is read-only."
         cache = None if setup.timing == "recorded" else setup.timing
-        changes: dict[str, Any] = {"cache": cache, "objective": self.best.verdict.objective}
+        settings = replace(settings, cache=cache, objective=self.best.verdict.objective)
         with open_device_of(setup, workload, settings) as devices:
             if devices is None:
                 return f"there is no {setup.device} here."
-            if devices.device.is_interpreter:
-                return "an interpreter's times say nothing of a config."
             try:
-                task = TuningTask(workload, devices, replace(settings, **changes))
-                today = task.identity.find(self.database)
-            except InputError as error:
+                task = TuningTask(workload, devices, settings)
+                obstacle = self._obstacle(task)
+            except (InputError, UnavailableError) as error:
                 return str(error)
-            is_same_otherwise = replace(today, source_hash=setup.source_hash).key == setup.key
-            if (
-                today.key != setup.key
-                and is_same_otherwise
-                and load_backend(setup.backend).read_again
-            ):
-                return "it was timed on inputs that its file does not hold."
-            if today.key != setup.key:
-                return f"there has been a change of {what_changed(setup, today)}. Tune it again."
+            if obstacle:
+                return obstacle
             subject = replace(self._subject, default=task.program.default)
             with task.open_for("explain") as run:
                 return measure_walk(run, subject)
+
+    def _obstacle(self, task: TuningTask) -> str | None:
+        """Why this task would not measure what was tuned."""
+        setup, today = self.best.setup, task.identity.find(self.database)
+        if task.devices.device.is_interpreter:
+            return "an interpreter's times say nothing of a config."
+        if not task.identity.admits(self.best.verdict.best_config):
+            return _MISFIT
+        if today.key == setup.key:
+            return None
+        is_same_otherwise = replace(today, source_hash=setup.source_hash).key == setup.key
+        if is_same_otherwise and load_backend(setup.backend).read_again:
+            return "it was timed on inputs that its file does not hold."
+        return f"there has been a change of {what_changed(setup, today)}. Tune it again."

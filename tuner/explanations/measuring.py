@@ -27,7 +27,7 @@ def measure_walk(run: TuningRun, subject: Subject) -> Walk:
     if (winner := history.find(subject.winner)) and BANDWIDTH in winner.metrics:
         run.extras = replace(run.extras, copy_bandwidth=not run.setup.is_recorded)
     while True:
-        run.measure([each for each in (subject.default, subject.start) if each])
+        run.measure([each for each in (subject.default, subject.start, subject.winner) if each])
         _require_passes(run, subject)
         origin = find_origin(subject, _evidence(run))
         points = _measure_route(run, subject, origin)

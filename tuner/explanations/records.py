@@ -61,6 +61,7 @@ class Advice:
     text: str
     parameter: str | None = None
     rule: str | None = None
+    is_proven: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

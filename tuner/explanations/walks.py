@@ -135,7 +135,7 @@ def _causes(
     if not whole.is_proven:
         return (), "These measurements prove no gain of the winner over the start."
     if len(moves) == 1 and len(names := moves[0][0]) > 1:
-        return (), f"No measured config lies between the two, to tell {_listed(names)} apart."
+        return (), f"The gain comes from {_listed(names)}, which could not be told apart."
     main, others = list[Sequence[str]](), list[str]()
     for names, *gains in moves:
         proven = [each.factor for each in gains if each and each.is_proven]
@@ -163,8 +163,9 @@ def _advice(
         return (stop,)
     # If the finals kept the default, what the search took for a gain was none.
     searched = () if subject.winner == subject.default else subject.searched
-    return (
+    found = (
         *(() if timed is stored else advice.rival_advice(winner, timed)),
         *advice.edge_advice(winner, timed, stored, is_editable=subject.is_editable),
         *advice.search_advice(stored, searched, subject.legal),
     )
+    return tuple(sorted(found, key=lambda each: not each.is_proven))

@@ -20,7 +20,7 @@ from tiletune.sampling.proposer import quiet_optuna
 from tiletune.sampling.stored_study import study_of
 from tiletune.search.history import failure_kind
 from tiletune.search.ranking import Ranking
-from tiletune.spaces.config import Value
+from tiletune.spaces.config import Config
 from tiletune.spaces.objective import TIME_METRIC
 
 MAX_FAILURE_KINDS = 20
@@ -50,7 +50,8 @@ class Section:
         ranking = PlottedTrials(trials, result.objective)
         marked = _marked(result, ranking)
         self.leaders = Leaders(ranking, marked) if ranking.trials else None
-        importance, self.remark = _importance_charts(result, ranking)
+        causes = self.explanation.causes if self.explanation else ()
+        importance, self.remark = _importance_charts(result, ranking, causes)
         self.charts = _search_charts(ranking, marked) | importance
 
 
@@ -94,7 +95,9 @@ def _search_charts(ranking: PlottedTrials, marked: Mapping[str, Trial]) -> dict[
     return drawn
 
 
-def _importance_charts(result: Result, ranking: PlottedTrials) -> tuple[dict[str, str], str]:
+def _importance_charts(
+    result: Result, ranking: PlottedTrials, causes: Sequence[str]
+) -> tuple[dict[str, str], str]:
     """The charts and a remark on them, or else the reason why there are none."""
     setup, objective = result.stored.setup, ranking.objective
     whole = [each for each in ranking.trials if each.config.keys() >= {*setup.parameters}]
@@ -116,20 +119,29 @@ def _importance_charts(result: Result, ranking: PlottedTrials) -> tuple[dict[str
     verdict = result.best.verdict if result.best else None
     winner, default = (verdict.best_config, verdict.default_config or {}) if verdict else ({}, {})
     kept = [name for name in shares if name in default and default[name] == winner.get(name)]
-    first, second, *_ = shares
+    first, known = next(iter(shares)), [name for name in causes if name in shares]
+    surprises = {}
+    if first in kept:
+        surprises[first] = "ranks first, yet brings none of the gain, as the default has it too"
+    if known and first not in known:
+        surprises[known[0]] = "brings most of the gain, yet does not rank first"
+    leading = list(dict.fromkeys([*known, *shares]))[:2]
     return {
         "Parameter importance (PED-ANOVA)": charts.importance(shares, kept),
-        "The two parameters that matter most": charts.heat_map(searched, first, second),
-    }, _why_kept_ranks_first(searched, first, default[first]) if first in kept else ""
+        "The two parameters that matter most": charts.heat_map(searched, *leading),
+    }, _account_for(surprises, searched, winner)
 
 
-def _why_kept_ranks_first(searched: PlottedTrials, name: str, value: Value) -> str:
+def _account_for(surprises: Mapping[str, str], searched: PlottedTrials, winner: Config) -> str:
     ranked = Ranking(searched.objective).ranked(searched.trials)
-    has_value = [each.config[name] == value for each in ranked]
-    best, rest = has_value[: len(ranked) // 4], has_value[len(ranked) // 4 :]
-    return (
-        f"{name} ranks first, yet brings none of the gain: the winner keeps the default's {value}. "
-        "Importance says how well a parameter tells the best quarter of the trials from the rest. "
-        f"Of the best {len(best):,}, {sum(best):,} have {name}={value}, and of the other "
-        f"{len(rest):,}, {sum(rest):,} do."
-    )
+    best, rest = ranked[: len(ranked) // 4], ranked[len(ranked) // 4 :]
+    sentences = [
+        "Importance says how well a parameter tells the best quarter of the trials from the rest."
+    ]
+    for name, surprise in surprises.items():
+        counts = [sum(each.config[name] == winner[name] for each in part) for part in (best, rest)]
+        sentences.append(
+            f"{name} {surprise}: {name}={winner[name]} is in {counts[0]:,} of the best "
+            f"{len(best):,}, and in {counts[1]:,} of the other {len(rest):,}."
+        )
+    return " ".join(sentences) if surprises else ""

@@ -54,6 +54,7 @@ def test_a_gain_within_the_noise_is_called_that(bench):
     bench.noise = 0.4
     (found,) = tiletune.explain(given)[0].advice
     assert "may still be gaining" in found.text
+    assert not found.is_proven
 
 
 @pytest.mark.parametrize(("limit", "kind"), [(4, "rule"), (8, "list_end")])
@@ -62,7 +63,14 @@ def test_the_rule_that_holds_a_winner_back_is_named(bench, limit, kind):
     rules = {"harmless": "w < 3", "fits": f"v * w <= {limit}"}
     (found,) = advice_after_tuning(kernel({"v": [1, 2, 4, 8], "w": [1, 2]}, rules=rules))
     assert (found.kind, found.parameter, found.rule) == (kind, "v", "fits")
-    assert f"The rule fits refuses {2 * limit} here: v * w <= {limit}" in found.text
+    assert f"The rule fits refuses {2 * limit} beside the winner's other values" in found.text
+    assert ("Extend the list" in found.text) == (kind == "list_end")
+
+
+def test_a_list_is_not_extended_with_a_value_that_is_always_refused(bench):
+    bench.time_of = lambda v: 8 / v
+    (found,) = advice_after_tuning(kernel({"v": [1, 2, 4]}, rules={"small": "v <= 4"}))
+    assert found.text.endswith("over 2. The rule small refuses 8: v <= 4")
 
 
 def test_a_rule_on_the_losing_side_is_not_blamed(bench):
@@ -83,7 +91,7 @@ def test_a_better_config_on_the_way_is_left_to_the_finals(bench):
     bench.time_of = lambda a, b: 4 / (1 + 3 * a) * (1 + b)
     given = kernel({"a": [0, 1], "b": [0, 1]})
     (found,) = advice_after_tuning(given, start="a=1,b=1", budget=1)
-    assert (found.kind, found.text.split()[0]) == ("better_config", "a=1,b=0")
+    assert (found.kind, found.text[:21]) == ("better_config", "With b=0, the winner ")
     assert tiletune.best()[0].verdict.best_config == {"a": 1, "b": 1}
     assert tiletune.tune(given, budget=1).best.config == {"a": 1, "b": 0}
 

@@ -174,6 +174,16 @@ def test_an_edited_kernel_is_not_run_in_place_of_the_tuned_one(bench):
     assert len(tiletune.runs()) == 1
 
 
+@pytest.mark.parametrize("winner", [LAST, {"a": 1, "tile": 1, "c": 1}])
+def test_a_winner_that_the_rules_now_refuse_is_not_run(bench, winner):
+    bench.time_of = lambda **config: 1 if config == winner else 2
+    tuned(winner=winner)
+    bench.launched.clear()
+    (found,) = tiletune.explain(kernel(THREE, rules=["a != c"], default={"a": 2}))
+    assert "does not fit today's parameters and rules" in found.reason
+    assert not bench.launched
+
+
 @pytest.mark.parametrize(
     ("metric", "objective", "gains", "has_interval"),
     [

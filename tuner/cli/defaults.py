@@ -110,7 +110,7 @@ def _print_tree(tree: "Split | Leaf", indent: str) -> None:
     if isinstance(tree, Leaf):
         print(f"{indent}use the first legal config among {', '.join(map(str, tree.order))}")
         return
-    print(f"{indent}if {' * '.join(f'shape[{axis}]' for axis in tree.axes)} <= {tree.limit}:")
+    print(f"{indent}if {tree.condition}:")
     _print_tree(tree.below, indent + "  ")
     print(f"{indent}else:")
     _print_tree(tree.above, indent + "  ")

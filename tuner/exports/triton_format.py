@@ -208,7 +208,8 @@ def _tree(node: Split | Leaf, order: Sequence[int]) -> Any:
     if isinstance(node, Leaf):
         first = [order[each] for each in node.order]
         return [*first, *(each for each in order if each not in first)]
-    return tuple(node.axes), node.limit, _tree(node.below, order), _tree(node.above, order)
+    sides = (_tree(each, order) for each in (node.below, node.above))
+    return tuple(node.axes), node.modulus, node.limit, *sides
 
 
 def _config_code(config: Any) -> str:

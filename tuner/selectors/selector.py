@@ -42,12 +42,22 @@ class Leaf(BaseModel):
 
 
 class Split(BaseModel):
-    """`below` takes the shapes whose extents along `axes` multiply to at most `limit`."""
+    """`below` takes the shapes whose extents along `axes` multiply to at most `limit`.
+
+    With a `modulus`, it is the product's remainder that is compared.
+    """
 
     axes: list[NonNegativeInt]
+    modulus: PositiveInt | None = None
     limit: int
     below: "Split | Leaf"
     above: "Split | Leaf"
+
+    @property
+    def condition(self) -> str:
+        """In C and in Python alike."""
+        product = " * ".join(f"shape[{axis}]" for axis in self.axes)
+        return f"{product}{f' % {self.modulus}' if self.modulus else ''} <= {self.limit}"
 
 
 class Slowdown(BaseModel):

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,17 @@ _MIN_LEAF_SHAPES = 2
 UNSERVED = math.log(100)
 _MAX_LIMITS = 32
 _SPLITS_IN_FULL = 6
+# Vector loads and whole tiles need an extent to be a multiple of one of these.
+_ALIGNMENTS = (2, 4, 8, 16, 32, 64, 128, 256)
 
-# The axes, the limit on their product, and which rows are within it.
-_Cut = tuple[list[int], int, Array]
+
+class _Cut(NamedTuple):
+    """The question of a `Split`, and which rows answer it with yes."""
+
+    axes: list[int]
+    modulus: int | None
+    limit: int
+    is_below: Array
 
 
 def choose_configs(costs: Array, allowed: Sequence[int], last: int | None, most: int) -> list[int]:
@@ -39,7 +48,8 @@ def choose_configs(costs: Array, allowed: Sequence[int], last: int | None, most:
 
 def leaf_of(tree: Split | Leaf, shape: Shape) -> Leaf:
     while isinstance(tree, Split):
-        is_below = math.prod(shape[axis] for axis in tree.axes) <= tree.limit
+        size = math.prod(shape[axis] for axis in tree.axes)
+        is_below = (size % tree.modulus if tree.modulus else size) <= tree.limit
         tree = tree.below if is_below else tree.above
     return tree
 
@@ -104,7 +114,13 @@ class TreeFitter:
             for gap in range(0, len(distinct) - 1, (len(distinct) - 1) // _MAX_LIMITS + 1):
                 if _MIN_LEAF_SHAPES <= below[gap] <= len(rows) - _MIN_LEAF_SHAPES:
                     low, high = distinct[gap : gap + 2].tolist()
-                    yield list(axes), math.isqrt(int(low) * int(high)), sizes <= low
+                    yield _Cut(list(axes), None, math.isqrt(int(low) * int(high)), sizes <= low)
+        for axis, modulus in itertools.product(range(rank), _ALIGNMENTS):
+            is_aligned = extents[:, axis] % modulus == 0
+            aligned, ragged = extents[is_aligned, axis], extents[~is_aligned, axis]
+            # If only the small extents are ragged, the shapes show an effect of size.
+            if min(len(aligned), len(ragged)) >= _MIN_LEAF_SHAPES and ragged.max() > aligned.min():
+                yield _Cut([axis], modulus, 0, is_aligned)
 
     def _promising(self, rows: Array, order: list[int]) -> list[_Cut]:
         """The few splits that gain most when just one config moves to the front on each side."""
@@ -113,7 +129,7 @@ class TreeFitter:
             return splits
         costs = self.costs[rows][:, order]
         savings = np.where(np.isfinite(costs), self._costs(order, rows)[:, None] - costs, 0)
-        is_below = np.array([each[2] for each in splits], dtype=float)
+        is_below = np.array([each.is_below for each in splits], dtype=float)
         gains = sum(
             (side @ savings - self.doubt * np.sqrt(side @ (savings != 0))).max(axis=1).clip(min=0)
             for side in (is_below, 1 - is_below)
@@ -133,16 +149,16 @@ class TreeFitter:
     def _grow(self, rows: Array, inherited: list[int], depth: int) -> Split | Leaf:
         order = self._improved(rows, inherited)[0]
         scored = [
-            (sum(self._improved(rows[side], order)[1] for side in (split[2], ~split[2])), split)
-            for split in (self._promising(rows, order) if depth else ())
+            (sum(self._improved(rows[side], order)[1] for side in (e.is_below, ~e.is_below)), e)
+            for e in (self._promising(rows, order) if depth else ())
         ]
         gain, split = max(scored, key=lambda each: each[0], default=(0, None))
         # The best of many splits gains a little by chance.
         if split is None or gain <= self.doubt:
             return Leaf(order=self._with_runners_up(rows, order))
-        axes, limit, is_below = split
+        axes, modulus, limit, is_below = split
         below, above = (self._grow(rows[side], order, depth - 1) for side in (is_below, ~is_below))
-        return Split(axes=axes, limit=limit, below=below, above=above)
+        return Split(axes=axes, modulus=modulus, limit=limit, below=below, above=above)
 
 
 def renumbered(tree: Split | Leaf, configs: Sequence[int]) -> Split | Leaf:

@@ -17,7 +17,7 @@ from tiletune.backends import load_backend
 from tiletune.db.records import Setup
 from tiletune.exports import c_header_format, python_format
 from tiletune.selectors.guards import Guards
-from tiletune.selectors.selector import Option, Selector
+from tiletune.selectors.selector import Leaf, Option, Selector, Split
 from tiletune.selectors.table import TunedShape, measure_table
 from tiletune.selectors.tree import leaf_of, renumbered
 from tiletune.spaces.config import format_config
@@ -121,6 +121,8 @@ def invented_selector(name):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_all_forms_choose_the_first_legal_config(folder, name):
     selector, space_at = invented_selector(name)
+    ragged = Leaf(order=list(reversed(range(len(selector.configs)))))
+    selector.tree = Split(axes=[0, 1], modulus=4, limit=0, below=selector.tree, above=ragged)
     with mock.patch(
         "tiletune.exports.selectors.exportable_selectors", return_value=([selector], [])
     ):
@@ -256,3 +258,32 @@ def test_a_bad_export_is_refused(folder, text, cause):
     (folder / "bad.json").write_text(text)
     with pytest.raises(tiletune.InputError, match=cause):
         tiletune.load_defaults("bad.json")
+
+
+def by_alignment(shape):
+    """Wide loads are fastest, except in rows that 16 does not divide."""
+    best = 1 if shape[1] % 16 else 16
+    return TunedShape(
+        shape=shape,
+        winner={"width": best},
+        default=None,
+        allows=bool,
+        measure=lambda configs: [1 if each["width"] == best else 1.5 for each in configs],
+    )
+
+
+def widths_chosen(tuned_shapes, shapes):
+    rows = list(map(by_alignment, tuned_shapes))
+    table = measure_table(rows, [each.winner for each in rows], None)
+    tree = table.fit(range(len(rows)), 8, 3)[1]
+    return [table.configs[leaf_of(tree, each).order[0]]["width"] for each in shapes]
+
+
+def test_the_tree_finds_an_alignment():
+    tuned = [(m, n) for m in (8, 100) for n in (48, 56, 208, 200, 1008, 1001, 4112, 4104)]
+    assert widths_chosen(tuned, [(9, 80), (9, 88), (500, 9008), (500, 9007)]) == [16, 1, 16, 1]
+
+
+def test_a_sweep_of_powers_of_two_shows_no_alignment():
+    tuned = [(m, 2**n) for m in (8, 100) for n in range(1, 9)]
+    assert widths_chosen(tuned, [(9, 3), (9, 1001)]) == [1, 16]

@@ -112,3 +112,12 @@ def test_a_winner_that_has_passed_at_a_ragged_size_serves_all(folder):
     for n in (192, 160, 3001):
         assert adds_once(shipped, n)
         assert shipped.best_config.kwargs == {"BLOCK": 128}
+
+
+def test_an_untuned_size_is_ranked_by_its_alignment(folder):
+    assert adds_once(adder(32, 64), 200)
+    tuned = exported(folder)
+    (selector,) = tuned.KERNELS["add_to"]["selectors"]
+    selector |= {"tree": ((0,), 16, 0, [0], [1]), "proven": {0: [], 1: []}}
+    x = torch.ones(1)
+    assert [tuned.rank("add_to", {"x": x, "y": x, "n": n}) for n in (48, 50)] == [[0], [1]]

@@ -27,7 +27,6 @@ _MAX_PAIRS = 15
 # Variances, as shares of the part that varies with the shape: of what all shapes share, and of
 # what one config shares with no other.
 _SHARED_BY_SHAPES, _OWN_TO_CONFIG = 0.5, 0.3
-_CONFIG_ROUGHNESS = 4.0
 # Standard deviations of the logarithm of a time: between configs, of noise, and of a shape's level.
 _SPREAD, _NOISE, _LEVEL = 0.25, 0.03, 5.0
 _FAILURE_SLOWDOWN = 8.0
@@ -73,8 +72,8 @@ def likely_winners(
     shapes = shape_places([*(each.shape for each in others), shape])
     of_shapes = _SPREAD**2 * (_SHARED_BY_SHAPES + np.exp(-cdist(shapes, shapes)))
     points = features.of(codes)
-    covariance = Covariance(features.rougher_weights(_CONFIG_ROUGHNESS), np.empty(0))
-    of_configs = covariance.between(points, points) - 1 + _OWN_TO_CONFIG * np.eye(len(codes))
+    covariance = Covariance(features.prior_weights, np.empty(0))
+    of_configs = covariance.similarity(points, points) + _OWN_TO_CONFIG * np.eye(len(codes))
     known = of_shapes[np.ix_(sources, sources)] * of_configs[np.ix_(configs, configs)]
     known += _LEVEL**2 * np.equal.outer(sources, sources) + _NOISE**2 * np.eye(len(sources))
     factor = np.linalg.cholesky(known)

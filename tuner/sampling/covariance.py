@@ -1,6 +1,6 @@
 """The Gaussian process's covariance, and the fit of its weights.
 
-k(a, b) = amplitude * exp(-weighted squared distance) + weighted products of hints + 1
+k(a, b) = amplitude * exp(-weighted squared distance) + products of trends and hints + 1
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from tiletune.spaces.dtypes import Array
 # irrelevant everywhere, so the weights are held close to their medians.
 _WEIGHT_SIGMA = 0.6
 _HINT_SIGMA = 1.5
-_AMPLITUDE_SIGMA = 1.0
-_NOISE_MEDIAN, _NOISE_SIGMA = 0.003, 1.5
+_AMPLITUDE_MEDIAN, _AMPLITUDE_SIGMA = 1.5, 1.0
+_NOISE_MEDIAN, _NOISE_SIGMA = 0.01, 1.5
 # Keeps the factorisation stable when its entries were computed in 32 bits.
 _MIN_NOISE = 2e-4
 _MAX_LOG_STEP = 6.0
@@ -38,7 +38,8 @@ class Covariance:
     amplitude: float = 1.0
     noise: float = _NOISE_MEDIAN
 
-    def between(self, few: Points, many: Points) -> Array:
+    def similarity(self, few: Points, many: Points) -> Array:
+        """From 1 for the same config, to 0 for those far apart."""
         weights, label_weights = np.split(self.weights, [len(few.coordinates)])
         scaled = few.coordinates.T * weights
         exponent = 2 * scaled @ many.coordinates
@@ -46,15 +47,20 @@ class Covariance:
         exponent -= (weights @ few.squares)[:, None]
         for weight, ours, theirs in zip(label_weights, few.labels, many.labels, strict=True):
             exponent -= (ours[:, None] != theirs) * weight
-        result: Array = np.exp(exponent, out=exponent)
+        return np.asarray(np.exp(exponent, out=exponent))
+
+    def between(self, few: Points, many: Points) -> Array:
+        result = self.similarity(few, many)
         result *= self.amplitude
         result += 1
+        result += few.trends.T @ many.trends
         if len(few.hints):
             result += (few.hints.T * self.hint_weights) @ many.hints
         return result
 
     def variance(self, points: Points) -> Array:
-        return np.asarray(self.amplitude + 1 + self.hint_weights @ np.square(points.hints))
+        linear = np.square(points.trends).sum(axis=0) + self.hint_weights @ np.square(points.hints)
+        return np.asarray(self.amplitude + 1 + linear)
 
     def whitening(self, points: Points) -> Array:
         """The matrix that makes noisy observations at these points independent."""
@@ -62,13 +68,9 @@ class Covariance:
 
 
 def fit_covariance(
-    points: Points,
-    scores: Array,
-    weight_medians: Array,
-    hint_medians: Array,
-    shared_sigma: float = 0,
+    points: Points, scores: Array, weight_medians: Array, hint_medians: Array
 ) -> Covariance:
-    """The most probable weights, given the scores. `shared_sigma` is of a factor on them all."""
+    """The most probable weights, given the scores."""
     count, split = len(points), len(weight_medians)
     differences = np.concatenate(
         [
@@ -78,21 +80,19 @@ def fit_covariance(
         dtype=float,
     ).reshape(split, count * count)
     hints = points.hints.astype(float)
-    centre = np.log(np.r_[weight_medians, hint_medians, 1.0, _NOISE_MEDIAN])
+    centre = np.log(np.r_[weight_medians, hint_medians, _AMPLITUDE_MEDIAN, _NOISE_MEDIAN])
     sigmas = np.r_[
         [_WEIGHT_SIGMA] * split, [_HINT_SIGMA] * len(hints), _AMPLITUDE_SIGMA, _NOISE_SIGMA
     ]
     sigmas[len(points.coordinates) - len(hints) : len(points.coordinates)] = _HINT_SIGMA
-
-    is_distance = np.arange(len(centre)) < split
-    shared = shared_sigma**2 * np.outer(is_distance, is_distance)
-    prior_precision = np.linalg.inv(np.diag(sigmas**2) + shared)
+    trends = points.trends.astype(float)
+    fixed = trends.T @ trends + 1
 
     def loss_and_gradient(logs: Array) -> tuple[float, Array]:
         values = np.exp(logs)
         amplitude, noise = values[-2:]
         shape = np.exp(-values[:split] @ differences).reshape(count, count)
-        matrix = amplitude * shape + (hints.T * values[split:-2]) @ hints + 1
+        matrix = amplitude * shape + (hints.T * values[split:-2]) @ hints + fixed
         matrix.flat[:: count + 1] += noise + _MIN_NOISE
         whitening = inverse_cholesky(matrix)
         precision = whitening.T @ whitening
@@ -106,7 +106,7 @@ def fit_covariance(
                 [shaped.sum(), slope.trace()],
             ]
         )
-        pull = prior_precision @ (logs - centre)
+        pull = (logs - centre) / sigmas**2
         loss = (scores @ alpha + (logs - centre) @ pull) / 2 - np.log(whitening.diagonal()).sum()
         return loss, values * gradient / 2 + pull
 

@@ -10,29 +10,34 @@ from itertools import combinations
 
 import numpy as np
 
+from tiletune.sampling.layout import Layout, is_ordered, is_power_of_two, is_size
 from tiletune.spaces.dtypes import Array
-from tiletune.spaces.space import Parameter, Space
+from tiletune.spaces.space import Space
 
-# Prior medians of the kernel's weights.
-_MAIN_WEIGHT = 0.4
-_DERIVED_WEIGHT = 0.1
-_LABEL_WEIGHT = 0.04
-_UNORDERED_LABEL_WEIGHT = 0.25
-# With many parameters the weights shrink, or any two configs would seem unrelated.
-_MAX_MEAN_DISTANCE = 1.5
+# Prior medians of the kernel's weights, relative to that of a parameter's own coordinate.
+_DERIVED_WEIGHT = 0.4
+_LABEL_WEIGHT = 0.08
+_UNORDERED_LABEL_WEIGHT = 0.6
+# The weights are scaled to put two random configs this far apart, for any number of parameters.
+_MEAN_DISTANCE = 2.25
 _MAX_PRODUCTS = 48
+# Prior deviations of a score: across a parameter's range, for each squared doubling from the middle
+# of a size's range, and for each squared deviation of the product of all sizes from its mean.
+_SLOPE_SIGMA, _MIDDLE_SIGMA, _VOLUME_SIGMA = 1.1, 0.07, 0.22
 
 
 @dataclass(frozen=True)
 class Points:
     """One column for each config.
 
-    `coordinates` are compared by distance and `labels` by equality. `hints` hold what each related
-    run says of a config, and are the last of the coordinates too.
+    `coordinates` are compared by distance and `labels` by equality. A score is in part a weighted
+    sum of `trends`, which reaches far from any trial. `hints` hold what each related run says of
+    a config, and are the last of the coordinates too.
     """
 
     coordinates: Array
     labels: Array
+    trends: Array
     hints: Array
 
     @cached_property
@@ -43,7 +48,8 @@ class Points:
         return int(self.coordinates.shape[1])
 
     def __getitem__(self, columns: Array | list[int]) -> "Points":
-        return Points(self.coordinates[:, columns], self.labels[:, columns], self.hints[:, columns])
+        parts = (self.coordinates, self.labels, self.trends, self.hints)
+        return Points(*(each[:, columns] for each in parts))
 
 
 @dataclass(frozen=True)
@@ -57,29 +63,21 @@ class _Coordinate:
         return np.asarray(sum(table.take(codes[:, position]) for position, table in self.terms))
 
 
-def is_ordered(parameter: Parameter) -> bool:
-    return all(type(value) in (int, float) for value in parameter.values)
-
-
-def _is_size(parameter: Parameter) -> bool:
-    positive = all(type(value) is int and 0 < value < 2**63 for value in parameter.values)
-    return positive and len(parameter.values) > 2
-
-
 def _coordinates(space: Space) -> list[_Coordinate]:
     coordinates, logs = [], []
     for position, parameter in enumerate(space.parameters):
         values = parameter.column
-        if _is_size(parameter):
+        if is_size(parameter):
             logs.append((position, np.log2(values)))
             alignment = (position, np.log2(values & -values))
             coordinates += [
-                _Coordinate((logs[-1],), _MAIN_WEIGHT),
+                _Coordinate((logs[-1],), 1),
                 _Coordinate((alignment,), _DERIVED_WEIGHT),
+                _Coordinate(((position, is_power_of_two(values)),), _DERIVED_WEIGHT),
             ]
         elif is_ordered(parameter) or len(values) == 2:
             order = values.argsort().argsort() if is_ordered(parameter) else np.arange(2)
-            coordinates.append(_Coordinate(((position, order),), _MAIN_WEIGHT))
+            coordinates.append(_Coordinate(((position, order),), 1))
     # Parameters that belong together tend to be declared together.
     pairs = sorted(combinations(logs, 2), key=lambda pair: pair[1][0] - pair[0][0])
     return coordinates + [_Coordinate(pair, _DERIVED_WEIGHT) for pair in pairs[:_MAX_PRODUCTS]]
@@ -89,7 +87,7 @@ class Features:
     """Scaled to [0, 1] on `sample`, without those that are constant or repeated there."""
 
     def __init__(self, space: Space, sample: Array) -> None:
-        self._space = space
+        self._space, self.layout = space, Layout(space)
         distinct: dict[bytes, tuple[_Coordinate, float, float]] = {}
         for coordinate in _coordinates(space):
             column = coordinate.of(sample)
@@ -102,6 +100,9 @@ class Features:
             for position, each in enumerate(space.parameters)
             if len(each.values) > 2 and not all(type(value) is float for value in each.values)
         ]
+        volumes = self.layout.doublings(sample).sum(axis=1)
+        self._volume = volumes.mean(), max(volumes.std(), 1e-3)
+        self._mean_trends = self._trends(sample).mean(axis=1, keepdims=True)
         self.prior_weights = self._prior_weights(self.of(sample))
 
     def _prior_weights(self, sample: Points) -> Array:
@@ -111,46 +112,22 @@ class Features:
         ]
         differing = [1 - np.square(np.bincount(row) / len(row)).sum() for row in sample.labels]
         mean_distance = np.dot(weights, np.r_[2 * sample.coordinates.var(axis=1), differing])
-        return np.asarray(np.array(weights) / max(1, mean_distance / _MAX_MEAN_DISTANCE))
+        return np.asarray(np.array(weights) * _MEAN_DISTANCE / max(mean_distance, 1e-9))
 
-    def rougher_weights(self, factor: float) -> Array:
-        """Prior weights under which configs that are as far apart have less in common."""
-        count = len(self._coordinates)
-        return np.asarray(np.r_[factor * self.prior_weights[:count], self.prior_weights[count:]])
+    def _trends(self, codes: Array) -> Array:
+        """The first trials tell their signs: which end of a range is good, or else its middle."""
+        doublings = self.layout.doublings(codes)
+        mean, deviation = self._volume
+        rows = [
+            _SLOPE_SIGMA * self.layout.places(codes).T[1:],
+            _MIDDLE_SIGMA * np.square(doublings).sum(axis=1),
+            _VOLUME_SIGMA * np.square((doublings.sum(axis=1) - mean) / deviation),
+        ]
+        return np.vstack(rows, dtype=np.float32)
 
     def of(self, codes: Array) -> Points:
         coordinates = np.empty((len(self._coordinates), len(codes)), dtype=np.float32)
         for row, (coordinate, low, span) in zip(coordinates, self._coordinates, strict=True):
             row[:] = (coordinate.of(codes) - low) / span
-        return Points(coordinates, np.ascontiguousarray(codes.T[self._labelled]), coordinates[:0])
-
-
-class Trends:
-    """One row for each config: a 1, then each ordered parameter's place from -0.5 to 0.5.
-
-    A size's place is on a log scale. `is_size` says which of the parameters are sizes.
-    """
-
-    def __init__(self, space: Space) -> None:
-        self._places, sizes = [], []
-        for position, parameter in enumerate(space.parameters):
-            values = parameter.column
-            if len(values) == 2 or (len(values) > 2 and is_ordered(parameter)):
-                order = values.argsort().argsort() if is_ordered(parameter) else np.arange(2)
-                scale = np.log2(values) if _is_size(parameter) else order
-                self._places.append((position, (scale - scale.min()) / np.ptp(scale) - 0.5))
-                sizes.append(_is_size(parameter))
-        self.is_size = np.array(sizes, dtype=bool)
-
-    def of(self, codes: Array) -> Array:
-        columns = (places.take(codes[:, position]) for position, places in self._places)
-        return np.column_stack([np.ones(len(codes)), *columns]).astype(np.float32)
-
-
-def count_powers_of_two(space: Space, codes: Array) -> Array:
-    """How many of each config's sizes are powers of two."""
-    counts = np.zeros(len(codes))
-    for parameter, column in zip(space.parameters, codes.T, strict=True):
-        if _is_size(parameter):
-            counts += (np.bitwise_count(parameter.column) == 1).take(column)
-    return counts
+        labels = np.ascontiguousarray(codes.T[self._labelled])
+        return Points(coordinates, labels, self._trends(codes) - self._mean_trends, coordinates[:0])

@@ -8,14 +8,14 @@ import numpy as np
 from tiletune.sampling.across_shapes import likely_winners
 from tiletune.sampling.candidates import MAX_CANDIDATES, neighbours, random_candidates
 from tiletune.sampling.covariance import Covariance, fit_covariance
-from tiletune.sampling.features import Features, Trends, count_powers_of_two
+from tiletune.sampling.features import Features
 from tiletune.sampling.limits import Expense, LimitModel
 from tiletune.sampling.posterior import (
     CAPACITY,
     Posterior,
-    rank_scores,
+    expected_improvement,
     representatives,
-    speed_scores,
+    scores_of,
 )
 from tiletune.sampling.prior import NO_LEADS, Leads
 from tiletune.sampling.untried import Untried
@@ -23,25 +23,26 @@ from tiletune.sampling.warm_start import WarmStart, covering_rows
 from tiletune.spaces.codes import Code, CodeIndex, distinct_rows
 from tiletune.spaces.dtypes import Array
 
-_OPENING = 8
-_WARM_OPENING = 6
+_OPENING = 5
 _COVERING = 4
 _MIN_SUCCESSES = 3
-# Hardware favours powers of two. Each one makes a config e^2.5 times likelier to be among the
-# initial configs.
-_POWER_OF_TWO_BIAS = 2.5
-# The fastest configs seldom have a size at an end of its range, and those at the top often fail.
-_MIDDLE, _MIDDLE_BIAS = -0.1, 12.0
-# For about this many trials, the search keeps to configs that are likely to run, cheap to try and
-# near good ones. Later it has to look elsewhere, since the fastest often lie next to a limit.
-_CAUTIOUS_TRIALS = 35
-_WORTH_POWER, _PESSIMISM = 3.0, 1.5
-# A user's list lies where the kernel is fast already, and there one step can gain or lose much. So
-# until there are this many trials for each of its configs, the model trusts only short distances.
-_REFINING_TRIALS, _REFINING_ROUGHNESS = 3, 5.0
-_REFINING_WORTH_POWER = 0.5
-# How far the fit may scale all weights together: some kernels have cliffs along every parameter.
-_ROUGHNESS_SIGMA = 0.4
+# Hardware favours powers of two. Each one adds this to the log-odds that a config is among the
+# initial ones, and this to its expected score.
+_OPENING_POWER_OF_TWO, _POWER_OF_TWO_SCORE = 3.0, 0.2
+# The initial configs lie near the middle of each size's range, where few fail. This is for each
+# squared doubling, so it hardly matters in a narrow range.
+_OPENING_MIDDLE = 1.2
+# Where configs fail, those further from the middle than the leader are mostly slow too. This is
+# what a squared doubling takes off a score, times the share of trials that have failed.
+_CAUTION = 0.5
+# Away from the leader, a trial has to be likelier to run and cheaper than it need be next to it.
+_WORTH_POWER = 2.0
+# The model is smooth, and so overlooks a peak next to a cliff. Once the leader is worth refining,
+# every few trials are kept to its neighbours.
+_REFINING_FROM, _REFINING_EVERY = 25, 3
+# In the other trials, only a gain beyond this many deviations of the scores counts. Otherwise they
+# too would be spent among leaders that are all but level.
+_MARGIN = 0.4
 _REFIT_GROWTH = 1.4
 _FITTING_ROWS = 160
 _KEPT_ROWS = 224
@@ -66,10 +67,9 @@ class GuidedSearch:
         self._in_flight: dict[Code, None] = {}
         sample = random_candidates(legal, self._rng, MAX_CANDIDATES)
         self._features = Features(legal.space, sample)
-        self._trends = Trends(legal.space)
-        self._limits = LimitModel(self._trends, leads.limits)
-        self._refines_until = _REFINING_TRIALS * leads.starts
-        self._is_refining = self._refines_until > 0
+        self._layout = self._features.layout
+        self._limits = LimitModel(self._layout, leads.limits)
+        self._starts = leads.starts
         self._warm = WarmStart(legal.space, leads.priors, self._features, self._rng.spawn(1)[0])
         favourites = self._warm.favourites[legal.allows(self._warm.favourites)]
         winners = likely_winners(
@@ -82,7 +82,6 @@ class GuidedSearch:
         self._first_rows = self._index.rows(winners).tolist()
         if len(hints) and not winners:
             self._first_rows = covering_rows(hints, _COVERING)
-        self._opening_size = _WARM_OPENING if len(self._points.hints) else _OPENING
         self._covariance = Covariance(np.empty(0), np.empty(0))
         self._posterior: Posterior | None = None
         self._modelled: list[Code] = []
@@ -92,23 +91,22 @@ class GuidedSearch:
     def _use_candidates(self, codes: Array) -> None:
         self._candidates, self._index = codes, CodeIndex(codes)
         self._points = self._warm.points(codes)
-        self._places = self._trends.of(codes)
+        self._limits.use_candidates(codes)
+        self._powers = self._layout.powers_of_two(codes)
+        self._off_middle = np.square(self._layout.doublings(codes)).sum(axis=1)
         self._taken = np.zeros(len(codes), dtype=bool)
         rows = self._index.rows([*self._measured, *self._in_flight])
         self._taken[rows[rows >= 0]] = True
 
     def _draw_opening(self) -> Array:
         """The logarithm of each candidate's chance to be among the initial configs, with noise."""
-        powers = count_powers_of_two(self.legal.space, self._candidates)
-        sizes = self._places[:, 1:][:, self._trends.is_size]
-        off_middle = np.square(sizes - _MIDDLE).sum(axis=1)
-        noise = self._rng.gumbel(size=len(powers))
-        return np.asarray(_POWER_OF_TWO_BIAS * powers - _MIDDLE_BIAS * off_middle + noise)
+        odds = _OPENING_POWER_OF_TWO * self._powers - _OPENING_MIDDLE * self._off_middle
+        return np.asarray(odds + self._rng.gumbel(size=len(odds)))
 
     def _next_of_opening(self) -> int:
         for row in (each for each in self._first_rows if not self._taken[each]):
             return int(row)
-        worth = _WORTH_POWER * np.log(self._limits.worth(self._places))
+        worth = _WORTH_POWER * np.log(self._limits.forecast()[1])
         return int(np.where(self._taken, -np.inf, self._opening_priority + worth).argmax())
 
     def reserve(self, code: Code) -> None:
@@ -139,7 +137,7 @@ class GuidedSearch:
         if code is None:
             return None
         tried = len(self._measured) + len(self._in_flight)
-        if tried < self._opening_size or np.count_nonzero(~np.isnan(self._costs)) < _MIN_SUCCESSES:
+        if tried < _OPENING or np.count_nonzero(~np.isnan(self._costs)) < _MIN_SUCCESSES:
             row = self._next_of_opening()
         else:
             row = self._most_promising(tried)
@@ -149,27 +147,40 @@ class GuidedSearch:
         return code
 
     def _most_promising(self, tried: int) -> int:
-        if self._is_refining and tried >= self._refines_until:
-            self._is_refining, self._refit_at = False, 0
-        scores = (speed_scores if self._is_refining else rank_scores)(self._costs)
+        scores = scores_of(self._costs)
         stale = not self._scores_all and tried >= self._redraw_at
         if self._posterior is None or stale or len(scores) >= self._refit_at:
             self._posterior = self._rebuild(scores)
             self._redraw_at = tried + _REDRAW_AFTER
         # A config in flight gets the last entry.
         positions = [self._measured.get(code, -1) for code in self._modelled]
-        caution = 1 / (1 + (tried / _CAUTIOUS_TRIALS) ** 4)
-        gains = self._posterior.expected_improvement(
+        gain, deviation = self._posterior.predict(
             np.append(scores, math.nan)[positions],
             np.append(np.isnan(scores), False)[positions],
-            _PESSIMISM * (1 if self._is_refining else caution),
+            expected=_POWER_OF_TWO_SCORE * self._powers,
         )
-        if (power := _REFINING_WORTH_POWER if self._is_refining else _WORTH_POWER * caution) > 0.05:
-            gains = gains * self._limits.worth(self._places) ** power
-        gains[self._taken] = -1
+        leader = list(self._measured)[int(np.nanargmax(scores))]
+        further = self._off_middle - np.square(self._layout.doublings(np.array([leader]))).sum()
+        gain -= _CAUTION * float(np.isnan(scores).mean()) * further.clip(min=0)
+        chance, worth = self._limits.forecast()
+        is_open = ~self._taken & (
+            self._refines(tried) and self._layout.is_near(self._candidates, leader)
+        )
+        if not is_open.any():
+            is_open, worth = ~self._taken, worth**_WORTH_POWER
+            # Where configs fail the model stays ignorant, which must not draw the search there.
+            gain, deviation = gain - _MARGIN, deviation * chance
+        promise = expected_improvement(gain, deviation) * worth
+        promise[~is_open] = -1
         if not self._scores_all:
-            self._promising = self._candidates[np.argsort(-gains)[:_PROMISING]]
-        return int(gains.argmax())
+            self._promising = self._candidates[np.argsort(-promise)[:_PROMISING]]
+        return int(promise.argmax())
+
+    def _refines(self, tried: int) -> bool:
+        """A user's list lies where the kernel is fast already, so its best is refined at once."""
+        if tried < _REFINING_EVERY * self._starts:
+            return True
+        return tried >= _REFINING_FROM and tried % _REFINING_EVERY == 0
 
     def _rebuild(self, scores: Array) -> Posterior:
         measured = list(self._measured)
@@ -186,12 +197,12 @@ class GuidedSearch:
             fitted = timed[representatives(scores[kept[timed]], _FITTING_ROWS, self._rng)]
             points = self._points[rows[fitted]]
             medians = np.insert(
-                self._features.rougher_weights(_REFINING_ROUGHNESS if self._is_refining else 1),
+                self._features.prior_weights,
                 len(points.coordinates) - len(points.hints),
                 self._warm.distance_medians,
             )
             self._covariance = fit_covariance(
-                points, scores[kept[fitted]], medians, self._warm.linear_medians, _ROUGHNESS_SIGMA
+                points, scores[kept[fitted]], medians, self._warm.linear_medians
             )
         return Posterior(self._covariance, self._points, rows.tolist())
 

@@ -7,16 +7,18 @@ model of the logarithms reaches far beyond the trials, where a Gaussian process 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, ndtr
 
-from tiletune.sampling.features import Trends
+from tiletune.sampling.layout import Layout
 from tiletune.spaces.dtypes import Array
 
 # Priors on the log-odds of a failure: in the middle of the space, and across a parameter's range.
-_ODDS_MEAN, _ODDS_SIGMA = -2.5, 2.0
-_SIZE_SLOPE, _SLOPE_SIGMA = 4.0, 4.0
+# The slopes are steep, since a limit is a sharp edge.
+_ODDS_MEAN, _ODDS_SIGMA = -2.5, 3.0
+_SIZE_SLOPE, _SLOPE_SIGMA = 8.0, 8.0
 _NEWTON_STEPS = 8
 # Priors on the logarithm of a trial's seconds.
 _SECONDS_SLOPE_SIGMA, _SECONDS_NOISE = 1.0, 0.5
@@ -29,6 +31,10 @@ _USAGE_SLOPE_SIGMA, _USAGE_NOISE = 5.0, 0.15
 _WORTH_OF_SPILLING = 0.5
 _LEAST_WORTH = 1e-6
 _MAX_ROWS = 512
+# A few more trials that pass change little, so a forecast is kept until they are this share of all.
+_STALE_SHARE = 0.05
+# A build this quick came from the cache, and says nothing of what others will cost.
+_CACHED_BUILD_MS = 10
 # A search that only counted seconds would stay among small configs, which build quickly.
 _COST_POWER = 0.5
 
@@ -40,25 +46,47 @@ class Expense:
     seconds: float | None = None
     resources: Mapping[str, int] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, build_ms: float, measure_ms: float, resources: Mapping[str, int]) -> Self:
+        is_cached = 0 < build_ms < _CACHED_BUILD_MS
+        return cls(None if is_cached else (build_ms + measure_ms) / 1000, resources)
+
 
 class LimitModel:
     """`limits` has the most of a resource that the device allows, by the resource's name."""
 
-    def __init__(self, trends: Trends, limits: Mapping[str, int]) -> None:
-        self._trends, self._limits = trends, limits
+    def __init__(self, layout: Layout, limits: Mapping[str, int]) -> None:
+        self._layout, self._limits = layout, limits
         self._rows: list[Array] = []
         self._failed: list[bool] = []
         self._expenses: list[Expense] = []
+        self._candidates = np.empty(0)
+        self._forecast: tuple[Array, Array] | None = None
+        self._unused = 0
+
+    def use_candidates(self, codes: Array) -> None:
+        self._candidates, self._forecast = self._layout.places(codes), None
 
     def add(self, code: Array, *, failed: bool, expense: Expense) -> None:
-        self._rows.append(self._trends.of(code[None])[0])
+        self._rows.append(self._layout.places(code[None])[0])
         self._failed.append(failed)
         self._expenses.append(expense)
         for each in (self._rows, self._failed, self._expenses):
             del each[:-_MAX_ROWS]
+        self._unused += 1
+        if failed or self._unused > _STALE_SHARE * len(self._rows):
+            self._forecast = None
 
-    def worth(self, candidates: Array) -> Array:
-        """For each row of trends, the chance of a good run, less for a trial that takes long."""
+    def forecast(self) -> tuple[Array, Array]:
+        """For each candidate, the chance that it runs, and what a trial of it is worth.
+
+        The worth is that chance, less for a trial that takes long or is likely to spill.
+        """
+        if self._forecast is None:
+            self._forecast, self._unused = self._fit(self._candidates), 0
+        return self._forecast
+
+    def _fit(self, candidates: Array) -> tuple[Array, Array]:
         rows = np.array(self._rows).reshape(-1, candidates.shape[1])
         failed = np.array(self._failed, dtype=bool)
         chance = 1 - self._risk(rows, failed, candidates)
@@ -68,13 +96,18 @@ class LimitModel:
         spills = np.array(
             [bool(each.resources.get("spill_store_bytes")) for each in self._expenses]
         )
-        if spills.any():
-            worth *= 1 - (1 - _WORTH_OF_SPILLING) * self._risk(rows, spills, candidates)
-        return np.asarray(np.maximum(worth, _LEAST_WORTH), dtype=float)
+        worth *= 1 - (1 - _WORTH_OF_SPILLING) * self._risk(rows, spills, candidates)
+        return np.maximum(chance, _LEAST_WORTH), np.maximum(worth, _LEAST_WORTH, dtype=float)
 
     def _risk(self, rows: Array, happened: Array, candidates: Array) -> Array:
-        """Logistic regression, which expects larger sizes to be riskier until it sees otherwise."""
-        centre = np.r_[_ODDS_MEAN, _SIZE_SLOPE * self._trends.is_size]
+        """Logistic regression, which expects larger sizes to be riskier until it sees otherwise.
+
+        There is no risk until the first case: where rules keep out all that would fail, the
+        largest sizes are often the fastest.
+        """
+        if not happened.any():
+            return np.zeros(len(candidates), dtype=np.float32)
+        centre = np.r_[_ODDS_MEAN, _SIZE_SLOPE * self._layout.is_size]
         precision = np.diag(np.r_[_ODDS_SIGMA, [_SLOPE_SIGMA] * (len(centre) - 1)] ** -2.0)
         weights = centre
         for _ in range(_NEWTON_STEPS):

@@ -1,5 +1,7 @@
 """What the Gaussian process believes of a fixed set of candidates, one observation at a time."""
 
+import math
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -9,28 +11,32 @@ from tiletune.spaces.dtypes import Array
 
 # The most observations that the model holds, which bounds the cost of a proposal.
 CAPACITY = 320
-# Lets a config that is likely to fail be tried once nothing else is promising.
-_MIN_CHANCE = 0.01
 
 
-def rank_scores(costs: Array) -> Array:
-    """Standardised normal quantiles of the ranks; higher is better. NaN, a failure, stays NaN.
+def scores_of(costs: Array) -> Array:
+    """Standardised, and higher is better. NaN, a failure, stays NaN.
 
-    Ranks keep a few very slow configs, or an outlier in a noisy timing, from deciding the fit.
+    Half is from the normal quantiles of the ranks, which keep a few very slow configs from deciding
+    the fit. Half is from the speeds, which show when the leaders are all but level.
     """
-    failed = np.isnan(costs)
-    ordered = np.sort(costs[~failed])
-    ranks = (ordered.searchsorted(costs) + ordered.searchsorted(costs, side="right")) / 2
-    scores = np.where(failed, np.nan, ndtri(1 - ranks / len(ordered)))
-    return np.asarray((scores - scores[~failed].mean()) / max(scores[~failed].std(), 1e-9))
+    is_timed = ~np.isnan(costs)
+    timed = costs[is_timed]
+    ordered = np.sort(timed)
+    ranks = (ordered.searchsorted(timed) + ordered.searchsorted(timed, side="right")) / 2
+    total = _standardised(ndtri(1 - ranks / len(ordered)))
+    # An objective that is maximised has negative costs. With both signs, ratios mean nothing.
+    if ordered[0] > 0:
+        total += _standardised(ordered[0] / timed)
+    elif ordered[-1] < 0:
+        total += _standardised(timed / ordered[0])
+    scores = np.full(len(costs), np.nan)
+    scores[is_timed] = _standardised(total)
+    return scores
 
 
-def speed_scores(costs: Array) -> Array:
-    """Standardised speeds. Unlike ranks, they show when the leaders are all but level."""
-    if (least := np.nanmin(costs)) <= 0:
-        return rank_scores(costs)
-    speeds = least / costs
-    return np.asarray((speeds - np.nanmean(speeds)) / max(float(np.nanstd(speeds)), 1e-9))
+def _standardised(values: Array) -> Array:
+    centred = values - values.sum() / len(values)
+    return np.asarray(centred / max(math.sqrt(centred @ centred / len(values)), 1e-9))
 
 
 def representatives(scores: Array, count: int, rng: np.random.Generator) -> Array:
@@ -49,7 +55,7 @@ class Posterior:
     """
 
     def __init__(self, covariance: Covariance, candidates: Points, rows: list[int]) -> None:
-        self._covariance, self._candidates, self._count = covariance, candidates, len(rows)
+        self._covariance, self._candidates, self._rows = covariance, candidates, list(rows)
         self._whitening = np.zeros((CAPACITY, CAPACITY))
         self._whitened = np.empty((CAPACITY, len(candidates)), dtype=np.float32)
         whitening = covariance.whitening(candidates[rows])
@@ -60,7 +66,7 @@ class Posterior:
 
     def add(self, row: int) -> None:
         """Extends the factorisation by one row, at the cost of a product of matrix and vector."""
-        n = self._count
+        n = len(self._rows)
         known = self._whitened[:n, row].copy()
         pivot = float(np.sqrt(max(self._variance[row], 0) + self._covariance.noise))
         cross = self._covariance.between(self._candidates[[row]], self._candidates)[0]
@@ -68,37 +74,32 @@ class Posterior:
         self._variance -= np.square(self._whitened[n])
         self._whitening[n, :n] = -(known @ self._whitening[:n, :n]) / pivot
         self._whitening[n, n] = 1 / pivot
-        self._count += 1
+        self._rows.append(row)
 
-    def expected_improvement(self, scores: Array, failed: Array, pessimism: float = 0) -> Array:
-        """Both have an entry for each row so far. A score is NaN in flight and after a failure.
+    def predict(self, scores: Array, failed: Array, expected: Array) -> tuple[Array, Array]:
+        """For each candidate, its score less the best so far, and the deviation of that.
 
-        Such a config is taken to score as predicted. That leaves nothing to learn next to it, so
-        the next proposal goes elsewhere. The fastest configs often lie next to ones that exceed a
-        limit, so a failure is no bad score: it lowers the chance that its neighbours run at all.
+        `scores` and `failed` are by row so far. `expected` is each candidate's score beforehand.
 
-        `pessimism` lowers the score that is expected far from any trial.
+        A score is NaN in flight and after a failure. Such a config is taken to score as predicted.
+        That leaves nothing to learn next to it, so the next proposal goes elsewhere. A failure is
+        no bad score, since the fastest configs often lie next to ones that exceed a limit.
         """
-        whitening = self._whitening[: self._count, : self._count]
-        whitened = self._whitened[: self._count]
+        whitening = self._whitening[: len(self._rows), : len(self._rows)]
         unknown = np.isnan(scores)
-        scores = np.where(unknown, 0, scores)
+        expected = expected - expected[self._rows].mean()
+        surprises = np.where(unknown, 0, scores - expected[self._rows])
         if unknown.any():
             part = whitening[:, unknown]
-            scores[unknown] = -np.linalg.solve(part.T @ part, part.T @ (whitening @ scores))
-        mean = (whitening @ scores).astype(np.float32) @ whitened
-        mean -= pessimism * self._variance
-        deviation = np.sqrt(np.maximum(self._variance, 1e-6))
-        best = float(scores[~failed].max())
-        gains: Array = deviation * _expected_excess((mean - best) / deviation)
-        if failed.any():
-            risk = (whitening @ failed).astype(np.float32) @ whitened
-            gains *= np.clip(1 - risk, _MIN_CHANCE, 1)
-        return gains
+            surprises[unknown] = -np.linalg.solve(part.T @ part, part.T @ (whitening @ surprises))
+        mean = (whitening @ surprises).astype(np.float32) @ self._whitened[: len(self._rows)]
+        best = float((surprises + expected[self._rows])[~failed].max())
+        return mean + expected - best, np.sqrt(np.maximum(self._variance, 1e-6))
 
 
-def _expected_excess(z: Array) -> Array:
-    """E[max(z + N(0, 1), 0)] to within a few per cent, at a tenth of the cost of the normal CDF."""
+def expected_improvement(gain: Array, deviation: Array) -> Array:
+    """E[max(N(gain, deviation), 0)] to within a few per cent, at a tenth of the usual cost."""
+    z = gain / deviation
     size = np.minimum(np.abs(z), 12)
     tail = 1 + size * (1.2533 + size * (0.6 + 0.35 * size) / (1 + 0.35 * size))
-    return np.asarray(np.maximum(z, 0) + 0.39894 * np.exp(-0.5 * size * size) / tail)
+    return np.asarray(np.maximum(gain, 0) + 0.39894 * deviation * np.exp(-0.5 * size**2) / tail)

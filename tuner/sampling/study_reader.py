@@ -11,9 +11,6 @@ from tiletune.sampling.prior import nearest_position
 from tiletune.spaces.codes import Code
 from tiletune.spaces.enumeration import LegalSet
 
-# A build this quick came from the cache, and says nothing of what others will cost.
-_CACHED_BUILD_MS = 10
-
 
 class StudyReader:
     """Reads each trial until it has finished, whoever ran it: a study may be resumed or shared."""
@@ -48,9 +45,7 @@ def _expense(trial: FrozenTrial) -> Expense:
     noted = trial.user_attrs
     if not noted.keys() >= {"status", "build_ms", "measure_ms", "resources"}:
         return Expense()
-    build_ms, measure_ms = noted["build_ms"] or 0, noted["measure_ms"] or 0
-    is_cached = 0 < build_ms < _CACHED_BUILD_MS
-    return Expense(None if is_cached else (build_ms + measure_ms) / 1000, noted["resources"])
+    return Expense.of(noted["build_ms"] or 0, noted["measure_ms"] or 0, noted["resources"])
 
 
 def _encode(legal: LegalSet, params: dict[str, Any]) -> Code:

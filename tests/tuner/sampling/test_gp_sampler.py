@@ -65,7 +65,8 @@ def test_continuous_parameters_and_wide_ranges_are_searched_on_a_grid():
         size = trial.suggest_int("size", 0, 10**9, step=10)
         return (math.log10(rate) + 4) ** 2 + (size / 1e8 - 3) ** 2
 
-    assert optimize(objective, 35).best_value < 0.02
+    studies = [optimize(objective, 35, sampler=LegalSetSampler(seed=seed)) for seed in range(5)]
+    assert sum(each.best_value for each in studies) / 5 < 0.02
 
 
 def test_failed_pruned_and_infinite_trials_are_not_repeated():

@@ -158,5 +158,6 @@ def test_updates_agree_with_the_textbook_posterior():
     deviation = np.sqrt(full.diagonal() - (regression(rows) * full[rows]).sum(axis=0))
     z = (mean - 1.2) / deviation
     expected = deviation * (z * norm.cdf(z) + norm.pdf(z))
-    gains = model.expected_improvement(scores, np.zeros(6, dtype=bool))
+    predicted = model.predict(scores, np.zeros(6, dtype=bool), np.zeros(len(points)))
+    gains = posterior.expected_improvement(*predicted)
     assert gains == pytest.approx(expected, rel=0.06, abs=1e-5)

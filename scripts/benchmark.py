@@ -3,7 +3,9 @@
 Replayed or simulated, so that the machine's load does not matter:
   scores      the score after 10 to 200 trials on recorded tables, beside the peers
   time        simulated time to 95% of the optimum, against Kernel Tuner's serial loop
-  triton      scores and compile seconds on Triton's matmul, cold and from its tutorial's list
+  more        the scores on five other kernels' tables, beside Kernel Tuner
+  triton      scores and compile seconds on Triton's matmul, beside Helion; needs torch
+  constants   the score of each family of kernels, with the sampler's constants chosen on the others
   sweeps      the score of 150 shapes at 3 and 6 trials a shape
   defaults    the score of fitted defaults at shapes that they never saw
   dropin      trials and score of the Triton drop-in over 50 shapes, beside triton.autotune
@@ -41,6 +43,8 @@ ROOT = Path(__file__).resolve().parents[1]
 # Each names the module of benchmarks/ that has the function `report_NAME(arguments)`.
 BENCHMARKS = {
     "scores": "scores",
+    "more": "more_kernels",
+    "constants": "constants",
     "time": "time_to_target",
     "builds": "operations",
     "races": "races",

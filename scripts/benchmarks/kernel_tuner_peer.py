@@ -8,16 +8,19 @@ import warnings
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from constraint import FunctionConstraint
 from kernel_tuner import tune_kernel
+from kernel_tuner.searchspace import Searchspace
 
 from benchmarks.tables import Table
 
 # Its best on these tables and on others.
 STRATEGIES = ("genetic_algorithm", "simulated_annealing", "adaptive_tabu_greywolf", "hybrid_vndx")
 _FOLDER = tempfile.TemporaryDirectory()
+_SPACES: dict[Table, Searchspace] = {}
 
 
 @cache
@@ -40,7 +43,16 @@ def _run(table: Table, strategy: str, seed: int, budget: int) -> list[int]:
     random.seed(seed)
     np.random.seed(seed)
     space, rows = table.legal.space, table.rows
-    with warnings.catch_warnings(action="ignore"):
+
+    def listed_once(*arguments: object) -> Searchspace:
+        if table not in _SPACES:
+            _SPACES[table] = Searchspace(*arguments)
+        return _SPACES[table]
+
+    with (
+        warnings.catch_warnings(action="ignore"),
+        mock.patch("kernel_tuner.interface.Searchspace", listed_once),
+    ):
         results, _ = tune_kernel(
             "kernel",
             "__global__ void kernel() {}",

@@ -17,6 +17,7 @@ from tiletune.spaces.enumeration import LegalSet, enumerate_legal
 from tiletune.spaces.outcomes import Status
 
 BUDGET = 200
+COUNTS = (25, 50, 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,11 @@ def score_curve(table: Table, rows: Iterable[int]) -> np.ndarray:
         if scores[trial] == 1:
             break
     return np.maximum.accumulate(scores)
+
+
+def scores_at_counts(table: Table, proposer: Proposer) -> np.ndarray:
+    rows = itertools.islice(search(table, proposer), max(COUNTS))
+    return score_curve(table, rows)[np.subtract(COUNTS, 1)]
 
 
 def as_prior(table: Table, rows: Sequence[int]) -> Prior:

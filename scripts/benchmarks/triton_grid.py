@@ -7,14 +7,17 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.helion_peer import helion_run
 from benchmarks.kernel_tuner_peer import STRATEGIES, kernel_tuner_run
 from benchmarks.printing import print_table
 from benchmarks.tables import Table, read_tables, search, seeds_of
 from tiletune.sampling.proposer import Leads, Proposer
 
-_TRIALS = (16, 25, 32, 48, 50, 100)
+_TRIALS = (16, 25, 50, 100)
 _PEER_TRIALS = (25, 50, 100)
 _COSTED_TRIALS = 25
+# Helion's own opening, of 100 random configs, would use up every budget here.
+_HELIONS_OPENINGS = (10, 30)
 _NAMES = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "num_stages", "num_warps")
 # The configs of the matmul in Triton's tutorial.
 _TUTORIAL = [
@@ -47,11 +50,17 @@ def _searches() -> dict[str, Callable[[Table, int], dict[int, list[int]]]]:
     def peer(table: Table, seed: int, strategy: str) -> dict[int, list[int]]:
         return {count: kernel_tuner_run(table, strategy, seed, count) for count in _PEER_TRIALS}
 
+    def helion(table: Table, seed: int, opening: int) -> dict[int, list[int]]:
+        rows = helion_run(table, opening, seed, max(_TRIALS))
+        return {count: rows[:count] for count in _TRIALS}
+
     return {
         "tiletune, cold": cut,
         "tiletune, from the tutorial's 16": partial(cut, start=_TUTORIAL),
         "random": partial(cut, sampler="random"),
-    } | {f"Kernel Tuner {name}": partial(peer, strategy=name) for name in STRATEGIES}
+        **{f"Helion, opening of {n}": partial(helion, opening=n) for n in _HELIONS_OPENINGS},
+        **{f"Kernel Tuner {name}": partial(peer, strategy=name) for name in STRATEGIES},
+    }
 
 
 def report_triton(arguments: Namespace) -> None:
@@ -64,7 +73,7 @@ def report_triton(arguments: Namespace) -> None:
             runs = [
                 (table, run(table, seed))
                 for number, table in enumerate(tables)
-                for seed in seeds_of(arguments, 10 if "Kernel" in name else 20, table=number)
+                for seed in seeds_of(arguments, 20 if "Helion" in name else 40, table=number)
             ]
             scores = {n: [t.scores[found[n]].max() for t, found in runs] for n in runs[0][1]}
             first = [(table, found[_COSTED_TRIALS]) for table, found in runs]

@@ -59,14 +59,15 @@ def test_a_declared_space_serves_any_suggest_method():
     assert tried == [(1, 0.1), (1, 0.3), (3, 0.1), (3, 0.3)]
 
 
+@pytest.mark.slow
 def test_continuous_parameters_and_wide_ranges_are_searched_on_a_grid():
     def objective(trial):
         rate = trial.suggest_float("rate", 1e-6, 1, log=True)
         size = trial.suggest_int("size", 0, 10**9, step=10)
         return (math.log10(rate) + 4) ** 2 + (size / 1e8 - 3) ** 2
 
-    studies = [optimize(objective, 35, sampler=LegalSetSampler(seed=seed)) for seed in range(5)]
-    assert sum(each.best_value for each in studies) / 5 < 0.02
+    studies = [optimize(objective, 35, sampler=LegalSetSampler(seed=seed)) for seed in range(10)]
+    assert sum(each.best_value for each in studies) / 10 < 0.02
 
 
 def test_failed_pruned_and_infinite_trials_are_not_repeated():

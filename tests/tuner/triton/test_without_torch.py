@@ -93,6 +93,7 @@ def test_compile_gives_a_binary_and_its_resources(target, suffix, folder, monkey
     assert binary.read_bytes().startswith(b"\x7fELF")
     assert 16 <= compiled.resources["registers"] <= 255
     assert compiled.resources["spill_store_bytes"] == 0
+    assert compiled.resources["threads"] == 4 * (64 if target == "gfx942" else 32)
     assert compiled.resources["shared_bytes"] >= 2 * 32 * 32 * 2
 
 

@@ -105,7 +105,7 @@ def _gain_towards(
     if not edge.is_listed and gain.interval and gain.interval[1] > _WORTH_A_TRY:
         if gain.factor > _WORTH_A_TRY:
             return f"{gain} over {inner}, which is within the noise", False
-        if gains[-1].is_proven:
+        if gains[-1].factor > _WORTH_A_TRY:
             return f"{gains[-1]} over {inner} in its trial, but unproven", False
     return None
 

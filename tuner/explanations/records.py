@@ -155,7 +155,7 @@ class Explanation(Walk, Tabular):
             *(("note:", each) for each in self.notes),
             ("why:", self.why),
             *(("next:", each.text) for each in self.advice),
-            ("next:", "The measurements point to nothing further." * (not self.advice)),
+            ("next:", "Nothing further stands out in these measurements." * (not self.advice)),
         ]
         return [f"{label:<9} {text}" for label, text in labelled if text]
 

@@ -24,6 +24,7 @@ from benchmarks.tables import (
 from tiletune.sampling.proposer import Leads, Prior, Proposer
 
 _TRIALS = (10, 25, 50, 100, 200)
+_COLD_SEEDS = 40
 
 
 @cache
@@ -125,6 +126,7 @@ def report_scores(arguments: Namespace) -> None:
             if arguments.only.lower() in name.lower():
                 # The peers are slow to run.
                 count = 20 if name.startswith(("tiletune", "random")) else 10
+                count = _COLD_SEEDS if name == "tiletune, cold" else count
                 curves[name] = np.array(
                     [
                         [curve(table, seed) for seed in seeds_of(arguments, count, table=number)]
@@ -149,7 +151,9 @@ def report_scores(arguments: Namespace) -> None:
 
 def _report_stopping(tables: list[Table], arguments: Namespace) -> None:
     trials, scores = [], []
-    pairs = ((t, s) for n, t in enumerate(tables) for s in seeds_of(arguments, 20, table=n))
+    pairs = (
+        (t, s) for n, t in enumerate(tables) for s in seeds_of(arguments, _COLD_SEEDS, table=n)
+    )
     for table, seed in pairs:
         rows, converged_at = _cold(table, seed)
         trials.append(converged_at)

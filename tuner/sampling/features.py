@@ -23,7 +23,7 @@ _MEAN_DISTANCE = 2.25
 _MAX_PRODUCTS = 48
 # Prior deviations of a score: across a parameter's range, for each squared doubling from the middle
 # of a size's range, and for each squared deviation of the product of all sizes from its mean.
-_SLOPE_SIGMA, _MIDDLE_SIGMA, _VOLUME_SIGMA = 1.1, 0.07, 0.22
+_SLOPE_SIGMA, _MIDDLE_SIGMA, _VOLUME_SIGMA = 1.1, 0.07, 0.44
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ _OPENING_POWER_OF_TWO, _POWER_OF_TWO_SCORE = 3.0, 0.2
 _OPENING_MIDDLE = 1.2
 # Where configs fail, those further from the middle than the leader are mostly slow too. This is
 # what a squared doubling takes off a score, times the share of trials that have failed.
-_CAUTION = 0.5
+_CAUTION = 1.0
 # Away from the leader, a trial has to be likelier to run and cheaper than it need be next to it.
 _WORTH_POWER = 2.0
 # The model is smooth, and so overlooks a peak next to a cliff. Once the leader is worth refining,

@@ -48,7 +48,7 @@ def test_the_user_is_told_of_the_patch(monkeypatch, caplog, version, is_patched)
     )
     described = {"name": "CPU", "kind": "cpu", "driver": version, "target": TARGETS["cpu"]}
     device = Device(backend="opencl", index=0, note=pocl.patch_note(handle), **described)
-    monkeypatch.setattr(placement, "discover", lambda *_: placement.DeviceList((device,), {}))
+    monkeypatch.setattr(placement, "discover", lambda *_, **__: placement.DeviceList((device,), {}))
     with caplog.at_level(logging.INFO, "tiletune"):
         placement.choose_devices(make_operation("reduction", "4x64"), "opencl")
     assert ("takes this CPU for 'generic'" in caplog.text) == is_patched

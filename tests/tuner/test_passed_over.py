@@ -174,7 +174,7 @@ def test_an_idle_twin_of_a_busy_gpu_is_named(monkeypatch, caplog, free_gib, is_n
         free_bytes=79 << 30,
     )
     first = replace(idle, index=0, free_bytes=free_gib and free_gib << 30)
-    monkeypatch.setattr(devices, "discover", lambda *_: devices.DeviceList((first, idle), {}))
+    monkeypatch.setattr(devices, "discover", lambda *_, **__: devices.DeviceList((first, idle), {}))
     chosen, warnings = choose(caplog)
     assert (chosen, "--device cuda:1" in warnings) == (["cuda:0"], is_named)
     assert choose(caplog, request=0) == (["cuda:0"], "")

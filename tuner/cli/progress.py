@@ -2,11 +2,9 @@
 
 import sys
 import time
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tiletune.cli.output import clear_line, notify
-from tiletune.spaces.objective import LEAST_TIME, parse_objective
 
 if TYPE_CHECKING:
     from tiletune.search.budget import Progress
@@ -25,7 +23,7 @@ class ProgressLine:
         self._next_at = 0.0
 
     def __call__(self, progress: "Progress") -> None:
-        self.show(_describe(progress), is_last=progress.trials == progress.budget)
+        self.show(str(progress), is_last=progress.trials == progress.budget)
 
     def show(self, line: str, *, is_last: bool) -> None:
         now = time.monotonic()
@@ -45,15 +43,3 @@ class ProgressLine:
         clear_line()
         if kind is KeyboardInterrupt:
             notify(f"Interrupted. {self._interrupted}")
-
-
-def _describe(progress: "Progress") -> str:
-    trials = f"{progress.trials}/{progress.budget}" if progress.budget else progress.trials
-    best = "none" if progress.best_ms is None else f"{progress.best_ms:.4g} ms"
-    if progress.objective != str(LEAST_TIME) and progress.best_value is not None:
-        best = f"{parse_objective(progress.objective).metric}={progress.best_value:.4g} in {best}"
-    left = "" if progress.seconds_left is None else f", {progress.seconds_left:.0f} s left"
-    # A model's flags are the same for all its dispatches, and would push the rest off the line.
-    options = {name: each for name, each in progress.problem.options.items() if name != "flags"}
-    problem = replace(progress.problem, options=options)
-    return f"{problem}: {trials} trials, best so far {best}{left}"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from tiletune.spaces.objective import LEAST_TIME
+from tiletune.spaces.objective import LEAST_TIME, parse_objective
 from tiletune.spaces.workload import Problem
 
 
@@ -23,6 +23,17 @@ class Progress:
     seconds_left: float | None
     objective: str = str(LEAST_TIME)
     best_value: float | None = None
+
+    def __str__(self) -> str:
+        trials = f"{self.trials}/{self.budget}" if self.budget else self.trials
+        best = "none" if self.best_ms is None else f"{self.best_ms:.4g} ms"
+        if self.objective != str(LEAST_TIME) and self.best_value is not None:
+            best = f"{parse_objective(self.objective).metric}={self.best_value:.4g} in {best}"
+        left = "" if self.seconds_left is None else f", {self.seconds_left:.0f} s left"
+        # A model's flags are the same for all its dispatches, and would push the rest off the line.
+        options = {name: each for name, each in self.problem.options.items() if name != "flags"}
+        problem = replace(self.problem, options=options)
+        return f"{problem}: {trials} trials, best so far {best}{left}"
 
 
 @dataclass(frozen=True, kw_only=True)

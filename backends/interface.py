@@ -36,7 +36,7 @@ class CandidateError(Exception):
 
     After a `runtime_failed`, or where `corrupts` is set, the device's process is replaced.
     `mismatch` says how the outputs of a `wrong_result` are wrong, and `timeout_s` is the limit
-    that a `timeout` ran out of.
+    that a `timeout` ran out of. `resources` are those of a build that then broke a limit.
     """
 
     def __init__(
@@ -47,8 +47,10 @@ class CandidateError(Exception):
         *,
         mismatch: Mismatch | None = None,
         timeout_s: float | None = None,
+        resources: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__(status, log, corrupts)
+        self.resources = dict(resources or {})
         self.mismatch = mismatch
         self.timeout_s = timeout_s
         self.status = status

@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tiletune.common.errors import choose
+from tiletune.common.errors import InputError, choose
 
 KIB = 1024
-_GFX_NAME = re.compile(r"gfx\d{2,3}[0-9a-f]")
+# rocminfo adds a prefix and features. A binary that is built with no features runs in every mode.
+_GFX_NAME = re.compile(r"(?:amdgcn-amd-amdhsa--)?(gfx\d{2,3}[0-9a-f])(:(xnack|sramecc)[+-])*")
 
 
 # As in MFMA_F32_16x16x32_F8E5M2_F8E4M3FN, or MFMA_F32_4x4x4x16B_F16 for sixteen blocks.
@@ -156,9 +157,12 @@ TARGETS = {
 
 
 def find_target(name: str) -> Target:
-    if _GFX_NAME.fullmatch(name.lower()):
-        return gfx_target(name.lower())
-    return TARGETS[choose("target", name, TARGETS)]
+    if found := _GFX_NAME.fullmatch(name.strip().lower()):
+        return gfx_target(found[1])
+    try:
+        return TARGETS[choose("target", name, TARGETS)]
+    except InputError as error:
+        raise InputError(f"{error} Any other AMD name, such as gfx1030, works too.") from None
 
 
 def gfx_target(architecture: str) -> Target:

@@ -10,15 +10,23 @@ from tiletune.backends.cuda import nvrtc, toolkit
 from tiletune.backends.cuda.devices import find_devices, passed_over
 from tiletune.backends.cuda.headers import includes_cccl
 from tiletune.backends.cuda.queue import CudaQueue
-from tiletune.backends.cuda.signatures import declared_parameters
-from tiletune.backends.interface import Artifact, Backend, CacheMode, Device
+from tiletune.backends.cuda.signatures import declared_parameters, most_threads, reads_local_map
+from tiletune.backends.interface import (
+    Artifact,
+    Backend,
+    CacheMode,
+    CandidateError,
+    Device,
+    MisfitError,
+)
 from tiletune.backends.native.macro_flags import (
     has_macro_lists,
     refuse_flags_for_parameters,
     split_macro_lists,
 )
 from tiletune.backends.native.program import KernelProgram
-from tiletune.backends.native.signatures import require_fitting
+from tiletune.backends.native.signatures import require_fitting, require_within_bounds
+from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Launch, Workload
 
@@ -50,13 +58,29 @@ class CudaToolchain:
         self, source: KernelSource, launches: Sequence[Launch], dtypes: Mapping[str, np.dtype[Any]]
     ) -> Artifact:
         kernels = list(dict.fromkeys(launch.kernel for launch in launches))
-        artifact = nvrtc.compile_source(source, self.architecture, kernels)
+        dynamic_bytes = max(launch.shared_bytes for launch in launches)
+        try:
+            artifact = nvrtc.compile_source(source, self.architecture, kernels)
+        except CandidateError as error:
+            if error.resources:
+                error.resources["shared_bytes"] += dynamic_bytes
+            raise
+        resources = dict(artifact.resources)
+        resources["shared_bytes"] += dynamic_bytes
         ptx = artifact.files["kernel.ptx"].decode()
         for each in launches:
             entry = artifact.entry_points[each.kernel]
             require_fitting(each, declared_parameters(ptx, entry, source.text, each.kernel), dtypes)
-        resources = dict(artifact.resources)
-        resources["shared_bytes"] += max(launch.shared_bytes for launch in launches)
+            if bound := most_threads(ptx, entry):
+                require_within_bounds(each, bound, resources)
+        for kernel in kernels:
+            if reads_local_map(ptx, artifact.entry_points[kernel]):
+                raise MisfitError(
+                    Status.COMPILE_FAILED,
+                    f"The kernel {kernel} copies a tensor map to local memory, where the TMA unit "
+                    "cannot read it. Declare the parameter as `const __grid_constant__ "
+                    "CUtensorMap`, and pass it on only by reference or by pointer.",
+                )
         return replace(artifact, resources=resources)
 
     def open(self, device: Device, cache: CacheMode) -> CudaQueue:

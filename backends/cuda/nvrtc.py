@@ -77,7 +77,8 @@ def compile_source(source: KernelSource, architecture: str, kernels: Sequence[st
         if "): error" in error.log and any(map(_WIDE_INTEGER.search, texts)):
             with suppress(CandidateError):
                 return _compile_with_retries(source, options, kernels)
-        raise CandidateError(error.status, with_advice(error.log)) from None
+        log = with_advice(error.log)
+        raise CandidateError(error.status, log, resources=error.resources) from None
 
 
 def _compile_with_retries(
@@ -113,14 +114,17 @@ def _compile(source: KernelSource, options: Sequence[str], kernels: Sequence[str
             _call(nvrtc.nvrtcAddNameExpression, program, kernel.encode())
         encoded = [option.encode() for option in options]
         (result,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
-        log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+        # NVRTC joins the C strings of ptxas's report and its errors, each with its terminator.
+        log = _fetch(program, "ProgramLog").replace(b"\0", b"").decode(errors="replace").strip()
         log = log.replace(_SOURCE_FOLDER, "")
         if result.name == "NVRTC_ERROR_INVALID_OPTION" or _BAD_PTXAS_OPTION.search(log):
             raise InputError(f"NVRTC refuses one of the kernel's flags. {log}")
         if result.name in _MACHINE_FAULTS:
             raise MachineError(f"{_MACHINE_FAULTS[result.name]} ({result.name}) {log}".strip())
         if result:
-            raise CandidateError(Status.COMPILE_FAILED, log or result.name)
+            # ptxas reports what a kernel uses before it refuses that as too much.
+            used = _resources(log) if re.search(_RESOURCE_PATTERNS["registers"], log) else None
+            raise CandidateError(Status.COMPILE_FAILED, log or result.name, resources=used)
         return Artifact(
             files={
                 "kernel.cubin": _fetch(program, "CUBIN"),

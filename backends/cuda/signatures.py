@@ -1,5 +1,6 @@
-"""Reads from a kernel's PTX and source its parameters, and whether it synchronises its grid."""
+"""Reads from a kernel's PTX and source its parameters, and what it needs of a launch."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -7,6 +8,8 @@ from tiletune.backends.native.signatures import Declared
 
 _PTX_PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([a-z])(\d+)([^,\[]*)(?:\[(\d+)\])?")
 _PTX_FUNCTION = re.compile(r"(?ms)\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([$\w]+)[^;{]*\{(.*?)^\}$")
+_PTX_ADDRESS = re.compile(r"\b(add|mov|cvta\.local)\.[usb]64\s+(%\w+),\s*(%\w+)")
+_PTX_MAP_OPERAND = re.compile(r"\.bulk\.tensor\.[^;]*?\[(%\w+),\s*\{")
 _QUALIFIERS = re.compile(r"\b(const|volatile|__restrict__|__restrict|__grid_constant__)\b|\*")
 
 
@@ -19,6 +22,24 @@ def declared_parameters(ptx: str, entry: str, source: str, kernel: str) -> list[
     if len(written) != 1 or written[0].count(",") + 1 != len(found):
         return found
     return [_with_type(*each) for each in zip(found, written[0].split(","), strict=True)]
+
+
+def most_threads(ptx: str, entry: str) -> int | None:
+    """What the kernel's __launch_bounds__ allow. Only the product of the extents is limited."""
+    found = re.search(rf"\.entry\s+{re.escape(entry)}\s*\([^{{;]*\.maxntid([\d, \t]+)", ptx)
+    return math.prod(map(int, found[1].split(","))) if found else None
+
+
+def reads_local_map(ptx: str, entry: str) -> bool:
+    """Whether a tensor copy is given a map on the thread's stack, whose generic address is %SP."""
+    if ".bulk.tensor" not in ptx:
+        return False
+    body = dict(_PTX_FUNCTION.findall(ptx)).get(entry, "")
+    local = {"%SP"}
+    for operation, result, operand in _PTX_ADDRESS.findall(body):
+        if operation == "cvta.local" or operand in local:
+            local.add(result)
+    return not local.isdisjoint(_PTX_MAP_OPERAND.findall(body))
 
 
 def synchronises_grid(ptx: str, entry: str) -> bool:

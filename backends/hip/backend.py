@@ -1,6 +1,5 @@
 """The `hip` backend."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +9,14 @@ import numpy as np
 
 from tiletune.backends.hip import code_objects, hiprtc
 from tiletune.backends.hip.devices import find_devices, passed_over
-from tiletune.backends.hip.signatures import declared_parameters, signature_lines
+from tiletune.backends.hip.signatures import declared_parameters, require_found, signature_lines
 from tiletune.backends.interface import Artifact, Backend, CacheMode, CandidateError, Device
 from tiletune.backends.native.macro_flags import refuse_flags_for_parameters
 from tiletune.backends.native.program import KernelProgram
-from tiletune.backends.native.signatures import require_fitting
+from tiletune.backends.native.signatures import require_fitting, require_within_bounds
 from tiletune.backends.native.toolchain import Queue
 from tiletune.common.errors import UnavailableError
 from tiletune.spaces.operations.base import Operation
-from tiletune.spaces.outcomes import Status
 from tiletune.spaces.targets import Target
 from tiletune.spaces.workload import KernelSource, KernelWorkload, Language, Launch, Workload
 
@@ -40,32 +38,26 @@ class HipToolchain:
     ) -> Artifact:
         names = list(dict.fromkeys(launch.kernel for launch in launches))
         source = replace(source, text=f"{source.text}\n{signature_lines(names)}")
-        artifact = hiprtc.compile_source(source, self.architecture, names)
+        try:
+            artifact = hiprtc.compile_source(source, self.architecture, names)
+        except CandidateError as error:
+            require_found(names, error.log)
+            raise
         built = code_objects.read_kernels(artifact.binary)
         kernels = {name: built[artifact.entry_points[name]] for name in names}
+        resources = code_objects.resources(list(kernels.values()))
+        resources["shared_bytes"] += max(launch.shared_bytes for launch in launches)
         for each in launches:
             kernel = kernels[each.kernel]
             declared = declared_parameters(artifact.binary, names.index(each.kernel), kernel)
             require_fitting(each, declared, dtypes)
-            _require_within_bounds(each, kernel[".max_flat_workgroup_size"])
-        resources = code_objects.resources(list(kernels.values()))
-        resources["shared_bytes"] += max(launch.shared_bytes for launch in launches)
+            require_within_bounds(each, kernel[".max_flat_workgroup_size"], resources)
         return replace(artifact, resources=resources)
 
     def open(self, device: Device, cache: CacheMode) -> Queue:
         from tiletune.backends.hip.queue import HipQueue
 
         return HipQueue(device, cache)
-
-
-def _require_within_bounds(launch: Launch, most_threads: int) -> None:
-    """The runtime's own error for this is that of a crash."""
-    if (threads := math.prod(launch.workgroup)) > most_threads:
-        raise CandidateError(
-            Status.COMPILE_FAILED,
-            f"max_threads: a workgroup has {threads:,} threads, and the __launch_bounds__ of "
-            f"{launch.kernel} allow {most_threads:,}.",
-        )
 
 
 class HipBackend(Backend):

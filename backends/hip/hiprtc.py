@@ -126,7 +126,7 @@ def _compile(source: KernelSource, options: Sequence[str], kernels: Sequence[str
             _call(hiprtc.hiprtcAddNameExpression, program, kernel.encode())
         encoded = [option.encode() for option in (_FIXED_UNIT_ID, *options)]
         (result,) = hiprtc.hiprtcCompileProgram(program, len(encoded), encoded)
-        log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+        log = _fetch(program, "ProgramLog").replace(b"\0", b"").decode(errors="replace").strip()
         log = _TEMPORARY_FOLDER.sub("", log)
         if result.name == "HIPRTC_ERROR_OUT_OF_MEMORY":
             raise MachineError(f"hiprtc ran out of memory. Free some, or lower --jobs. {log}")

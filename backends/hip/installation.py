@@ -60,11 +60,18 @@ class Rocm:
         )
 
 
+def _where_sought() -> str:
+    """In the order of AMD's bindings."""
+    named = next((each for each in ("ROCM_PATH", "ROCM_HOME") if os.environ.get(each)), None)
+    folder = f"{os.environ[named]} ({named})" if named else "/opt/rocm"
+    return f"in {folder} or on the library path"
+
+
 def _open(library: str) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(library)
     except OSError as error:
-        cause = f"The hip backend needs ROCm. {_INSTALL_ROCM}"
+        cause = f"The hip backend needs ROCm, and found none {_where_sought()}. {_INSTALL_ROCM}"
         if Path(library).is_absolute():
             # conda's needs a newer libstdc++ than the system's, which NumPy has loaded by now.
             cause = f"ROCm does not load. Put {Path(library).parent} on LD_LIBRARY_PATH."

@@ -8,7 +8,9 @@ import re
 from collections.abc import Sequence
 
 from tiletune.backends.hip.code_objects import KernelMetadata
+from tiletune.backends.interface import MisfitError
 from tiletune.backends.native.signatures import Declared
+from tiletune.spaces.outcomes import Status
 
 _TEMPLATES = """
 #line 1 "tiletune_signatures"
@@ -28,6 +30,23 @@ def signature_lines(kernels: Sequence[str]) -> str:
         f"tiletune_signature<{number}>(&{kernel});\n"
         for number, kernel in enumerate(kernels)
     )
+
+
+def require_found(kernels: Sequence[str], log: str) -> None:
+    """If a failed build's first error is in the line that names a kernel, the name is at fault."""
+    first = re.search(r"(?m)^(\S+?):(\d+):\d+: (?:fatal )?error: (.*)", log)
+    if not first or first[1] != "tiletune_signatures":
+        return
+    # After the templates, each kernel has one line.
+    number = int(first[2]) - (_TEMPLATES.count("\n") - 1)
+    if 0 <= number < len(kernels):
+        cause = first[3]
+        if "tiletune_signature" in cause:
+            cause = "it is overloaded, lacks its template arguments, or is no function"
+        raise MisfitError(
+            Status.COMPILE_FAILED,
+            f"The name {kernels[number]!r} does not pick one kernel of the source: {cause}",
+        )
 
 
 def declared_parameters(code: bytes, number: int, kernel: KernelMetadata) -> list[Declared]:

@@ -1,7 +1,6 @@
 """A trivial kernel. Where it fails, the machine is at fault and no candidate is."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -18,13 +17,11 @@ _LAUNCH = Launch(kernel="tiletune_control", grid=(1,), workgroup=(1,), arguments
 
 
 def build_control(toolchain: Toolchain, flags: Sequence[str] = ()) -> Artifact:
-    # LLVM ends the process at an option that it does not know, whatever the config.
-    for_llvm = tuple(word for pair in pairwise(flags) if pair[0] == "-mllvm" for word in pair)
     # It includes a header, so that it needs temporary files just as a candidate's build does.
     source = KernelSource(
         text=f'#include "control.h"\n{_SIGNATURES[toolchain.language]} {{ *out = ONE; }}\n',
         headers={"control.h": "#define ONE 1\n"},
-        flags=for_llvm,
+        flags=tuple(flags),
     )
     return toolchain.compile(source, [_LAUNCH], {})
 

@@ -1,9 +1,11 @@
 """One config of a CUDA, HIP or OpenCL kernel, ready to be built in any process."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from tiletune.backends.native.control import build_control
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config_data import ConfigData
-from tiletune.spaces.workload import KernelPlan, KernelSource
+from tiletune.spaces.workload import KernelPlan, KernelSource, LaunchArgument
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,11 @@ class KernelRecipe:
 
     @cached_property
     def _launches(self) -> str:
-        return json.dumps([asdict(each) for each in self.plan.launches], indent=2, default=repr)
+        listed = [
+            asdict(each) | {"arguments": list(map(_as_json, each.arguments))}
+            for each in self.plan.launches
+        ]
+        return json.dumps(listed, indent=2, default=int)
 
     @cached_property
     def launch_key(self) -> str:
@@ -55,4 +61,24 @@ class KernelRecipe:
         return replace(artifact, files={**encoded, **artifact.files})
 
     def check_compiler(self) -> None:
-        build_control(self.toolchain, self.source.flags)
+        build_control(self.toolchain)
+
+    @property
+    def fatal_flags(self) -> tuple[str, ...]:
+        """LLVM ends the process at an option that it does not know, whatever the config."""
+        return sum((pair for pair in pairwise(self.source.flags) if pair[0] == "-mllvm"), ())
+
+    def check_flags(self) -> None:
+        build_control(self.toolchain, self.fatal_flags)
+
+
+def _as_json(argument: LaunchArgument) -> object:
+    """A scalar that JSON has no number for, such as a struct or a NaN, is given by its bytes."""
+    if argument is None or isinstance(argument, str):
+        return argument
+    if not isinstance(argument, np.generic):
+        return asdict(argument)
+    value = argument.item()
+    if isinstance(value, int | float) and math.isfinite(value):
+        return {"dtype": str(argument.dtype), "value": value}
+    return {"dtype": str(argument.dtype), "bytes": argument.tobytes().hex()}

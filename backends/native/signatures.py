@@ -1,12 +1,13 @@
-"""Checks a launch's arguments against the parameters that its kernel declares."""
+"""Checks a launch's arguments and threads against what its kernel declares."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from tiletune.backends.interface import MisfitError
+from tiletune.backends.interface import CandidateError, MisfitError
 from tiletune.spaces.dtypes import DTYPES, is_float
 from tiletune.spaces.outcomes import Status
 from tiletune.spaces.tensor_maps import MAP_BYTES, TiledMap
@@ -56,6 +57,17 @@ def require_fitting(
                 f"{start} number {number} is {_describe_given(given, dtypes)}, "
                 f"and the kernel takes {_describe(wanted)}.",
             )
+
+
+def require_within_bounds(launch: Launch, most_threads: int, resources: Mapping[str, int]) -> None:
+    """A driver's own error for this does not name the cause."""
+    if (threads := math.prod(launch.workgroup)) > most_threads:
+        raise CandidateError(
+            Status.COMPILE_FAILED,
+            f"max_threads: a workgroup has {threads:,} threads, and the __launch_bounds__ of "
+            f"{launch.kernel} allow {most_threads:,}.",
+            resources=resources,
+        )
 
 
 def _fits(given: object, wanted: Declared, dtypes: Mapping[str, np.dtype[Any]]) -> bool:

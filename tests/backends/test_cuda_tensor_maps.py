@@ -66,7 +66,7 @@ def passed(described, **config):
 def test_a_map_has_the_drivers_order_and_enums():
     array = np.zeros((3, 5, 64), ml_dtypes.bfloat16)
     options = {"l2_promotion": "2 * swizzle", "oob_fill": "nan", "element_strides": [1, 2, 1]}
-    given = TensorMap(array, box=[lambda tile_x: tile_x, "9 / 2", 1], swizzle="swizzle", **options)
+    given = TensorMap(array, box=[lambda tile_x: tile_x, "9 // 2", 1], swizzle="swizzle", **options)
     assert passed(kernel(given), swizzle=64) == TiledMap(
         buffer="x",
         data_type=9,
@@ -114,14 +114,18 @@ def test_types_have_the_numbers_that_nvidias_bindings_give(dtype, named, enum):
         ({"box": [4, 1], "l2_promotion": "n"}, 256, 32, "l2_promotion"),
         ({"box": [4, 1], "element_strides": [1, "n"]}, 8, 9, "element_strides"),
         ({"box": [256, "n"]}, 227, 228, "box_bytes"),
+        ({"box": [4, "n / 3"]}, 9, 8, "whole_box"),
+        ({"box": [4, 1], "dims": [32, 2], "strides": ["n"]}, 128, 112, "no_overlap"),
+        ({"box": [4, 1, 1], "dims": [4, 2, 3], "strides": ["n", 16]}, 48, 32, "no_overlap"),
         ({"box": [4, 1], "dims": ["n", 2]}, 8, 9, "strides"),
         ({"box": [4, 1], "dims": [30, "n"], "strides": [144]}, 11, 12, "inside_array"),
         ({"box": [4, 1], "dims": [4, "n"], "strides": [0]}, 2**31, 2**31 + 1, "dims"),
     ],
 )
-def test_a_limit_that_follows_the_config_is_a_rule(fields, good, bad, rule):
+@pytest.mark.parametrize("target", ["sm_90", None])
+def test_a_limit_that_follows_the_config_is_a_rule(fields, good, bad, rule, target):
     parameters = {"tile_x": [16], "tile_y": [8], "swizzle": [0], "n": [bad, good]}
-    found = tiletune.space(kernel(TensorMap(X, **fields), parameters=parameters), target="sm_90")
+    found = tiletune.space(kernel(TensorMap(X, **fields), parameters=parameters), target=target)
     assert {name: n for name, n in found.refused.items() if n} == {f"x_{rule}": 1}
     assert found.default["n"] == good
 
@@ -129,10 +133,15 @@ def test_a_limit_that_follows_the_config_is_a_rule(fields, good, bad, rule):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        (TensorMap(X[:, :35], box=BOX), r"multiple of 16 bytes.* strides\[0\]=140"),
-        (TensorMap(X, box=[16, 300]), r"from 1 to 256.* box\[1\]=300"),
-        (TensorMap(X, box=BOX, dims=[36, 12]), "inside the array"),
-        (TensorMap(X.ravel(), box=BOX), "with 2 axes of 4-byte elements, give `dims`"),
+        (TensorMap(X[:, :35], box=BOX), r"multiple of 16 bytes.* strides=\[140\]"),
+        (TensorMap(X, box=[16, 300]), r"from 1 to 256.* box=\[16, 300\]"),
+        (TensorMap(X, box=BOX, dims=[36, 12]), "inside the array.* an array of 1,584 bytes"),
+        (TensorMap(X, box=[16, "8 / 3"]), "no fraction"),
+        (TensorMap(X, box=BOX, strides=[32]), "rows do not overlap"),
+        (TensorMap(X, box=BOX, swizzle=3), r"It has swizzle=3\.$"),
+        (TensorMap(X, box=BOX, swizzle="128B"), "swizzle is a number of bytes"),
+        (TensorMap(X, box=[16]), "box needs 2 extents, the innermost first, and has 1"),
+        (TensorMap(X.ravel(), box=BOX), "needs 1 extent, .* give `dims`"),
         (TensorMap(X, box=BOX, dtype="f16"), "of 2-byte elements, give `dims`"),
         (TensorMap(X, box=[1] * 6), "1 to 5 extents"),
         (TensorMap(X, box=BOX, strides=[4, 144]), "strides needs 1 value"),
@@ -171,7 +180,7 @@ def test_an_array_that_follows_the_config_decides_its_maps_rules():
 
 def test_every_field_is_part_of_a_trials_key():
     changes = {"box": [8, 16], "swizzle": 128, "l2_promotion": 64, "oob_fill": "nan"}
-    changes |= {"element_strides": [1, 2], "dims": [36, 10], "strides": [128], "dtype": "tf32"}
+    changes |= {"element_strides": [1, 2], "dims": [36, 10], "strides": [0], "dtype": "tf32"}
     plain = TensorMap(X, box=BOX)
     maps = [plain, *(replace(plain, **{name: value}) for name, value in changes.items())]
     programs = [program(kernel(each)) for each in maps]
@@ -239,6 +248,25 @@ def test_the_usual_headers_of_a_tma_kernel_compile():
     built = program(kernel(source=source, flags=["-arch=sm_90a"]))
     ptx = built.recipe(built.default).build().files["kernel.ptx"]
     assert ptx.count(b"cp.async.bulk.tensor.2d") == 2
+
+
+@slow
+@pytest.mark.parametrize("declared", ["CUtensorMap x", "const __grid_constant__ CUtensorMap x"])
+def test_a_map_that_is_copied_to_local_memory_is_refused(declared):
+    source = """
+    struct alignas(64) CUtensorMap { long long words[16]; };
+    __global__ void add_columns(float, CUtensorMap* y, DECLARED) {
+      volatile float stack[64];
+      stack[threadIdx.x] = 1;
+      asm volatile("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%0, {%1}], [%1];"
+                   :: "l"(&x), "r"(0), "l"(stack) : "memory");
+    }"""
+    built = program(kernel(source=source.replace("DECLARED", declared)))
+    if "const" in declared:
+        assert built.recipe(built.default).build().resources["stack_bytes"] >= 256
+    else:
+        with pytest.raises(MisfitError, match="const __grid_constant__"):
+            built.recipe(built.default).build()
 
 
 def test_an_instruction_of_one_architecture_names_its_flag():
@@ -364,7 +392,8 @@ def test_a_job_may_map_another_argument(folder):
     more = '[[arguments]]\nname = "t"\ntensor_map = { array = "x", box = [4, "tile_y"] }\n'
     write_job(folder, JOB + more)
     assert "t_box_size" in tiletune.space("job.toml", target="sm_90").rules
-    with pytest.raises(InputError, match=r"job.toml.*'y'.*strides\[0\]=148"):
+    assert not tiletune.check("job.toml", "tile_x=2").legal
+    with pytest.raises(InputError, match=r"job.toml.*'y'.*strides=\[148\]"):
         tiletune.space("job.toml", shape="37x11", target="sm_90")
 
 

@@ -13,7 +13,7 @@ from tests.conftest import ROOT
 from tiletune.backends import load_backend
 from tiletune.backends.hip import installation
 from tiletune.backends.interface import CandidateError, MisfitError
-from tiletune.common.errors import InputError, MachineError, UnavailableError
+from tiletune.common.errors import InputError, UnavailableError
 from tiletune.execution.child import Child
 from tiletune.spaces.targets import find_target
 
@@ -122,6 +122,7 @@ def test_arguments_that_do_not_fit_are_named(build, declared, given, words):
         (f"{EMPTY}\nint main() {{ hipGraph_t g; }}", "#ifndef __HIPCC_RTC__"),
         ("__device__ int f(); __global__ void k(float* x) { *x = f(); }", "never linked"),
         ("__global__ void __launch_bounds__(32) k(float* x) {}", "64 threads.* allow 32"),
+        ("__global__ void kk(float* x) {}", r"^The name 'k' does not pick one kernel[^\n]*$"),
         (
             "__global__ void k(float* x) { volatile __shared__ uint8_t s[70000]; s[int(*x)] = 1; }",
             r"local memory \(70000\) exceeds",
@@ -142,11 +143,10 @@ def test_a_flag_that_clang_refuses_is_no_configs_fault(build, flags):
 
 def test_an_option_that_ends_llvms_process_is_no_configs_fault(monkeypatch, folder):
     monkeypatch.setenv("ROCM_PATH", rocm_path())
-    monkeypatch.setattr("tiletune.execution.supervisor.PAUSES", ())
     installation.installed.cache_clear()
     fields = {"parameters": {"block_size_x": [64]}, "arguments": [FLOATS], "size": 64}
     kernel = tiletune.Kernel("k", EMPTY, outputs=[0], flags=["-mllvm -no-such-option"], **fields)
-    with pytest.raises(MachineError, match="Unknown command line argument '-no-such-option'"):
+    with pytest.raises(InputError, match="Unknown command line argument '-no-such-option'"):
         tiletune.compile(kernel, "out", target="gfx942")
 
 
@@ -170,3 +170,4 @@ def test_without_rocm_the_cure_is_given(folder):
     finished = run("compile", job, "--target", "gfx942", "-o", "out", env={"ROCM_PATH": "/none"})
     assert finished.returncode
     assert "Install ROCm 6 or later, and set ROCM_PATH" in finished.stderr
+    assert "/none (ROCM_PATH)" in finished.stderr

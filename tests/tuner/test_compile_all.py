@@ -2,9 +2,11 @@
 
 import csv
 import io
+import json
 import signal
 import subprocess
 
+import numpy as np
 import psutil
 import pytest
 
@@ -79,7 +81,7 @@ def test_the_command_prints_a_table_json_or_csv(folder):
     finished = call("compile", job, *SM_90, "--all", "-j", 1)
     header, first, second, *_, failure = map(str.split, finished.stdout.splitlines())
     assert dict(zip(header, first, strict=True))["shared_bytes"] == "1024"
-    assert (second[:2], failure[:2], failure[-1]) == (["compile_failed", "1"], ["1", "2"], "one")
+    assert (second[:2], failure[:2], failure[-1]) == (["compile_failed", "E1"], ["E1", "2"], "one")
     assert finished.returncode == 0
     assert "2 built and 2 failed, of 4 legal configs" in finished.stderr
 
@@ -102,6 +104,51 @@ def test_a_build_beyond_the_targets_limits_fails_and_keeps_its_resources(folder)
 
 
 @pytest.mark.slow
+def test_builds_that_break_a_limit_show_their_resources_and_group_by_cause(folder):
+    pytest.importorskip("cuda.bindings")
+    source = """__global__ __launch_bounds__(128) void k(float* y, double a, int n) {
+      volatile __shared__ float s[count];
+      y[0] = s[n];
+    }"""
+    kernel = tiletune.Kernel(
+        "k",
+        source,
+        parameters={"block_size_x": [128, 256, 512], "count": [8, 20000, 30000]},
+        rules=["block_size_x == 128 or count == 8"],
+        size=512,
+        arguments=[np.zeros(512, np.float32), np.float64(0.5), np.int32(512)],
+        outputs=[0],
+    )
+    found = tiletune.compile_all(kernel, target="sm_90", jobs=1)
+    (shared, large), (bounds, wide) = found.failures.items()
+    assert shared.startswith("ptxas error")
+    assert [each.resources["shared_bytes"] for each in large + wide] == [80000, 120000, 32, 32]
+    assert "256 threads, and the __launch_bounds__ of k allow 128" in bounds
+    assert not [each for each in found.builds if "\0" in each.log]
+    assert "1 built and 4 failed" in str(found)
+    assert ("max_threads" in str(found.builds), bounds in str(found)) == (True, True)
+
+    tiletune.compile(kernel, "out", target="sm_90")
+    (launch,) = json.loads((folder / "out/launches.json").read_text())
+    scalars = [{"dtype": "float64", "value": 0.5}, {"dtype": "int32", "value": 512}]
+    assert launch["arguments"][1:] == scalars
+
+
+def test_without_a_device_a_target_is_suggested(folder, monkeypatch):
+    def none_found(*_):
+        raise tiletune.UnavailableError("No GPU.")
+
+    monkeypatch.setattr("tiletune.api.inspection.choose_devices", none_found)
+    with pytest.raises(tiletune.UnavailableError, match=r"No GPU.\n.* --target sm_90"):
+        tiletune.compile_all(write_job(folder))
+
+
+@pytest.mark.parametrize("name", ["gfx942:xnack-", "amdgcn-amd-amdhsa--gfx942:sramecc+:xnack-"])
+def test_a_target_may_be_spelt_as_by_rocminfo(name):
+    assert tiletune.space("reduction", target=name, backend="opencl").target == "gfx942"
+
+
+@pytest.mark.slow
 def test_a_fault_of_the_machine_is_one_error(folder, monkeypatch):
     class Broken(KernelRecipe):
         def build(self):
@@ -118,7 +165,7 @@ def test_a_fault_of_the_machine_is_one_error(folder, monkeypatch):
 def test_an_interrupt_leaves_no_process(folder):
     command = [*COMMAND, "compile", write_job(folder, modes='"range(9, 999)"'), *SM_90, "--all"]
     with subprocess.Popen([*command, "-j2"], stderr=subprocess.PIPE, text=True) as process:
-        assert "1/1980 built" in process.stderr.readline()
+        assert "1/1980 tried" in process.stderr.readline()
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)
         said = process.communicate(timeout=60)[1]
@@ -136,6 +183,7 @@ def test_an_interrupt_leaves_no_process(folder):
         ("[0]", ["--all", "-o", "out"], "for one config"),
         ("[0]", ["-o", "out", "--seed", 1], "--seed needs --all"),
         ("[0]", [], "Give -o"),
+        ("[0]", ["--all", "--target=sm_80"], "compile takes one --target"),
     ],
 )
 def test_bad_requests_are_refused_before_any_build(folder, modes, flags, cure):

@@ -9,7 +9,7 @@ from typing import Any
 
 from tiletune.api.inspection import load_inspected, program_for
 from tiletune.backends.interface import Artifact, CandidateError, Program, Recipe
-from tiletune.common.display import Listing, Tabular, keyed
+from tiletune.common.display import Listing, Tabular, keyed, text_table
 from tiletune.common.errors import InputError, suggests_keywords
 from tiletune.execution.executor import default_jobs
 from tiletune.execution.parallel_builds import build_each
@@ -25,6 +25,8 @@ MAX_UNSAMPLED = 10_000
 # Such as "error:", "ptxas fatal   :", "error #20:" and "ValueError:". A line that ends in a colon,
 # as Triton's "CompilationError: at 2:25:" does, only introduces the cause.
 _ERROR_LINE = re.compile(r"(?i)(error|fatal)( #[\w-]+)?\s*:.*[^:]$")
+# Not a part of a name, nor a place in a source, as in k.cu(3) or k.hip:3:9, nor an error's number.
+_FIGURE = re.compile(r"(?<![\w:#])(?<!\w\()(0x[0-9a-f]+|\d+(,\d{3})*)\b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +40,8 @@ class BuiltConfig(Tabular):
     log: str = ""
 
     def _row(self) -> Mapping[str, object]:
-        return {"status": self.status, **self.resources, "config": format_config(self.config)}
+        row = {"status": self.status, **self.resources, "config": format_config(self.config)}
+        return row | ({"error": self.error} if self.error else {})
 
     def _records(self) -> list[dict[tuple[str, str], Any]]:
         outcome = keyed({"status": self.status, "error": self.error})
@@ -63,12 +66,28 @@ class CompiledSpace(Tabular):
 
     @property
     def failures(self) -> dict[str, list[BuiltConfig]]:
-        """The configs that failed, by their first error. The most common error comes first."""
+        """The configs that failed, by their first error. The most common error comes first.
+
+        Errors that differ only in their figures make one group, under the first of them.
+        """
         groups: dict[str, list[BuiltConfig]] = {}
         for each in self.builds:
             if each.status is not Status.OK:
-                groups.setdefault(each.error, []).append(each)
-        return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+                groups.setdefault(_FIGURE.sub("", each.error), []).append(each)
+        return {each[0].error: each for each in sorted(groups.values(), key=len, reverse=True)}
+
+    @property
+    def summary(self) -> str:
+        failed = sum(each.status is not Status.OK for each in self.builds)
+        return (
+            f"{self.problem} on {self.target}: {len(self.builds) - failed:,} built and {failed:,} "
+            f"failed, of {'about ' * (not self.exact)}{self.legal:,} legal configs."
+        )
+
+    def __str__(self) -> str:
+        causes = [(len(group), error) for error, group in self.failures.items()]
+        tables = [str(self.builds), *[text_table(("configs", "error"), causes)] * bool(causes)]
+        return "\n\n".join([self.summary, *tables])
 
 
 @suggests_keywords
@@ -139,7 +158,7 @@ def _chosen(legal: LegalSet, sample: int | None, seed: int) -> list[Config]:
 def _row(
     program: Program, config: Config, recipe: Recipe, outcome: Artifact | CandidateError
 ) -> BuiltConfig:
-    resources = dict(outcome.resources) if isinstance(outcome, Artifact) else {}
+    resources = dict(outcome.resources)
     try:
         if isinstance(outcome, CandidateError):
             raise outcome

@@ -218,7 +218,11 @@ def program_for(
     """With the target's name. For `source`, a driver's compiler is used if it is attached."""
     workload = workload.runnable()
     if target_name is None or recorded_device(workload, backend):
-        chosen = choose_devices(workload, backend)[0][0]
+        try:
+            chosen = choose_devices(workload, backend)[0][0]
+        except UnavailableError as error:
+            error.args = (f"{error}{_target_advice(workload, backend, wants)}",)
+            raise
         program = load_backend(chosen.backend).program(workload, chosen.target, chosen)
         return program, chosen.target.name
     target = find_target(target_name)
@@ -236,3 +240,14 @@ def program_for(
                 "is attached. Leave out the target, to build for this machine's device."
             )
     return load_backend(name).program(workload, target, device), target.name
+
+
+def _target_advice(workload: Workload, backend: str, wants: str) -> str:
+    backends = [load_backend(name) for name in backends_for(workload, backend)]
+    able = [each for each in backends if wants != "compiler" or not each.open_compiler]
+    flags = [
+        f"--target {name}"
+        for name in ("sm_90", "gfx942")
+        if any(each.builds_for(find_target(name)) for each in able)
+    ]
+    return f"\nWith a target, no GPU is needed. Try {' or '.join(flags)}." * bool(flags)

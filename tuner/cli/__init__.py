@@ -6,8 +6,10 @@ Commands import the API inside their bodies, so that `--help` needs none of it.
 import logging
 import signal
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from tiletune.cli import (
     analysis,
@@ -24,9 +26,25 @@ from tiletune.cli import (
 )
 from tiletune.cli.output import notify
 from tiletune.cli.streams import forgiving_streams
-from tiletune.common.errors import NoResultError, TiletuneError
+from tiletune.common.errors import InputError, NoResultError, TiletuneError
+
+# These say what to work on, so whoever repeats one wants both, and not the last.
+_SUBJECTS = ("--target", "--shape", "--dtype", "--config", "--dispatch")
+
+
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        words = [each.partition("=")[0] for each in rest]
+        for option in command.params if command else ():
+            flag = option.opts[0]
+            if flag in _SUBJECTS and not option.multiple and words.count(flag) > 1:
+                raise InputError(f"{name} takes one {flag}. Run the command once for each.")
+        return name, command, rest
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Find the fastest legal config of a GPU kernel, verify it, store it and export it.",
     no_args_is_help=True,
     add_completion=False,

@@ -62,7 +62,7 @@ def compile(
         with ProgressLine("Finished builds are cached; the same command goes on.") as line:
 
             def progress(done: int, total: int) -> None:
-                line.show(f"{workload}: {done}/{total} built", is_last=done == total)
+                line.show(f"{workload}: {done}/{total} tried", is_last=done == total)
 
             found = tiletune.compile_all(workload, progress=progress, **many, **given)
         _print_space(found, style)
@@ -93,7 +93,8 @@ def _print_one(compiled: "Compiled", style: Style) -> None:
 def _print_space(found: "CompiledSpace", style: Style) -> None:
     resources = list({name: None for each in found.builds for name in each.resources})
     failures = found.failures
-    numbers = {error: number for number, error in enumerate(failures, start=1)}
+    groups = {f"E{number}": group for number, group in enumerate(failures.values(), start=1)}
+    labels = {each.error: label for label, group in groups.items() for each in group}
     print_records(
         found.builds,
         style,
@@ -101,20 +102,15 @@ def _print_space(found: "CompiledSpace", style: Style) -> None:
         ("status", *["error"] * bool(failures), *resources, "config"),
         lambda each: (
             each.status,
-            *[numbers.get(each.error)] * bool(failures),
+            *[labels.get(each.error)] * bool(failures),
             *map(each.resources.get, resources),
             format_config(each.config),
         ),
     )
     if failures and style == "table":
         print()
-        rows = ((numbers[error], len(group), error) for error, group in failures.items())
+        rows = ((labels[error], len(group), error) for error, group in failures.items())
         print_table(("error", "configs", "first line"), rows)
-    failed = sum(map(len, failures.values()))
-    summary = (
-        f"{found.problem} on {found.target}: {len(found.builds) - failed:,} built and {failed:,} "
-        f"failed, of {'about ' * (not found.exact)}{found.legal:,} legal configs."
-    )
-    if failed == len(found.builds):
-        raise NoResultError(summary)
-    notify(summary)
+    if sum(map(len, failures.values())) == len(found.builds):
+        raise NoResultError(found.summary)
+    notify(found.summary)

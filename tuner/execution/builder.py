@@ -4,11 +4,13 @@ import time
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from operator import methodcaller
+from typing import Protocol, runtime_checkable
 
 from tiletune.backends import load_backend
 from tiletune.backends.interface import Artifact, CandidateError, Device, Recipe
+from tiletune.common.errors import InputError
 from tiletune.execution.artifact_cache import ArtifactCache
-from tiletune.execution.child import Child
+from tiletune.execution.child import Child, ChildDiedError, ChildKilledError, ChildTimeoutError
 from tiletune.execution.locks import DeviceLock
 from tiletune.execution.supervisor import ProcessLostError, Supervisor
 from tiletune.execution.time_limits import DEFAULT_BUILD_SECONDS
@@ -24,6 +26,17 @@ class Build:
 
     outcome: Artifact | CandidateError
     milliseconds: float
+
+
+@runtime_checkable
+class HasFatalFlags(Protocol):
+    """A recipe with flags that, if they are wrong, end the compiler's process."""
+
+    @property
+    def fatal_flags(self) -> tuple[str, ...]: ...
+
+    def check_flags(self) -> None:
+        """Builds a trivial kernel with them."""
 
 
 class Builder:
@@ -92,12 +105,25 @@ def compile_in(supervisor: Supervisor, recipe: Recipe, timeout: float) -> Build:
 
     def control(child: Child) -> None:
         child.call(methodcaller("check_compiler"), recipe, timeout=DEFAULT_BUILD_SECONDS)
+        if isinstance(recipe, HasFatalFlags) and recipe.fatal_flags:
+            _require_accepted_flags(child, recipe)
 
     try:
         artifact = supervisor.run(build, control)
     except CandidateError as error:
         return Build(error, seconds * 1e3)
     return Build(artifact, seconds * 1e3)
+
+
+def _require_accepted_flags(child: Child, recipe: HasFatalFlags) -> None:
+    """The child has just built the same kernel without them."""
+    try:
+        child.call(methodcaller("check_flags"), recipe, timeout=DEFAULT_BUILD_SECONDS)
+    except (ChildKilledError, ChildTimeoutError):
+        raise
+    except (ChildDiedError, CandidateError) as error:
+        flags = " ".join(recipe.fatal_flags)
+        raise InputError(f"The compiler refuses one of the flags {flags}. {error}") from None
 
 
 def build_alone(recipe: Recipe, timeout: float | None = None) -> Artifact | CandidateError:

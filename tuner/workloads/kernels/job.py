@@ -25,7 +25,7 @@ from tiletune.spaces.objections import overruled_default
 from tiletune.spaces.other_inputs import OtherInputs
 from tiletune.spaces.outcomes import Judged
 from tiletune.spaces.shapes import Shape, format_shape
-from tiletune.spaces.space import Derived, Parameter, Space
+from tiletune.spaces.space import Derived, Parameter, Rule, Space
 from tiletune.spaces.symbols import UntraceableError, has_symbols
 from tiletune.spaces.targets import Target
 from tiletune.spaces.tolerance import Limit, require_valid_limits
@@ -44,6 +44,7 @@ from tiletune.workloads.kernels.arguments import (
     Argument,
     Arguments,
     ArrayArgument,
+    JobMap,
     LocalArgument,
     ScalarArgument,
     ScratchArgument,
@@ -59,7 +60,7 @@ from tiletune.workloads.kernels.job_sources import Sources
 from tiletune.workloads.kernels.judging import ERROR
 from tiletune.workloads.kernels.search_space import find_default, make_rules
 from tiletune.workloads.kernels.steps import MAX_LAUNCHES, JobStep
-from tiletune.workloads.kernels.tensor_map_rules import map_rules
+from tiletune.workloads.kernels.tensor_map_rules import ROOMIEST_TARGET, map_rules
 from tiletune.workloads.kernels.tensor_maps import tiled
 from tiletune.workloads.kernels.variants import name_scalars, name_variant
 
@@ -76,7 +77,8 @@ class Job:
     Unless `strict_default`, an illegal default gives way to the nearest legal config. With
     `sources`, each config has a source of its own, and `source` is empty. `files` are those
     that it reads besides its origin and its source. `fixed_scalars` tells which scalars do not
-    follow the size, where Python has worked them out.
+    follow the size, where Python has worked them out. Unless `may_have_maps`, the space can be
+    listed without making the arguments.
     """
 
     kernel: str
@@ -94,6 +96,7 @@ class Job:
     arguments: Callable[[Shape], Arguments]
     tolerance: tuple[Limit, Limit] = (None, None)
     is_checked: bool = True
+    may_have_maps: bool = False
     metrics: Mapping[str, Any] = field(default_factory=dict)
     origin: str = ""
     files: tuple[Path, ...] = ()
@@ -201,7 +204,13 @@ class JobWorkload(KernelWorkload):
         return self.job.source
 
     def standalone_space(self) -> tuple[Space, Config | None]:
-        space = Space(self.job.parameters, make_rules(self.job.rules, self._constants))
+        rules, derived = make_rules(self.job.rules, self._constants), tuple[Derived, ...]()
+        if self.job.language == "cuda" and self.job.may_have_maps:
+            with located(self.origin):
+                maps = self.job.arguments(self.problem.shape).maps
+            derived, limits = self._map_rules(maps, ROOMIEST_TARGET)
+            rules += limits
+        space = Space(self.job.parameters, rules, derived)
         return space, find_default(space, self.job.default, strict=self.job.strict_default)
 
     def space(self, target: Target, language: Language) -> Space:
@@ -213,11 +222,15 @@ class JobWorkload(KernelWorkload):
             suffix = f"_in_step_{number}" * (len(job.steps) > 1)
             values, limits = step.geometry.limits(target, constants, local_bytes, suffix)
             rules, derived = rules + limits, derived + values
-        for name, each in self.arguments.maps.items():
-            with located(self.origin):
-                values, limits = map_rules(name, each, target, constants)
-            rules, derived = rules + limits, derived + values
-        return Space(job.parameters, rules, derived)
+        values, limits = self._map_rules(self.arguments.maps, target)
+        return Space(job.parameters, rules + limits, derived + values)
+
+    def _map_rules(
+        self, maps: Mapping[str, JobMap], target: Target
+    ) -> tuple[tuple[Derived, ...], tuple[Rule, ...]]:
+        with located(self.origin):
+            found = [map_rules(name, each, target, self._constants) for name, each in maps.items()]
+        return sum((each[0] for each in found), ()), sum((each[1] for each in found), ())
 
     def with_symbols(self, extents: tuple[Any, ...]) -> Self:
         # A T1 file may give no problem size. Its launch is then the one that was verified.

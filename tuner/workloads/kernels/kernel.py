@@ -106,7 +106,10 @@ class Kernel(Shown):
             return scalars_besides_extents(arguments, shape)
 
         job = describe_job(self, self._arguments_at, self._shapes)
-        return replace(job, fixed_scalars=fixed_scalars)
+        may_have_maps = callable(self.arguments) or any(
+            isinstance(each, TensorMap) for each in _named(self.arguments).values()
+        )
+        return replace(job, fixed_scalars=fixed_scalars, may_have_maps=may_have_maps)
 
     def workloads(self, shape: Shape | None) -> list[JobWorkload]:
         if shape and shape not in self._shapes and not callable(self.arguments):

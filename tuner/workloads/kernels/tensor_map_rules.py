@@ -3,6 +3,7 @@
 The address needs none: an allocation is aligned to 256 bytes, and its guard band keeps that.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,16 +16,20 @@ from tiletune.common.errors import InputError
 from tiletune.spaces.shapes import ceil_div
 from tiletune.spaces.space import Derived, Rule, Space
 from tiletune.spaces.symbols import has_symbols
-from tiletune.spaces.targets import Target
+from tiletune.spaces.targets import TARGETS, Target
 from tiletune.workloads.kernels.arguments import JobMap
+from tiletune.workloads.kernels.formulas import Formula
 from tiletune.workloads.kernels.search_space import OnColumns
 from tiletune.workloads.kernels.tensor_maps import L2_PROMOTIONS, SWIZZLES, dense_stride
 
+# Only the size of shared memory depends on the GPU. With no target, the largest is assumed.
+ROOMIEST_TARGET = TARGETS["sm_90"]
 _FIRST_CAPABILITY = 90
 _MAX_BOX, _MAX_ELEMENT_STRIDE = 256, 8
 # CUDA 12's reference allows 2^32, and that of CUDA 13 only this.
 _MAX_DIM = 2**31
 _STRIDE_LIMIT = 2**40
+_COUNTS = ("box", "dims", "strides", "element_strides")
 
 # A limit's name, its reason, the sizes that it reads, and its test of them.
 _Limit = tuple[str, str, Sequence[str], Callable[..., Any]]
@@ -49,22 +54,44 @@ def map_rules(
         derived.append(Derived(columns[-1], compute, tuple(reads), hidden=True))
 
     for group, formulas in tensor_map.sizes.items():
-        for whole in (_Whole(each, constants) for each in formulas):
-            add(group, whole, whole.reads)
+        for size in (_Size(each, constants) for each in formulas):
+            add(group, size, size.reads)
+    is_symbolic = has_symbols(*constants["problem_size"])
+    limits: list[_Limit] = [
+        (f"whole_{group}", f"{group} has no fraction (// rounds down)", sizes[group], _are_whole)
+        for group in _COUNTS
+        if not is_symbolic and any(map(_may_be_fraction, tensor_map.sizes.get(group, ())))
+    ]
     for axis in range(len(sizes["strides"]) + 1, len(sizes["dims"])):
         add("strides", dense_stride, [*sizes["element_bytes"], *sizes["dims"][:axis]])
     space, rules = Space((), derived=tuple(derived)), []
-    for limit, reason, reads, holds in _limits(sizes, tensor_map.interleave, target):
+    limits += _limits(sizes, tensor_map, target)
+    for limit, reason, reads, holds in limits:
         rule = Rule(f"{name}_{limit}", f"In the tensor map {name!r}, {reason}.", holds, (*reads,))
-        if space.parameters_behind(rule.reads) or has_symbols(*constants["problem_size"]):
+        if space.parameters_behind(rule.reads) or is_symbolic:
             rules.append(rule)
         elif not space.satisfied(rule, {}).all():
-            found = (f"{e.removeprefix(f'{name} ')}={space.column(e, {})[0]:.0f}" for e in reads)
+            groups = {group: [e for e in each if e in reads] for group, each in sizes.items()}
+            found = (
+                _as_declared(group, [space.column(each, {})[0] for each in columns])
+                for group, columns in groups.items()
+                if columns
+            )
             raise InputError(f"{rule.reason} It has {', '.join(found)}.")
     return tuple(derived), tuple(rules)
 
 
-def _limits(sizes: Mapping[str, list[str]], interleave: int, target: Target) -> Iterator[_Limit]:
+def _as_declared(group: str, values: Sequence[float]) -> str:
+    listed = ", ".join(f"{each:.15g}" for each in values)
+    if group == "array":
+        return f"an array of {math.prod(values):,.0f} bytes"
+    if group == "element_bytes":
+        return f"{listed}-byte elements"
+    return f"{group}=[{listed}]" if group in _COUNTS else f"{group}={listed}"
+
+
+def _limits(sizes: Mapping[str, list[str]], given: JobMap, target: Target) -> Iterator[_Limit]:
+    interleave = given.interleave
     (item,), box, dims = sizes["element_bytes"], sizes["box"], sizes["dims"]
     steps, strides, rank = sizes["element_strides"], sizes["strides"], len(box)
     swizzles, multiple = ((32,), 32) if interleave == 32 else (SWIZZLES, 16)
@@ -73,6 +100,14 @@ def _limits(sizes: Mapping[str, list[str]], interleave: int, target: Target) -> 
         dims, strides, array = rest[:rank], rest[rank : 2 * rank - 1], rest[2 * rank - 1 :]
         reach = sum((dim - 1) * stride for dim, stride in zip(dims[1:], strides, strict=True))
         return dims[0] * item + reach <= math.prod(array)
+
+    def is_apart(item: Any, *rest: Any) -> Any:
+        # The reference lists axes by rising stride. Libraries permute them, and broadcast with 0.
+        axes = zip(rest[:rank], (item, *rest[rank:]), strict=True)
+        return _all(
+            (a > (count_b - 1) * b) | (b > (count_a - 1) * a) | (a + b == 0)
+            for (count_a, a), (count_b, b) in itertools.combinations(axes, 2)
+        )
 
     def fits_shared_memory(item: Any, *rest: Any) -> Any:
         # Without interleaving, the innermost element stride is ignored.
@@ -87,6 +122,9 @@ def _limits(sizes: Mapping[str, list[str]], interleave: int, target: Target) -> 
             strides,
             lambda *each: _all((e % multiple == 0) & (e >= 0) & (e < _STRIDE_LIMIT) for e in each),
         )
+    if given.sizes.get("strides"):
+        reason = "rows do not overlap: each stride is in bytes, and spans the axes inside it"
+        yield "no_overlap", reason, [item, *dims, *strides], is_apart
     reads = [item, *dims, *strides, *sizes["array"]]
     yield "inside_array", "the dims and strides stay inside the array", reads, is_inside
     yield "box_size", f"each extent of the box is from 1 to {_MAX_BOX}", box, _within(_MAX_BOX)
@@ -112,6 +150,14 @@ def _all(conditions: Iterable[Any]) -> Any:
     return reduce(operator.and_, conditions)
 
 
+def _may_be_fraction(formula: Formula) -> bool:
+    return not formula.text.isdecimal()
+
+
+def _are_whole(*sizes: Any) -> Any:
+    return _all(each % 1 == 0 for each in sizes)
+
+
 def _within(most: int) -> Callable[..., Any]:
     return lambda *sizes: _all((each >= 1) & (each <= most) for each in sizes)
 
@@ -120,15 +166,15 @@ def _among(choices: Sequence[int]) -> Callable[[Any], Any]:
     return lambda size: reduce(operator.or_, (size == each for each in choices))
 
 
-class _Whole(OnColumns):
-    """A fraction is cut off, as in the launch. Floats hold products that would wrap an integer."""
+class _Size(OnColumns):
+    """Floats hold products that would wrap an integer."""
 
     def __call__(self, *columns: Any) -> Any:
         value = super().__call__(*columns)
         if has_symbols(*self.constants["problem_size"]):
             return math.floor(value)
         try:
-            return np.floor(np.asarray(value).astype(float))
+            return np.asarray(value).astype(float)
         except (TypeError, ValueError):
             formula = self.formula
             raise InputError(f"{formula.where}: {formula.text!r} must be a number.") from None

@@ -1,6 +1,7 @@
 """Tensor maps as arguments: what a user declares, and the map that each config gets."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, partial
@@ -24,6 +25,7 @@ from tiletune.workloads.kernels.geometry import Extents, as_list
 
 # Each is in the order of the driver's enum.
 SWIZZLES, INTERLEAVES, L2_PROMOTIONS = (0, 32, 64, 128), (0, 16, 32), (0, 64, 128, 256)
+_ENUM_NAME = re.compile(r"(?i)\d+ ?b(ytes)?|none|CU_TENSOR_MAP_\w+")
 _FILLS = ("zero", "nan")
 _ROUNDED_FLOATS = ("f32_ftz", "tf32", "tf32_ftz")
 _DATA_TYPES = (
@@ -125,8 +127,14 @@ def _describe(
     for group, count in counts.items():
         if (items := getattr(given, group)) is not None:
             sizes[group] = formulas(group, items, count)
-    for group in ("swizzle", "l2_promotion"):
-        sizes[group] = formulas(group, getattr(given, group) or 0)
+    for group, choices in (("swizzle", SWIZZLES), ("l2_promotion", L2_PROMOTIONS)):
+        value = getattr(given, group) or 0
+        if isinstance(value, str) and value not in names and _ENUM_NAME.fullmatch(value):
+            raise InputError(
+                f"{group} is a number of bytes, one of {choices}, or a formula that gives one. "
+                f"It is {value!r}."
+            )
+        sizes[group] = formulas(group, value)
     return JobMap(
         buffer=given.array, sizes=sizes, interleave=given.interleave, oob_fill=given.oob_fill
     )
@@ -146,7 +154,13 @@ def _layout(
     buffer = memory.buffer
     element = _element(given.dtype or _type_of(buffer), given.oob_fill)
     extents, itemsize = list(shape or buffer.shape), buffer.dtype.itemsize
-    if given.dims is None and (len(extents) != rank or element["element_bytes"] != [itemsize]):
+    if given.dims is None and len(extents) != rank:
+        raise InputError(
+            f"The array has the shape {buffer.shape}, so box needs {len(extents)} "
+            f"extent{'s' * (len(extents) != 1)}, the innermost first, and has {rank}. To see the "
+            "array with other axes, give `dims`."
+        )
+    if given.dims is None and element["element_bytes"] != [itemsize]:
         raise InputError(
             f"The array is {buffer.dtype} of the shape {buffer.shape}. To see it with {rank} axes "
             f"of {element['element_bytes'][0]}-byte elements, give `dims`."

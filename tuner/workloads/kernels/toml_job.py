@@ -119,7 +119,11 @@ def load(path: Path, shape: Shape | None) -> list[JobWorkload]:
         def arguments(shape: Shape) -> parts.Arguments:
             return _arguments(given, path.parent, job.constants(shape))
 
-        job: Job = replace(describe_job(given, arguments, shapes, path), files=_files(given, path))
+        job: Job = replace(
+            describe_job(given, arguments, shapes, path),
+            files=_files(given, path),
+            may_have_maps=any(each.tensor_map for each in given.arguments),
+        )
         return workloads_of(job, [shape] if shape else shapes)
 
 

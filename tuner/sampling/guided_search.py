@@ -32,14 +32,14 @@ _OPENING_POWER_OF_TWO, _POWER_OF_TWO_SCORE = 3.0, 0.2
 # The initial configs lie near the middle of each size's range, where few fail. This is for each
 # squared doubling, so it hardly matters in a narrow range.
 _OPENING_MIDDLE = 1.2
-# Where configs fail, those further from the middle than the leader are mostly slow too. This is
-# what a squared doubling takes off a score, times the share of trials that have failed.
+# Where configs hit limits, those further from the middle than the leader are mostly slow too. This
+# is what a squared doubling takes off a score, times the share of trials that have hit one.
 _CAUTION = 1.0
 # Away from the leader, a trial has to be likelier to run and cheaper than it need be next to it.
 _WORTH_POWER = 2.0
 # The model is smooth, and so overlooks a peak next to a cliff. Once the leader is worth refining,
-# every few trials are kept to its neighbours.
-_REFINING_FROM, _REFINING_EVERY = 25, 3
+# every few trials are kept to those of its neighbours that have more than a slim chance to run.
+_REFINING_FROM, _REFINING_EVERY, _HOPELESS = 25, 3, 0.1
 # In the other trials, only a gain beyond this many deviations of the scores counts. Otherwise they
 # too would be spent among leaders that are all but level.
 _MARGIN = 0.4
@@ -106,7 +106,7 @@ class GuidedSearch:
     def _next_of_opening(self) -> int:
         for row in (each for each in self._first_rows if not self._taken[each]):
             return int(row)
-        worth = _WORTH_POWER * np.log(self._limits.forecast()[1])
+        worth = _WORTH_POWER * np.log(self._limits.forecast().worth)
         return int(np.where(self._taken, -np.inf, self._opening_priority + worth).argmax())
 
     def reserve(self, code: Code) -> None:
@@ -161,15 +161,15 @@ class GuidedSearch:
         )
         leader = list(self._measured)[int(np.nanargmax(scores))]
         further = self._off_middle - np.square(self._layout.doublings(np.array([leader]))).sum()
-        gain -= _CAUTION * float(np.isnan(scores).mean()) * further.clip(min=0)
-        chance, worth = self._limits.forecast()
-        is_open = ~self._taken & (
-            self._refines(tried) and self._layout.is_near(self._candidates, leader)
-        )
+        forecast = self._limits.forecast()
+        gain -= _CAUTION * forecast.pressure * further.clip(min=0)
+        worth = forecast.worth
+        is_open = ~self._taken & (forecast.chance > _HOPELESS)
+        is_open &= self._refines(tried) and self._layout.is_near(self._candidates, leader)
         if not is_open.any():
             is_open, worth = ~self._taken, worth**_WORTH_POWER
             # Where configs fail the model stays ignorant, which must not draw the search there.
-            gain, deviation = gain - _MARGIN, deviation * chance
+            gain, deviation = gain - _MARGIN, deviation * forecast.chance
         promise = expected_improvement(gain, deviation) * worth
         promise[~is_open] = -1
         if not self._scores_all:

@@ -32,9 +32,13 @@ def _looked_up(tables: dict[int, Array], codes: Array) -> Array:
 
 
 class Layout:
-    """Each method gives a row for each config. `is_size` says which of the places are of sizes."""
+    """Each method gives a row for each config. `is_size` says which of the places are of sizes.
+
+    `counts` has the number of each parameter's values.
+    """
 
     def __init__(self, space: Space) -> None:
+        self.counts = [len(each.values) for each in space.parameters]
         self._ranks: dict[int, Array] = {}
         self._places: dict[int, Array] = {}
         self._doublings: dict[int, Array] = {}

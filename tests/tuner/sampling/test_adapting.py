@@ -68,3 +68,27 @@ def test_a_rate_that_is_maximised_scores_as_its_time_does():
     times = np.array([2.0, 1.0, math.nan, 1.01, 30.0])
     assert scores_of(-1 / times) == pytest.approx(scores_of(times), nan_ok=True)
     assert np.argsort(-scores_of(times - 1.01)).tolist() == [1, 3, 0, 4, 2]
+
+
+def test_failures_at_random_do_not_keep_the_search_from_a_corner():
+    def measure(config):
+        if np.random.default_rng(list(config.values())).random() < 0.5:
+            return None
+        return 1 + sum(math.log2(512 / value) for value in config.values()) / 2
+
+    found = [min(filter(None, map(measure, each))) for each in searches(measure, 50)]
+    assert np.median(found) == min(filter(None, map(measure, GRID.sample(len(GRID)))))
+
+
+@pytest.mark.parametrize("broken", [{"a": (32, 128)}, {"kind": ("q", "r")}])
+def test_values_that_always_fail_are_given_up(broken):
+    kinds = Parameter("kind", tuple("pqrst"))
+    legal = enumerate_legal(Space((*GRID.space.parameters[:3], kinds)))
+
+    def measure(config):
+        if any(config[name] in values for name, values in broken.items()):
+            return None
+        return 1 + sum(abs(math.log2(config[name] / 64)) for name in "abc")
+
+    late = [config for each in searches(measure, 45, legal) for config in each[25:]]
+    assert np.mean([measure(each) is None for each in late]) < 0.1

@@ -1,5 +1,6 @@
 """Runs Kernel Tuner's own strategies on a table, in its simulation mode."""
 
+import copy
 import itertools
 import json
 import random
@@ -47,7 +48,9 @@ def _run(table: Table, strategy: str, seed: int, budget: int) -> list[int]:
     def listed_once(*arguments: object) -> Searchspace:
         if table not in _SPACES:
             _SPACES[table] = Searchspace(*arguments)
-        return _SPACES[table]
+        # A space remembers the neighbours that a run has seen, which would guide the next run.
+        configs = (_SPACES[table].list, _SPACES[table].get_list_dict())
+        return copy.deepcopy(_SPACES[table], {id(each): each for each in configs})
 
     with (
         warnings.catch_warnings(action="ignore"),

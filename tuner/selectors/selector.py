@@ -57,7 +57,9 @@ class Split(BaseModel):
     def condition(self) -> str:
         """In C and in Python alike."""
         product = " * ".join(f"shape[{axis}]" for axis in self.axes)
-        return f"{product}{f' % {self.modulus}' if self.modulus else ''} <= {self.limit}"
+        if self.modulus:
+            return f"{product} % {self.modulus} {'<=' if self.limit else '=='} {self.limit}"
+        return f"{product} <= {self.limit}"
 
 
 class Slowdown(BaseModel):

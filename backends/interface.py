@@ -256,7 +256,7 @@ class LoadedProblem(ABC):
         """
 
     def other_inputs(self) -> Mapping[str, bool]:
-        """Names the further sets of inputs. True marks one that the default must pass first."""
+        """Names the further sets of inputs. True marks one that may not suit the kernel."""
         return {}
 
     def timed_parts(self) -> Sequence[str]:
@@ -269,6 +269,13 @@ class LoadedProblem(ABC):
     def use_inputs(self, name: str | None) -> bool:
         """Switches to a set of inputs, or with None to the timing inputs. False if it is unfit."""
         return name is None
+
+    def needs_witness(self, name: str) -> bool:
+        """Whether this set counts only once some config has passed it, and none has so far."""
+        return False
+
+    def witness(self, name: str, kernel: LoadedKernel | None) -> None:
+        """Tries a kernel, or else the default, on such a set. Raises CandidateError if it fails."""
 
     def skipped_inputs(self) -> Mapping[str, str]:
         """For the user: why `use_inputs` has refused each set that it has."""

@@ -29,10 +29,10 @@ class OtherInputs:
     """`inputs` makes the arrays that differ from the timing inputs.
 
     Buffers that are `compared` must become what the baseline makes of them. A `conditional` set
-    counts only if the baseline passes it, since the kernel may not be meant for such numbers.
+    counts only if some config passes it, since the kernel may not be meant for such numbers.
     `unusable` says why a set has no expected outputs, and so cannot be used. `supplied`
     names the user's own arrays. One of those may have been computed from the others, for configs
-    that the default is not among, so the set counts only if the default reads them all.
+    that the first to pass is not among, so the set counts only if that one reads them all.
     """
 
     inputs: Mapping[str, Callable[[], Array]]

@@ -16,6 +16,7 @@ from tiletune.backends.interface import (
     Candidate,
     CandidateError,
     Device,
+    LoadedKernel,
     LoadedProblem,
     PlainCheckError,
     Rehearsal,
@@ -77,6 +78,8 @@ class NativeProblem(LoadedProblem):
         # contents.
         self._contents: dict[str | None, BufferContents | None] = {}
         self._skipped: dict[str, str] = {}
+        # The sets that have an answer of their own, and that no config has passed so far.
+        self._unproven: set[str] = set()
         self._is_probed = False
         # Flat masks of what is poisoned in the outputs that the baseline may write in part.
         self._overwritten: dict[str, Array] = {}
@@ -234,15 +237,29 @@ class NativeProblem(LoadedProblem):
         return {name: each.conditional for name, each in self._others.items()}
 
     def use_inputs(self, name: str | None) -> bool:
+        # The wide range has both signs and zeros too.
+        if name == SIGNED and self._contents.get(WIDE) and WIDE not in self._unproven:
+            return False
         if name is not None and name not in self._contents:
-            # The wide range has both signs and zeros too.
-            is_covered = name == SIGNED and self._contents.get(WIDE)
-            self._contents[name] = None if is_covered else self._contents_of(name)
+            self._contents[name] = self._contents_of(name)
         if contents := self._contents[name]:
             self._storage.use(contents)
             for storage in list(self._own_storages.values()):
                 storage.use_inputs(name)
         return contents is not None
+
+    def needs_witness(self, name: str) -> bool:
+        return name in self._unproven
+
+    def witness(self, name: str, kernel: LoadedKernel | None) -> None:
+        tried = cast(NativeKernel, kernel or self._baseline)
+        self.use_inputs(name)
+        tried.verify()
+        if unread := self._unread(name, cast(BufferContents, self._contents[name]), tried):
+            whose = "A right" if kernel else "The default"
+            self._skipped[name] = f"{whose} config's answer does not depend on {unread!r}."
+            self._contents[name] = None
+        self._unproven.remove(name)
 
     def _onto_extreme_poison(self, kind: str) -> BufferContents | None:
         timing = cast(BufferContents, self._contents[None])
@@ -280,10 +297,13 @@ class NativeProblem(LoadedProblem):
                 return None
             expected[name] = other.compared[name].for_other_inputs(usual).around(output)
         contents = self._contents_with(given, expected)
+        if other.conditional and not other.compared:
+            self._unproven.add(kind)
+            return contents
         if other.conditional and (fault := self._baseline_fault(contents)):
             self._skipped[kind] = f"The default config is wrong on them. {fault}"
             return None
-        if unread := self._unread(other, contents):
+        if unread := self._unread(kind, contents):
             self._skipped[kind] = f"The default config's answer does not depend on {unread!r}."
             return None
         return contents
@@ -292,13 +312,16 @@ class NativeProblem(LoadedProblem):
     def _is_baseline_right(self) -> bool:
         return self._baseline_fault(cast(BufferContents, self._contents[None])) is None
 
-    def _unread(self, other: OtherInputs, contents: BufferContents) -> str | None:
+    def _unread(
+        self, kind: str, contents: BufferContents, kernel: NativeKernel | None = None
+    ) -> str | None:
         """A supplied array whose usual contents give the very same outputs as these."""
+        other = self._others[kind]
         written = [each.name for each in self._buffers if each.role in ("output", "inout")]
-        outputs = self._baseline_outputs(contents.before, written) if other.supplied else {}
+        outputs = self._baseline_outputs(contents.before, written, kernel) if other.supplied else {}
         for name in other.supplied:
             mixed = {**contents.before, name: self._case.inputs[name]}
-            found = self._baseline_outputs(mixed, written)
+            found = self._baseline_outputs(mixed, written, kernel)
             if all(same_bytes(outputs[each], found[each]) for each in written):
                 return name
         return None
@@ -306,7 +329,8 @@ class NativeProblem(LoadedProblem):
     def unchecked(self) -> str:
         if self._judge:
             return ""
-        kinds = (kind for kind in self._contents if kind not in (HIGH_POISON, LOW_POISON))
+        left_out = (HIGH_POISON, LOW_POISON, *self._unproven)
+        kinds = (kind for kind in self._contents if kind not in left_out)
         sets = filter(None, (self._contents[kind] for kind in kinds))
         return why_unchecked((each.expected, each.before) for each in sets)
 

@@ -44,6 +44,7 @@ _CONTROL_SECONDS = 60.0
 _EXTRA_SECONDS: dict[Method, float] = {
     DeviceSession.prepare: 30.0,
     DeviceSession.use_inputs: 15.0,
+    DeviceSession.witness: 15.0,
     DeviceSession.draw: DEFAULT_BUILD_SECONDS,
     DeviceSession.judge_again: 30.0,
     DeviceSession.sample: MAX_WARM_UP_SECONDS,
@@ -55,6 +56,7 @@ _LAUNCHES: dict[Method, int] = {
     DeviceSession.sample: MIN_LAUNCHES_WHEN_SLOW + 1,
     DeviceSession.power: 3,
     DeviceSession.draw: 4,
+    DeviceSession.witness: 4,
 }
 # In these a user's function meets a config or arguments for the first time, and so may compile.
 _FIRST_CALLS: dict[Method, int] = {
@@ -133,6 +135,7 @@ class IsolatedRunner(Runner):
     def take_problem(self, load_problem: ProblemLoader, timeout: float | None) -> None:
         self._load_problem, self._limit = load_problem, LaunchLimit(timeout)
         self._fatal_to_baseline.clear()
+        self._unproven.clear()
 
     def build(self, recipe: Recipe, timeout: float) -> Build:
         """Compiles in the runner's process."""
@@ -167,9 +170,9 @@ class IsolatedRunner(Runner):
     def _try_baseline(self, purpose: str, call: Callable[[], bool]) -> bool:
         if purpose in self._fatal_to_baseline:
             return False
-        self._baseline_call = purpose
+        outer, self._baseline_call = self._baseline_call, purpose
         answer = call()
-        self._baseline_call = None
+        self._baseline_call = outer
         return answer
 
     def _rehearse(self, session: DeviceSession) -> None:

@@ -25,7 +25,7 @@ from tiletune.execution.race import (
 from tiletune.execution.scoring import ScoredLaunches, Scoring, Turns
 from tiletune.execution.session import DeviceSession, new_session
 from tiletune.spaces.objective import COPY_BANDWIDTH, POWER
-from tiletune.spaces.outcomes import Checks
+from tiletune.spaces.outcomes import Checks, Status
 
 Result = TypeVar("Result")
 
@@ -35,6 +35,8 @@ CONFIRMING_LAUNCHES = 48
 _WITHIN_REACH = 2.0
 # Times that are taken together agree to about this factor.
 _LEVEL_WITH_BASELINE = 1.01
+# A hang costs a whole time limit, so a set of inputs is given up once it has ended this many tries.
+_MAX_FATAL_WITNESSES = 3
 # By device, so that all the shapes of a sweep are held against one figure.
 _copy_bandwidths: dict[tuple[str, str, str], float | None] = {}
 
@@ -66,10 +68,12 @@ class Finals(RaceResult):
     """A race whose winner has been confirmed. Recorded times come with no `checks`.
 
     The samples are times. In a race with a `Scoring`, the interval is of the scores, and `watts`
-    has the power of each contestant, by its number, if that was measured.
+    has the power of each contestant, by its number, if that was measured. `unproven` names the
+    sets of inputs that were skipped because no contestant passes them.
     """
 
     checks: Checks | None
+    unproven: tuple[str, ...] = ()
     watts: Mapping[int, float] = field(default_factory=dict)
     readings: Sequence[Reading] = ()
 
@@ -130,6 +134,8 @@ class Runner:
         self._other_inputs: Mapping[str, bool] = {}
         # The purposes, as `_try_baseline` takes them, for which the default crashed or hung.
         self._fatal_to_baseline: set[str] = set()
+        # For each set of inputs that no config has passed so far, the tries, with each one's fault.
+        self._unproven: dict[str, dict[str, str]] = {}
 
     @cached_property
     def _session(self) -> DeviceSession:
@@ -192,7 +198,7 @@ class Runner:
         def verify(session: DeviceSession) -> Checks:
             self._checked(session, partial(session.load, candidate, ()))
             self._verify_on_other_inputs(session, alone, [*self._other_inputs])
-            return session.checks(alone.start(0))
+            return self._checks(session, alone.start(0))
 
         try:
             return self._on_device(verify, is_race=False)
@@ -241,7 +247,13 @@ class Runner:
             result = scored.in_times(replace(result, winner=eligible[result.winner]), baseline)
             checks = self._confirm(session, contestants.start(result.winner), launches)
             readings = self._take_readings()
-            return Finals(**vars(result), checks=checks, watts=scored.watts, readings=readings)
+            return Finals(
+                **vars(result),
+                checks=checks,
+                watts=scored.watts,
+                readings=readings,
+                unproven=tuple(name for name in self._unproven if not self._is_given_up(name)),
+            )
 
         return self._together(candidates, race_and_confirm)
 
@@ -304,7 +316,13 @@ class Runner:
         self, session: DeviceSession, contestants: _Contestants, names: Sequence[str]
     ) -> None:
         for name in names:
-            if not self._try_baseline(name, partial(session.use_inputs, name)):
+            use = partial(self._try_baseline, name, partial(session.use_inputs, name))
+            if not use():
+                self._unproven.pop(name, None)
+                continue
+            if session.needs_witness(name) and not (
+                self._find_witness(session, contestants, name) and use()
+            ):
                 continue
             try:
                 for number in range(len(contestants)):
@@ -315,6 +333,32 @@ class Runner:
                 raise error.after(remark) from None
         session.use_inputs(None)
 
+    def _find_witness(self, session: DeviceSession, contestants: _Contestants, name: str) -> bool:
+        """Whether the default or a contestant passes a set, which shows that the kernel should."""
+        tries = self._unproven.setdefault(name, {})
+
+        def passes(purpose: str, digest: str | None) -> bool:
+            try:
+                self._checked(session, partial(session.witness, name, digest))
+            except CandidateError as error:
+                if error.corrupts or error.status is not Status.WRONG_RESULT:
+                    raise
+                tries[purpose] = error.log
+                return False
+            return True
+
+        for digest in (None, *contestants.digests):
+            purpose = f"{name} by {digest}"
+            if tries.setdefault(purpose, "") or self._is_given_up(name):
+                continue
+            if self._try_baseline(purpose, partial(passes, purpose, digest)):
+                del self._unproven[name]
+                return True
+        return False
+
+    def _is_given_up(self, name: str) -> bool:
+        return len(self._fatal_to_baseline & {*self._unproven[name]}) >= _MAX_FATAL_WITNESSES
+
     def _confirm(self, session: DeviceSession, digest: str, launches: int) -> Checks | None:
         """The inputs are compared before and after, so that a change to them is this kernel's."""
         if not self.runs_kernels:
@@ -323,12 +367,21 @@ class Runner:
         for _ in range(launches):
             self._checked(session, partial(session.checked_launch, digest))
         self._checked(session, partial(session.verify, digest))
+        return self._checks(session, digest)
+
+    def _checks(self, session: DeviceSession, digest: str) -> Checks:
         checks = session.checks(digest)
         fatal = [name for name in self._other_inputs if name in self._fatal_to_baseline]
         reasons = dict.fromkeys(
             fatal, "The default config crashes, hangs or writes astray on them."
         )
-        return replace(checks, skipped_inputs={**checks.skipped_inputs, **reasons})
+        for name, tries in self._unproven.items():
+            faults = [] if self._is_given_up(name) else [*filter(None, tries.values())]
+            fault = faults[-1] if faults else "They crash, hang or write astray."
+            reasons[name] = f"All the configs that were tried are wrong on them. {fault}"
+        reasons = {**checks.skipped_inputs, **reasons}
+        in_order = {name: reasons[name] for name in self._other_inputs if name in reasons}
+        return replace(checks, skipped_inputs=in_order | reasons)
 
     def close(self) -> None:
         pass

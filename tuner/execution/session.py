@@ -83,6 +83,13 @@ class DeviceSession:
     def use_inputs(self, name: str | None) -> bool:
         return self._problem.use_inputs(name)
 
+    def needs_witness(self, name: str) -> bool:
+        return self._problem.needs_witness(name)
+
+    def witness(self, name: str, digest: str | None) -> None:
+        """With no digest, the default config is tried."""
+        self._problem.witness(name, self._loaded[digest].kernel if digest else None)
+
     def check_device(self) -> None:
         self._problem.check_device()
 

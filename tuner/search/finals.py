@@ -14,10 +14,13 @@ from tiletune.search.history import TrialHistory
 from tiletune.search.ranking import Contest, Ranking
 from tiletune.spaces.config import Config
 from tiletune.spaces.objective import POWER
+from tiletune.spaces.outcomes import Checks
 
 # Times from the search were taken minutes apart, so the true best may be some way down the list.
 _MIN_FINALISTS, _MAX_FINALISTS = 3, 8
 _WITHIN_REACH = 1.15
+# A kernel that is only meant for positive numbers fails some sets of inputs in every config.
+_MAX_WITNESSES_TRIED = 64
 
 
 def basis_of(history: TrialHistory, default: Config | None) -> str:
@@ -37,7 +40,8 @@ def decide(
 ) -> Verdict | None:
     """None if no config passes. The best of the user's `starts` is always a finalist."""
     earlier_winner = earlier.best_config if earlier else None
-    while finalists := _finalists(history, program.default, earlier_winner, starts):
+    witnesses: list[Config] = []
+    while finalists := _finalists(history, program.default, earlier_winner, starts, witnesses):
         baseline = 0 if finalists[0].config == program.default else None
         contest = history.ranking.contest(finalists, breaks_ties=True)
         built = build_candidates(program, executor, finalists)
@@ -46,10 +50,34 @@ def decide(
             if isinstance(built, list)
             else built
         )
-        if not isinstance(outcome, Disqualified):
-            history.readings += outcome.readings
+        if isinstance(outcome, Disqualified):
+            history.disqualify(finalists[outcome.number], outcome.error)
+            continue
+        history.readings += outcome.readings
+        tried = [*witnesses, *(each.config for each in finalists)]
+        witness = _find_witness(program, executor, history, outcome.unproven, tried)
+        if witness is None:
             return _verdict(program, history, finalists, contest, outcome)
-        history.disqualify(finalists[outcome.number], outcome.error)
+        witnesses.append(witness)
+    return None
+
+
+def _find_witness(
+    program: Program,
+    executor: Executor,
+    history: TrialHistory,
+    unproven: Sequence[str],
+    tried: Sequence[Config],
+) -> Config | None:
+    """A slower config that passes one of the sets of inputs which all the finalists fail."""
+    if not unproven:
+        return None
+    others = [each for each in history.ranking.ranked(history.trials) if each.config not in tried]
+    for trial in others[:: len(others) // _MAX_WITNESSES_TRIED + 1]:
+        built = build_candidates(program, executor, [trial])
+        checks = executor.check(built[0]).result() if isinstance(built, list) else None
+        if isinstance(checks, Checks) and {*unproven} & {*checks.other_inputs}:
+            return trial.config
     return None
 
 
@@ -115,6 +143,7 @@ def _finalists(
     default: Config | None,
     earlier_winner: Config | None,
     starts: Sequence[Config],
+    witnesses: Sequence[Config] = (),
 ) -> list[Trial]:
     """The default first, if it passed. No two of them are the same binary with the same value."""
     ranking = history.ranking
@@ -123,7 +152,7 @@ def _finalists(
     best_start = next((trial for trial in ranked if trial.config in starts), None)
     seeded = (history.find(default), history.find(earlier_winner), best_start)
     chosen: dict[object, Trial] = {}
-    for trial in seeded:
+    for trial in (*seeded, *map(history.find, witnesses)):
         if trial and ranking.cost(trial) is not None:
             chosen.setdefault(ranking.identity(trial), trial)
     seeded_count = len(chosen)

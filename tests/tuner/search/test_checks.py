@@ -138,9 +138,17 @@ def test_made_up_inputs_come_with_both_signs(folder, reference):
         (["y[i] = sqrt(x[i]);", "y[i] = sqrt(fabs(x[i]));"], None, "'y' is not finite"),
         (["y[i] = x[i];", "y[i] = x[i] + 0;"], "np.abs(x)", "wrong on them. In 'y', 512 of 512"),
         (["y[i] = x[x[i] < 0 ? 1L << 40 : i];", "y[i] = x[i];"], None, "crashes"),
-        (["y[x[i] < 0 ? -1 : i] = x[i];", "y[i] = x[i];"], "x", "writes astray"),
+        (["y[x[i] < 0 ? -1 : i] = x[i];", "y[i] = x[i];"], None, "writes astray"),
+        (["y[x[i] < 0 ? -1 : i] = x[i];", "y[x[i] < 0 ? -2 : i] = x[i];"], "x", "write astray"),
     ],
-    ids=["NaN expected", "NaN made", "baseline wrong", "baseline crashes", "baseline strays"],
+    ids=[
+        "NaN expected",
+        "NaN made",
+        "all wrong",
+        "baseline crashes",
+        "baseline strays",
+        "all stray",
+    ],
 )
 def test_a_kernel_for_positive_numbers_keeps_working(folder, bodies, reference, reason):
     result, statuses = outcome(job(folder, *bodies, reference=reference))
@@ -148,6 +156,30 @@ def test_a_kernel_for_positive_numbers_keeps_working(folder, bodies, reference, 
     assert [*result.checks.skipped_inputs] == ["wide-range", "signed", "negative"]
     assert reason in str(result).partition("skipped:  the negative inputs.")[2]
     assert tiletune.best()[0].verdict.checks == result.checks
+
+
+@slow
+@pytest.mark.parametrize(
+    "default",
+    ["y[i] = 2;", "y[i] = x[i];", "y[x[i] < 0 ? -1 : i] = x[i];", "not C"],
+    ids=["always wrong", "wrong if negative", "strays if negative", "does not build"],
+)
+def test_a_set_of_inputs_counts_if_any_config_passes_it(folder, default):
+    slowly = "for (volatile int spin = 0; spin < 2000; spin++) {}" + RELU
+    result, statuses = outcome(
+        job(folder, default, "y[i] = x[i];", slowly, reference="x * (x > 0)")
+    )
+    assert [each == "ok" for each in statuses] == [False, False, True]
+    assert result.checks.other_inputs == ("wide-range", "negative", *POISONS)
+    assert not result.checks.skipped_inputs
+
+
+@slow
+def test_the_only_config_that_passes_a_set_is_found_outside_the_finals(folder):
+    slowly = "for (volatile int spin = 0; spin < 20000; spin++) {}" + RELU
+    quick = [f"y[i] = x[i] > 1e{power}f ? 0 : x[i];" for power in (5, 6, 7)]
+    result, statuses = outcome(job(folder, "y[i] = 2;", *quick, slowly, reference="x * (x > 0)"))
+    assert (statuses, result.best.config["variant"]) == (["wrong_result"] * 4 + ["ok"], 4)
 
 
 @slow

@@ -22,6 +22,7 @@ from tiletune.backends.native.argument_names import argument_names
 from tiletune.backends.native.loaded_kernel import require_within_limits
 from tiletune.backends.native.loaded_problem import NativeProblem
 from tiletune.backends.native.recipe import KernelRecipe
+from tiletune.backends.native.redefinitions import defined_macros
 from tiletune.backends.native.toolchain import Toolchain, spaced_defines_as_lines
 from tiletune.common.errors import InputError, located, unknown
 from tiletune.common.hashing import fingerprint
@@ -44,6 +45,8 @@ from tiletune.spaces.workload import (
 )
 
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+# Nobody asked for these, so a source may use their names for its own.
+_IMPLIED_MACRO = re.compile(r"kernel_tuner|(grid|block)_size_[xyz]")
 
 
 @dataclass(frozen=True)
@@ -138,13 +141,26 @@ class KernelProgram(Program):
     def recipe(self, config: Config) -> KernelRecipe:
         plan, data = self._plan(config)
         source = plan.source or self._source
+        contested = {} if self._is_shipped else self._contested(plan, source)
         # After #line, the compiler's messages count the lines of the file that the author knows.
         restart = f"#line 1 {json.dumps(source.filename)}\n"
         above = _define_lines(_without_unused_grid(plan.defines, source)) + plan.prelude + restart
         source = replace(source, text=above + (plan.text or source.text), files=())
         dtypes = {} if self._is_shipped else {each.name: each.dtype for each in self._buffers(data)}
         plan = replace(plan, text=None, source=None, argument_names=())
-        return KernelRecipe(self.toolchain, source, plan, dtypes, data)
+        return KernelRecipe(self.toolchain, source, plan, dtypes, data, contested)
+
+    def _contested(self, plan: KernelPlan, source: KernelSource) -> dict[str, str | None]:
+        counts = {each.name: len(each.values) for each in self.space.parameters}
+        contested: dict[str, str | None] = {}
+        for name in sorted(defined_macros(source)):
+            if name in plan.defines and (name in counts or not _IMPLIED_MACRO.fullmatch(name)):
+                # A source that is generated for each config may repeat that config's value.
+                may_repeat = counts.get(name, 1) == 1 or plan.source is not None
+                contested[name] = _macro_text(plan.defines[name]) if may_repeat else None
+            elif name in counts and f"#define {name} " in plan.prelude:
+                contested[name] = None
+        return contested
 
     @property
     def _is_shipped(self) -> bool:
@@ -213,10 +229,11 @@ def _without_unused_grid(defines: Mapping[str, Value], source: KernelSource) -> 
 
 
 def _define_lines(defines: Mapping[str, Value]) -> str:
-    return "".join(
-        f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
-        for name, value in defines.items()
-    )
+    return "".join(f"#define {name} {_macro_text(value)}\n" for name, value in defines.items())
+
+
+def _macro_text(value: Value) -> str:
+    return f"{int(value) if isinstance(value, bool) else value}"
 
 
 def _as_files(source: KernelSource) -> tuple[SourceFile, ...]:

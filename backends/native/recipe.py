@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from tiletune.backends.interface import Artifact
 from tiletune.backends.native.control import build_control
+from tiletune.backends.native.redefinitions import refusing_redefinitions
 from tiletune.backends.native.toolchain import Toolchain
 from tiletune.common.hashing import fingerprint
 from tiletune.spaces.config_data import ConfigData
@@ -26,6 +27,8 @@ class KernelRecipe:
     # The types of a user's arrays. The built-in kernels read theirs as raw words.
     dtypes: Mapping[str, np.dtype[Any]]
     data: ConfigData | None = None
+    # The user's macros that the source has a #define for, as `refusing_redefinitions` takes them.
+    contested: Mapping[str, str | None] = field(default_factory=dict)
 
     @cached_property
     def _launches(self) -> str:
@@ -47,10 +50,12 @@ class KernelRecipe:
             self._launches,
             dict(self.plan.notes),
             repr(self.dtypes),
+            *([dict(self.contested)] if self.contested else ()),
         )
 
     def build(self) -> Artifact:
-        artifact = self.toolchain.compile(self.source, self.plan.launches, self.dtypes)
+        with refusing_redefinitions(self.source, self.contested) as source:
+            artifact = self.toolchain.compile(source, self.plan.launches, self.dtypes)
         texts = {
             f"kernel.{self.toolchain.extension}": self.source.text,
             "launches.json": self._launches + "\n",

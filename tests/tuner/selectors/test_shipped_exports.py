@@ -258,6 +258,15 @@ def test_on_cuda_an_unroll_factor_of_0_gives_the_code_that_was_tuned():
     assert exported.files["kernel.ptx"] == tuned.files["kernel.ptx"]
 
 
+def test_on_hip_an_unroll_factor_of_0_is_exported_as_it_is_built():
+    workload = unrolled("hip", KERNEL="__global__", GLOBAL="").workloads(None)[0]
+    program = load_backend("hip").program(workload, TARGETS["gfx942"], None)
+    prelude = program.launch_plan(program.default).prelude
+    assert prelude == "constexpr int loop_unroll_factor = 1;\n"
+    built = program.recipe(program.default).source.text
+    assert built.endswith(f'{prelude}#line 1 "kernel"\n{UNROLLED}')
+
+
 LOOKUPS = r"""
 #include "d.h"
 int main(void) {

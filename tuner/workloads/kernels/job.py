@@ -469,16 +469,21 @@ def _apply_unroll_factors(
         for name, value in factors.items()
         if value == 0
     }
-    text = source.text
-    if language != "opencl":
-        # CUDA expands no macro in a pragma, and warns of a factor of 0, which HIP refuses.
+    text, texts = source.text, (source.text, *source.headers.values())
+    # Compilers built on clang may refuse a factor of 0, and no macro can take a pragma away. A
+    # constant gives the pragma 1, while an #if still reads 0.
+    ones = {name: 1 for name, pragma in pragmas.items() if any(map(pragma.search, texts))}
+    if language == "opencl":
+        return text, {name: f"enum {{ {name} = 1 }};\n#define {name} {name}\n" for name in ones}
+    # CUDA expands no macro in a pragma. It ignores one with a factor of 0, but warns.
+    if language == "cuda":
         for pragma in pragmas.values():
             text = pragma.sub("", text)
-        return text, {name: f"constexpr int {name} = {value};\n" for name, value in factors.items()}
-    # OpenCL's compilers refuse a factor of 0, and no macro can take a pragma away. A constant
-    # gives the pragma 1, while an #if still reads 0.
-    return text, {
-        name: f"enum {{ {name} = 1 }};\n#define {name} {name}\n"
-        for name, pragma in pragmas.items()
-        if any(map(pragma.search, (text, *source.headers.values())))
-    }
+    else:
+        factors |= ones
+    lines = {name: f"constexpr int {name} = {value};\n" for name, value in factors.items()}
+    for name in lines:
+        # The source's own value is under an #ifndef, which only a macro satisfies.
+        if any(re.search(rf"#[ \t]*define[ \t]+{name}\b", each) for each in texts):
+            lines[name] += f"#define {name} {name}\n"
+    return text, lines

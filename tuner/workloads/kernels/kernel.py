@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields, replace
 from functools import cache, cached_property, partial
 from typing import Any, cast
 
@@ -76,6 +76,16 @@ class Kernel(Shown):
     fixed_inputs: Sequence[str | int] = ()
 
     def __post_init__(self) -> None:
+        # A caller that passes its own optional arguments on gives None for those that it lacks.
+        for each in fields(self):
+            if getattr(self, each.name) is None and each.default is not None:
+                usual = each.default_factory() if callable(each.default_factory) else each.default
+                if usual is MISSING:
+                    raise InputError(f"A Kernel needs `{each.name}`, which is None.")
+                if not isinstance(usual, bool):
+                    object.__setattr__(self, each.name, usual)
+        if not isinstance(self.default, Mapping):
+            raise InputError("`default` maps the names of parameters to values, as a dict does.")
         if self.reference and self.expected is not None:
             raise InputError("Give `reference` or `expected`, and not both.")
         for name, function in (("reference", self.reference), ("verify", self.verify)):

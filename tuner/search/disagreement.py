@@ -16,7 +16,7 @@ _ROUNDING = 0.01
 
 
 def describe_disagreement(setup: Setup, trials: Sequence[Trial]) -> str | None:
-    """None unless the default looks wrong, or most of the configs that ran are called wrong."""
+    """None unless the default looks wrong, or too many of the configs that ran are called wrong."""
     if setup.checked_against == "default" and (objection := objection_to_default(trials)):
         return (
             f"{objection} If those are right, give a reference, or a default such as "
@@ -24,7 +24,9 @@ def describe_disagreement(setup: Setup, trials: Sequence[Trial]) -> str | None:
         )
     passed = [each for each in trials if each.status is Status.OK]
     wrong = [each for each in trials if each.mismatch and each.mismatch.kind != "stray"]
-    if not passed or len(wrong) <= len(passed) or setup.checked_against == "recording":
+    if not passed or setup.checked_against == "recording":
+        return None
+    if len(wrong) <= len(passed) and not _has_two_camps(setup, passed, wrong):
         return None
     standard = "reference" if setup.checked_against == "reference" else "default config"
     return (
@@ -32,6 +34,25 @@ def describe_disagreement(setup: Setup, trials: Sequence[Trial]) -> str | None:
         f"{standard}, so the winner is only the best of the other {len(passed)}. "
         f"{_likely_cause(setup, passed, wrong)}"
     )
+
+
+def _has_two_camps(setup: Setup, passed: Sequence[Trial], wrong: Sequence[Trial]) -> bool:
+    """With no reference, nothing says that the default is on the right side of such a split.
+
+    How many were tried on each side is chance, so one parameter that divides them is enough.
+    """
+    rivals = [each for each in wrong if each.mismatch and each.mismatch.kind == "values"]
+    return setup.checked_against == "default" and (
+        len(rivals) >= len(passed) or (len(rivals) > 1 and bool(_deciding(setup, passed, rivals)))
+    )
+
+
+def _deciding(setup: Setup, passed: Sequence[Trial], wrong: Sequence[Trial]) -> list[str]:
+    return [
+        name
+        for name in setup.parameters
+        if {e.config.get(name) for e in passed}.isdisjoint(e.config.get(name) for e in wrong)
+    ]
 
 
 def _likely_cause(setup: Setup, passed: Sequence[Trial], wrong: Sequence[Trial]) -> str:
@@ -42,15 +63,12 @@ def _likely_cause(setup: Setup, passed: Sequence[Trial], wrong: Sequence[Trial])
             f"They differ by less than 1%, which looks like rounding. {worst} Raise atol or rtol, "
             "or bound the error with a rule."
         )
-    deciding = [
-        name
-        for name in setup.parameters
-        if {e.config.get(name) for e in passed}.isdisjoint(e.config.get(name) for e in wrong)
-    ]
-    if deciding:
+    if deciding := _deciding(setup, passed, wrong):
         return (
             f"The output seems to depend on {' or '.join(deciding)}. If it is meant to, give "
             "`verify`, or a reference that names the parameter; --no-check turns checking off."
+        ) + " If not, the default may be the wrong one: give a reference." * (
+            setup.checked_against == "default"
         )
     if setup.checked_against == "reference":
         return (

@@ -78,7 +78,7 @@ class TuneResult(Tabular):
 
     @property
     def doubt(self) -> str | None:
-        """If most configs were called wrong: that, with the likely cause."""
+        """If too many configs were called wrong: that, with the likely cause."""
         return describe_disagreement(self.setup, self.trials)
 
     @property

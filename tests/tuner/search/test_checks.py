@@ -183,6 +183,14 @@ def test_the_only_config_that_passes_a_set_is_found_outside_the_finals(folder):
 
 
 @slow
+def test_with_no_reference_a_tie_against_the_default_is_a_doubt(folder):
+    result, statuses = outcome(job(folder, "y[i] = x[i] / 2;", RELU))
+    assert statuses == ["ok", "wrong_result"]
+    assert "doubt:    1 of the 2 configs that ran disagree" in result.summary
+    assert "the default may be the wrong one" in result.doubt
+
+
+@slow
 def test_a_stray_read_that_a_maximum_swallows_is_caught(folder):
     right = f"y[i] = fmax(x[i], x[min(i + 1, {SIZE - 1})]);"
     bodies = right, "y[i] = fmax(x[i], x[i + 1]);", right

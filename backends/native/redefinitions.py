@@ -37,14 +37,14 @@ def refusing_redefinitions(
     faults: list[str] = []
     # The config's own lines end at the first #line.
     above = _LINE.search(source.text)
-    texts: dict[str | None, str] = {None: source.text, **source.headers}
+    texts = {"": source.text, **source.headers}
     undefined = {
         file: {e[4]: e.start() for e in [*_DIRECTIVE.finditer(text)][::-1] if e[2] == "undef"}
         for file, text in texts.items()
     }
 
-    def marked(file: str | None) -> str:
-        start = above.end() if above and file is None else 0
+    def marked(file: str) -> str:
+        start = above.end() if above and not file else 0
 
         def mark(line: re.Match[str]) -> str:
             name, at = line[4], line.start()
@@ -65,7 +65,7 @@ def refusing_redefinitions(
         return _DIRECTIVE.sub(mark, texts[file])
 
     try:
-        yield replace(source, text=marked(None), headers={n: marked(n) for n in source.headers})
+        yield replace(source, text=marked(""), headers={n: marked(n) for n in source.headers})
     except CandidateError as error:
         if not (reached := re.findall(rf"error.*{_MARK}(\d+)", error.log)):
             raise

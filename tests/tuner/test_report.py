@@ -144,7 +144,7 @@ def test_configs_are_ranked_and_charted_by_the_objective(folder):
     assert heading == ["rank", HOSTILE, "time (ms)", "GB/s", "registers", "config"]
     assert rows[0] == ["1", "144", "12", "5", "96", "x=12, y=0"]
     assert [row[0] for row in (rows[1], *rows[9:])] == ["2 winner", "10", "12 default"]
-    for words in (f"ranked by highest {HOSTILE}", "60.00\xd7", "58.000 to 62.000", "spills=0"):
+    for words in (f"ranked by highest {HOSTILE}", "60.00\xd7", "58.00 to 62.00", "spills=0"):
         assert words in page.text
     assert list(charts) == ["Convergence", f"Distribution of {HOSTILE}", f"Time against {HOSTILE}"]
     assert HOSTILE in charts[f"Time against {HOSTILE}"]

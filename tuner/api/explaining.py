@@ -62,12 +62,15 @@ def explain(
             the default's.
         measure: False uses only what is stored.
         metrics: As for `tune`. An objective that was defined there must be defined here too.
-        timeout, jobs, cluster, db: As for `tune`.
+        timeout, jobs, cluster: As for `tune`.
+        db: As for `tune`. A result of `tune` knows its own.
         **filters: As for `best`.
 
     Raises:
         NoResultError: No winner matches, or one fails when it runs again and is withdrawn.
     """
+    if db is None and isinstance(workload, TuneResult):
+        db = workload.db
     settings = Settings(db=db, cluster=cluster, jobs=jobs, timeout=timeout, metrics=metrics or {})
     return Explanations(each_explanation(workload, start, measure, settings, filters))
 

@@ -14,6 +14,12 @@ _WIDTH, _MAX_FIELD, _MAX_LINES = 100, 140, 8
 _ROWS_IN_TEXT, _MAX_CELL = 5, 300
 ROWS_IN_HTML = 20
 _CELL_STYLE = 'style="text-align: left; padding: 0.2em 0.5em"'
+# tiletune's own columns in the rows that have configs, of whichever kind.
+_OWN_COLUMNS = frozenset(
+    {"problem", "workload", "shape", "backend", "device", "device_kind", "id", "run", "stale"}
+    | {"status", "time_ms", "log", "error", "is_best", "is_default", "objective", "confirmed"}
+    | {"step", "value", "gain", "gain_low", "gain_high", "undone", "occupancy", "source"}
+)
 
 
 def printable(value: object) -> str:
@@ -135,13 +141,16 @@ class Tabular(Shown):
 
 
 def flat_records(rows: Sequence[Mapping[tuple[str, str], Any]]) -> list[Record]:
-    """A name that an earlier column has gets its group before it, as in `config.status`."""
+    """A name that is taken gets its group before it, as in `config.status`.
+
+    What one kind of record takes is taken in all, so that their rows can be joined.
+    """
     keys = dict.fromkeys(key for row in rows for key in row)
     groups = list(dict.fromkeys(["", *(group for group, _ in keys)]))
     columns: dict[str, tuple[str, str]] = {}
     for key in sorted(keys, key=lambda key: groups.index(key[0])):
         group, name = key
-        while name in columns:
+        while name in columns or (group and name in _OWN_COLUMNS):
             name = f"{group}.{name}"
         columns[name] = key
     return [{name: _plain(row.get(key)) for name, key in columns.items()} for row in rows]

@@ -7,11 +7,12 @@ from typing import cast
 from tiletune.common.errors import InputError
 from tiletune.db.records import Trial
 from tiletune.explanations.evidence import Evidence, Gain, Point
-from tiletune.explanations.records import Advice
+from tiletune.explanations.records import Advice, is_informative
 from tiletune.explanations.route import broken_rules
+from tiletune.sampling.stopping import StoppingRule
 from tiletune.spaces.config import Value
 from tiletune.spaces.objective import BANDWIDTH, COPY_BANDWIDTH, TIME_METRIC, format_number
-from tiletune.spaces.space import Rule
+from tiletune.spaces.space import Rule, Space
 
 Number = int | float
 
@@ -26,16 +27,22 @@ _BEYOND_CACHE = 4
 
 @dataclass(frozen=True)
 class Edge:
-    """A parameter that the winner cannot take further: its list ends, or `rule` refuses `further`.
+    """A parameter that the winner cannot take further.
 
-    `inner` is the winner with the nearest value on the other side that the rules allow.
+    Its list ends, or `rule` refuses `further`, or the trial `failed` has that value. `inners` are
+    the winner with each value on the other side that may pass, the nearest first.
     """
 
     name: str
     further: Number
     is_listed: bool
     rule: Rule | None
-    inner: Point
+    failed: Trial | None
+    inners: Sequence[Point]
+
+    @property
+    def inner(self) -> Point:
+        return self.inners[0]
 
 
 def find_edges(evidence: Evidence, winner: Point) -> Iterator[Edge]:
@@ -45,17 +52,32 @@ def find_edges(evidence: Evidence, winner: Point) -> Iterator[Edge]:
             place = ordered.index(cast(Number, value))
             is_listed = place + 1 < len(ordered)
             further = ordered[place + 1] if is_listed else _beyond(ordered)
-            inners = ({**winner, name: each} for each in reversed(ordered[:place]))
-            inner = next((e for e in inners if not broken_rules(evidence.space, e)), None)
-            if further is None or inner is None:
+            if further is None:
                 continue
-            try:
-                broken = broken_rules(evidence.space, {**winner, name: further})
-            except (InputError, ArithmeticError, LookupError, ValueError):
-                # A rule or a derived value is not written for that value, so it cannot exist.
+            outer = {**winner, name: further}
+            broken, failed = _refusals(evidence.space, outer), _failed(evidence, outer)
+            if broken is None or (is_listed and not (broken or failed)):
                 continue
-            if broken or not is_listed:
-                yield Edge(name, further, is_listed, next(iter(broken), None), inner)
+            inners = [{**winner, name: each} for each in reversed(ordered[:place])]
+            inners = [
+                each
+                for each in inners
+                if not (broken_rules(evidence.space, each) or _failed(evidence, each))
+            ]
+            if inners:
+                yield Edge(name, further, is_listed, next(iter(broken), None), failed, inners)
+
+
+def _refusals(space: Space | None, point: Point) -> list[Rule] | None:
+    """None where a rule or a derived value is not written for its values, so it cannot exist."""
+    try:
+        return broken_rules(space, point)
+    except (InputError, ArithmeticError, LookupError, ValueError):
+        return None
+
+
+def _failed(evidence: Evidence, point: Point) -> Trial | None:
+    return None if evidence.passed(point) else evidence.find(point)
 
 
 def _sizes(evidence: Evidence, name: str) -> list[Number]:
@@ -74,6 +96,10 @@ def _sizes(evidence: Evidence, name: str) -> list[Number]:
 def _beyond(ordered: Sequence[Number]) -> Number | None:
     """The value that would continue a list, which may fall or rise. None where sizes end, at 1."""
     *_, before, last = ordered
+    # Negative amounts go on as their magnitudes do. A lone -1 is usually a code, such as "all".
+    if last < 0 and (last != -1 or before < 0):
+        mirrored = _beyond([-each for each in ordered])
+        return mirrored and -mirrored
     is_whole = all(isinstance(each, int) for each in ordered)
     doubles = is_whole and all(e <= 0 or cast(int, e).bit_count() == 1 for e in ordered)
     if last > before:
@@ -88,25 +114,30 @@ def _beyond(ordered: Sequence[Number]) -> Number | None:
 def _gain_towards(
     edge: Edge, winner: Point, timed: Evidence, stored: Evidence
 ) -> tuple[str, bool] | None:
-    """How the winner gains over the inner value, if it seems to, and whether that is proven."""
+    """How the winner gains over the inner value, if it seems to, and whether that is proven.
+
+    Where the two took turns, their trials count for nothing.
+    """
     inner = edge.inner[edge.name]
-    gains = [
-        evidence.gain(theirs, ours)
-        for evidence in (timed, stored)
-        if (theirs := evidence.passed(edge.inner)) and (ours := evidence.passed(winner))
-    ]
-    if not gains:
+
+    def gain_over(point: Point) -> Gain | None:
+        for evidence in (timed, stored):
+            if (theirs := evidence.passed(point)) and (ours := evidence.passed(winner)):
+                return evidence.gain(theirs, ours)
+        return None
+
+    if not (gain := gain_over(edge.inner)):
         gain = _gain_among_leaders(edge, winner, stored)
         return (f"{gain} over the best trial with {inner}", True) if gain else None
-    gain = gains[0]
     if gain.is_proven:
         return f"{gain} over {inner}", True
-    # On a noisy machine, silence would read as proof that a longer list has nothing to gain.
-    if not edge.is_listed and gain.interval and gain.interval[1] > _WORTH_A_TRY:
-        if gain.factor > _WORTH_A_TRY:
-            return f"{gain} over {inner}, which is within the noise", False
-        if gains[-1].factor > _WORTH_A_TRY:
-            return f"{gains[-1]} over {inner} in its trial, but unproven", False
+    # On a noisy machine, silence would read as proof that going further has nothing to gain.
+    # But noise alone often shows a gain, so the parameter must be proven to gain in this direction.
+    if gain.factor > _WORTH_A_TRY and gain.interval and is_informative(gain.interval):
+        for point in edge.inners[1:]:
+            if (trend := gain_over(point)) and trend.is_proven:
+                proven = f"a proven {trend} over {point[edge.name]}"
+                return f"{proven}, and an unproven {gain} over {inner}", False
     return None
 
 
@@ -136,15 +167,18 @@ def edge_advice(
         space = stored.space
         # A rule that reads other parameters too may allow the value in another config.
         is_barred = rule and space and space.parameters_behind(rule.reads) == {name}
-        if is_editable and not (edge.is_listed or is_barred):
+        if is_editable and not (edge.is_listed or is_barred or edge.failed):
             text += f" Extend the list, as with {edge.further}, and tune again."
         if rule:
+            text += "" if is_barred else _way_round(edge, rule, point, stored)
             where = "" if is_barred else " beside the winner's other values"
             text += f" The rule {rule.name} refuses {edge.further}{where}: {rule.reason}"
+        elif edge.failed:
+            text += f" But with {edge.further} it {stored.fault(edge.failed)}."
         elif not is_editable:
             text += " The list is built in."
         yield Advice(
-            "rule" if edge.is_listed else "list_end",
+            "failure" if edge.failed and not rule else "rule" if edge.is_listed else "list_end",
             text,
             name,
             rule.name if rule else None,
@@ -152,21 +186,56 @@ def edge_advice(
         )
 
 
+def _way_round(edge: Edge, rule: Rule, winner: Point, stored: Evidence) -> str:
+    """The nearest value of one other parameter that makes the refused value legal."""
+    space = cast(Space, stored.space)
+    others = space.parameters_behind(rule.reads) - {edge.name}
+    for other in (name for name in space.names if name in others):
+        now = cast(Number, winner[other])
+        for value in sorted(_sizes(stored, other), key=lambda each: abs(each - now)):
+            point = {**winner, edge.name: edge.further, other: value}
+            if _refusals(space, point) == [] and not _failed(stored, point):
+                values = _sizes(stored, edge.name)
+                end = ", the end of the list," * (edge.further in (values[0], values[-1]))
+                side = "smaller" if value < now else "larger"
+                return f" {edge.further}{end} would fit with a {side} {other}, such as {value}."
+    return ""
+
+
 def search_advice(stored: Evidence, searched: Sequence[Trial], legal: int) -> Iterator[Advice]:
     """`searched` are the trials that a sampler chose, in order, of `legal` configs."""
-    if len(searched) < _MIN_SEARCH or len(stored.trials) >= legal:
+    tried = len(stored.trials)
+    if tried >= legal:
         return
+    if late := _late_gain(stored, searched):
+        yield Advice(
+            "still_gaining",
+            f"The search was still gaining: {late}. "
+            f"Continue it with --budget {min(2 * tried, legal)}.",
+        )
+        return
+    rule = StoppingRule(legal)
+    for trial in stored.trials:
+        rule.record(stored.cost(trial))
+    if not rule.converged():
+        yield Advice(
+            "not_converged",
+            f"Only {tried:,} of {legal:,} configs were tried, and the search has not converged, "
+            "so a better one may remain. Continue it with --until-converged.",
+        )
+
+
+def _late_gain(stored: Evidence, searched: Sequence[Trial]) -> str | None:
+    if len(searched) < _MIN_SEARCH:
+        return None
     recent = len(searched) // 4
     earlier, later = (
         min((e for e in part if stored.value(e) is not None), key=stored.log_loss, default=None)
         for part in (searched[:-recent], searched[-recent:])
     )
     if earlier and later and (gain := stored.gain(earlier, later)).is_proven:
-        yield Advice(
-            "still_gaining",
-            f"The search was still gaining: {gain} in the last {recent} of its {len(searched)} "
-            f"trials. Continue it with --budget {min(2 * len(stored.trials), legal)}.",
-        )
+        return f"{gain} in the last {recent} of its {len(searched)} trials"
+    return None
 
 
 def rival_advice(winner: Trial, timed: Evidence) -> Iterator[Advice]:

@@ -13,7 +13,7 @@ from tiletune.execution.race import MIN_GAIN
 from tiletune.execution.scoring import Turns
 from tiletune.search.ranking import Contest
 from tiletune.spaces.config import Config, Value, is_compilers_choice
-from tiletune.spaces.objective import LEAST_TIME, Objective
+from tiletune.spaces.objective import LEAST_TIME, Objective, format_number
 from tiletune.spaces.space import Space
 
 # A config without its derived values. None stands for a parameter that it lacks.
@@ -28,12 +28,15 @@ class Gain:
     """How many times better one config is than another.
 
     Unless `is_ratio`, some values are not positive, and `factor` only orders the configs.
+    `amount` is how much better it is in `metric`.
     """
 
     factor: float
     interval: tuple[float, float] | None
     is_proven: bool
-    is_ratio: bool = True
+    is_ratio: bool
+    amount: float
+    metric: str
 
     @property
     def ratio(self) -> float | None:
@@ -44,7 +47,9 @@ class Gain:
         return self.interval if self.is_ratio else None
 
     def __str__(self) -> str:
-        return f"{self.factor:.2f}x" if self.is_ratio else "a gain"
+        if self.is_ratio:
+            return f"{self.factor:.2f}x"
+        return f"{format_number(self.amount)} in {self.metric}"
 
 
 class Evidence:
@@ -81,6 +86,16 @@ class Evidence:
     def value(self, trial: Trial) -> float | None:
         return self.objective.value(trial.time_ms, trial.metrics)
 
+    def fault(self, trial: Trial) -> str:
+        """Why a trial has no value."""
+        lacks = f"has no value of {self.objective.metric}"
+        return lacks if trial.time_ms else f"ends in {trial.status}"
+
+    def cost(self, trial: Trial) -> float | None:
+        """Its value, with the sign that makes lower better."""
+        value = self.value(trial)
+        return -value if value and self.objective.maximize else value
+
     def log_loss(self, trial: Trial) -> float:
         return math.log(self.loss(cast(float, self.value(trial))))
 
@@ -91,7 +106,9 @@ class Evidence:
         margin, least = self._uncertainty(before, after)
         estimate = Estimate(log, margin)
         interval = estimate.interval if margin else None
-        return Gain(math.exp(log), interval, estimate.interval[0] > least, ratio is not None)
+        amount = cast(float, self.cost(before)) - cast(float, self.cost(after))
+        is_proven, metric = estimate.interval[0] > least, self.objective.metric
+        return Gain(math.exp(log), interval, is_proven, ratio is not None, amount, metric)
 
     def _uncertainty(self, before: Trial, after: Trial) -> tuple[float, float]:
         """The margin of a gain, and the least gain that counts."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,7 +19,7 @@ from tiletune.db.searches import find_search
 from tiletune.db.selectors import find_selector, store_selector
 from tiletune.explanations.evidence import Evidence
 from tiletune.explanations.measuring import measure_walk
-from tiletune.explanations.records import Explanation, Walk
+from tiletune.explanations.records import Advice, Explanation, Walk
 from tiletune.explanations.walks import Subject, find_origin, make_walk
 from tiletune.search.identity import what_changed
 from tiletune.search.planning import open_device_of
@@ -35,6 +36,9 @@ _IN_PYTHON = (
     "no file describes it. `tiletune.explain` runs a Kernel or Function if it is passed one."
 )
 _MISFIT = "the winner does not fit today's parameters and rules. Tune it again."
+_CHANGED_SPACE = Advice(
+    "changed_space", "The lists or the rules have changed since this walk was timed. Tune again."
+)
 
 
 @dataclass
@@ -58,8 +62,23 @@ class Explainer:
         if isinstance(walk, str):
             return replace(self.stored(), reason=walk)
         basis = self._basis(setup_trials(self.database, self.best.setup_id))
-        store_selector(self.database, basis, asdict(walk))
-        return Explanation(**vars(walk), setup=self.best.setup, source="measured")
+        store_selector(self.database, basis, asdict(walk) | {"space": self._space_key})
+        return self._explanation(walk, "measured")
+
+    def _explanation(self, walk: Walk, source: Literal["measured", "earlier"]) -> Explanation:
+        setup = self.best.setup
+        return Explanation(
+            **vars(walk), setup=setup, source="recorded" if setup.is_recorded else source
+        )
+
+    @property
+    def _space_key(self) -> str | None:
+        """Advice quotes the lists and the rules, so it is out of date once they change."""
+        if not self._program:
+            return None
+        space = self._program.space
+        lists = {each.name: each.values for each in space.parameters}
+        return fingerprint(lists, [(each.name, each.reason) for each in space.rules])
 
     def stored(self, trials: Sequence[Trial] | None = None) -> Explanation:
         """The walk that was measured last, unless there have been trials since."""
@@ -69,7 +88,9 @@ class Explainer:
             # One that another version wrote may not fit, and the trials serve as well.
             with suppress(ValidationError):
                 walk = TypeAdapter(Walk).validate_python(document)
-                return Explanation(**vars(walk), setup=setup, source="earlier")
+                if self._space_key not in (None, document.get("space")):
+                    walk = replace(walk, advice=(_CHANGED_SPACE,), legal=0)
+                return self._explanation(walk, "earlier")
         objective = parse_objective(self.best.verdict.objective)
         space = self._program.space if self._program else None
         evidence = Evidence(setup, objective, trials, space)

@@ -48,9 +48,8 @@ def _require_passes(run: TuningRun, subject: Subject) -> None:
         trial = cast(Trial, history.find(config))
         if history.ranking.value(trial) is not None:
             continue
-        fault = f"ends in {trial.status}: {trial.log}"
-        if trial.time_ms:
-            fault = f"has no value of {history.ranking.objective.metric}."
+        fault = _evidence(run).fault(trial)
+        fault += f": {trial.log}" if trial.log and not trial.time_ms else "."
         if config is subject.start:
             raise InputError(f"The walk cannot start at {format_config(config)}, which {fault}")
         raise NoResultError(

@@ -13,6 +13,14 @@ from tiletune.spaces.objective import TIME_METRIC, format_number, parse_objectiv
 
 Interval = tuple[float, float]
 
+# A few scattered launches give ends that are further apart than this, and say nothing.
+_WIDEST_INTERVAL = 25
+_TOO_NOISY = "too noisy to tell"
+
+
+def is_informative(interval: Interval) -> bool:
+    return interval[1] < _WIDEST_INTERVAL * interval[0]
+
 
 @dataclass(frozen=True, kw_only=True)
 class WalkStep:
@@ -57,7 +65,16 @@ class WalkStep:
 
 @dataclass(frozen=True)
 class Advice:
-    kind: Literal["list_end", "rule", "still_gaining", "bandwidth", "better_config"]
+    kind: Literal[
+        "list_end",
+        "rule",
+        "failure",
+        "still_gaining",
+        "not_converged",
+        "changed_space",
+        "bandwidth",
+        "better_config",
+    ]
     text: str
     parameter: str | None = None
     rule: str | None = None
@@ -69,6 +86,7 @@ class Walk:
     """`gain` is the whole walk's. `causes` are the parameters that bring most of it, if any do.
 
     `timed_at` says when the steps were timed together, in UTC. It is empty if they never were.
+    `tried` counts the configs with trials, and `legal` those of the last search, if there was one.
     """
 
     objective: str
@@ -79,17 +97,20 @@ class Walk:
     why: str
     advice: tuple[Advice, ...]
     timed_at: str = ""
+    tried: int = 0
+    legal: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation(Walk, Tabular):
     """`source` is `measured`, `earlier` for a walk that an earlier call measured, or `trials`.
 
+    A walk that looked its steps up in a recording is `recorded`.
     `reason` says why nothing was measured, where that was asked for.
     """
 
     setup: Setup
-    source: Literal["measured", "earlier", "trials"]
+    source: Literal["measured", "earlier", "recorded", "trials"]
     reason: str = ""
 
     @property
@@ -107,7 +128,10 @@ class Explanation(Walk, Tabular):
     def whole_gain(self) -> str:
         if self.gain is None:
             return ""
-        interval = f" ({describe_interval(self.interval)})" if self.interval else ""
+        interval = ""
+        if self.interval:
+            said = describe_interval(self.interval) if is_informative(self.interval) else _TOO_NOISY
+            interval = f" ({said})"
         metric = parse_objective(self.objective).metric
         return f"{self.gain:.2f}x{'' if metric == TIME_METRIC else f' in {metric}'}{interval}"
 
@@ -139,6 +163,13 @@ class Explanation(Walk, Tabular):
         return [heading for heading, _ in shown], [list(row) for row in rows]
 
     @property
+    def missing_gains(self) -> str:
+        if all(each.gain for each in self.steps[1:]):
+            return ""
+        metric = parse_objective(self.objective).metric
+        return f"A gain is a ratio, so there is none where {metric} is zero or negative."
+
+    @property
     def notes(self) -> list[str]:
         noted = (each for each in self.steps[1:] if each.note)
         return [f"{', '.join(each.changes) or 'First step'}: {each.note}" for each in noted]
@@ -152,7 +183,8 @@ class Explanation(Walk, Tabular):
         labelled = [
             ("gain:", self.whole_gain),
             ("constant:", ", ".join(f"{n}={e}" for n, e in self.constant_figures.items())),
-            *(("note:", each) for each in self.notes),
+            ("tried:", f"{self.tried:,} of {self.legal:,} configs" * bool(self.legal)),
+            *(("note:", each) for each in (*self.notes, self.missing_gains)),
             ("why:", self.why),
             *(("next:", each.text) for each in self.advice),
             ("next:", "Nothing further stands out in these measurements." * (not self.advice)),
@@ -203,6 +235,8 @@ def _ratio(ratio: float | None) -> str:
 
 
 def _ends(interval: Interval | None) -> str:
+    if interval and not is_informative(interval):
+        return _TOO_NOISY
     return "{:.2f} to {:.2f}".format(*rounded_outwards(interval)) if interval else ""
 
 

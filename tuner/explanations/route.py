@@ -99,8 +99,7 @@ class Route:
             if broken := broken_rules(evidence.space, point):
                 obstacle = f"breaks the rule {broken[0].name}"
             elif trial := evidence.find(point):
-                lacks = f"has no value of {evidence.objective.metric}"
-                obstacle = lacks if trial.time_ms else f"ends in {trial.status}"
+                obstacle = evidence.fault(trial)
             else:
                 obstacle = "was not measured"
             obstacles.setdefault(obstacle, []).append(name)

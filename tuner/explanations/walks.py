@@ -15,6 +15,9 @@ from tiletune.explanations.route import Route
 from tiletune.spaces.config import Config, is_compilers_choice
 from tiletune.spaces.occupancy import occupancy
 
+# A step's parameters, its gain, and the loss if it is undone.
+Move = tuple[Sequence[str], Gain, Gain | None]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
@@ -78,7 +81,7 @@ def make_walk(subject: Subject, origin: Origin, timed: Evidence, stored: Evidenc
             "The default has no parameters, so the walk goes on from the trial nearest its result."
         )
         steps.append(_step(timed, begin[1], timed.gain(*begin), note=note))
-    last, moves = begin[-1], list[tuple[Sequence[str], Gain, Gain | None]]()
+    last, moves = begin[-1], list[Move]()
     winner = cast(Trial, timed.passed(route.winner))
     for before, after in pairwise(route.measured()):
         trial = cast(Trial, timed.passed(route.point(after)))
@@ -105,6 +108,8 @@ def make_walk(subject: Subject, origin: Origin, timed: Evidence, stored: Evidenc
         causes=causes,
         why=why,
         advice=_advice(subject, winner, timed, stored),
+        tried=min(len(stored.trials), subject.legal or len(stored.trials)),
+        legal=subject.legal,
     )
 
 
@@ -121,9 +126,7 @@ def _step(evidence: Evidence, trial: Trial, gain: Gain | None = None, note: str 
     )
 
 
-def _causes(
-    subject: Subject, whole: Gain, moves: Sequence[tuple[Sequence[str], Gain, Gain | None]]
-) -> tuple[tuple[str, ...], str]:
+def _causes(subject: Subject, whole: Gain, moves: Sequence[Move]) -> tuple[tuple[str, ...], str]:
     """A step counts if it gains over half of the whole, or if undoing it would lose that much.
 
     Where two parameters pay only together, the first one's step shows nothing.
@@ -146,10 +149,29 @@ def _causes(
     if causes := tuple(name for names in main for name in names):
         shown = math.prod(gain.factor for names, gain, _ in moves if names in main)
         verb = "comes from" if shown > math.sqrt(whole.factor) else "depends on"
-        return causes, f"Most of the gain {verb} {_listed(causes)}{' together' * bool(causes[1:])}."
+        return causes, f"Most of the gain {verb} {_listed(causes)}{_relation(main, moves)}."
     if others:
         return (), f"No one step brings most of the gain. Some comes from {_listed(others)}."
     return (), "No one step has a proven gain."
+
+
+def _relation(main: Sequence[Sequence[str]], moves: Sequence[Move]) -> str:
+    if len(main) == 1:
+        return ", which could not be told apart" * (len(main[0]) > 1)
+    earlier = ((gain, undone) for names, gain, undone in moves if names in main[:-1])
+    return " together" * any(_needs_later_steps(*each) for each in earlier)
+
+
+def _needs_later_steps(gain: Gain, undone: Gain | None) -> bool:
+    """Whether a step brings under half of what it is worth to the winner, beyond the noise.
+
+    Independent effects keep their ratio if they multiply, and their amount if they add.
+    """
+    if not (undone and undone.is_proven):
+        return False
+    if gain.interval and undone.interval and gain.interval[1] >= undone.interval[0]:
+        return False
+    return gain.factor < math.sqrt(undone.factor) and gain.amount < undone.amount / 2
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from importlib.metadata import version
 import jinja2
 
 from tiletune.common.errors import NoResultError
+from tiletune.common.speedups import rounded_outwards
 from tiletune.db import queries
 from tiletune.db.database import Database
 from tiletune.reports import wording
@@ -32,6 +33,7 @@ def render_page(database: Database, selection: queries.Selection) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(
+        rounded_outwards=rounded_outwards,
         number=wording.number,
         heading=wording.metric_title,
         parts=wording.name_parts,

@@ -8,6 +8,7 @@ from typing import Any
 from tiletune.common.display import FrozenListing, Tabular, html_table, html_text, shortened
 from tiletune.common.speedups import NO_GAIN, NOTHING_TRIED, describe_interval
 from tiletune.db.as_json import Json, setup_json, trial_json
+from tiletune.db.engines import Location
 from tiletune.db.records import Setup, Trial
 from tiletune.search.disagreement import describe_disagreement
 from tiletune.search.history import failure_kind
@@ -47,6 +48,7 @@ class TuneResult(Tabular):
     other than time, `interval` is None unless a tie was settled by time.
 
     `tried_nothing` says that the budget ended after the default, before any other config.
+    `db` is the database as it was given to `tune`.
     """
 
     setup: Setup
@@ -63,6 +65,7 @@ class TuneResult(Tabular):
     gain: float | None = None
     gain_interval: tuple[float, float] | None = None
     tried_nothing: bool = False
+    db: Location = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "trials", FrozenListing(self.trials))

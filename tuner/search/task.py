@@ -215,6 +215,7 @@ def _result(run: TuningRun, verdict: Verdict | None, measured: int) -> TuneResul
         gain=verdict.gain if verdict else None,
         gain_interval=verdict.objective_interval if verdict else None,
         tried_nothing=_tried_nothing(run),
+        db=run.settings.db,
     )
 
 

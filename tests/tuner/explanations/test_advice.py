@@ -21,7 +21,8 @@ def test_the_stencil_is_pointed_to_the_end_of_tile_x(bench):
     tiletune.tune(job, shape="2048x16", start={"tile_x": largest, "tile_y": 2}, budget=1)
     printed = call("explain", job).stdout
     assert "Most of the gain comes from tile_x." in printed
-    (advice,) = (line for line in printed.splitlines() if line.startswith("next:"))
+    advice, search = (line for line in printed.splitlines() if line.startswith("next:"))
+    assert "has not converged" in search
     assert f"tile_x={largest} is the largest value in its list, and is still gaining: 1.6" in advice
 
 
@@ -32,6 +33,8 @@ def test_the_stencil_is_pointed_to_the_end_of_tile_x(bench):
         ([3, 6, 9], [3, 2, 1], "12"),
         ([64, 32, 128], [2, 1, 3], "16"),
         ([0.75, 0.5], [2, 1], "0.25"),
+        ([-8, -4, -2], [1, 2, 4], "-16"),
+        ([-1, 4, 8], [1, 2, 4], None),
         ([1, 2, 4], [3, 1.001, 1], None),
         ([1, 2, 4], [3, 1, 2], None),
         ([4, 2, 1], [3, 2, 1], None),
@@ -55,6 +58,52 @@ def test_a_gain_within_the_noise_is_called_that(bench):
     (found,) = tiletune.explain(given)[0].advice
     assert "may still be gaining" in found.text
     assert not found.is_proven
+
+
+@pytest.mark.parametrize("values", [[3, 7], [3, 5, 7]])
+def test_trials_count_for_nothing_once_the_configs_took_turns(bench, values):
+    bench.time_of = lambda unused: 1 if unused == 7 else 4.8
+    given = kernel({"unused": values})
+    tiletune.tune(given, sampler="exhaustive")
+    bench.time_of, bench.noise = lambda unused: 0.92 if unused == 7 else 1, 0.6
+    (found,) = tiletune.explain(given)
+    assert found.interval[0] < 1 < 1.05 < found.interval[1]
+    assert not found.advice
+
+
+def test_a_failure_that_holds_a_winner_back_is_named(folder):
+    (folder / "t.csv").write_text("tile,time_ms\n4,8\n8,4\n16,2\n32,compile_error\n")
+    (found,) = advice_after_tuning("t.csv")
+    assert found.kind == "failure"
+    assert found.text.endswith("2.00x over 8. But with 32 it ends in compile_failed.")
+    with pytest.raises(tiletune.InputError, match=r"which ends in compile_failed(\.|: \w.*)$"):
+        tiletune.explain(start="tile=32")
+
+
+def test_a_refused_value_may_fit_beside_another(bench):
+    bench.time_of = lambda v, w: 64 / v / w**2
+    given = kernel({"v": [4, 16, 64], "w": [1, 2, 8]}, rules={"fits": "v * w <= 128"})
+    found = {each.parameter: each.text for each in advice_after_tuning(given)}
+    assert "64, the end of the list, would fit with a smaller w, such as 2." in found["v"]
+
+
+def test_a_stored_walk_does_not_quote_a_rule_that_has_changed(bench):
+    bench.time_of = lambda v: 8 / v
+    strict, relaxed = (kernel({"v": [1, 2, 4, 8]}, rules={"cap": f"v <= {e}"}) for e in (4, 8))
+    assert [each.kind for each in advice_after_tuning(strict)] == ["rule"]
+    for given, kind in ((strict, "rule"), (relaxed, "changed_space")):
+        (found,) = tiletune.explain(given, measure=False)
+        assert (found.source, [each.kind for each in found.advice]) == ("earlier", [kind])
+
+
+@pytest.mark.parametrize(("budget", "kinds"), [(4, ["not_converged"]), (35, [])])
+def test_a_search_goes_on_until_it_has_converged(folder, budget, kinds):
+    (folder / "t.csv").write_text("v,time_ms\n" + "".join(f"{v},{1 + v}\n" for v in range(40)))
+    tiletune.tune("t.csv", start="v=0", budget=budget, sampler="random")
+    (found,) = tiletune.explain()
+    assert [each.kind for each in found.advice] == kinds
+    assert f"tried:    {budget} of 40 configs" in str(found)
+    assert ("Nothing further" in str(found)) == (not kinds)
 
 
 @pytest.mark.parametrize(("limit", "kind"), [(4, "rule"), (8, "list_end")])
@@ -83,6 +132,8 @@ def test_a_search_goes_on_if_it_gained_late_and_has_more_to_try(bench, best, leg
     bench.time_of = lambda v: 1 if v == best else 2
     starts = [{"v": each} for each in range(12)]
     found = advice_after_tuning(kernel({"v": range(legal)}), start=starts, budget=12)
+    assert len(found) == (legal > 12)
+    found = [each for each in found if each.kind != "not_converged"]
     assert [each.kind for each in found] == ["still_gaining"] * advised
     assert all("last 3 of its 12 trials" in e.text and "--budget 24" in e.text for e in found)
 

@@ -60,8 +60,38 @@ def test_parameters_that_pay_only_together_are_both_named(bench):
     bench.time_of = lambda a, tile, c: (1 if (a, tile) == (2, 4) else 3) / 1.1 ** (c - 1)
     (found,) = tiletune.explain(tuned())
     assert set(found.causes) == {"a", "tile"}
+    assert found.why.endswith(" together.")
     assert [step.gain for step in found.steps[1:3]] == pytest.approx([1, 3], rel=0.02)
     assert [step.undone for step in found.steps[1:3]] == pytest.approx([3, 3], rel=0.02)
+
+
+def test_effects_that_add_are_not_said_to_work_together(folder):
+    (folder / "t.csv").write_text("a,b,time_ms\n0,0,10\n0,1,6\n1,0,6\n1,1,2\n")
+    result = tiletune.tune("t.csv", sampler="exhaustive", db="other.db")
+    (found,) = tiletune.explain(result, start="a=0,b=0")
+    assert (found.why, found.source) == ("Most of the gain comes from a and b.", "recorded")
+
+
+def test_a_parameter_has_one_name_in_all_records(folder):
+    def kinds_of_rows(names, db):
+        header = ",".join(f"config.{name}" for name in names)
+        rows = (f"{','.join([value] * len(names))},{ms}" for value, ms in (("on", 1), ("off", 2)))
+        (folder / "t.csv").write_text("\n".join([f"{header},time_ms", *rows]))
+        result = tiletune.tune("t.csv", sampler="exhaustive", db=db)
+        found = result, tiletune.trials(db=db), tiletune.best(db=db), tiletune.explain(result)
+        return [each.to_records()[0] for each in found]
+
+    names = sorted({name for row in kinds_of_rows(["x"], "a.db") for name in row} - {"x"})
+    for row in kinds_of_rows(names, "b.db"):
+        assert {row[f"config.{name}"] for name in names} <= {"on", "off"}
+
+
+def test_an_interval_that_says_nothing_is_not_printed(bench):
+    bench.time_of = mostly_tile
+    (found,) = tiletune.explain(tuned())
+    wide = (0.001, 97552.69)
+    steps = (found.steps[0], replace(found.steps[1], interval=wide))
+    assert str(replace(found, steps=steps, interval=wide)).count("too noisy to tell") == 2
 
 
 def test_the_order_gives_way_to_the_rules(bench):
@@ -204,6 +234,8 @@ def test_gains_are_in_the_objective(bench, metric, objective, gains, has_interva
     for step, gain in zip(found.steps[1:], gains, strict=True):
         assert step.interval[0] < gain < step.interval[1] if has_interval else not step.interval
     assert found.table[0][1:3] == ["score", "time (ms)"]
+    assert ("score is zero or negative" in str(found)) == (None in gains)
+    assert ("still gaining: 30 in score over 1" in str(found)) == (None in gains)
 
 
 def test_a_metric_that_tune_was_given_is_needed_to_measure(bench):

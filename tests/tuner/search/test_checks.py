@@ -221,7 +221,7 @@ def test_a_fill_that_the_user_chose_stays_and_is_another_problem(folder):
 @slow
 def test_a_reference_that_changes_only_for_negative_numbers_is_noticed(folder):
     bodies = RELU, "y[i] = x[i];"
-    assert outcome(job(folder, *bodies, reference="x"))[1] == ["ok", "ok"]
+    assert outcome(job(folder, *bodies, reference="x"))[1] == ["wrong_result", "ok"]
     assert outcome(job(folder, *bodies, reference="np.maximum(x, 0)"))[1] == ["ok", "wrong_result"]
 
 

@@ -14,7 +14,9 @@ from tiletune.common.atomic_write import write_atomically
 from tiletune.common.errors import InputError, StorageError
 
 DEFAULT_LIMIT_MB = 2048
-_MANIFEST = "manifest.json"
+# An entry stands for the checks of its build too, and holds the resources that those read. Raise
+# this number when either changes, so that older entries are built again.
+_MANIFEST = "manifest-2.json"
 _FILES = "files/"
 
 

@@ -104,6 +104,16 @@ def test_the_cost_of_a_build_leaves_out_the_wait_for_its_process():
         assert 0 < builder.build(recipe).milliseconds < (time.perf_counter() - builder.ready) * 1e3
 
 
+def test_an_entry_from_before_a_builds_checks_changed_is_built_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILETUNE_CACHE", str(tmp_path))
+    cache = ArtifactCache()
+    with monkeypatch.context() as earlier:
+        earlier.setattr("tiletune.execution.artifact_cache._MANIFEST", "manifest.json")
+        cache.store("key", Artifact(files={}, binary_name=None))
+        assert cache.load("key")
+    assert cache.load("key") is None
+
+
 def test_the_cache_survives_damage_keeps_to_its_limit_and_clears(tmp_path, monkeypatch):
     monkeypatch.setenv("TILETUNE_CACHE", str(tmp_path))
     monkeypatch.setenv("TILETUNE_CACHE_MB", "1")

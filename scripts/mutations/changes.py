@@ -164,8 +164,8 @@ def buffer_no_longer_cleared() -> tuple[Job, Job]:
     return before, replace(before, outputs=["y"], in_place=[])
 
 
-def _unchanged(x):
-    return x
+def _for_positive_numbers(x):
+    return np.where(x < 0, np.nan, x)
 
 
 def _magnitude(x):
@@ -176,7 +176,7 @@ def _magnitude(x):
 def reference_corrected() -> tuple[Job, Job]:
     """A TOML job's reference learns about negative numbers, which the timing inputs lack."""
     body = "y[i] = DEFAULT ? fabs(x[i]) : x[i];"
-    before = _job(body, MadeUp(N), form="toml", reference=_unchanged)
+    before = _job(body, MadeUp(N), form="toml", reference=_for_positive_numbers)
     return before, replace(before, reference=_magnitude)
 
 

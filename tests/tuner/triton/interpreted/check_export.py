@@ -120,4 +120,4 @@ def test_an_untuned_size_is_ranked_by_its_alignment(folder):
     (selector,) = tuned.KERNELS["add_to"]["selectors"]
     selector |= {"tree": ((0,), 16, 0, [0], [1]), "proven": {0: [], 1: []}}
     x = torch.ones(1)
-    assert [tuned.rank("add_to", {"x": x, "y": x, "n": n}) for n in (48, 50)] == [[0], [1]]
+    assert [tuned.rank("add_to", {"x": x, "y": x, "n": n}) for n in (48, 50)] == [[0, 1], [1, 0]]

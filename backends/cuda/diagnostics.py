@@ -1,6 +1,6 @@
 """Adds the cause and the cure to those of NVRTC's errors that do not give them."""
 
-import re
+from tiletune.backends.native.advice import advised
 
 _HOST_NAMES = (
     r"vector|string|cout|cerr|endl|chrono|map|set|unordered_\w+|unique_ptr|shared_ptr|make_unique"
@@ -45,5 +45,4 @@ _ADVICE = {
 
 
 def with_advice(log: str) -> str:
-    advice = " ".join(text for pattern, text in _ADVICE.items() if re.search(pattern, log))
-    return f"{log}\n\n{advice}" if advice else log
+    return advised(log, _ADVICE)

@@ -1,6 +1,6 @@
 """Adds the cause and the cure to those of hiprtc's errors that do not give them."""
 
-import re
+from tiletune.backends.native.advice import advised
 
 # By a pattern in the log.
 _ADVICE = {
@@ -25,5 +25,4 @@ _ADVICE = {
 
 
 def with_advice(log: str) -> str:
-    advice = " ".join(text for pattern, text in _ADVICE.items() if re.search(pattern, log))
-    return f"{log}\n\n{advice}" if advice else log
+    return advised(log, _ADVICE)

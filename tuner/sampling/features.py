@@ -116,12 +116,12 @@ class Features:
 
     def _trends(self, codes: Array) -> Array:
         """The first trials tell their signs: which end of a range is good, or else its middle."""
-        doublings = self.layout.doublings(codes)
+        volumes = self.layout.doublings(codes).sum(axis=1)
         mean, deviation = self._volume
         rows = [
             _SLOPE_SIGMA * self.layout.places(codes).T[1:],
-            _MIDDLE_SIGMA * np.square(doublings).sum(axis=1),
-            _VOLUME_SIGMA * np.square((doublings.sum(axis=1) - mean) / deviation),
+            _MIDDLE_SIGMA * self.layout.off_middle(codes),
+            _VOLUME_SIGMA * np.square((volumes - mean) / deviation),
         ]
         return np.vstack(rows, dtype=np.float32)
 

@@ -93,7 +93,7 @@ class GuidedSearch:
         self._points = self._warm.points(codes)
         self._limits.use_candidates(codes)
         self._powers = self._layout.powers_of_two(codes)
-        self._off_middle = np.square(self._layout.doublings(codes)).sum(axis=1)
+        self._off_middle = self._layout.off_middle(codes)
         self._taken = np.zeros(len(codes), dtype=bool)
         rows = self._index.rows([*self._measured, *self._in_flight])
         self._taken[rows[rows >= 0]] = True
@@ -160,7 +160,7 @@ class GuidedSearch:
             expected=_POWER_OF_TWO_SCORE * self._powers,
         )
         leader = list(self._measured)[int(np.nanargmax(scores))]
-        further = self._off_middle - np.square(self._layout.doublings(np.array([leader]))).sum()
+        further = self._off_middle - self._layout.off_middle(np.array([leader]))
         forecast = self._limits.forecast()
         gain -= _CAUTION * forecast.pressure * further.clip(min=0)
         worth = forecast.worth

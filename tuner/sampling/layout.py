@@ -63,6 +63,10 @@ class Layout:
         """How often each size has doubled from the middle of its range."""
         return _looked_up(self._doublings, codes)
 
+    def off_middle(self, codes: Array) -> Array:
+        """The squared distance from the middle of the sizes' ranges, in doublings."""
+        return np.asarray(np.square(self.doublings(codes)).sum(axis=1))
+
     def powers_of_two(self, codes: Array) -> Array:
         """How many of the sizes are powers of two."""
         return np.asarray(_looked_up(self._powers, codes).sum(axis=1))
